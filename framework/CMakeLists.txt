@@ -1,0 +1,23 @@
+set(simd_sources dispatch.cpp elementwise.cpp fused.cpp products.cpp reductions.cpp)
+list(TRANSFORM simd_sources PREPEND src/cpu/simd/)
+
+reel_layer(framework SOURCES
+  ${simd_sources}
+  src/core/apply.cpp src/core/array.cpp src/core/blocks.cpp src/core/cell.cpp src/core/checks.cpp
+  src/core/counters.cpp src/core/evaluate.cpp src/core/fail.cpp src/core/gpu.cpp src/core/print.cpp
+  src/core/tensor.cpp src/core/thread_pool.cpp
+  src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
+  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp
+  src/io/idx.cpp
+  src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
+  src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
+  src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp)
+
+# Highway is used through its headers alone; cpu/simd/dispatch.cpp says why.
+target_include_directories(reel_framework SYSTEM PRIVATE
+  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(reel_framework PRIVATE Eigen3::Eigen ZLIB::ZLIB)
+target_compile_definitions(reel_framework PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# None of these changes a result: integers wrap, and nothing reads errno or the exception flags.
+target_compile_options(reel_framework PRIVATE -fwrapv -fno-math-errno -fno-trapping-math)

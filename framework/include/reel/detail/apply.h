@@ -1,0 +1,100 @@
+// The one door for computation. The tape, observers and counters all watch it.
+#pragma once
+
+#include <reel/detail/attributes.h>
+#include <reel/detail/primitives.h>
+#include <reel/tensor.h>
+
+#include <array>
+#include <span>
+#include <type_traits>
+
+namespace reel::detail {
+
+/// Reaches into Tensor and Operand for the library's own layers.
+struct Access {
+  static Array*& array(Tensor& tensor) { return tensor.array_; }
+  static Array* array(const Tensor& tensor) { return tensor.array_; }
+  static Node*& node(Tensor& tensor) { return tensor.node_; }
+  static Node* node(const Tensor& tensor) { return tensor.node_; }
+
+  /// A tensor that takes a new reference to each part that is not null.
+  static Tensor share(Array* array, Node* node) {
+    Tensor tensor;
+    if ((tensor.array_ = array)) array->refs.retain();
+    if ((tensor.node_ = node)) node->refs.retain();
+    return tensor;
+  }
+
+  static bool is_number(const Operand& operand) { return operand.is_number_; }
+  static Scalar number(const Operand& operand) { return operand.number_; }
+  static bool is_borrowed(const Operand& operand) { return operand.borrowed_ != nullptr; }
+  static const Tensor& tensor(const Operand& operand) {
+    return operand.borrowed_ ? *operand.borrowed_ : operand.owned_;
+  }
+};
+
+/// The layout of a tensor that is known to be defined.
+inline const Array& layout_of(const Tensor& tensor) { return *Access::array(tensor); }
+
+/// The layout of an argument of `op`.
+inline const Array& layout_of(const char* op, const Tensor& tensor) {
+  if (!tensor.defined()) fail_undefined(op);
+  return layout_of(tensor);
+}
+
+/// A reference to one of the structs of attributes.h, or to none.
+struct Attributes {
+  Attributes() = default;
+  Attributes(const void* first, size_t count) : bytes(first), size(count) {}
+  template <class A>
+    requires std::is_aggregate_v<A> && std::is_trivially_copyable_v<A>
+  Attributes(const A& attributes) : bytes(&attributes), size(sizeof(A)) {}
+
+  template <class A>
+  [[nodiscard]] const A& as() const {
+    return *static_cast<const A*>(bytes);
+  }
+
+  const void* bytes = nullptr;
+  size_t size = 0;
+};
+
+/// One use of a primitive. Its op has checked the arguments; `apply` checks only their devices.
+struct Call {
+  Prim prim;
+  Attributes attributes;
+  std::span<const Tensor* const> inputs;
+  /// Bit i: the caller will drop input i, so a result may take its memory if nobody shares it.
+  uint32_t donated = 0;
+
+  [[nodiscard]] const Tensor& input(size_t i) const { return *inputs[i]; }
+};
+
+/// Runs the call into `about(call.prim).outputs` undefined tensors, and tapes it if need be.
+void apply(const Call& call, Tensor* outputs);
+
+using Outputs = std::array<Tensor, max_outputs>;
+
+/// `apply` for a primitive with one output. Inputs passed as temporaries are donated.
+template <class... T>
+Tensor apply(Prim prim, Attributes attributes, T&&... inputs) {
+  uint32_t donated = 0;
+  [[maybe_unused]] uint32_t bit = 1;
+  ((donated |= std::is_same_v<T, Tensor> ? bit : 0, bit <<= 1), ...);
+  const std::array<const Tensor*, sizeof...(T)> list{&inputs...};
+  Tensor output;
+  apply(Call{prim, attributes, list, donated}, &output);
+  return output;
+}
+
+/// `apply` for a primitive with several outputs.
+template <class... T>
+Outputs apply_all(Prim prim, Attributes attributes, const T&... inputs) {
+  const std::array<const Tensor*, sizeof...(T)> list{&inputs...};
+  Outputs outputs;
+  apply(Call{prim, attributes, list}, outputs.data());
+  return outputs;
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,166 @@
+// The constant arguments of each primitive, as plain structs, with its inputs and outputs.
+// "Rows" are the runs along the last axis. Inputs in brackets may be left out.
+#pragma once
+
+#include <reel/detail/primitives.h>
+#include <reel/detail/scalar.h>
+#include <reel/device.h>
+#include <reel/shape.h>
+
+namespace reel::detail {
+
+/// view: x -> the elements that the map names. overwrite: x, values -> x with those replaced.
+/// Index `a` of x is start[a] + step[a] * (index follows[a] of the view), or start[a] where
+/// follows[a] is -1. An axis of the view that nothing follows repeats its elements.
+struct ViewAttrs {
+  Shape from, to;
+  int64_t start[max_rank], step[max_rank];
+  int8_t follows[max_rank];
+};
+
+/// reshape: x -> x, whose strides must allow it.
+struct ReshapeAttrs {
+  Shape from, to;
+};
+
+/// cat: pieces... -> joined.
+struct CatAttrs {
+  int axis;
+};
+
+/// convert: x -> a copy. `Order::any` keeps the order of x's axes in memory.
+struct ConvertAttrs {
+  DType from, to;
+  Order order;
+};
+
+/// transfer: x -> x on another device.
+struct TransferAttrs {
+  Device from, to;
+};
+
+/// What a primitive with no tensor to take after makes.
+struct Blank {
+  Shape shape;
+  DType dtype;
+  Device device;
+};
+
+/// fill: -> `value` everywhere.
+struct FillAttrs {
+  Blank blank;
+  Scalar value;
+};
+
+/// iota: -> 0, 1, 2, ... as i64.
+struct IotaAttrs {
+  Blank blank;
+};
+
+/// random: state -> draws, next state. The states are i64 [2] on the CPU.
+struct RandomAttrs {
+  enum class Kind : uint8_t { uniform, normal, integer };
+  Blank blank;
+  Kind kind;
+  int64_t low;    // integers are low + [0, span)
+  uint64_t span;  // 0 stands for 2^64
+};
+
+enum class Reducer : uint8_t { sum, prod, max, min, norm };
+
+/// reduce: x, [addend] -> reduction * scale + addend. Scale and addend are for float sums.
+/// Sums and products take i64 or floats; `norm` is the Euclidean one, for floats.
+struct ReduceAttrs {
+  Shape from;
+  Reducer reducer;
+  bool keepdim;
+  uint32_t axes;  // a bit for each
+  double scale;
+};
+
+// cumsum: x -> running sums of each row; i64 or floats.
+// searchsorted: ascending rows, values -> for each value, how many of its row are <= it, as i64.
+
+/// argsort: x -> the i64 indices that sort each row, stably.
+struct SortAttrs {
+  bool descending;
+};
+
+/// gather: x, index -> picked. scatter_add: x, index, source -> x with source added.
+/// The index is i64, and has the shape of `picked` or `source` and, but for `axis`, that of x.
+struct IndexAttrs {
+  const char* op;  // for the message about a bad index
+  int axis;
+  int64_t bound;  // x's size along the axis
+  bool wraps;     // negative indices count from the end
+  bool replaces;  // scatter_add writes in place of adding; the last write counts
+};
+
+/// matmul: a, b, [addend] -> a b + addend, for floats. The batch axes of a and b are equal.
+/// The addend is one row or has the shape of the result.
+struct MatmulAttrs {
+  bool transpose_a, transpose_b;
+  bool row_addend;
+};
+
+/// How a window slides along one axis of an image.
+struct Slide {
+  int64_t in, out;  // sizes of the images
+  int64_t kernel, stride, padding, dilation;
+};
+
+/// Images are [N, C, H, W], and weights [out, in / groups, kH, kW].
+/// conv: x, weight, [bias] -> y. conv_input_grad: dy, weight -> dx. conv_weight_grad: x, dy -> dw.
+struct ConvAttrs {
+  Slide rows, columns;
+  int64_t groups;
+};
+
+/// max_pool: x -> y, the i32 position of each maximum in its plane. max_pool_grad: dy, those -> dx.
+/// avg_pool: x -> y. avg_pool_grad: dy -> dx.
+struct PoolAttrs {
+  Slide rows, columns;
+  bool adaptive;        // windows divide the input evenly, whatever the rest of a Slide says
+  bool counts_padding;  // in the divisor of an average
+};
+
+/// softmax: x -> y, over rows. softmax_grad: dy, y -> dx.
+struct SoftmaxAttrs {
+  bool log;
+  bool masked;  // a row of nothing but -inf gives zeros
+};
+
+/// layer_norm: x, weight, bias -> y, (mean, 1 / deviation) of each row.
+/// layer_norm_grad: dy, x, weight, those statistics -> dx, dy * normalized x.
+struct LayerNormAttrs {
+  double eps;
+};
+
+/// cross_entropy: logits [N, C], i64 targets [N] -> losses, probabilities, 1 or 0 for a row that
+/// counts or is ignored. cross_entropy_grad: dlosses, probabilities, targets -> dlogits.
+struct CrossEntropyAttrs {
+  int64_t ignore_index;
+};
+
+/// sgd_update: parameter, gradient, velocity, step, lr -> parameter, velocity.
+/// Step (counted from 1) and lr are rank-0 f64 tensors on the CPU. Without momentum the velocity
+/// is passed through unread.
+struct SgdAttrs {
+  double lr_scale, momentum, dampening, weight_decay;
+  bool nesterov;
+};
+
+/// adam_update: parameter, gradient, mean, mean square, step, lr -> parameter, mean, mean square.
+struct AdamAttrs {
+  double lr_scale, beta1, beta2, eps, weight_decay;
+  bool decoupled;  // AdamW's decay
+};
+
+// solve: a [..., n, n], b [..., n, k] -> x. cholesky: a -> its lower factor.
+
+/// solve_triangular: a [..., n, n], b [..., n, k] -> x with a x = b.
+struct TriangularAttrs {
+  bool upper, unit_diagonal;
+};
+
+}  // namespace reel::detail

@@ -1,0 +1,59 @@
+// Typed ways into the primitives that have no public op of their own. Ops and derivative rules
+// are built from these; arguments are taken to be checked.
+#pragma once
+
+#include <reel/detail/apply.h>
+
+namespace reel::detail {
+
+/// An elementwise primitive with one input. Integers become f32 where the primitive needs floats.
+Tensor unary(const char* op, Prim prim, const Tensor& x);
+/// An elementwise primitive with two inputs, after broadcasting and promotion.
+Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, bool donate_a = false);
+/// PyTorch's promotion: a rank-0 tensor, and below that a number, widens the result only if it is
+/// of a higher kind (bool, integer, float).
+DType result_type(const char* op, std::initializer_list<const Operand*> operands);
+/// A tensor or number as a tensor of `dtype`. A number stays on the CPU.
+Tensor as_tensor(const char* op, const Operand& operand, DType dtype);
+
+/// g * d, but 0 where g is 0, even if d is not finite: the step of the chain rule.
+inline Tensor chain(const Operand& g, const Operand& d) {
+  return binary("backward", Prim::chain, g, d);
+}
+/// g / d, but 0 where g is 0.
+inline Tensor chain_div(const Operand& g, const Operand& d) {
+  return binary("backward", Prim::chain_div, g, d);
+}
+
+/// The map of a view that shows all of `shape` as it is.
+ViewAttrs whole_view(const Shape& shape);
+/// The map of `length` indices along `axis` from `start`.
+ViewAttrs range_view(const Shape& shape, int axis, int64_t start, int64_t length);
+/// `expand` without -1, and with `op` in its message.
+Tensor broadcast_to(const char* op, const Tensor& x, const Shape& shape);
+/// Applies a primitive that works on rows along `axis`. Rank 0 counts as one row of one.
+Tensor along_axis(const char* op, Prim prim, Attributes attributes, const Tensor& x, int axis);
+/// x with the order in memory of `model`, which is dense and has the same shape.
+Tensor ordered_like(const Tensor& x, const Tensor& model);
+
+/// The reduction engine. Adds into `addend` if that is defined, in place if nobody shares it.
+Tensor reduce(const Tensor& x, Reducer reducer, uint32_t axes, bool keepdim, double scale = 1,
+              Tensor addend = {});
+/// A reduction's result (or its gradient) with the reduced axes back, at their full sizes.
+Tensor unreduce(const Tensor& reduced, const ReduceAttrs& attrs);
+
+/// The `matmul` primitive. `addend` may be undefined.
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b,
+               Tensor addend = {});
+
+/// The `gather` primitive.
+Tensor pick(const char* op, const Tensor& x, int axis, const Tensor& index, bool wraps = false);
+/// The i64 vector `index` laid along `axis`, and repeated to fit the other sizes of `shape`.
+Tensor spread_index(const Tensor& index, int axis, Shape shape);
+/// Slices of x along `axis`, which gives way to the axes of the i64 `index`.
+Tensor pick_slices(const char* op, const Tensor& x, int axis, const Tensor& index,
+                   bool wraps = false);
+/// Row-major positions of the true elements, as an i64 vector.
+Tensor true_positions(const char* op, const Tensor& mask);
+
+}  // namespace reel::detail

@@ -1,0 +1,39 @@
+// Ops that pick, place and order elements. Indices are i32 or i64 and, unlike subscripts, never
+// negative. On a GPU an index out of range is reported at the next host read.
+#pragma once
+
+#include <reel/reductions.h>
+#include <reel/tensor.h>
+
+namespace reel {
+
+/// out[i][j] = x[index[i][j]][j] for axis 0, and likewise for others. Has the shape of `index`.
+[[nodiscard]] Tensor gather(const Tensor& x, int axis, const Tensor& index);
+/// x with out[index[i][j]][j] += source[i][j] for axis 0, and likewise for others, in index order.
+[[nodiscard]] Tensor scatter_add(const Tensor& x, int axis, const Tensor& index,
+                                 const Tensor& source);
+/// The slices of x along `axis` that the vector `index` names.
+[[nodiscard]] Tensor index_select(const Tensor& x, int axis, const Tensor& index);
+/// A vector of the elements where the bool `mask` holds, after broadcasting both.
+[[nodiscard]] Tensor masked_select(const Tensor& x, const Tensor& mask);
+/// The indices of the elements that are not 0, as i64 of shape [count, ndim], in row-major order.
+[[nodiscard]] Tensor nonzero(const Tensor& x);
+/// i64 with a new last axis that is 1 at each index. -1 classes means the largest index plus one.
+[[nodiscard]] Tensor one_hot(const Tensor& index, int64_t classes = -1);
+
+/// The direction of `sort`.
+struct SortOptions {
+  bool descending = false;  ///< largest first
+};
+/// A stable sort along `axis`, in which NaN is the greatest.
+[[nodiscard]] ValuesAndIndices sort(const Tensor& x, int axis = -1, SortOptions options = {});
+
+/// The end that `topk` takes.
+struct TopkOptions {
+  bool largest = true;  ///< false takes the smallest
+};
+/// The `k` largest elements along `axis`, in order.
+[[nodiscard]] ValuesAndIndices topk(const Tensor& x, int64_t k, int axis = -1,
+                                    TopkOptions options = {});
+
+}  // namespace reel

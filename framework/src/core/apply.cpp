@@ -1,0 +1,97 @@
+#include <reel/detail/apply.h>
+#include <reel/detail/building_blocks.h>
+#include <reel/detail/checks.h>
+#include <reel/detail/observer.h>
+
+#include <vector>
+
+#include "core/evaluate.h"
+
+namespace reel::detail {
+namespace {
+
+/// Whether a kernel on a GPU takes this rank-0 CPU input by value, as it would a number.
+bool passes_by_value(const Call& call, size_t i) {
+  if (modes.recording && call.input(i).requires_grad()) return false;  // its gradient must return
+  const bool is_update = call.prim == Prim::sgd_update || call.prim == Prim::adam_update;
+  return is_elementwise(call.prim) || (call.prim == Prim::overwrite && i == 1) ||
+         (is_update && i + 2 >= call.inputs.size());
+}
+
+/// Input i on the device and in the order that the kernel needs; undefined if it is so already.
+Tensor conformed(const Call& call, size_t i, int device) {
+  const Tensor& input = call.input(i);
+  const Layout& layout = layout_of(input);
+  const Primitive& primitive = about(call.prim);
+  if (layout.device != device) {
+    if (layout.device >= 0 || layout.rank != 0) {
+      fail(primitive.name, "devices differ: ", Device{device}, " and ", input.device(),
+           "; move one with to()");
+    }
+    return passes_by_value(call, i) ? Tensor() : input.to(Device{device});
+  }
+  if (primitive.order == Order::any || i < primitive.first_ordered || layout.rank == 0) return {};
+  if (primitive.order == Order::like_first && i > 0) {
+    const bool fits = same_order(layout, layout_of(call.input(0)));
+    return fits ? Tensor() : ordered_like(input, call.input(0));
+  }
+  if (primitive.order == Order::like_first ? layout.dense : has_order(layout, primitive.order)) {
+    return {};
+  }
+  const Order order = primitive.order == Order::like_first ? Order::any : primitive.order;
+  return apply(Prim::convert, ConvertAttrs{layout.dtype, layout.dtype, order}, input);
+}
+
+/// If some input does not suit the kernel, applies the call to a copy that does and returns true.
+bool apply_conformed(const Call& call, int device, Tensor* outputs) {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor replacement = conformed(call, i, device);
+    if (!replacement.defined()) continue;
+    std::vector<const Tensor*, BlockAllocator<const Tensor*>> inputs(call.inputs.begin(),
+                                                                     call.inputs.end());
+    inputs[i] = &replacement;
+    apply({call.prim, call.attributes, inputs, call.donated | 1U << i}, outputs);
+    return true;
+  }
+  return false;
+}
+
+void evaluate(const Call& call, int device, Tensor* outputs) {
+  if (is_elementwise(call.prim)) {
+    evaluate_elementwise(call, device, *outputs);
+  } else {
+    evaluate_structured(call, device, outputs);
+  }
+}
+
+}  // namespace
+
+void apply(const Call& call, Tensor* outputs) {
+  const Primitive& primitive = about(call.prim);
+  Node* tracked = nullptr;
+  int device = -1;
+  for (const Tensor* input : call.inputs) {
+    if (Access::node(*input)) tracked = Access::node(*input);
+    device = std::max<int>(device, layout_of(*input).device);
+  }
+  if ((device >= 0 || primitive.order != Order::any) && apply_conformed(call, device, outputs)) {
+    return;
+  }
+  if (modes.observer && call.donated) [[unlikely]] {
+    return apply({call.prim, call.attributes, call.inputs}, outputs);  // it must see the inputs
+  }
+
+  // Recorded first: an input that the entry saves is then shared, and so is not written over.
+  Tensor entry;
+  if (tracked && modes.recording && primitive.signature != Signature::comparison) {
+    Access::node(entry) = tracked->record(call);
+  }
+  evaluate(call, device, outputs);
+  if (Access::node(entry) && is_floating(layout_of(*outputs).dtype)) {
+    Access::node(entry)->save_outputs(outputs);
+    std::swap(Access::node(entry), Access::node(*outputs));
+  }
+  Observer::notify(&Observer::on_apply, call, std::span<const Tensor>(outputs, primitive.outputs));
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,127 @@
+#include <reel/detail/blocks.h>
+#include <reel/detail/fail.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/counters.h"
+#include "core/gpu.h"
+#include "core/process_lock.h"
+
+namespace reel {
+namespace detail {
+namespace {
+
+constexpr size_t thread_cache_bytes = size_t{2} << 20;
+
+/// Free blocks for any thread. It keeps at most twice the peak of live tensors, within bounds, and
+/// makes room by freeing the size that was asked for longest ago.
+class SharedCache {
+ public:
+  void* take(int size_class) {
+    const std::lock_guard lock(process_mutex<SharedCache>());
+    last_use_[size_class] = ++clock_;
+    return pop(size_class);
+  }
+
+  void put(void* block, int size_class) {
+    const auto peak = static_cast<size_t>(cpu_counts.peak_bytes.load(std::memory_order_relaxed));
+    const std::lock_guard lock(process_mutex<SharedCache>());
+    static_cast<FreeBlock*>(block)->next = lists_[size_class];
+    lists_[size_class] = static_cast<FreeBlock*>(block);
+    bytes_ += bytes_of_class(size_class);
+    shrink_to(std::clamp(2 * peak, size_t{32} << 20, size_t{1} << 30));
+  }
+
+  void clear() {
+    const std::lock_guard lock(process_mutex<SharedCache>());
+    shrink_to(0);
+  }
+
+ private:
+  void* pop(int size_class) {
+    FreeBlock* block = lists_[size_class];
+    if (!block) return nullptr;
+    lists_[size_class] = block->next;
+    bytes_ -= bytes_of_class(size_class);
+    return block;
+  }
+
+  void shrink_to(size_t limit) {
+    if (bytes_ <= limit) return;
+    limit -= limit / 16;  // so that a long run of small frees does not search each time
+    while (bytes_ > limit) {
+      int stalest = -1;
+      for (int each = 0; each < size_class_count; ++each) {
+        if (lists_[each] && (stalest < 0 || last_use_[each] < last_use_[stalest])) stalest = each;
+      }
+      while (bytes_ > limit && lists_[stalest]) std::free(pop(stalest));
+    }
+  }
+
+  FreeBlock* lists_[size_class_count] = {};
+  uint64_t last_use_[size_class_count] = {};
+  uint64_t clock_ = 0;
+  size_t bytes_ = 0;
+};
+
+constinit SharedCache shared_cache;
+
+void empty_thread_cache() {
+  for (int size_class = 0; size_class < small_class_count; ++size_class) {
+    while (FreeBlock* block = thread_cache.lists[size_class]) {
+      thread_cache.lists[size_class] = block->next;
+      thread_cache.room += bytes_of_class(size_class);
+      shared_cache.put(block, size_class);
+    }
+  }
+}
+
+struct ThreadCacheOwner {
+  ThreadCacheOwner() { thread_cache.room = thread_cache_bytes; }
+  ThreadCacheOwner(const ThreadCacheOwner&) = delete;
+  ThreadCacheOwner& operator=(const ThreadCacheOwner&) = delete;
+  ~ThreadCacheOwner() {
+    empty_thread_cache();
+    thread_cache.room = 0;
+  }
+};
+
+void open_thread_cache() {
+  static constinit thread_local bool done = false;
+  if (std::exchange(done, true)) return;
+  static thread_local const ThreadCacheOwner owner;
+}
+
+}  // namespace
+
+void* take_shared_block(int size_class) {
+  open_thread_cache();
+  if (void* block = shared_cache.take(size_class)) return block;
+  const size_t bytes = bytes_of_class(size_class);
+  ++cpu_counts.allocations;
+  if (void* block = std::aligned_alloc(block_alignment, bytes)) return block;
+  release_cached_memory(cpu);
+  if (void* block = std::aligned_alloc(block_alignment, bytes)) return block;
+  fail("allocate", "out of memory on cpu: needs ", bytes, " bytes");
+}
+
+void return_shared_block(void* block, int size_class) noexcept {
+  shared_cache.put(block, size_class);
+  // A full cache may be full of sizes that the thread no longer uses: start it afresh.
+  if (size_class < small_class_count) empty_thread_cache();
+}
+
+}  // namespace detail
+
+void release_cached_memory(Device device) {
+  using namespace detail;
+  if (device.is_gpu()) {
+    const char* op = "release_cached_memory";
+    return check_gpu(op, gpu_module(op, device).release_cache(device.index));
+  }
+  empty_thread_cache();
+  shared_cache.clear();
+}
+
+}  // namespace reel

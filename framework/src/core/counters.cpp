@@ -1,0 +1,72 @@
+#include "core/counters.h"
+
+#include <reel/device.h>
+
+#include <list>
+
+#include "core/gpu.h"
+#include "core/process_lock.h"
+
+namespace reel {
+namespace detail {
+namespace {
+
+std::list<ThreadCounts*>& enrolled() {
+  static auto* const threads = new std::list<ThreadCounts*>;
+  return *threads;
+}
+
+class Enrolment {
+ public:
+  Enrolment() {
+    const std::lock_guard lock(process_mutex<ThreadCounts>());
+    enrolled().push_back(&thread_counts);
+    thread_counts.slack = int64_t{64} << 10;
+  }
+  Enrolment(const Enrolment&) = delete;
+  Enrolment& operator=(const Enrolment&) = delete;
+  ~Enrolment() {
+    const std::lock_guard lock(process_mutex<ThreadCounts>());
+    enrolled().remove(&thread_counts);
+    cpu_counts.live_bytes += thread_counts.live_bytes.get();
+    cpu_counts.kernel_launches += thread_counts.kernel_launches.get();
+    cpu_counts.host_reads += thread_counts.host_reads.get();
+    thread_counts.live_bytes.set(0);
+    thread_counts.slack = 0;
+  }
+};
+
+Stats read(const DeviceCounts& counts) {
+  return {counts.live_bytes, counts.peak_bytes, counts.allocations, counts.kernel_launches,
+          counts.host_reads};
+}
+
+}  // namespace
+
+void enrol_counts() {
+  static constinit thread_local bool done = false;
+  if (std::exchange(done, true)) return;
+  static thread_local const Enrolment enrolment;
+}
+
+}  // namespace detail
+
+Stats stats(Device device) {
+  using namespace detail;
+  if (device.is_gpu()) {
+    const GpuModule& module = gpu_module("stats", device);
+    Stats result = read(gpu_counts[device.index]);
+    result.allocations = module.system_allocations(device.index);
+    return result;
+  }
+  const std::lock_guard lock(process_mutex<ThreadCounts>());
+  Stats result = read(cpu_counts);
+  for (const ThreadCounts* counts : enrolled()) {
+    result.live_bytes += counts->live_bytes.get();
+    result.kernel_launches += counts->kernel_launches.get();
+    result.host_reads += counts->host_reads.get();
+  }
+  return result;
+}
+
+}  // namespace reel

@@ -1,0 +1,152 @@
+#include "core/thread_pool.h"
+
+#include <pthread.h>
+#include <reel/detail/fail.h>
+#include <sched.h>
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <system_error>
+#include <thread>
+
+namespace reel {
+namespace detail {
+namespace {
+
+constexpr int max_threads = 1024;
+
+std::atomic<int> chosen_threads = 0;
+
+/// Spins for a moment, since the next event is usually near. False when it is time to sleep.
+bool spin_until(const auto& happened) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(150);
+  do {
+    for (int i = 0; i < 64; ++i) {
+      if (happened()) return true;
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+    sched_yield();  // another process may need this core, or the thread that is waited for
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+/// Runs one job at a time. The caller claims tasks too, so it never waits for a worker to start.
+class Pool {
+ public:
+  /// False if another job is running, perhaps around this one.
+  bool run(int count, void (*task)(const void*, int), const void* context) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    hire(num_threads() - 1);
+    task_ = task;
+    context_ = context;
+    unfinished_.store(count, std::memory_order_relaxed);
+    unclaimed_ = static_cast<uint32_t>(count);
+    unclaimed_.notify_all();
+    while (work(true)) {
+    }
+    if (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+      for (int left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
+    }
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    failed_.clear();
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  /// The caller takes tasks from the front and workers from the back, so that from one kernel to
+  /// the next each core tends to get the same part of a tensor.
+  bool work(bool from_front) {
+    uint32_t range = unclaimed_.load(std::memory_order_relaxed), rest = 0;
+    do {
+      if (range == 0) return false;
+      rest = from_front ? range + (1U << 16) : range - 1;
+      if (rest >> 16 == (rest & 0xFFFF)) rest = 0;
+    } while (!unclaimed_.compare_exchange_weak(range, rest, std::memory_order_acquire));
+    try {
+      task_(context_, static_cast<int>(from_front ? range >> 16 : (range & 0xFFFF) - 1));
+    } catch (...) {
+      if (!failed_.test_and_set()) error_ = std::current_exception();
+    }
+    if (--unfinished_ == 0) unfinished_.notify_one();
+    return true;
+  }
+
+  void hire(int wanted) {
+    wanted_ = wanted;
+    try {
+      for (; hired_ < wanted; ++hired_) std::thread(&Pool::serve, this, hired_).detach();
+    } catch (const std::system_error&) {
+      wanted_ = hired_;  // the system has no more threads to give
+    }
+    if (std::exchange(announced_, wanted) != wanted) wanted_.notify_all();
+  }
+
+  [[noreturn]] void serve(int number) {
+    for (;;) {
+      if (const int wanted = wanted_; number >= wanted) {
+        wanted_.wait(wanted);
+      } else if (!work(false) && !spin_until([&] { return unclaimed_.load() != 0; })) {
+        unclaimed_.wait(0);
+      }
+    }
+  }
+
+  alignas(64) std::atomic<uint32_t> unclaimed_ = 0;  // first << 16 | end, or 0
+  void (*task_)(const void*, int) = nullptr;
+  const void* context_ = nullptr;
+  std::atomic<int> wanted_ = 0;
+  alignas(64) std::atomic<int> unfinished_ = 0;
+  std::atomic<bool> busy_ = false;
+  std::atomic_flag failed_;
+  std::exception_ptr error_;
+  int hired_ = 0, announced_ = 0;
+};
+
+/// Never destroyed, as its workers never end. A forked child has none of them, and starts anew.
+Pool& pool() {
+  static Pool* const instance = [] {
+    pthread_atfork(nullptr, nullptr, [] { new (&pool()) Pool; });
+    return new Pool;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+void run_tasks(int count, void (*task)(const void*, int), const void* context) {
+  if (pool().run(count, task, context)) return;
+  for (int k = 0; k < count; ++k) task(context, k);
+}
+
+int task_count(double nanoseconds) {
+  const int threads = num_threads();
+  if (threads == 1) return 1;
+  // Several tasks a thread even out a late start, as long as each is worth its set-up.
+  const auto worthwhile = static_cast<int>(std::min(nanoseconds / 25e3, 4.0 * threads));
+  return worthwhile < threads ? worthwhile : worthwhile / threads * threads;
+}
+
+}  // namespace detail
+
+void set_num_threads(int count) {
+  if (count < 1 || count > detail::max_threads) {
+    detail::fail("set_num_threads", "needs 1 to ", detail::max_threads, " threads, got ", count);
+  }
+  detail::chosen_threads = count;
+}
+
+int num_threads() {
+  if (const int chosen = detail::chosen_threads.load(std::memory_order_relaxed)) return chosen;
+  static const int available = [] {
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+  }();
+  return available;
+}
+
+}  // namespace reel

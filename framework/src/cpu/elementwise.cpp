@@ -1,0 +1,197 @@
+// Feeds strided and broadcast operands to the SIMD loops, a tile at a time.
+#include <algorithm>
+#include <cstring>
+
+#include "core/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/table.h"
+#include "kernels/loops.h"
+
+namespace reel::detail::host {
+namespace {
+
+constexpr int64_t tile_size = 512;
+
+template <class T>
+void copy_run(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t n) {
+  if (to_stride == 1 && from_stride == 1) {
+    std::memcpy(to, from, sizeof(T) * n);
+  } else if (to_stride == 1 && from_stride == 0) {
+    std::fill_n(to, n, *from);
+  } else if (to_stride == 1) {
+    for (int64_t i = 0; i < n; ++i) to[i] = from[i * from_stride];
+  } else {
+    for (int64_t i = 0; i < n; ++i) to[i * to_stride] = from[i * from_stride];
+  }
+}
+
+/// Calls body(offsets, done, n) for each stretch of the innermost loop in [begin, end).
+template <int N>
+void for_each_run(const Loops<N>& loops, int64_t begin, int64_t end, const auto& body) {
+  const int inner = loops.depth - 1;
+  int64_t index[max_rank], offsets[N] = {};
+  int64_t rest = begin;
+  for (int level = inner; level >= 0; --level) {
+    const int64_t outer = rest < loops.sizes[level] ? 0 : Loops<N>::divide(rest, loops.sizes[level]);
+    index[level] = rest - outer * loops.sizes[level];
+    for (int k = 0; k < N; ++k) offsets[k] += index[level] * loops.strides[k][level];
+    rest = outer;
+  }
+  for (int64_t at = begin;;) {
+    const int64_t n = std::min(end - at, loops.sizes[inner] - index[inner]);
+    body(offsets, at - begin, n);
+    if ((at += n) == end) return;
+    for (int level = inner;; --level) {
+      if (level < inner && ++index[level] < loops.sizes[level]) {
+        for (int k = 0; k < N; ++k) offsets[k] += loops.strides[k][level];
+        break;
+      }
+      const int64_t reached = level < inner ? index[level] - 1 : index[level];
+      for (int k = 0; k < N; ++k) offsets[k] -= reached * loops.strides[k][level];
+      index[level] = 0;
+    }
+  }
+}
+
+/// One input, read in the order of the output's memory.
+class Source {
+ public:
+  void open(const Layout& input, const Layout& out) {
+    input_ = &input;
+    loops_.depth = 0;
+    if (input.rank == 0 || same_order(input, out)) {
+      loops_.nest(out.numel, {input.rank == 0 ? 0 : 1});
+    } else if (input.rank == 1) {
+      loops_.nest(out.numel, {input.strides[0]});
+    } else {
+      const auto axes = axes_by_stride(out);
+      for (int i = 0; i < out.rank; ++i) loops_.nest(out.sizes[axes[i]], {input.strides[axes[i]]});
+    }
+    loops_.close();
+  }
+
+  /// Whether any range of it can be read in place.
+  [[nodiscard]] bool is_flat() const { return loops_.depth == 1 && in_place(); }
+  [[nodiscard]] bool repeats() const { return loops_.inner_stride(0) == 0; }
+
+  /// Elements [begin, begin + n), in place if they are neighbours or all one; else in `tile`.
+  const void* read(int64_t begin, int64_t n, void* tile, bool& repeated) const {
+    const int64_t run = loops_.inner_size();
+    if (in_place() && (loops_.depth == 1 || Loops<1>::divide(begin, run) * run + run >= begin + n)) {
+      int64_t offset[1];
+      loops_.locate(begin, loops_.depth, offset);
+      repeated = repeats();
+      return input_->as<char>() + offset[0] * static_cast<int64_t>(size_of(input_->dtype));
+    }
+    with_bits(input_->dtype, [&]<class T>(T) {
+      for_each_run(loops_, begin, begin + n, [&](const int64_t* offset, int64_t done, int64_t count) {
+        copy_run(static_cast<T*>(tile) + done, 1, input_->as<T>() + *offset, loops_.inner_stride(0), count);
+      });
+    });
+    repeated = false;
+    return tile;
+  }
+
+ private:
+  [[nodiscard]] bool in_place() const { return repeats() || loops_.inner_stride(0) == 1; }
+
+  const Layout* input_;
+  Loops<1> loops_;
+};
+
+/// For a dense output.
+void run_tiles(Loop loop, const Launch& launch, double nanoseconds) {
+  const Layout& out = launch.out();
+  Source sources[3];
+  bool flat = true;
+  for (int k = 0; k < launch.input_count; ++k) {
+    sources[k].open(launch.in(k), out);
+    flat = flat && sources[k].is_flat();
+  }
+  const auto work = [&](int64_t first_tile, int64_t end_tile) {
+    alignas(64) int64_t tiles[3][tile_size];
+    const int64_t end = std::min(end_tile * tile_size, out.numel);
+    for (int64_t at = first_tile * tile_size; at < end;) {
+      const int64_t n = flat ? end - at : std::min(tile_size, end - at);
+      const void* in[3];
+      unsigned repeated = 0;
+      for (int k = 0; k < launch.input_count; ++k) {
+        bool repeats = false;
+        in[k] = sources[k].read(at, n, tiles[k], repeats);
+        repeated |= unsigned{repeats} << k;
+      }
+      loop(out.as<char>() + at * static_cast<int64_t>(size_of(out.dtype)), in, repeated, n);
+      at += n;
+    }
+  };
+  parallel_for(ceil_div(out.numel, tile_size), nanoseconds * tile_size, work);
+}
+
+/// If the two innermost loops swap the order of 4- or 8-byte elements, copies them in squares.
+template <class T>
+bool copy_transposed(const Loops<2>& loops, const Layout& to, const Layout& from) {
+  const int outer = loops.depth - 2;
+  if (outer < 0 || loops.inner_stride(0) != 1 || loops.strides[1][outer] != 1) return false;
+  constexpr int64_t side = 32;
+  const int64_t rows = loops.inner_size(), columns = loops.sizes[outer];
+  const int64_t to_stride = loops.strides[0][outer], from_stride = loops.inner_stride(1);
+  const int64_t bands = ceil_div(columns, side);
+  const auto transpose = real_loops<T>(simd()).transpose;
+  const auto work = [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      int64_t at[2];
+      loops.locate(item / bands, outer, at);
+      const int64_t j = item % bands * side;
+      for (int64_t i = 0; i < rows; i += side) {
+        transpose(to.as<T>() + at[0] + j * to_stride + i, to_stride,
+                  from.as<T>() + at[1] + i * from_stride + j, from_stride, std::min(side, rows - i),
+                  std::min(side, columns - j));
+      }
+    }
+  };
+  parallel_for(to.numel / (rows * columns) * bands, 0.3 * static_cast<double>(side * rows), work);
+  return true;
+}
+
+void copy(const Layout& to, const Layout& from) {
+  const Loops<2> loops = loops_over<2>({&to, &from});
+  if (to.dtype == f32 && copy_transposed<float>(loops, to, from)) return;
+  if (to.dtype == f64 && copy_transposed<double>(loops, to, from)) return;
+  with_bits(to.dtype, [&]<class T>(T) {
+    parallel_for(to.numel, 0.2, [&](int64_t begin, int64_t end) {
+      for_each_run(loops, begin, end, [&](const int64_t* at, int64_t /*done*/, int64_t n) {
+        copy_run(to.as<T>() + at[0], loops.inner_stride(0), from.as<T>() + at[1], loops.inner_stride(1), n);
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void elementwise(const Launch& launch) {
+  const Layout& out = launch.out();
+  const DType dtype = launch.in(launch.input_count - 1).dtype;
+  const Loop loop = simd().elementwise[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)];
+  // Small tensors with plain layouts go straight to the loop.
+  const void* in[3];
+  unsigned repeated = 0;
+  bool direct = out.numel <= 16 * tile_size && out.contiguous;
+  for (int k = 0; k < launch.input_count; ++k) {
+    in[k] = launch.in(k).data;
+    repeated |= unsigned{launch.in(k).rank == 0} << k;
+    direct = direct && launch.in(k).contiguous;
+  }
+  if (direct) return loop(out.data, in, repeated, out.numel);
+  const bool is_costly = launch.prim >= Prim::exp && launch.prim <= Prim::gelu;
+  const double nanoseconds = is_costly || launch.prim == Prim::gelu_grad ? 0.2 : 0.05;
+  run_tiles(loop, launch, nanoseconds * static_cast<double>(size_of(dtype)));
+}
+
+/// Only a copy within one dtype may have a strided output.
+void convert(const Launch& launch) {
+  const Layout &from = launch.in(0), &to = launch.out();
+  if (from.dtype == to.dtype && !(to.dense && from.rank == 0)) return copy(to, from);
+  run_tiles(simd().convert[static_cast<size_t>(from.dtype)][static_cast<size_t>(to.dtype)], launch, 0.2);
+}
+
+}  // namespace reel::detail::host

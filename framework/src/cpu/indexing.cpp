@@ -1,0 +1,105 @@
+// Gathering, scattering, sorting and running sums.
+#include <reel/detail/blocks.h>
+#include <reel/detail/fail.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/thread_pool.h"
+#include "cpu/kernels.h"
+#include "kernels/index_loops.h"
+#include "kernels/sequences.h"
+
+namespace reel::detail::host {
+namespace {
+
+/// Calls body(slot of the table, offset in the other tensor, n) for runs of n elements that are
+/// neighbours in both, as when whole rows are picked, or else for single ones.
+void for_each_indexed(const IndexLoops& plan, int64_t begin, int64_t end, const auto& body) {
+  const Loops<3>& loops = plan.loops;
+  const bool whole_runs =
+      loops.inner_stride(0) == 1 && loops.inner_stride(1) == 0 && loops.inner_stride(2) == 1;
+  for (int64_t i = begin; i < end;) {
+    int64_t at[3];
+    loops.locate(i, loops.depth, at);
+    const int64_t n = std::min(end - i, loops.inner_size() - i % loops.inner_size());
+    for (int64_t j = 0; j < (whole_runs ? 1 : n); ++j) {
+      const int64_t given = plan.index[at[1] + j * loops.inner_stride(1)];
+      const int64_t index = plan.resolve(given);
+      if (index < 0) {
+        fail(plan.attrs.op, "index ", given, " is out of range for size ", plan.attrs.bound);
+      }
+      body(at[0] + j * loops.inner_stride(0) + index * plan.table_stride,
+           at[2] + j * loops.inner_stride(2), whole_runs ? n : 1);
+    }
+    i += n;
+  }
+}
+
+}  // namespace
+
+void gather(const Launch& launch) {
+  const Layout &table = launch.in(0), &out = launch.out();
+  const IndexLoops plan(launch.attrs<IndexAttrs>(), table, launch.in(1), out);
+  with_bits(out.dtype, [&]<class T>(T) {
+    parallel_for(out.numel, 0.3, [&](int64_t begin, int64_t end) {
+      for_each_indexed(plan, begin, end, [&](int64_t slot, int64_t at, int64_t n) {
+        std::copy_n(table.as<T>() + slot, n, out.as<T>() + at);
+      });
+    });
+  });
+}
+
+void scatter_add(const Launch& launch) {
+  const Layout &table = launch.out(), &source = launch.in(2);
+  const IndexLoops plan(launch.attrs<IndexAttrs>(), table, launch.in(1), source);
+  const bool replaces = plan.attrs.replaces;
+  with_type(table.dtype, [&]<class T>(T) {
+    for_each_indexed(plan, 0, source.numel, [&](int64_t slot, int64_t at, int64_t n) {
+      T* to = table.as<T>() + slot;
+      const T* from = source.as<T>() + at;
+      for (int64_t j = 0; j < n; ++j) to[j] = replaces ? from[j] : T(to[j] + from[j]);
+    });
+  });
+}
+
+void argsort(const Launch& launch) {
+  const int64_t n = row_length(launch.out());
+  const bool descending = launch.attrs<SortAttrs>().descending;
+  with_type(launch.in(0).dtype, [&]<class T>(T) {
+    struct Item {
+      T value;
+      int64_t index;
+    };
+    // Ties go by index, which makes the sort stable with no memory from the system.
+    const auto before = [=](const Item& a, const Item& b) {
+      return sorts_before(a.value, b.value, descending) ||
+             (!sorts_before(b.value, a.value, descending) && a.index < b.index);
+    };
+    parallel_for(launch.out().numel / n, 50 * static_cast<double>(n), [&](int64_t begin, int64_t end) {
+      const Scratch<Item> items(n);
+      for (int64_t row = begin; row < end; ++row) {
+        for (int64_t i = 0; i < n; ++i) items[i] = {launch.in(0).as<T>()[row * n + i], i};
+        std::sort(items.data(), items.data() + n, before);
+        for (int64_t i = 0; i < n; ++i) launch.out().as<int64_t>()[row * n + i] = items[i].index;
+      }
+    });
+  });
+}
+
+void cumsum(const Launch& launch) {
+  const int64_t n = row_length(launch.out());
+  with_type(launch.out().dtype, [&]<class T>(T) {
+    parallel_for(launch.out().numel / n, static_cast<double>(n), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        std::conditional_t<std::is_integral_v<T>, T, double> total = 0;
+        for (int64_t i = row * n; i < (row + 1) * n; ++i) {
+          total += launch.in(0).as<T>()[i];
+          launch.out().as<T>()[i] = static_cast<T>(total);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace reel::detail::host

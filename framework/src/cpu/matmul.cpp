@@ -1,0 +1,76 @@
+// Chooses the loop for a batch of matrix products, and shares it among threads.
+#include "core/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/table.h"
+#include "kernels/matrices.h"
+
+namespace reel::detail::host {
+namespace {
+
+/// C' = B' A', for a C of one row or one column, which is its own transpose in memory.
+template <class T>
+Product<T> transposed(const Product<T>& p) {
+  return {p.n, p.m, p.k, p.b, p.b_column, p.b_step, p.a, p.a_step, p.a_row,
+          p.c, p.m, p.addend, p.m == 1 ? 1 : 0};
+}
+
+template <class T>
+Product<T> rows_of(Product<T> p, int64_t begin, int64_t end) {
+  p.m = std::min(end, p.m) - begin;
+  p.a += begin * p.a_row;
+  p.c += begin * p.c_row;
+  if (p.addend) p.addend += begin * p.addend_row;
+  return p;
+}
+
+template <class T>
+Product<T> columns_of(Product<T> p, int64_t begin, int64_t end) {
+  p.n = std::min(end, p.n) - begin;
+  p.b += begin * p.b_column;
+  p.c += begin;
+  if (p.addend) p.addend += begin;
+  return p;
+}
+
+template <class T>
+void multiply(Product<T> p, double nanoseconds) {
+  const RealLoops<T>& loops = real_loops<T>(simd());
+  const bool by_inner_products = (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
+  // Vectors run along the columns of C, so a single column is better computed as a row.
+  const bool as_row = p.n == 1 && p.a_row == 1 && (!p.addend || p.addend_row == 1);
+  if (by_inner_products ? p.n != 1 : as_row) p = transposed(p);
+  const auto loop = by_inner_products ? loops.multiply_by_vector : loops.multiply;
+
+  // Threads split the columns where they can: each part of a split by rows packs all of B.
+  const bool by_rows = p.m > 2 * p.n;
+  const int64_t band = by_rows ? 24 : 32, bands = ceil_div(by_rows ? p.m : p.n, band);
+  parallel_for(bands, nanoseconds / static_cast<double>(bands), [&](int64_t begin, int64_t end) {
+    loop(by_rows ? rows_of(p, begin * band, end * band) : columns_of(p, begin * band, end * band));
+  });
+}
+
+}  // namespace
+
+void matmul(const Launch& launch) {
+  const Matrices s(launch);
+  with_real(launch.out().dtype, [&]<class T>(T) {
+    const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
+    const double nanoseconds = 0.006 * sizeof(T) * static_cast<double>(s.m * s.n) * static_cast<double>(s.k + 4);
+    const int64_t count = s.batch.count();
+    // A long batch is shared out whole products at a time, a short one product by product.
+    const bool shares_batch = count >= 8;
+    parallel_for(count, shares_batch ? nanoseconds : 0, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        int64_t at[2];
+        s.batch.locate(i, s.batch.depth, at);
+        multiply<T>({s.m, s.n, s.k, launch.in(0).as<T>() + at[0], s.a_row, s.a_step,
+                     launch.in(1).as<T>() + at[1], s.b_step, s.b_column,
+                     launch.out().as<T>() + i * s.m * s.n, s.n,
+                     addend ? addend + i * s.m * s.addend_row : nullptr, s.addend_row},
+                    shares_batch ? 0 : nanoseconds);
+      }
+    });
+  });
+}
+
+}  // namespace reel::detail::host

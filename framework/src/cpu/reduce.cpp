@@ -1,0 +1,148 @@
+// The reduction engine: one pass, in pieces that depend on the shape and strides alone, so that
+// results are the same bits for any thread count.
+#include <reel/detail/blocks.h>
+
+#include <algorithm>
+
+#include "core/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/table.h"
+#include "kernels/loops.h"
+#include "kernels/reducers.h"
+
+namespace reel::detail::host {
+namespace {
+
+constexpr int64_t piece_elements = 1 << 16;
+constexpr int64_t block_width = 1024;  // of the totals that a pass over columns keeps in L1
+constexpr int64_t fold_width = 64;     // that short rows are gathered into, to fill the vectors
+
+template <class R>
+class Engine {
+  using T = typename R::Element;
+  using Total = typename R::Total;
+
+ public:
+  Engine(const R& reduction, const ReduceLoops& loops) : reduction_(reduction), loops_(loops) {
+    // A block is one output along rows, or neighbouring outputs along columns.
+    columns_ = loops.along_rows ? 1 : loops.kept.inner_size();
+    width_ = std::min(columns_, block_width);
+    blocks_per_row_ = columns_ <= block_width ? 1 : ceil_div(columns_, block_width);
+    piece_terms_ = loops.terms * width_ <= piece_elements ? piece_elements
+                                                         : std::max<int64_t>(piece_elements / width_, 256);
+    pieces_ = loops.terms <= piece_terms_ ? 1 : ceil_div(loops.terms, piece_terms_);
+  }
+
+  void run() const {
+    const int64_t blocks = Loops<1>::divide(loops_.outputs, columns_) * blocks_per_row_;
+    const double cost = 0.03 * sizeof(T) * static_cast<double>(std::min(loops_.terms, piece_terms_) * width_) + 10;
+    if (pieces_ == 1) {
+      return parallel_for(blocks, cost, [&](int64_t begin, int64_t end) {
+        Total totals[block_width];
+        for (int64_t i = begin; i < end; ++i) {
+          const Block block = block_at(i);
+          gather(block, 0, totals);
+          finish(block, totals);
+        }
+      });
+    }
+    const Scratch<Total> partial(blocks * pieces_ * width_);
+    parallel_for(blocks * pieces_, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) gather(block_at(i / pieces_), i % pieces_, &partial[i * width_]);
+    });
+    for (int64_t i = 0; i < blocks; ++i) {
+      const Block block = block_at(i);
+      Total* totals = &partial[i * pieces_ * width_];
+      for (int64_t piece = 1; piece < pieces_; ++piece) {
+        for (int64_t j = 0; j < block.width; ++j) {
+          totals[j] = R::combine(totals[j], totals[piece * width_ + j]);
+        }
+      }
+      finish(block, totals);
+    }
+  }
+
+ private:
+  struct Block {
+    int64_t input, output, width;
+  };
+
+  [[nodiscard]] Block block_at(int64_t i) const {
+    const Loops<2>& kept = loops_.kept;
+    const int64_t row = blocks_per_row_ == 1 ? i : i / blocks_per_row_;
+    const int64_t column = (i - row * blocks_per_row_) * block_width;
+    int64_t at[2];
+    kept.locate(row, loops_.along_rows ? kept.depth : kept.depth - 1, at);
+    return {at[0] + column * kept.inner_stride(0), at[1] + column * kept.inner_stride(1),
+            std::min(width_, columns_ - column)};
+  }
+
+  void finish(const Block& block, const Total* totals) const {
+    const R reduction = reduction_;
+    const int64_t stride = loops_.kept.inner_stride(1);
+    for (int64_t j = 0; j < block.width; ++j) reduction.finish(block.output + j * stride, totals[j]);
+  }
+
+  /// Sets the block's totals to those of one piece of its terms.
+  void gather(const Block& block, int64_t piece, Total* totals) const {
+    std::fill_n(totals, block.width, R::identity());
+    const Loops<1>& reduced = loops_.reduced;
+    const int64_t run = reduced.inner_size();
+    const int64_t end = std::min(loops_.terms, (piece + 1) * piece_terms_);
+    for (int64_t at = piece * piece_terms_; at < end;) {
+      int64_t offset[1];
+      reduced.locate(at, reduced.depth, offset);
+      const int64_t n = reduced.depth == 1 ? end - at : std::min(end - at, run - at % run);
+      fold(totals, reduction_.x + block.input + *offset, n, block.width);
+      at += n;
+    }
+  }
+
+  /// Combines `rows` steps of the innermost reduced loop into the totals.
+  void fold(Total* totals, const T* x, int64_t rows, int64_t width) const {
+    const int64_t stride = loops_.reduced.inner_stride(0);
+    const int64_t across = width == 1 ? 1 : loops_.kept.inner_stride(0);
+    if constexpr (std::is_floating_point_v<T>) {
+      const RealLoops<T>& simd_loops = real_loops<T>(simd());
+      const auto fold_columns = simd_loops.fold_columns[static_cast<size_t>(R::reducer)];
+      if (R::reducer == Reducer::sum && width == 1 && stride == 1) {
+        *totals += simd_loops.sum_row(x, rows);
+        return;
+      }
+      if (across == 1 && stride == width && width < 8 && rows * width >= 4 * fold_width) {
+        const int64_t group = fold_width / width, wide = group * width, whole = rows / group;
+        Total gathered[fold_width];
+        std::fill_n(gathered, wide, R::identity());
+        fold_columns(gathered, x, whole, wide, wide);
+        for (int64_t j = 0; j < wide; j += width) {
+          for (int64_t k = 0; k < width; ++k) totals[k] = R::combine(totals[k], gathered[j + k]);
+        }
+        x += whole * wide;
+        rows -= whole * group;
+      }
+      if (across == 1) return fold_columns(totals, x, rows, stride, width);
+    }
+    if (width == 1) {
+      Total total = *totals;
+      for (int64_t i = 0; i < rows; ++i) total = R::combine(total, R::term(x[i * stride]));
+      *totals = total;
+      return;
+    }
+    for (int64_t i = 0; i < rows; ++i, x += stride) {
+      for (int64_t j = 0; j < width; ++j) totals[j] = R::combine(totals[j], R::term(x[j * across]));
+    }
+  }
+
+  const R& reduction_;
+  const ReduceLoops& loops_;
+  int64_t columns_, width_, blocks_per_row_, piece_terms_, pieces_;
+};
+
+}  // namespace
+
+void reduce(const Launch& launch) {
+  const ReduceLoops loops(launch.in(0), launch.attrs<ReduceAttrs>().axes);
+  with_reduction(launch, [&](const auto& reduction) { Engine(reduction, loops).run(); });
+}
+
+}  // namespace reel::detail::host

@@ -1,0 +1,86 @@
+// The inner loops of float reductions. An f32 sum takes 8 terms, as a tree, before it goes to f64.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/reductions.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/pack-inl.h"
+#include "kernels/reducers.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reel::detail::host::HWY_NAMESPACE {
+namespace {
+
+/// The lanes in f64; those of f32 are added in pairs to fit.
+template <class T>
+HWY_INLINE Pack<double> widen(Pack<T> x) {
+#if HWY_TARGET == HWY_SCALAR
+  return Pack<double>(hn::GetLane(x.raw));
+#else
+  if constexpr (sizeof(T) == 8) {
+    return x;
+  } else {
+    const hn::Half<typename Pack<T>::Tag> half;
+    const Pack<double>::Tag wide;
+    return hn::Add(hn::PromoteTo(wide, hn::LowerHalf(half, x.raw)),
+                   hn::PromoteTo(wide, hn::UpperHalf(half, x.raw)));
+  }
+#endif
+}
+
+template <class T>
+double sum_row(const T* x, int64_t n) {
+  using V = Pack<T>;
+  Pack<double> total(0);
+  for (; n >= 8 * V::lanes; n -= 8 * V::lanes, x += 8 * V::lanes) {
+    const auto pair = [&](int k) HWY_ATTR {
+      return V::load(x + k * V::lanes) + V::load(x + (k + 1) * V::lanes);
+    };
+    total = total + widen((pair(0) + pair(2)) + (pair(4) + pair(6)));
+  }
+  for (; n >= V::lanes; n -= V::lanes, x += V::lanes) total = total + widen(V::load(x));
+  return (n > 0 ? total + widen(V::load(x, n)) : total).sum();
+}
+
+template <class R>
+void fold_columns(void* memory, const typename R::Element* x, int64_t rows, int64_t stride,
+                  int64_t width) {
+  auto* HWY_RESTRICT totals = static_cast<typename R::Total*>(memory);
+  for (; rows >= 8; rows -= 8, x += 8 * stride) {
+    for (int64_t j = 0; j < width; ++j) {
+      const auto pair = [&](int k) HWY_ATTR {
+        const auto a = x[k * stride + j], b = x[(k + 1) * stride + j];
+        if constexpr (R::reducer == Reducer::sum) {
+          return a + b;
+        } else {
+          return R::combine(R::term(a), R::term(b));
+        }
+      };
+      if constexpr (R::reducer == Reducer::sum) {
+        totals[j] += (pair(0) + pair(2)) + (pair(4) + pair(6));
+      } else {
+        const auto eight = R::combine(R::combine(pair(0), pair(2)), R::combine(pair(4), pair(6)));
+        totals[j] = R::combine(totals[j], eight);
+      }
+    }
+  }
+  for (; rows > 0; --rows, x += stride) {
+    for (int64_t j = 0; j < width; ++j) totals[j] = R::combine(totals[j], R::term(x[j]));
+  }
+}
+
+template <class T, Reducer... R>
+void add_loops(RealLoops<T>& loops) {
+  ((loops.fold_columns[static_cast<size_t>(R)] = fold_columns<Reduction<R, T>>), ...);
+  loops.sum_row = sum_row<T>;
+}
+
+}  // namespace
+
+void add_reductions(SimdTable& table) {
+  using enum Reducer;
+  add_loops<float, sum, prod, max, min, norm>(table.floats);
+  add_loops<double, sum, prod, max, min, norm>(table.doubles);
+}
+
+}  // namespace reel::detail::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

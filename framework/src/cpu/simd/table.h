@@ -1,0 +1,70 @@
+// The inner loops that are compiled once for each instruction set.
+#pragma once
+
+#include <atomic>
+
+#include "cpu/kernels.h"
+
+namespace reel::detail::host {
+
+/// Computes n neighbouring results. Input k holds n elements too, or one if bit k of `repeated`.
+using Loop = void (*)(void* out, const void* const* in, unsigned repeated, int64_t n);
+
+/// C = A B + addend. The k index runs over `segment_count` segments of `k` steps each, so that a
+/// convolution can read its patches in place: A(i, s, p) = a[row(i) + segments[s] + p * a_step].
+template <class T>
+struct Product {
+  int64_t m, n, k;
+  const T* a;
+  int64_t a_row, a_step;
+  const T* b;
+  int64_t b_step, b_column;
+  T* c;
+  int64_t c_row;
+  const T* addend = nullptr;  // may be c
+  int64_t addend_row = 0;
+  const int64_t* rows = nullptr;  // if set, row(i) is rows[i] and not i * a_row
+  const int64_t* segments = nullptr;
+  int64_t segment_count = 1;
+};
+
+template <class T>
+struct RealLoops {
+  void (*multiply)(const Product<T>& product);
+  /// The same for n == 1 and unit steps, by inner products.
+  void (*multiply_by_vector)(const Product<T>& product);
+  /// By Reducer. Combines `rows` rows, `stride` apart, into the `width` totals.
+  void (*fold_columns[5])(void* totals, const T* x, int64_t rows, int64_t stride, int64_t width);
+  double (*sum_row)(const T* x, int64_t n);
+  /// to[j * to_stride + i] = from[i * from_stride + j]
+  void (*transpose)(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
+                    int64_t columns);
+};
+
+struct SimdTable {
+  Loop elementwise[elementwise_count][dtype_count];
+  Loop convert[dtype_count][dtype_count];  // from, to
+  RealLoops<float> floats;
+  RealLoops<double> doubles;
+  Kernel rows, update, max_pool_f32, max_pool_grad_f32;
+};
+
+inline constinit std::atomic<const SimdTable*> active_table = nullptr;
+const SimdTable& choose_table();
+
+/// The loops of the best instruction set that the CPU has.
+inline const SimdTable& simd() {
+  const SimdTable* table = active_table.load(std::memory_order_acquire);
+  return table ? *table : choose_table();
+}
+
+template <class T>
+auto& real_loops(auto& table) {
+  if constexpr (sizeof(T) == 4) {
+    return table.floats;
+  } else {
+    return table.doubles;
+  }
+}
+
+}  // namespace reel::detail::host

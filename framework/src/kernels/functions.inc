@@ -1,0 +1,167 @@
+// The one definition of each elementwise primitive. V is a number, or a pack of them on the CPU.
+// A back end includes this inside a namespace of its own, after defining REEL_FN and any overloads
+// for its packs, so there is no include guard. Signed overflow wraps (-fwrapv).
+
+using std::acos;
+using std::asin;
+using std::atan;
+using std::atan2;
+using std::ceil;
+using std::cos;
+using std::cosh;
+using std::erf;
+using std::exp;
+using std::expm1;
+using std::fabs;
+using std::floor;
+using std::log;
+using std::log1p;
+using std::rint;
+using std::sin;
+using std::sinh;
+using std::sqrt;
+using std::tan;
+using std::tanh;
+
+// clang-format off
+template <class V> REEL_FN V pick(bool condition, V a, V b) { return condition ? a : b; }
+
+template <class V> REEL_FN V neg(V x) { return V(-x); }
+template <class V> REEL_FN V square(V x) { return V(x * x); }
+template <class V> REEL_FN V round(V x) { return rint(x); }
+template <class V> REEL_FN V sign(V x) { return pick(x == V(0), V(0), pick(x <= V(0), V(-1), pick(x == x, V(1), x))); }
+template <class V> REEL_FN V relu(V x) { return pick(x <= V(0), V(0), x); }
+template <class V> REEL_FN V add(V a, V b) { return V(a + b); }
+template <class V> REEL_FN V sub(V a, V b) { return V(a - b); }
+template <class V> REEL_FN V mul(V a, V b) { return V(a * b); }
+template <class V> REEL_FN V div(V a, V b) { return a / b; }
+template <class V> REEL_FN V maximum(V a, V b) { return pick(b < a || a != a, a, b); }
+template <class V> REEL_FN V minimum(V a, V b) { return pick(a < b || a != a, a, b); }
+template <class V> REEL_FN uint8_t eq(V a, V b) { return a == b; }
+template <class V> REEL_FN uint8_t ne(V a, V b) { return a != b; }
+template <class V> REEL_FN uint8_t lt(V a, V b) { return a < b; }
+template <class V> REEL_FN uint8_t le(V a, V b) { return a <= b; }
+template <class V> REEL_FN V where(uint8_t condition, V a, V b) { return condition ? a : b; }
+
+// Steps of the chain rule: a gradient g of exactly 0 stays 0, whatever it meets.
+template <class V> REEL_FN V chain(V g, V d) { return pick(g == V(0), V(0), g * d); }
+template <class V> REEL_FN V chain_div(V g, V d) { return pick(g == V(0), V(0), g / d); }
+template <class V> REEL_FN V zero_wins(V a, V b) { return pick(a == V(0) || b == V(0), V(0), a * b); }
+template <class V> REEL_FN V relu_grad(V g, V y) { return pick(y <= V(0), V(0), g); }
+template <class V> REEL_FN V tanh_grad(V g, V y) { return chain(g, V(1) - y * y); }
+template <class V> REEL_FN V sigmoid_grad(V g, V y) { return chain(g, y * (V(1) - y)); }
+// clang-format on
+
+template <class V>
+REEL_FN V abs(V x) {
+  if constexpr (std::is_integral_v<V>) {
+    return x > V(0) ? x : V(-x);
+  } else {
+    return fabs(x);
+  }
+}
+
+template <class V>
+REEL_FN V sigmoid(V x) {
+  const V small = exp(-fabs(x));
+  return pick(x < V(0), small, V(1)) / (V(1) + small);
+}
+
+/// The standard normal distribution function.
+template <class V>
+REEL_FN V normal_cdf(V x) {
+  return V(0.5) + V(0.5) * erf(x * V(0.70710678118654752440));
+}
+
+template <class V>
+REEL_FN V gelu(V x) {
+  return x * normal_cdf(x);
+}
+
+template <class V>
+REEL_FN V gelu_grad(V g, V x) {
+  const V density = V(0.39894228040143267794) * exp(V(-0.5) * x * x);
+  return chain(g, normal_cdf(x) + x * density);
+}
+
+template <class V>
+REEL_FN V pow(V base, V exponent) {
+  if constexpr (std::is_integral_v<V>) {
+    if constexpr (std::is_signed_v<V>) {
+      // A negative power truncates to 0, unless the base is 1 or -1.
+      if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : V(1)) : V(0);
+    }
+    V result = 1;
+    for (; exponent != 0; exponent = V(exponent >> 1), base = V(base * base)) {
+      if (exponent & 1) result = V(result * base);
+    }
+    return result;
+  } else {
+    return std::pow(base, exponent);
+  }
+}
+
+/// Whether the remainder of a truncating division lies on the other side of 0 than the divisor.
+template <class V>
+REEL_FN bool overshoots(V rest, V divisor) {
+  return rest != V(0) && (rest > V(0)) != (divisor > V(0));
+}
+
+/// Integer divisors that the processor traps on: 0, which the op refuses, and -1 (of the minimum).
+template <class V>
+REEL_FN bool traps(V divisor) {
+  return divisor == V(0) || (std::is_signed_v<V> && divisor == V(-1));
+}
+
+template <class V>
+REEL_FN V remainder(V a, V b) {
+  V rest;
+  if constexpr (std::is_integral_v<V>) {
+    rest = traps(b) ? V(0) : V(a % b);
+  } else {
+    rest = std::fmod(a, b);
+  }
+  return overshoots(rest, b) ? V(rest + b) : rest;
+}
+
+template <class V>
+REEL_FN V floor_divide(V a, V b) {
+  if constexpr (std::is_integral_v<V>) {
+    return traps(b) ? V(a * b) : V(a / b - overshoots(V(a % b), b));
+  } else {
+    if (b == V(0)) return a / b;
+    // a - rest is a multiple of b, so rounding cannot carry the quotient across an integer.
+    const V rest = std::fmod(a, b);
+    const V quotient = rint((a - rest) / b) - (overshoots(rest, b) ? V(1) : V(0));
+    return quotient == V(0) ? std::copysign(V(0), a / b) : quotient;
+  }
+}
+
+/// Conversion between element types. Floats reach integers through i64: NaN gives 0, and what
+/// i64 cannot hold gives its nearest end.
+template <class To, class From>
+REEL_FN To convert(From x) {
+  if constexpr (std::is_same_v<To, bool>) {
+    return x != From(0);
+  } else if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+    if (fabs(x) < From(0x1p63)) return static_cast<To>(static_cast<int64_t>(x));
+    return static_cast<To>(x != x ? 0 : x > 0 ? INT64_MAX : INT64_MIN);
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// The function of an elementwise primitive, as `Function<Prim::exp>::of(x)`.
+template <Prim>
+struct Function;
+
+#define REEL_FUNCTION(name, arity, signature) \
+  template <>                                 \
+  struct Function<Prim::name> {               \
+    template <class... V>                     \
+    static REEL_FN auto of(V... values) {     \
+      return name(values...);                 \
+    }                                         \
+  };
+REEL_ELEMENTWISE_PRIMITIVES(REEL_FUNCTION)
+#undef REEL_FUNCTION

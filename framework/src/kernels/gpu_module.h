@@ -1,0 +1,34 @@
+// The boundary to the CUDA module: a versioned table of functions over plain data.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/launch.h"
+
+namespace reel::detail {
+
+/// Changes with this table, Launch, Layout, the primitives or their attributes.
+inline constexpr uint32_t gpu_module_version = 1;
+
+/// Functions that return `const char*` give null on success, else a message that lasts until the
+/// thread's next call. Work on one device runs in the order of the calls.
+struct GpuModule {
+  uint32_t version;
+  uint32_t primitives;
+  const char* (*count_devices)(int* count);
+  const char* (*allocate)(int device, size_t bytes, void** memory);
+  void (*deallocate)(int device, void* memory, size_t bytes);
+  const char* (*release_cache)(int device);
+  int64_t (*system_allocations)(int device);
+  const char* (*upload)(int device, void* to, const void* from, size_t bytes);
+  /// Waits for the device, and reports a bad index that any kernel has met since the last wait.
+  const char* (*download)(int device, void* to, const void* from, size_t bytes);
+  const char* (*launch)(int device, const Launch* launch);
+  bool (*has_kernel)(Prim prim);
+};
+
+/// The module's one exported function, which returns its table.
+inline constexpr const char* gpu_module_entry = "reel_gpu_module";
+
+}  // namespace reel::detail

@@ -1,0 +1,185 @@
+// Brings the operands of an elementwise op to one dtype and shape.
+#include <reel/detail/building_blocks.h>
+#include <reel/detail/checks.h>
+#include <reel/detail/from_ranges.h>
+#include <reel/elementwise.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace reel {
+namespace detail {
+namespace {
+
+int kind_of(DType dtype) { return dtype == boolean ? 0 : is_floating(dtype) ? 2 : 1; }
+
+bool holds(DType dtype, Scalar number) {
+  if (is_floating(dtype) || dtype == boolean) return true;
+  if (number.dtype == f64) number.real = std::trunc(number.real);
+  return dtype == u8 ? number.fits<uint8_t>() : dtype == i32 ? number.fits<int32_t>() : number.fits<int64_t>();
+}
+
+/// One input of an elementwise call: the operand's own tensor where that will do.
+class Input {
+ public:
+  Input(const Operand& operand, DType dtype) : donated_(!Access::is_borrowed(operand)) {
+    if (Access::is_number(operand)) {
+      replace(scalar_tensor(Access::number(operand), dtype));
+    } else if (tensor_ = &Access::tensor(operand); layout().dtype != dtype) {
+      replace(tensor_->to(dtype));
+    }
+  }
+
+  [[nodiscard]] const Layout& layout() const { return layout_of(*tensor_); }
+
+  /// Applies an elementwise primitive, after broadcasting.
+  template <class... Rest>
+  static Tensor run(const char* op, Prim prim, bool donate_first, Input& first, Rest&... rest) {
+    Input* const all[] = {&first, &rest...};
+    const Layout* ranked = nullptr;
+    bool agree = true;
+    for (const Input* input : all) {
+      if (input->layout().rank == 0) continue;
+      agree = agree && (!ranked || same_sizes(*ranked, input->layout()));
+      ranked = &input->layout();
+    }
+    if (!agree) [[unlikely]] broadcast(op, all);
+    uint32_t donated = donate_first ? 1 : 0;
+    for (size_t i = 0; i < std::size(all); ++i) donated |= uint32_t{all[i]->donated_} << i;
+    const Tensor* const inputs[] = {first.tensor_, rest.tensor_...};
+    Tensor output;
+    apply({prim, {}, inputs, donated}, &output);
+    return output;
+  }
+
+ private:
+  void replace(Tensor other) {
+    held_ = std::move(other);
+    tensor_ = &held_;
+    donated_ = true;
+  }
+
+  static void broadcast(const char* op, std::span<Input* const> inputs) {
+    Shape shape;
+    for (const Input* input : inputs) shape = broadcast_shapes(op, shape, input->tensor_->shape());
+    for (Input* input : inputs) {
+      if (input->layout().rank != 0 && input->tensor_->shape() != shape) {
+        input->replace(broadcast_to(op, *input->tensor_, shape));
+      }
+    }
+  }
+
+  const Tensor* tensor_ = nullptr;
+  Tensor held_;
+  bool donated_;
+};
+
+void require_holds(const char* op, const Operand& operand, DType dtype) {
+  if (Access::is_number(operand) && !holds(dtype, Access::number(operand))) {
+    fail(op, Access::number(operand), " does not fit into ", dtype);
+  }
+}
+
+/// The dtype that an op computes in when promotion gives an integer or bool; may change `prim`.
+DType settle_integers(const char* op, Prim& prim, DType dtype, const Operand& a, const Operand& b) {
+  const Signature signature = about(prim).signature;
+  if (signature == Signature::real) return f32;
+  if (signature == Signature::comparison) {
+    const bool fit = holds(dtype, Access::number(a)) && holds(dtype, Access::number(b));
+    return fit ? dtype : i64;
+  }
+  if (dtype == boolean) {
+    if (prim == Prim::add) prim = Prim::maximum;
+    if (prim == Prim::sub || prim == Prim::floor_divide || prim == Prim::remainder) {
+      fail(op, "is not defined for two bools; convert one with to(i64)");
+    }
+  }
+  // Sums and products wrap around, as a number that does not fit would.
+  if (prim != Prim::add && prim != Prim::sub && prim != Prim::mul) {
+    require_holds(op, a, dtype);
+    require_holds(op, b, dtype);
+  }
+  return dtype;
+}
+
+/// The dtype of two operands if it is plain to see and a float, which covers nearly every call.
+bool plain_float_type(const Operand& a, const Operand& b, DType& dtype) {
+  const Array* first = Access::array(Access::tensor(a));
+  const Array* second = Access::array(Access::tensor(b));
+  if (Access::is_number(a)) first = second;
+  if (Access::is_number(b)) second = first;
+  if (!first || !second) return false;
+  dtype = first->dtype;
+  return dtype == second->dtype && is_floating(dtype);
+}
+
+}  // namespace
+
+DType result_type(const char* op, std::initializer_list<const Operand*> operands) {
+  std::optional<DType> by_priority[3];  // numbers, rank 0, the rest
+  for (const Operand* operand : operands) {
+    DType dtype = std::min(Access::number(*operand).dtype, f32);
+    int priority = 0;
+    if (!Access::is_number(*operand)) {
+      const Layout& layout = layout_of(op, Access::tensor(*operand));
+      dtype = layout.dtype;
+      priority = layout.rank == 0 ? 1 : 2;
+    }
+    by_priority[priority] = std::max(by_priority[priority].value_or(boolean), dtype);
+  }
+  DType result = boolean;
+  for (const std::optional<DType>& dtype : by_priority) {
+    if (dtype && kind_of(*dtype) >= kind_of(result)) result = *dtype;
+  }
+  return result;
+}
+
+Tensor as_tensor(const char* op, const Operand& operand, DType dtype) {
+  require_holds(op, operand, dtype);
+  if (Access::is_number(operand)) return scalar_tensor(Access::number(operand), dtype);
+  layout_of(op, Access::tensor(operand));
+  return Access::tensor(operand).to(dtype);
+}
+
+Tensor filled(const char* op, const Shape& shape, Scalar value, DType dtype, Device device) {
+  count_of(op, shape);
+  if (!holds(dtype, value)) fail(op, value, " does not fit into ", dtype);
+  return apply(Prim::fill, FillAttrs{{shape, dtype, device}, value});
+}
+
+Tensor unary(const char* op, Prim prim, const Tensor& x) {
+  if (!is_floating(layout_of(op, x).dtype) && about(prim).signature == Signature::real) {
+    return apply(prim, {}, x.to(f32));
+  }
+  return apply(prim, {}, x);
+}
+
+Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, bool donate_a) {
+  DType dtype = f32;
+  if (!plain_float_type(a, b, dtype)) [[unlikely]] {
+    dtype = result_type(op, {&a, &b});
+    if (!is_floating(dtype)) {
+      dtype = settle_integers(op, prim, dtype, a, b);
+    } else if (about(prim).signature == Signature::comparison &&
+               (Access::is_number(a) || Access::is_number(b))) {
+      dtype = f64;  // f32 would round both the integers and the number
+    }
+  }
+  Input first(a, dtype), second(b, dtype);
+  return Input::run(op, prim, donate_a, first, second);
+}
+
+}  // namespace detail
+
+Tensor where(const Tensor& condition, Operand a, Operand b) {
+  using namespace detail;
+  require_bool("where", "the condition", condition);
+  const DType dtype = result_type("where", {&a, &b});
+  require_holds("where", a, dtype);
+  require_holds("where", b, dtype);
+  const Operand chooser(condition);
+  Input first(chooser, boolean), second(a, dtype), third(b, dtype);
+  return Input::run("where", Prim::where, false, first, second, third);
+}
+
+}  // namespace reel

@@ -1,0 +1,91 @@
+#include <reel/detail/building_blocks.h>
+#include <reel/detail/cell.h>
+#include <reel/detail/checks.h>
+#include <reel/ops.h>
+
+#include <cmath>
+#include <random>
+
+namespace reel {
+namespace detail {
+
+const Cell& generator() {
+  static thread_local const Cell state([] {
+    std::random_device entropy;
+    return tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}});
+  }());
+  return state;
+}
+
+namespace {
+
+Tensor draw(const char* op, const RandomAttrs& attrs) {
+  count_of(op, attrs.blank.shape);
+  if (attrs.kind != RandomAttrs::Kind::integer && !is_floating(attrs.blank.dtype)) {
+    fail(op, "needs f32 or f64, got ", attrs.blank.dtype, "; randint draws integers");
+  }
+  Outputs outputs = apply_all(Prim::random, attrs, generator().read());
+  generator().write(std::move(outputs[1]));
+  return std::move(outputs[0]);
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+void manual_seed(uint64_t seed) { generator().write(tensor({static_cast<int64_t>(seed), int64_t{0}})); }
+
+Tensor rng_state() { return generator().read(); }
+
+void set_rng_state(const Tensor& state) {
+  require_shape("set_rng_state", "the state", state, {2});
+  if (state.dtype() != i64) fail("set_rng_state", "the state must be i64, got ", state.dtype());
+  generator().write(state.to(cpu));
+}
+
+Tensor rand(const Shape& shape, DType dtype, Device device) {
+  return draw("rand", {{shape, dtype, device}, RandomAttrs::Kind::uniform, 0, 0});
+}
+
+Tensor randn(const Shape& shape, DType dtype, Device device) {
+  return draw("randn", {{shape, dtype, device}, RandomAttrs::Kind::normal, 0, 0});
+}
+
+Tensor rand_like(const Tensor& like) { return rand(like.shape(), like.dtype(), like.device()); }
+Tensor randn_like(const Tensor& like) { return randn(like.shape(), like.dtype(), like.device()); }
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device) {
+  if (low >= high) fail("randint", "needs low < high, got ", low, " and ", high);
+  for (const int64_t end : {low, high - 1}) as_tensor("randint", end, dtype);
+  const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  return draw("randint", {{shape, i64, device}, RandomAttrs::Kind::integer, low, span}).to(dtype);
+}
+
+Tensor randperm(int64_t n, Device device) {
+  const Tensor keys = draw("randperm", {{{n}, i64, device}, RandomAttrs::Kind::integer, 0, 0});
+  return apply(Prim::argsort, SortAttrs{false}, keys);
+}
+
+Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement) {
+  const char* op = "multinomial";
+  require_rank(op, "the weights", weights, 1, 2);
+  if (samples < 0) fail(op, "needs at least 0 samples, got ", samples);
+  const Tensor w = weights.detach().to(f64);
+  if (!all(isfinite(w) & (w >= 0))) fail(op, "the weights must be finite and at least 0");
+  const int64_t needed = replacement ? 1 : samples;
+  if (!all(sum(w > 0, -1) >= needed)) {
+    fail(op, "needs at least ", needed, " positive weights in each row, got shape ", w.shape());
+  }
+  if (!replacement) {
+    // An exponential race: Efraimidis and Spirakis, "Weighted random sampling with a reservoir".
+    const Tensor keys = where(w > 0, log(w) - log(-log1p(-rand_like(w))), -HUGE_VAL);
+    return topk(keys, samples).indices;
+  }
+  const Tensor totals = cumsum(w / amax(w, -1, {.keepdim = true}), -1);
+  Shape shape = w.shape();
+  shape.set(-1, samples);
+  return apply(Prim::searchsorted, {}, totals / narrow(totals, -1, -1, 1), rand(shape, f64, w.device()));
+}
+
+}  // namespace reel
