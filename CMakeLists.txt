@@ -24,13 +24,17 @@ find_package(Threads REQUIRED)
 reel_find(ZLIB zlib1g-dev)
 reel_find(hwy libhwy-dev)
 reel_find(Eigen3 libeigen3-dev)
+reel_find(nlohmann_json nlohmann-json3-dev)
+reel_find(PkgConfig pkg-config)
+pkg_check_modules(libzip QUIET IMPORTED_TARGET libzip)
+reel_require(libzip libzip-dev)
 
 add_library(reel)
 add_library(reel::reel ALIAS reel)
 target_compile_features(reel PUBLIC cxx_std_20)
 target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(reel PRIVATE Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_libraries(reel PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::libzip ${CMAKE_DL_LIBS})
 # A program finds the CUDA module through its RUNPATH.
 target_link_options(reel INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>)
 
@@ -42,7 +46,6 @@ include(cmake/Install.cmake)
 
 if(REEL_BUILD_PROGRAMS OR REEL_BUILD_TESTS)
   reel_find(CLI11 libcli11-dev)
-  reel_find(nlohmann_json nlohmann-json3-dev)
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()

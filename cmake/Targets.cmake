@@ -1,15 +1,20 @@
 # Helpers that give all of the project's targets the same settings, and leak none to its users.
 
-# Finds a dependency, or stops with the name of the package to install.
-macro(reel_find name debian_package)
-  find_package(${name} QUIET)
+# Unless a dependency was found, stops with the name of the package to install.
+function(reel_require name debian_package)
   if(NOT ${name}_FOUND)
     message(FATAL_ERROR "reel needs ${name}: install Debian's ${debian_package}, or run scripts/setup")
   endif()
+endfunction()
+
+macro(reel_find name debian_package)
+  find_package(${name} QUIET)
+  reel_require(${name} ${debian_package})
 endmacro()
 
 function(reel_configure target)
-  set(flags -Wall -Wextra -Wpedantic -Wshadow=local)
+  # GCC 12 reports overlapping copies in std::string that cannot happen (its bug 105329).
+  set(flags -Wall -Wextra -Wpedantic -Wshadow=local -Wno-restrict)
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
     set(flags -Wall -Wextra -Wpedantic)
   endif()

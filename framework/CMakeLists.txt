@@ -8,7 +8,8 @@ reel_layer(framework SOURCES
   src/core/tensor.cpp src/core/thread_pool.cpp
   src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
   src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp
-  src/io/idx.cpp
+  src/io/files.cpp src/io/idx.cpp src/io/npy.cpp src/io/npz.cpp src/io/replacement.cpp
+  src/io/safetensors.cpp src/io/source.cpp src/io/state_dict.cpp
   src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
   src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
   src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp)
@@ -16,7 +17,8 @@ reel_layer(framework SOURCES
 # Highway is used through its headers alone; cpu/simd/dispatch.cpp says why.
 target_include_directories(reel_framework SYSTEM PRIVATE
   $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(reel_framework PRIVATE Eigen3::Eigen ZLIB::ZLIB)
+target_link_libraries(reel_framework PRIVATE
+  Eigen3::Eigen ZLIB::ZLIB PkgConfig::libzip nlohmann_json::nlohmann_json)
 target_compile_definitions(reel_framework PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # None of these changes a result: integers wrap, and nothing reads errno or the exception flags.

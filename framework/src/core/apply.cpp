@@ -3,6 +3,7 @@
 #include <reel/detail/checks.h>
 #include <reel/detail/observer.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "core/evaluate.h"
@@ -13,9 +14,8 @@ namespace {
 /// Whether a kernel on a GPU takes this rank-0 CPU input by value, as it would a number.
 bool passes_by_value(const Call& call, size_t i) {
   if (modes.recording && call.input(i).requires_grad()) return false;  // its gradient must return
-  const bool is_update = call.prim == Prim::sgd_update || call.prim == Prim::adam_update;
   return is_elementwise(call.prim) || (call.prim == Prim::overwrite && i == 1) ||
-         (is_update && i + 2 >= call.inputs.size());
+         (call.prim == Prim::update && (i == 2 || i == 3));
 }
 
 /// Input i on the device and in the order that the kernel needs; undefined if it is so already.
@@ -23,6 +23,10 @@ Tensor conformed(const Call& call, size_t i, int device) {
   const Tensor& input = call.input(i);
   const Layout& layout = layout_of(input);
   const Primitive& primitive = about(call.prim);
+  if (modes.widening && layout.dtype == f32 && call.prim != Prim::update) {
+    const auto is_wide = [](const Tensor* other) { return other->dtype() == f64; };
+    if (std::ranges::any_of(call.inputs, is_wide)) return input.to(f64);
+  }
   if (layout.device != device) {
     if (layout.device >= 0 || layout.rank != 0) {
       fail(primitive.name, "devices differ: ", Device{device}, " and ", input.device(),
@@ -74,9 +78,8 @@ void apply(const Call& call, Tensor* outputs) {
     if (Access::node(*input)) tracked = Access::node(*input);
     device = std::max<int>(device, layout_of(*input).device);
   }
-  if ((device >= 0 || primitive.order != Order::any) && apply_conformed(call, device, outputs)) {
-    return;
-  }
+  const bool is_particular = device >= 0 || primitive.order != Order::any || modes.widening;
+  if (is_particular && apply_conformed(call, device, outputs)) return;
   if (modes.observer && call.donated) [[unlikely]] {
     return apply({call.prim, call.attributes, call.inputs}, outputs);  // it must see the inputs
   }

@@ -1,4 +1,5 @@
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 
 #include <algorithm>
 
@@ -75,6 +76,7 @@ void require_bool(const char* op, const char* what, const Tensor& x) {
 
 void require_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
   if (layout_of(op, a).dtype != layout_of(op, b).dtype) {
+    if (modes.widening && is_floating(a.dtype()) && is_floating(b.dtype())) return;
     fail(op, "dtypes differ: ", a.dtype(), " and ", b.dtype(), "; convert one with to()");
   }
 }

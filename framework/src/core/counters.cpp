@@ -3,6 +3,7 @@
 #include <reel/device.h>
 
 #include <list>
+#include <utility>
 
 #include "core/gpu.h"
 #include "core/process_lock.h"

@@ -27,16 +27,14 @@ Tensor reuse_or_copy(const Call& call, size_t i) {
 }
 
 Tensor concatenate(const Call& call, int device) {
-  const int axis = call.attributes.as<CatAttrs>().axis;
+  const int64_t* words = &call.attributes.as<int64_t>();
+  const auto axis = static_cast<int>(words[0]);
   Shape shape = call.input(0).shape();
-  shape.set(axis, 0);
-  for (const Tensor* piece : call.inputs) shape.set(axis, shape[axis] + piece->size(axis));
+  shape.set(axis, words[call.inputs.size() + 1]);
   Tensor joined = allocate("cat", shape, call.input(0).dtype(), device);
-  int64_t start = 0;
   for (const Tensor* piece : call.inputs) {
-    const ViewAttrs place = range_view(shape, axis, start, piece->size(axis));
+    const ViewAttrs place = range_view(shape, axis, *++words, piece->size(axis));
     copy_elements(view_layout(layout_of(joined), place), layout_of(*piece));
-    start += piece->size(axis);
   }
   return joined;
 }
@@ -213,15 +211,9 @@ void prepare_outputs(const Call& call, int device, Tensor* out) {
       out[1] = fresh(call.input(0).shape());
       out[2] = fresh(call.input(1).shape());
       break;
-    case Prim::sgd_update:
+    case Prim::update:
       out[0] = reuse_or_allocate(call, 0);
-      out[1] = call.attributes.as<SgdAttrs>().momentum == 0 ? call.input(2).detach()
-                                                            : reuse_or_allocate(call, 2);
-      break;
-    case Prim::adam_update:
-      out[0] = reuse_or_allocate(call, 0);
-      out[1] = reuse_or_allocate(call, 2);
-      out[2] = reuse_or_allocate(call, 3);
+      for (size_t i = 4; i < call.inputs.size(); ++i) out[i - 3] = reuse_or_allocate(call, i);
       break;
     default:
       for (int k = 0; k < about(call.prim).outputs; ++k) out[k] = fresh(call.input(0).shape());
@@ -248,7 +240,7 @@ void evaluate_structured(const Call& call, int device, Tensor* outputs) {
   if (outputs[0].empty()) return;
   Launch launch{call.prim, static_cast<int>(call.inputs.size()), call.attributes.bytes, {}, {}};
   for (int i = 0; i < launch.input_count; ++i) launch.inputs[i] = &layout_of(call.input(i));
-  for (int k = 0; k < about(call.prim).outputs; ++k) launch.outputs[k] = &layout_of(outputs[k]);
+  for (int k = 0; k < about(call.prim).outputs; ++k) launch.outputs[k] = Access::array(outputs[k]);
   launch_on(launch.out().device, launch);
 }
 

@@ -82,8 +82,7 @@ void softmax_grad(const Launch& launch) { simd().rows(launch); }
 void layer_norm(const Launch& launch) { simd().rows(launch); }
 void layer_norm_grad(const Launch& launch) { simd().rows(launch); }
 void cross_entropy_grad(const Launch& launch) { simd().rows(launch); }
-void sgd_update(const Launch& launch) { simd().update(launch); }
-void adam_update(const Launch& launch) { simd().update(launch); }
+void update(const Launch& launch) { simd().update(launch); }
 
 void cross_entropy(const Launch& launch) {
   const int64_t classes = launch.in(0).sizes[1];

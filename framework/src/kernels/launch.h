@@ -21,7 +21,7 @@ struct Launch {
   Prim prim;
   int input_count;
   const void* attributes;
-  const Layout* inputs[6];
+  const Layout* inputs[7];
   const Layout* outputs[max_outputs];
 
   template <class A>

@@ -25,9 +25,13 @@ Tensor joined(const char* op, Tensors pieces, int axis) {
   }
   std::vector<const Tensor*> inputs;
   inputs.reserve(pieces.size());
-  for (Tensor& piece : pieces) inputs.push_back(&(piece = piece.to(dtype)));
+  std::vector<int64_t> words{axis, 0};
+  for (Tensor& piece : pieces) {
+    inputs.push_back(&(piece = piece.to(dtype)));
+    words.push_back(count_of(op, {words.back() + piece.size(axis)}));
+  }
   Tensor result;
-  apply({Prim::cat, CatAttrs{axis}, inputs}, &result);
+  apply({Prim::cat, {words.data(), words.size() * sizeof(int64_t)}, inputs}, &result);
   return result;
 }
 

@@ -2,6 +2,7 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
 #include <reel/detail/from_ranges.h>
+#include <reel/detail/thread_state.h>
 #include <reel/elementwise.h>
 
 #include <algorithm>
@@ -131,7 +132,7 @@ DType result_type(const char* op, std::initializer_list<const Operand*> operands
   for (const std::optional<DType>& dtype : by_priority) {
     if (dtype && kind_of(*dtype) >= kind_of(result)) result = *dtype;
   }
-  return result;
+  return modes.widening && by_priority[1] == f64 ? f64 : result;
 }
 
 Tensor as_tensor(const char* op, const Operand& operand, DType dtype) {

@@ -23,10 +23,8 @@ struct ReshapeAttrs {
   Shape from, to;
 };
 
-/// cat: pieces... -> joined.
-struct CatAttrs {
-  int axis;
-};
+// cat: pieces... -> joined. Its attributes are int64s: the axis, then where along it each piece
+// starts, and where the last one ends.
 
 /// convert: x -> a copy. `Order::any` keeps the order of x's axes in memory.
 struct ConvertAttrs {
@@ -142,18 +140,19 @@ struct CrossEntropyAttrs {
   int64_t ignore_index;
 };
 
-/// sgd_update: parameter, gradient, velocity, step, lr -> parameter, velocity.
-/// Step (counted from 1) and lr are rank-0 f64 tensors on the CPU. Without momentum the velocity
-/// is passed through unread.
-struct SgdAttrs {
-  double lr_scale, momentum, dampening, weight_decay;
-  bool nesterov;
-};
-
-/// adam_update: parameter, gradient, mean, mean square, step, lr -> parameter, mean, mean square.
-struct AdamAttrs {
-  double lr_scale, beta1, beta2, eps, weight_decay;
-  bool decoupled;  // AdamW's decay
+/// update: parameter, gradient, step, lr, [up to three states] -> parameter, [those states].
+/// Step (counted from 1) and lr are rank-0 f64 tensors on the CPU. kernels/updates.inc gives the
+/// states of each rule.
+struct UpdateAttrs {
+  enum class Rule : uint8_t { sgd, adam, rmsprop, adagrad };
+  Rule rule;
+  double weight_decay = 0;
+  double momentum = 0;   // Adam's beta1
+  double smoothing = 0;  // of the squares: Adam's beta2, RMSprop's alpha
+  double eps = 0;
+  double dampening = 0;  // SGD's of the gradient, Adagrad's of the rate
+  bool nesterov = false;
+  bool decoupled = false;  // AdamW's decay
 };
 
 // solve: a [..., n, n], b [..., n, k] -> x. cholesky: a -> its lower factor.

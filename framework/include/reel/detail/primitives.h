@@ -37,7 +37,7 @@
   X(softmax, 1, row_major, 0) X(softmax_grad, 1, row_major, 0)                                \
   X(layer_norm, 2, row_major, 0) X(layer_norm_grad, 2, row_major, 0)                          \
   X(cross_entropy, 3, row_major, 0) X(cross_entropy_grad, 1, row_major, 1)                    \
-  X(sgd_update, 2, like_first, 0) X(adam_update, 3, like_first, 0)
+  X(update, 4, like_first, 0)
 
 // Factorizations, which have a CPU kernel alone: their ops copy a GPU's matrices over and back.
 #define REEL_HOST_PRIMITIVES(X)                                                               \
@@ -98,7 +98,7 @@ inline constexpr Primitive primitives[] = {
 
 inline constexpr size_t primitive_count = sizeof primitives / sizeof primitives[0];
 inline constexpr size_t elementwise_count = static_cast<size_t>(Prim::convert);
-inline constexpr int max_outputs = 3;
+inline constexpr int max_outputs = 4;
 
 constexpr const Primitive& about(Prim prim) { return primitives[static_cast<size_t>(prim)]; }
 constexpr bool is_elementwise(Prim prim) { return prim < Prim::convert; }

@@ -11,6 +11,7 @@ class Overlay;
 
 struct ThreadModes {
   bool recording = true;  // false under NoGrad
+  bool widening = false;  // in gradcheck: an f32 tensor that meets an f64 one is promoted
   Observer* observer = nullptr;
   Overlay* overlay = nullptr;
   uint64_t sequence = 0;  // of the newest tape entry

@@ -14,6 +14,7 @@ namespace {
 #define REEL_FN HWY_INLINE
 #define REEL_LAMBDA HWY_ATTR
 #include "kernels/rows.inc"
+#include "kernels/updates.inc"
 #undef REEL_FN
 #undef REEL_LAMBDA
 
@@ -106,11 +107,7 @@ void update_with(const K& step, int64_t count) {
 
 template <class T>
 void update_of(const Launch& launch) {
-  if (launch.prim == Prim::adam_update) {
-    update_with<T>(AdamStep<T>(launch), launch.out().numel);
-  } else {
-    update_with<T>(SgdStep<T>(launch), launch.out().numel);
-  }
+  with_update_step<T>(launch, [&](const auto& step) { update_with<T>(step, launch.out().numel); });
 }
 
 /// Max pooling and its gradient on one channels-last f32 image. Positions ride in float lanes.

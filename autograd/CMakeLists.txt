@@ -1,0 +1,5 @@
+reel_layer(autograd USES reel_framework SOURCES
+  src/anomaly.cpp src/backward.cpp src/custom_op.cpp src/dot.cpp src/entry.cpp src/functional.cpp
+  src/variable.cpp
+  src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp
+  src/rules/elementwise.cpp src/rules/layers.cpp src/rules/linalg.cpp src/rules/structure.cpp)

@@ -1,0 +1,9 @@
+// The tensor core and everything that differentiates it.
+#pragma once
+
+#include <reel/custom_op.h>
+#include <reel/functional.h>
+#include <reel/grad.h>
+#include <reel/gradcheck.h>
+#include <reel/ops.h>
+#include <reel/variable.h>

@@ -1,0 +1,34 @@
+// The cells behind a Variable, for the layers that update or convert them.
+#pragma once
+
+#include <reel/detail/cell.h>
+#include <reel/variable.h>
+
+#include <mutex>
+#include <vector>
+
+namespace reel::detail {
+
+struct VariableState {
+  VariableState(Tensor initial, bool takes_gradient)
+      : value(std::move(initial)), requires_grad(takes_gradient) {}
+
+  static VariableState& of(const Variable& variable) { return *variable.state_; }
+
+  /// `tensor` with the dtype, device and order of the value. Throws if its shape is another.
+  [[nodiscard]] Tensor fitted(const char* op, const Tensor& tensor) const;
+  void add_gradient(Tensor addend);
+
+  Cell value;  // dense, and off the tape
+  Cell gradient;
+  Flag requires_grad;
+  Tensor leaf;  // holds the tape entry alone
+  std::mutex gradient_mutex;
+};
+
+/// Throws if a cell stands in the list twice.
+void require_distinct(const char* op, const std::vector<Variable>& variables);
+/// Those that take a gradient now.
+std::vector<Variable> trainable(const std::vector<Variable>& variables);
+
+}  // namespace reel::detail

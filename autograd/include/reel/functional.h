@@ -1,0 +1,46 @@
+// Derivatives of functions. They nest to any order and work under NoGrad. A result stays on the
+// tape only if the caller is taping and it depends on something that takes a gradient.
+#pragma once
+
+#include <reel/variable.h>
+
+#include <functional>
+#include <vector>
+
+namespace reel {
+
+/// A function of one tensor.
+using Function = std::function<Tensor(const Tensor&)>;
+/// A computation from Variables, such as a model's loss on a batch.
+using Closure = std::function<Tensor()>;
+
+/// A function's value at a point, and one of its derivatives there.
+struct ValueAndDerivative {
+  Tensor value;       ///< f(x)
+  Tensor derivative;  ///< as the function that returns it says
+};
+
+/// The gradient of an `f` that returns one element.
+[[nodiscard]] ValueAndDerivative value_and_grad(const Function& f, const Tensor& x);
+/// The gradient of `sum(f(x) * cotangent)`, for a cotangent of the output's shape.
+[[nodiscard]] ValueAndDerivative vjp(const Function& f, const Tensor& x, const Tensor& cotangent);
+/// The derivative of `f(x + t * tangent)` in t, for a tangent of x's shape.
+[[nodiscard]] ValueAndDerivative jvp(const Function& f, const Tensor& x, const Tensor& tangent);
+/// The Hessian of an `f` that returns one element, times `v`, without forming it.
+[[nodiscard]] Tensor hvp(const Function& f, const Tensor& x, const Tensor& v);
+/// All first derivatives, with the output's shape and then x's. It takes one pass for each element
+/// of the output or of x, whichever are fewer.
+[[nodiscard]] Tensor jacobian(const Function& f, const Tensor& x);
+/// All second derivatives of an `f` that returns one element, with x's shape twice.
+[[nodiscard]] Tensor hessian(const Function& f, const Tensor& x);
+
+/// The bridge from models to functions of one vector, laid out as by `pack`. The function is
+/// differentiable in its argument, changes no variable (running statistics included) and makes the
+/// same random draws on every call.
+[[nodiscard]] Function as_function(Closure closure, std::vector<Variable> variables);
+/// The values of all variables, each row-major, as one vector off the tape.
+[[nodiscard]] Tensor pack(const std::vector<Variable>& variables);
+/// Assigns the parts of such a vector to the variables: all of them, or none.
+void unpack(const Tensor& packed, const std::vector<Variable>& variables);
+
+}  // namespace reel

@@ -1,0 +1,55 @@
+// Gradients from the tape, and the modes that govern it.
+#pragma once
+
+#include <reel/detail/thread_state.h>
+#include <reel/variable.h>
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace reel {
+
+/// While it lives, this thread's ops are not taped.
+class [[nodiscard]] NoGrad {
+ public:
+  /// Stops the taping.
+  [[nodiscard]] NoGrad() : recording_(detail::modes.recording, false) {}
+
+ private:
+  detail::Scoped<bool> recording_;
+};
+
+/// While it lives, an op on this thread that makes a NaN out of inputs with none throws a
+/// NumericalError. In a backward pass the error names the forward op whose gradient it is.
+/// Each op then reads its result on the host.
+class [[nodiscard]] DetectAnomaly {
+ public:
+  /// Starts watching.
+  [[nodiscard]] DetectAnomaly();
+  DetectAnomaly(const DetectAnomaly&) = delete;
+  DetectAnomaly& operator=(const DetectAnomaly&) = delete;
+  ~DetectAnomaly();
+
+ private:
+  std::unique_ptr<detail::Observer> watcher_;
+};
+
+/// The gradient of a one-element `output`, returned and not accumulated. An input that `output`
+/// does not depend on gets zeros; one that takes no gradient throws.
+[[nodiscard]] Tensor grad(const Tensor& output, const Tensor& input, BackwardOptions options = {});
+/// One gradient for each input, from one pass.
+[[nodiscard]] Tensors grad(const Tensor& output, const Tensors& inputs,
+                           BackwardOptions options = {});
+/// The same, for inputs in braces.
+[[nodiscard]] Tensors grad(const Tensor& output, std::initializer_list<Tensor> inputs,
+                           BackwardOptions options = {});
+/// The same, for a model's variables.
+[[nodiscard]] Tensors grad(const Tensor& output, const std::vector<Variable>& inputs,
+                           BackwardOptions options = {});
+
+/// The tape behind a tensor, in Graphviz's DOT language.
+[[nodiscard]] std::string to_dot(const Tensor& tensor);
+
+}  // namespace reel

@@ -1,0 +1,144 @@
+#include "entry.h"
+
+#include <reel/detail/backward.h>
+#include <reel/detail/blocks.h>
+#include <reel/detail/thread_state.h>
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+
+#include "rules/rules.h"
+
+namespace reel::detail {
+namespace {
+
+void save(Tensor& place, const Tensor& value) {
+  (Access::array(place) = Access::array(value))->refs.retain();
+}
+
+}  // namespace
+
+Entry* Entry::make(Kind kind, std::span<const Tensor* const> inputs, size_t payload_bytes,
+                   int saved_outputs) {
+  const size_t tensors = inputs.size() + static_cast<size_t>(saved_outputs);
+  const size_t bytes = sizeof(Entry) + tensors * sizeof(Tensor) + payload_bytes;
+  const int size_class = size_class_of(bytes);
+  auto* entry = new (take_block(size_class, bytes)) Entry;
+  entry->kind = kind;
+  entry->input_count = static_cast<uint32_t>(inputs.size());
+  entry->output_count = static_cast<uint8_t>(saved_outputs);
+  entry->released = false;
+  entry->size_class = static_cast<uint16_t>(size_class);
+  uint64_t newest = modes.sequence;
+  Tensor* place = entry->inputs();
+  for (const Tensor* input : inputs) {
+    Entry* source = entry_of(*input);
+    new (place++) Tensor(Access::share(nullptr, source));
+    if (source) newest = std::max(newest, source->sequence);
+  }
+  for (int k = 0; k < saved_outputs; ++k) new (place++) Tensor;
+  entry->sequence = kind == Kind::leaf ? 0 : modes.sequence = newest + 1;
+  return entry;
+}
+
+Node* Entry::record(const Call& call) {
+  const Rule& rule = rule_for(call.prim);
+  const size_t described = std::min(call.inputs.size(), std::size(rule.saves));
+  unsigned saves = 0, scalars = 0;
+  for (size_t i = 0; i < described; ++i) {
+    if (call.input(i).requires_grad()) saves |= rule.saves[i];
+    scalars |= static_cast<unsigned>(layout_of(call.input(i)).rank == 0) << i;
+  }
+  if (call.prim == Prim::reduce && call.attributes.as<ReduceAttrs>().reducer == Reducer::sum) {
+    saves = none;  // the one rule whose needs depend on its attributes
+  }
+  const int saved_outputs = (saves & out1) ? 2 : (saves & out0) ? 1 : 0;
+  Entry* entry = make(Kind::primitive, call.inputs, call.attributes.size, saved_outputs);
+  entry->prim = call.prim;
+  const bool derived = running_entry && running_entry->kind == Kind::primitive;
+  entry->origin = derived ? running_entry->origin : call.prim;
+  entry->scalar_inputs = static_cast<uint8_t>(scalars);
+  for (size_t i = 0; i < described; ++i) {
+    if (saves >> i & 1) save(entry->inputs()[i], call.input(i));
+  }
+  if (call.attributes.size > 0) {
+    std::memcpy(&entry->payload<char>(), call.attributes.bytes, call.attributes.size);
+  }
+  return entry;
+}
+
+// No rule needs two outputs, so the last place alone is filled.
+void Entry::save_outputs(const Tensor* results) noexcept {
+  if (output_count > 0) save(outputs()[output_count - 1], results[output_count - 1]);
+}
+
+void Entry::backward(const Tensor& output, const BackwardOptions& options) {
+  Backward("backward", output, {}).accumulate(unit_seed("backward", output), options);
+}
+
+void Entry::release() noexcept {
+  if (kind == Kind::custom) {
+    payload<CustomPayload>().reset();
+    released = true;
+  }
+  for (Tensor& held : std::span(inputs(), input_count + output_count)) {
+    if (!held.defined()) continue;
+    Tensor dropped;
+    std::swap(Access::array(dropped), Access::array(held));
+    released = true;
+  }
+}
+
+// Entries that die meanwhile wait in a list, so a tape of any depth is freed by a loop.
+void Entry::destroy() noexcept {
+  static constinit thread_local Entry* dead = nullptr;
+  static constinit thread_local bool freeing = false;
+  next_dead = std::exchange(dead, this);
+  if (std::exchange(freeing, true)) return;
+  while (Entry* entry = dead) {
+    dead = entry->next_dead;
+    if (entry->kind == Kind::leaf) std::destroy_at(&entry->payload<LeafOwner>());
+    if (entry->kind == Kind::custom) std::destroy_at(&entry->payload<CustomPayload>());
+    std::destroy_n(entry->inputs(), entry->input_count + entry->output_count);
+    return_block(entry, entry->size_class);
+  }
+  freeing = false;
+}
+
+std::string Entry::name() const {
+  switch (kind) {
+    case Kind::primitive:
+      return about(origin).name;
+    case Kind::leaf:
+      return "Variable";
+    case Kind::root:
+      return "argument";
+    case Kind::custom:
+      return released ? "a custom op" : payload<CustomPayload>()->name;
+    default:
+      return "output " + std::to_string(payload<size_t>());
+  }
+}
+
+std::vector<Entry*> entries_behind(const Tensor& tensor) {
+  std::vector<Entry*> found;
+  std::unordered_set<const Entry*> seen{nullptr};
+  const auto visit = [&](const Tensor& each) {
+    if (seen.insert(entry_of(each)).second) found.push_back(entry_of(each));
+  };
+  visit(tensor);
+  for (size_t next = 0; next != found.size();) {
+    Entry* entry = found[next++];
+    std::for_each_n(entry->inputs(), entry->input_count, visit);
+  }
+  return found;
+}
+
+Tensor fresh_root(const Tensor& x) {
+  const Tensor* const input = &x;
+  const size_t links = modes.recording && x.requires_grad() ? 1 : 0;
+  return with_entry(x, Entry::make(Entry::Kind::root, {&input, links}, 0));
+}
+
+}  // namespace reel::detail

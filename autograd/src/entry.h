@@ -1,0 +1,109 @@
+// One record on the tape. It lives as long as the values that came from it.
+#pragma once
+
+#include <reel/custom_op.h>
+#include <reel/detail/apply.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace reel::detail {
+
+struct VariableState;
+
+/// The payload of a leaf. Weak, since a taped gradient leads back to the leaf.
+using LeafOwner = std::weak_ptr<VariableState>;
+
+/// The payload of a custom op's entry.
+struct CustomOp {
+  std::string name;
+  std::function<Tensors(const Tensors&)> pullback;
+  bool differentiable;
+  std::vector<Blank> inputs, outputs;
+  size_t sealed_inputs = 0;  // so many, from the first, have no derivative
+};
+using CustomPayload = std::shared_ptr<CustomOp>;
+
+/// A pooled block: this header, the inputs, the saved outputs, then a payload.
+class Entry final : public Node {
+ public:
+  enum class Kind : uint8_t {
+    primitive,   // payload: its attributes
+    leaf,        // of a Variable; payload: LeafOwner
+    root,        // passes its gradient on to its input, if that is on the tape
+    custom,      // payload: CustomPayload
+    projection,  // one output of the custom op that is its input; payload: which, as size_t
+  };
+
+  /// With a reference to the entry of each input and none of their values. The caller constructs
+  /// the payload.
+  static Entry* make(Kind kind, std::span<const Tensor* const> inputs, size_t payload_bytes,
+                     int saved_outputs = 0);
+
+  Node* record(const Call& call) override;
+  void save_outputs(const Tensor* results) noexcept override;
+  void backward(const Tensor& output, const BackwardOptions& options) override;
+  void destroy() noexcept override;
+
+  /// Drops the saved values and keeps the links.
+  void release() noexcept;
+  [[nodiscard]] std::string name() const;
+
+  /// An input's value is undefined unless the rule needs it.
+  [[nodiscard]] Tensor* inputs() { return reinterpret_cast<Tensor*>(this + 1); }
+  [[nodiscard]] Tensor* outputs() { return inputs() + input_count; }
+  template <class T>
+  [[nodiscard]] T& payload() const {
+    return *reinterpret_cast<T*>(const_cast<Entry*>(this)->outputs() + output_count);
+  }
+
+  uint32_t input_count;
+  union {
+    uint64_t sequence;  // larger than that of any input
+    Entry* next_dead;
+  };
+  Kind kind;
+  Prim prim;
+  Prim origin;  // `prim`, or the forward op whose derivative rule applied it
+  uint8_t output_count;
+  uint8_t scalar_inputs;  // a bit for each of the first inputs that has rank 0
+  bool released;
+  uint16_t size_class;
+};
+
+inline Entry* entry_of(const Tensor& tensor) { return static_cast<Entry*>(Access::node(tensor)); }
+
+/// The value of `tensor` under a new entry, whose one reference it takes over.
+inline Tensor with_entry(const Tensor& tensor, Entry* entry) {
+  Tensor result = Access::share(Access::array(tensor), nullptr);
+  Access::node(result) = entry;
+  return result;
+}
+
+/// Each entry that `tensor` depends on, once, starting with its own.
+std::vector<Entry*> entries_behind(const Tensor& tensor);
+
+/// The entry whose gradient this thread is computing, if any.
+inline constinit thread_local const Entry* running_entry = nullptr;
+
+/// The gradients of a custom op's inputs. Undefined `gradients` stand for zeros.
+Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed);
+
+/// What observers are told of a custom op.
+struct CustomCall {
+  const std::string& name;
+  const Tensors& inputs;
+  const Tensors& outputs;
+  const std::function<Forward(const Tensors&)>& forward;
+  CustomOpOptions options;
+};
+
+/// What observers are told of a step of a backward pass.
+struct RuleResult {
+  const Entry& entry;
+  const Entry& input;
+  const Tensor& gradient;  // of that input, summed over its uses so far
+};
+
+}  // namespace reel::detail

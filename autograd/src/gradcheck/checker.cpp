@@ -1,0 +1,349 @@
+#include "gradcheck/checker.h"
+
+#include <reel/detail/backward.h>
+#include <reel/detail/cell.h>
+#include <reel/detail/checks.h>
+#include <reel/detail/observer.h>
+#include <reel/grad.h>
+#include <reel/ops.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "entry.h"
+
+namespace reel::detail {
+namespace {
+
+using Kind = Finding::Kind;
+using Numbers = std::vector<double>;
+
+constexpr size_t enough_evidence = 48;
+constexpr int64_t largest_jacobian = 100'000'000;
+
+double epsilon_of(DType dtype) { return dtype == f32 ? FLT_EPSILON : DBL_EPSILON; }
+
+double inner(const Numbers& a, const Numbers& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+std::string index_text(const Shape& shape, int64_t position) {
+  Shape index = shape;
+  for (int axis = rank_of(shape) - 1; axis >= 0; position /= shape[axis--]) {
+    index.set(axis, position % shape[axis]);
+  }
+  return shape.size() == 0 ? "" : join(" at ", index);
+}
+
+/// Bounds the rounding error of an output by the sum of |value * gradient| * epsilon over the
+/// tape, which sees the cancellations that the output's own size does not.
+class RoundingWatcher final : public Observer {
+ public:
+  void remember(const Tensor& value) {
+    if (!value.requires_grad()) return;
+    values_.emplace(entry_of(value), value);
+    arrays_.insert(Access::array(value));
+  }
+
+  /// Of the pass that has just run.
+  double take_bound() {
+    const NoGrad no_grad;
+    const Scoped unobserved(modes.observer, nullptr);
+    double total = 0;
+    for (const auto& [entry, gradient] : std::exchange(gradients_, {})) {
+      const auto found = values_.find(entry);
+      if (found == values_.end()) continue;
+      const Tensor terms = abs(gradient.to(f64) * found->second);
+      total += epsilon_of(gradient.dtype()) * sum(where(isfinite(terms), terms, 0)).item();
+    }
+    return total;
+  }
+
+  bool saw_f32 = false, saw_cut = false;
+
+ private:
+  void on_apply(const Call& call, std::span<const Tensor> outputs) override {
+    for (const Tensor* input : call.inputs) {
+      saw_cut = saw_cut || (!running_entry && !input->requires_grad() && is_remembered(*input));
+    }
+    remember(outputs[0]);
+  }
+  void on_custom_op(const CustomCall& call) override {
+    for (const Tensor& output : call.outputs) remember(output);
+  }
+  void on_host_read(const char* /*op*/, const Tensor& value) override {
+    saw_cut = saw_cut || (!running_entry && is_remembered(value));
+  }
+  void on_gradient(const RuleResult& result) override {
+    gradients_[&result.input] = result.gradient;
+    saw_f32 = saw_f32 || result.gradient.dtype() == f32;
+  }
+
+  [[nodiscard]] bool is_remembered(const Tensor& x) const {
+    return arrays_.contains(Access::array(x));
+  }
+
+  std::unordered_map<const Entry*, Tensor> values_, gradients_;
+  std::unordered_set<const Array*> arrays_;
+};
+
+/// A "row" is one output, or in fast mode one random combination of them all.
+class Checker {
+ public:
+  Checker(const Subject& f, const Tensors& inputs, const GradcheckOptions& options,
+          const std::function<std::string(size_t)>& name)
+      : f_(f), inputs_(inputs), options_(options), name_(name) {
+    for (const Tensor& input : inputs) points_.push_back(input.to_vector<double>());
+  }
+
+  Outcome run() {
+    differentiate();
+    const auto is_finite = [](double value) { return std::isfinite(value); };
+    if (!std::ranges::all_of(values_, is_finite)) doubt("the function's value is not finite");
+    if (std::ranges::any_of(change_at(inputs_), [](double d) { return std::abs(d) > 0; })) {
+      return {{}, "two calls at the same point gave different values"};
+    }
+    measure_noise();
+    for (size_t k = 0; k < inputs_.size() && !noise_.empty(); ++k) {
+      const int64_t before = outcome_.agreeing;
+      options_.fast ? check_directions(k) : check_elements(k);
+      outcome_.has_blind_input |= outcome_.agreeing == before && !points_[k].empty();
+    }
+    return std::move(outcome_);
+  }
+
+ private:
+  /// Fills in the value, the derivatives and the rounding bound of each row.
+  void differentiate() {
+    RoundingWatcher watcher;
+    Tensors roots;
+    const Subject watched = [&](const Tensors& xs) {
+      for (const Tensor& x : xs) watcher.remember(x);
+      return f_(xs);
+    };
+    const Tensor y = evaluate(watched, inputs_, roots);
+    outcome_.has_cut = watcher.saw_cut;
+    watcher.take_bound();
+    shape_ = y.shape();
+    values_ = y.to_vector<double>();
+    int64_t elements = 0;
+    for (const Tensor& input : inputs_) elements += input.numel();
+    if (!options_.fast && y.numel() > largest_jacobian / std::max<int64_t>(elements, 1)) {
+      fail("gradcheck", y.numel(), " outputs by ", elements, " inputs are too many to check one by ",
+           "one; use {.fast = true}");
+    }
+    const Backward pass("gradcheck", y, roots);
+    analytic_.resize(inputs_.size());
+    for (int64_t row = 0; row < (options_.fast ? 1 : y.numel()); ++row) {
+      Tensor seed = options_.fast ? flatten(weights_like(y, 0)) : zeros_like(flatten(y));
+      if (!options_.fast) seed.set({row}, 1);
+      if (options_.fast) weights_ = seed.to_vector<double>();
+      const Tensors gradients = pass.gradients(reshape(seed, shape_), {.retain_graph = true});
+      for (size_t k = 0; k < inputs_.size(); ++k) {
+        analytic_[k].push_back(gradients[k].to_vector<double>());
+      }
+      const double size = sum(abs(where(seed == 0, 0, seed * flatten(y.detach())))).item();
+      noise_.push_back(watcher.take_bound() + epsilon_of(y.dtype()) * size);
+    }
+    if ((watcher.saw_f32 || y.dtype() == f32) && !options_.rtol) {
+      doubt("the function computes in f32, which hides small errors; use f64 or set rtol");
+    }
+  }
+
+  /// Fourth differences over tiny steps are pure noise (Moré and Wild, "Estimating computational
+  /// noise", 2011). They reveal what the tape cannot: rounding inside custom ops.
+  void measure_noise() {
+    std::vector<Numbers> table;
+    for (int i = 1; i <= 8; ++i) {
+      Tensors moved;
+      for (size_t k = 0; k < inputs_.size(); ++k) {
+        moved.push_back(inputs_[k] * (1 + i * 1e-6 * weights_like(inputs_[k], k + 1)));
+      }
+      table.push_back(change_at(moved));
+    }
+    is_noisy_.resize(noise_.size());
+    for (size_t row = 0; row < noise_.size(); ++row) {
+      Numbers sizes;
+      for (size_t i = 0; i + 4 < table.size(); ++i) {
+        const auto at = [&](size_t j) { return table[i + j][row]; };
+        sizes.push_back(std::abs(at(0) - 4 * at(1) + 6 * at(2) - 4 * at(3) + at(4)) / 4);
+      }
+      measured_noise_.push_back(std::isfinite(sizes[0] + sizes[3]) ? std::ranges::max(sizes) : 0);
+      is_noisy_[row] = measured_noise_[row] > 1e5 * noise_[row];
+    }
+  }
+
+  /// Each row's change from the point to `moved`. NaN if `f` refuses them or changes its shape.
+  [[nodiscard]] Numbers change_at(const Tensors& moved) const {
+    Numbers change(values_.size(), NAN);
+    try {
+      Tensors roots;
+      const Tensor y = evaluate(f_, moved, roots);
+      if (y.shape() == shape_) y.copy_to(change);
+    } catch (const Error&) {
+      change.assign(values_.size(), NAN);
+    }
+    for (size_t i = 0; i < change.size(); ++i) change[i] -= values_[i];
+    return options_.fast ? Numbers{inner(change, weights_)} : change;
+  }
+
+  /// Along `direction`, which moves the elements of input k from `first` on.
+  std::vector<Finding> along(size_t k, size_t first, std::span<const double> direction, double scale,
+                             double reach) {
+    Numbers slopes;
+    for (const Numbers& row : analytic_[k]) {
+      const auto from = row.begin() + static_cast<ptrdiff_t>(first);
+      slopes.push_back(std::inner_product(direction.begin(), direction.end(), from, 0.0));
+    }
+    const auto change = [&](double t) {
+      Numbers point = points_[k];
+      for (size_t j = 0; j < direction.size(); ++j) point[first + j] += t * direction[j];
+      Tensors moved = inputs_;
+      moved[k] = tensor(point, moved[k].shape()).to(moved[k].dtype()).to(moved[k].device());
+      return change_at(moved);
+    };
+    const double rtol = options_.rtol.value_or(0);
+    std::vector<Finding> findings = compare({change, slopes, noise_, scale, reach}, rtol);
+    // What was measured may be curvature and not noise, so it is heard only in the defence.
+    const auto is_settled = [](const Finding& f) { return f.kind <= Kind::unresolved; };
+    if (std::ranges::all_of(findings, is_settled)) return findings;
+    Numbers louder = noise_;
+    for (size_t i = 0; i < louder.size(); ++i) louder[i] += measured_noise_[i];
+    const std::vector<Finding> again = compare({change, slopes, louder, scale, reach}, rtol);
+    for (size_t i = 0; i < findings.size(); ++i) {
+      if (is_settled(findings[i])) continue;
+      findings[i] = again[i];
+      if (again[i].kind == Kind::unresolved && is_noisy_[i] && !options_.rtol) {
+        doubt("the function is far noisier than f64, as if it used f32 inside; set rtol");
+      }
+    }
+    return findings;
+  }
+
+  /// The size of an element; for a 0, that of its neighbours.
+  [[nodiscard]] Numbers sizes_of(size_t k) const {
+    Numbers sizes = points_[k];
+    double largest = 0;
+    for (double& size : sizes) {
+      size = std::isfinite(size) ? std::abs(size) : 0;
+      largest = std::max(largest, size);
+    }
+    std::ranges::replace(sizes, 0.0, largest > 0 ? largest : 1);
+    return sizes;
+  }
+
+  void check_element(size_t k, size_t j, double size) {
+    const double unit = 1;
+    const std::vector<Finding> findings = along(k, j, {&unit, 1}, size, std::max(size, 1.0));
+    for (size_t row = 0; row < findings.size(); ++row) {
+      note(findings[row], [&] {
+        const std::string output = options_.fast && values_.size() > 1 ? "a random sum of the outputs"
+                                   : "the output" + index_text(shape_, static_cast<int64_t>(row));
+        return join("the derivative of ", output, " in ", name_(k),
+                    index_text(inputs_[k].shape(), static_cast<int64_t>(j)), " (value ",
+                    points_[k][j], ")");
+      });
+    }
+  }
+
+  void check_elements(size_t k) {
+    const Numbers sizes = sizes_of(k);
+    for (size_t j = 0; j < sizes.size() && outcome_.wrong.size() < enough_evidence; ++j) {
+      check_element(k, j, sizes[j]);
+    }
+  }
+
+  /// One direction moves each element by its own size; another moves all alike, so that small
+  /// elements count too.
+  void check_directions(size_t k) {
+    const Numbers sizes = sizes_of(k);
+    if (sizes.empty()) return;
+    const double largest = std::ranges::max(sizes);
+    for (const bool relative : {true, false}) {
+      Numbers direction = weights_like(inputs_[k], 2 * k + (relative ? 1 : 2)).to_vector<double>();
+      for (size_t j = 0; j < sizes.size(); ++j) direction[j] *= relative ? sizes[j] : largest;
+      const auto test = [&](size_t first, size_t count) {
+        const std::span part = std::span(direction).subspan(first, count);
+        return along(k, first, part, 1, std::max(1 / largest, 1.0))[0];
+      };
+      const Finding whole = test(0, sizes.size());
+      if (whole.kind == Kind::differs) {
+        size_t first = 0;  // bisects to a wrong element
+        for (size_t count = sizes.size(); count > 1; count -= count / 2) {
+          if (test(first, count - count / 2).kind != Kind::differs) first += count / 2;
+        }
+        const size_t known = outcome_.wrong.size();
+        check_element(k, first, sizes[first]);
+        if (outcome_.wrong.size() > known) return;
+      }
+      if (relative || whole.kind == Kind::differs) {
+        note(whole, [&] { return "the derivative along a random direction of " + name_(k); });
+      }
+    }
+  }
+
+  void note(const Finding& finding, const auto& place) {
+    if (finding.kind == Kind::agrees || finding.kind == Kind::differs) {
+      const double size = std::max(std::abs(finding.analytic), std::abs(finding.numeric));
+      const double error = size == 0 ? 0 : std::abs(finding.analytic - finding.numeric) / size;
+      outcome_.max_error = std::max(outcome_.max_error, std::isnan(error) ? HUGE_VAL : error);
+      outcome_.agreeing += finding.kind == Kind::agrees && size > 0 ? 1 : 0;
+    }
+    if (finding.kind == Kind::differs && outcome_.wrong.size() < enough_evidence) {
+      outcome_.wrong.push_back({finding, place()});
+    } else if (finding.kind == Kind::rough) {
+      outcome_.has_kink = true;
+      doubt(place() + " meets a kink, a tie or a jump; try another point");
+    } else if (finding.kind == Kind::not_finite) {
+      doubt(place() + " has no finite differences: the function is not finite nearby");
+    }
+  }
+
+  void doubt(const std::string& reason) {
+    if (outcome_.doubt.empty()) outcome_.doubt = reason;
+  }
+
+  const Subject& f_;
+  const Tensors& inputs_;
+  const GradcheckOptions& options_;
+  const std::function<std::string(size_t)>& name_;
+  std::vector<Numbers> points_;                 // by input
+  std::vector<std::vector<Numbers>> analytic_;  // by input, then row
+  Shape shape_;                                 // of the output
+  Numbers values_, weights_;                    // by output
+  Numbers noise_, measured_noise_;              // by row
+  std::vector<bool> is_noisy_;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Tensor evaluate(const Subject& f, const Tensors& inputs, Tensors& roots) {
+  const Overlay dropped;
+  const Scoped taping(modes.recording, true);
+  for (const Tensor& input : inputs) roots.push_back(fresh_root(input.detach()));
+  Tensor y = f(roots);
+  if (!y.defined()) fail("gradcheck", "the function returned an undefined tensor");
+  if (!is_floating(y.dtype())) {
+    fail("gradcheck", "the function must return f32 or f64, got ", y.dtype());
+  }
+  return y;
+}
+
+Outcome check(const Subject& f, const Tensors& inputs, const GradcheckOptions& options,
+              const std::function<std::string(size_t)>& name) {
+  return Checker(f, inputs, options, name).run();
+}
+
+Tensor weights_like(const Tensor& like, uint64_t seed) {
+  const Overlay dropped;
+  manual_seed(seed);
+  const Tensor draws = 2 * rand_like(like) - 1;
+  return draws + where(draws < 0, -0.5, 0.5).to(like.dtype());
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,29 @@
+// Tensors in safetensors, .npz and .npy files. Loading widens what reel has no dtype for: f16 and
+// bf16 to f32, and other integers to i32 or i64. A save replaces the old file whole or not at all.
+#pragma once
+
+#include <reel/state_dict.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace reel {
+
+/// Text that is stored beside the tensors of a safetensors file.
+using Metadata = std::map<std::string, std::string>;
+
+/// Writes a .safetensors or .npz file, by its extension. Only the former holds metadata.
+void save(const std::filesystem::path& path, const StateDict& tensors,
+          const Metadata& metadata = {});
+/// Reads a .safetensors or .npz file, by its extension, to the CPU.
+[[nodiscard]] StateDict load(const std::filesystem::path& path);
+/// Reads the metadata of a safetensors file, and none of its tensors.
+[[nodiscard]] Metadata load_metadata(const std::filesystem::path& path);
+
+/// Writes one tensor in NumPy's format.
+void save_npy(const std::filesystem::path& path, const Tensor& tensor);
+/// Reads an array of numbers or bools in NumPy's format, versions 1.0 to 3.0.
+[[nodiscard]] Tensor load_npy(const std::filesystem::path& path);
+
+}  // namespace reel

@@ -1,0 +1,38 @@
+#include <reel/files.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "io/formats.h"
+
+namespace reel {
+namespace {
+
+using namespace detail;
+
+bool is_npz(const char* op, const std::filesystem::path& path) {
+  std::string extension = path.extension().string();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (extension != ".npz" && extension != ".safetensors") {
+    fail(op, path.string(), " must end in .safetensors or .npz",
+         extension == ".npy" ? join("; use ", op, "_npy") : "");
+  }
+  return extension == ".npz";
+}
+
+}  // namespace
+
+void save(const std::filesystem::path& path, const StateDict& tensors, const Metadata& metadata) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.defined()) fail("save", "the tensor \"", name, "\" is undefined");
+  }
+  if (!is_npz("save", path)) return write_safetensors(path, tensors, metadata);
+  if (!metadata.empty()) fail("save", path.string(), " cannot hold metadata; use .safetensors");
+  write_npz(path, tensors);
+}
+
+StateDict load(const std::filesystem::path& path) {
+  return is_npz("load", path) ? read_npz(path) : read_safetensors(path);
+}
+
+}  // namespace reel

@@ -1,0 +1,111 @@
+#include "io/source.h"
+
+#include <reel/detail/checks.h>
+
+#include <bit>
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+
+#include "core/array.h"
+
+namespace reel::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+DType dtype_for(Stored stored) {
+  if (stored.kind == 'b') return boolean;
+  if (stored.kind == 'i') return stored.bytes <= 4 ? i32 : i64;
+  if (stored.kind == 'u') return stored.bytes == 1 ? u8 : stored.bytes == 2 ? i32 : i64;
+  return stored.bytes <= 4 ? f32 : f64;
+}
+
+/// IEEE 754 binary16: a sign, 5 bits of exponent with a bias of 15, and 10 of fraction.
+float from_half(uint64_t bits) {
+  const auto exponent = static_cast<int>(bits >> 10 & 31);
+  const auto fraction = static_cast<float>(bits & 1023);
+  const float size = exponent == 31  ? (fraction == 0 ? HUGE_VALF : NAN)
+                     : exponent == 0 ? std::ldexp(fraction, -24)
+                                     : std::ldexp(fraction + 1024, exponent - 25);
+  return bits >> 15 ? -size : size;
+}
+
+/// The bits of a stored element in its dtype.
+uint64_t widened(uint64_t bits, Stored stored) {
+  const size_t spare = 64 - 8 * stored.bytes;
+  if (stored.kind == 'b') return bits != 0 ? 1 : 0;
+  if (stored.kind == 'i') return static_cast<uint64_t>(static_cast<int64_t>(bits << spare) >> spare);
+  if (stored.kind == 'h') return bits << 16;
+  return stored.kind == 'f' && stored.bytes == 2 ? std::bit_cast<uint32_t>(from_half(bits)) : bits;
+}
+
+}  // namespace
+
+uint64_t unsigned_from(const char* bytes, size_t count, bool big_endian) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < count; ++i) {
+    value = value << 8 | static_cast<unsigned char>(bytes[big_endian ? i : count - 1 - i]);
+  }
+  return value;
+}
+
+void Source::read_exactly(const std::string& what, char* out, size_t count) {
+  if (const size_t got = read(out, count); got < count) refuse_short(what, count, got);
+}
+
+std::string Source::read_text(const std::string& what, size_t count) {
+  require(what, count);
+  std::string text(count, '\0');
+  read_exactly(what, text.data(), count);
+  return text;
+}
+
+size_t Source::bytes_of(const Shape& shape, Stored stored) const {
+  return static_cast<size_t>(count_of(join(op_, ": ", name_).c_str(), shape)) * stored.bytes;
+}
+
+Tensor Source::read_tensor(const std::string& what, const Shape& shape, Stored stored) {
+  const size_t bytes = bytes_of(shape, stored);
+  require(what, bytes);
+  Tensor result = allocate(op_, shape, dtype_for(stored), cpu.index);
+  char* const elements = layout_of(result).as<char>();
+  read_exactly(what, elements, bytes);
+  const size_t width = size_of(result.dtype());
+  const bool may_overflow = stored.kind == 'u' && stored.bytes == 8;
+  if (width == stored.bytes && (!stored.big_endian || width == 1) && stored.kind != 'b' && !may_overflow) {
+    return result;
+  }
+  for (size_t i = bytes / stored.bytes; i-- > 0;) {  // from the end, since elements may grow
+    const uint64_t bits = widened(unsigned_from(elements + i * stored.bytes, stored.bytes, stored.big_endian), stored);
+    if (may_overflow && bits > INT64_MAX) refuse("holds an integer in ", what, " that is too large for i64");
+    std::memcpy(elements + i * width, &bits, width);
+  }
+  return result;
+}
+
+FileSource::FileSource(const char* op, const std::filesystem::path& path)
+    : Source(op, path.string()), file_(path, std::ios::binary) {
+  if (!file_) refuse("cannot be opened: ", std::strerror(errno));
+  if (!std::filesystem::is_regular_file(path)) refuse("is not a file");
+  constexpr std::string_view pointer = "version https://git-lfs";
+  std::string start(pointer.size(), '\0');
+  file_.read(start.data(), std::ssize(start));
+  if (start == pointer) refuse("is a Git LFS pointer and not the data; run git lfs pull");
+  file_.clear();
+  remaining_ = static_cast<size_t>(file_.seekg(0, std::ios::end).tellg());
+  file_.seekg(0);
+}
+
+size_t FileSource::read(char* out, size_t count) {
+  file_.read(out, static_cast<std::streamsize>(std::min(count, remaining_)));
+  if (file_.bad()) refuse("cannot be read: ", std::strerror(errno));
+  remaining_ -= static_cast<size_t>(file_.gcount());
+  return static_cast<size_t>(file_.gcount());
+}
+
+void FileSource::require(const std::string& what, size_t count) {
+  if (count > remaining_) refuse_short(what, count, remaining_);
+}
+
+}  // namespace reel::detail

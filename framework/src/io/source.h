@@ -1,0 +1,63 @@
+// Reading: a stream of bytes that knows its name, and the elements of a tensor from it.
+#pragma once
+
+#include <reel/detail/fail.h>
+#include <reel/tensor.h>
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+namespace reel::detail {
+
+/// How a file stores one element.
+struct Stored {
+  char kind;  // NumPy's letters b, u, i and f, or h for bfloat16
+  size_t bytes;
+  bool big_endian = false;
+};
+
+class Source {
+ public:
+  Source(const char* op, std::string name) : op_(op), name_(std::move(name)) {}
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  /// Reads up to `count` bytes, and returns how many came.
+  virtual size_t read(char* out, size_t count) = 0;
+  /// Throws unless `count` more bytes are there, so that no header can claim memory unchecked.
+  virtual void require(const std::string& what, size_t count) = 0;
+
+  void read_exactly(const std::string& what, char* out, size_t count);
+  std::string read_text(const std::string& what, size_t count);
+  Tensor read_tensor(const std::string& what, const Shape& shape, Stored stored);
+  /// The bytes of a tensor of that shape.
+  [[nodiscard]] size_t bytes_of(const Shape& shape, Stored stored) const;
+
+  [[noreturn]] void refuse(const auto&... cause) const { fail(op_, name_, " ", cause...); }
+  [[noreturn]] void refuse_short(const std::string& what, size_t needed, size_t left) const {
+    refuse("is truncated: ", what, " needs ", needed, " bytes, ", left, " remain");
+  }
+
+ private:
+  const char* op_;
+  std::string name_;
+};
+
+class FileSource final : public Source {
+ public:
+  /// Refuses a Git LFS pointer too.
+  FileSource(const char* op, const std::filesystem::path& path);
+  size_t read(char* out, size_t count) override;
+  void require(const std::string& what, size_t count) override;
+  [[nodiscard]] size_t remaining() const { return remaining_; }
+
+ private:
+  std::ifstream file_;
+  size_t remaining_ = 0;
+};
+
+uint64_t unsigned_from(const char* bytes, size_t count, bool big_endian);
+
+}  // namespace reel::detail

@@ -1,0 +1,168 @@
+// What PyTorch keeps in torch.nn.functional, but for the losses. Images are [N, C, H, W] and
+// sequences [N, C, L]; the batch axis may be left out. A window's size is one number or one an axis.
+#pragma once
+
+#include <reel/indexing.h>
+#include <reel/reductions.h>
+#include <reel/shaping.h>
+#include <reel/variable.h>
+
+#include <optional>
+
+namespace reel::nn {
+
+using reel::log_softmax;
+using reel::one_hot;
+using reel::pad;
+using reel::softmax;
+
+/// A parameter that takes a tensor, a Variable, an optional one, or `{}` for none.
+struct OptionalTensor {
+  /// None.
+  OptionalTensor() = default;
+  /// None.
+  OptionalTensor(std::nullopt_t /*none*/) {}
+  /// That value; an undefined tensor is none.
+  OptionalTensor(const std::convertible_to<Tensor> auto& given) : value(given) {}
+  /// That value, if there is one.
+  template <std::convertible_to<Tensor> T>
+  OptionalTensor(const std::optional<T>& given) : value(given ? Tensor(*given) : Tensor()) {}
+  /// Whether there is one.
+  explicit operator bool() const { return value.defined(); }
+
+  Tensor value;  ///< undefined for none
+};
+
+/// max(x, 0). Its gradient at 0 is 0.
+[[nodiscard]] Tensor relu(const Tensor& x);
+/// x where it is positive, else `negative_slope * x`.
+[[nodiscard]] Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+/// x where it is positive, else `alpha * (exp(x) - 1)`.
+[[nodiscard]] Tensor elu(const Tensor& x, double alpha = 1);
+/// x * sigmoid(x).
+[[nodiscard]] Tensor silu(const Tensor& x);
+
+/// How `gelu` computes the normal distribution function.
+enum class Approximation { none, tanh };
+/// The form of `gelu`.
+struct GeluOptions {
+  Approximation approximate = Approximation::none;  ///< by `erf`, or by a `tanh` of a cubic
+};
+/// x times the standard normal distribution function of x.
+[[nodiscard]] Tensor gelu(const Tensor& x, GeluOptions options = {});
+
+/// The form of `softplus`.
+struct SoftplusOptions {
+  double beta = 1;        ///< the sharpness
+  double threshold = 20;  ///< where `beta * x` is above this, the result is x
+};
+/// log(1 + exp(beta * x)) / beta.
+[[nodiscard]] Tensor softplus(const Tensor& x, SoftplusOptions options = {});
+
+/// While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
+[[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+/// x W' + b over the last axis, for a weight of shape [out, in].
+[[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {});
+
+/// What `embedding` trains.
+struct EmbeddingOptions {
+  std::optional<int64_t> padding_idx = {};  ///< a row that gets no gradient
+};
+/// The rows of `weight` that `indices` name, along a new last axis.
+[[nodiscard]] Tensor embedding(const Tensor& indices, const Tensor& weight,
+                               EmbeddingOptions options = {});
+
+/// What `scaled_dot_product_attention` attends to.
+struct AttentionOptions {
+  Tensor attn_mask = {};             ///< true attends; a float mask is added to the scores
+  double dropout_p = 0;              ///< dropout on the attention weights
+  bool is_causal = false;            ///< query i attends to keys 0 to i
+  std::optional<double> scale = {};  ///< of the scores; by default 1 / sqrt(E)
+};
+/// softmax(q k' * scale) v, for [..., L, E] queries and [..., S, E] keys. A query that may attend
+/// to nothing gives zeros.
+[[nodiscard]] Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key,
+                                                  const Tensor& value,
+                                                  const AttentionOptions& options = {});
+
+/// How a kernel slides.
+struct ConvOptions {
+  Shape stride = 1;    ///< the step between windows
+  Shape padding = 0;   ///< zeros on both sides
+  Shape dilation = 1;  ///< the step between a window's taps
+  int groups = 1;      ///< blocks of channels that do not mix
+};
+/// Cross-correlation with a weight of shape [out, in / groups, k].
+[[nodiscard]] Tensor conv1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
+                            const ConvOptions& options = {});
+/// Cross-correlation with a weight of shape [out, in / groups, kH, kW].
+[[nodiscard]] Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
+                            const ConvOptions& options = {});
+
+/// The convolution that `conv_transpose2d` transposes.
+struct ConvTransposeOptions {
+  Shape stride = 1;          ///< as in ConvOptions
+  Shape padding = 0;         ///< cropped from both sides of the result
+  Shape output_padding = 0;  ///< added to one side; less than the stride or the dilation
+  int groups = 1;            ///< as in ConvOptions
+  Shape dilation = 1;        ///< as in ConvOptions
+};
+/// The gradient of `conv2d` in its input, for a weight of shape [in, out / groups, kH, kW].
+[[nodiscard]] Tensor conv_transpose2d(const Tensor& x, const Tensor& weight,
+                                      const OptionalTensor& bias = {},
+                                      const ConvTransposeOptions& options = {});
+
+/// How the window of a maximum slides.
+struct MaxPoolOptions {
+  Shape stride = {};       ///< by default the kernel's size
+  Shape padding = 0;       ///< at most half the kernel
+  Shape dilation = 1;      ///< the step between a window's taps
+  bool ceil_mode = false;  ///< keep a last window that sticks out
+};
+/// The maximum of each window of a sequence.
+[[nodiscard]] Tensor max_pool1d(const Tensor& x, const Shape& kernel,
+                                const MaxPoolOptions& options = {});
+/// The maximum of each window of an image. The first of ties takes the gradient.
+[[nodiscard]] Tensor max_pool2d(const Tensor& x, const Shape& kernel,
+                                const MaxPoolOptions& options = {});
+
+/// How the window of an average slides.
+struct AvgPoolOptions {
+  Shape stride = {};              ///< by default the kernel's size
+  Shape padding = 0;              ///< zeros, at most half the kernel
+  bool ceil_mode = false;         ///< keep a last window that sticks out
+  bool count_include_pad = true;  ///< the padding counts in the divisor
+};
+/// The mean of each window of a sequence.
+[[nodiscard]] Tensor avg_pool1d(const Tensor& x, const Shape& kernel,
+                                const AvgPoolOptions& options = {});
+/// The mean of each window of an image.
+[[nodiscard]] Tensor avg_pool2d(const Tensor& x, const Shape& kernel,
+                                const AvgPoolOptions& options = {});
+/// Means of windows that are sized to give an image of `output_size`.
+[[nodiscard]] Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size);
+
+/// Which statistics `batch_norm` uses.
+struct BatchStatisticsOptions {
+  bool training = false;  ///< use the batch's, and move the running ones towards them
+  double momentum = 0.1;  ///< the batch's share in that move
+  double eps = 1e-5;      ///< added to the variance
+};
+/// Normalizes each channel (axis 1) over all other axes.
+[[nodiscard]] Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
+                                const std::optional<Variable>& running_var,
+                                const OptionalTensor& weight = {}, const OptionalTensor& bias = {},
+                                BatchStatisticsOptions options = {});
+/// Normalizes over the last axes, which must have `normalized_shape`.
+[[nodiscard]] Tensor layer_norm(const Tensor& x, const Shape& normalized_shape,
+                                const OptionalTensor& weight = {}, const OptionalTensor& bias = {},
+                                double eps = 1e-5);
+/// Normalizes each of `groups` blocks of channels within each sample.
+[[nodiscard]] Tensor group_norm(const Tensor& x, int64_t groups, const OptionalTensor& weight = {},
+                                const OptionalTensor& bias = {}, double eps = 1e-5);
+/// Divides by the root mean square over the last axes. By default `eps` is the dtype's epsilon.
+[[nodiscard]] Tensor rms_norm(const Tensor& x, const Shape& normalized_shape,
+                              const OptionalTensor& weight = {}, std::optional<double> eps = {});
+
+}  // namespace reel::nn

@@ -1,0 +1,238 @@
+// The standard layers, with PyTorch's names, layouts and initial values. Each one's call is the
+// function of the same name in functional.h.
+#pragma once
+
+#include <reel/elementwise.h>
+#include <reel/nn/functional.h>
+#include <reel/nn/module.h>
+
+#include <optional>
+
+namespace reel::nn {
+
+/// What a Linear has.
+struct LinearOptions {
+  bool bias = true;  ///< a bias beside the weight
+};
+/// An affine map of the last axis.
+struct Linear : Module {
+  /// With new parameters, uniform within 1 / sqrt(in).
+  Linear(int64_t in, int64_t out, LinearOptions options = {});
+  /// On existing parameters, which ties them.
+  explicit Linear(const Variable& tied_weight, const std::optional<Variable>& tied_bias = {});
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return linear(x, weight, bias); }
+
+  const Variable weight;               ///< [out, in]
+  const std::optional<Variable> bias;  ///< [out]
+};
+
+/// How a Conv2d slides, as in ConvOptions.
+struct Conv2dOptions {
+  Shape stride = 1;    ///< the step between windows
+  Shape padding = 0;   ///< zeros on both sides
+  Shape dilation = 1;  ///< the step between a window's taps
+  int groups = 1;      ///< blocks of channels that do not mix
+  bool bias = true;    ///< a bias beside the weight
+};
+/// The same for a Conv1d.
+using Conv1dOptions = Conv2dOptions;
+
+/// A convolution over one axis or two.
+template <int Rank>
+class Conv : public Module {
+ public:
+  /// From `in` channels to `out`.
+  Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options = {});
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const;
+
+  const Variable weight;               ///< [out, in / groups, kernel...]
+  const std::optional<Variable> bias;  ///< [out]
+
+ private:
+  ConvOptions options_;
+};
+using Conv1d = Conv<1>;  ///< over [N, C, L]
+using Conv2d = Conv<2>;  ///< over [N, C, H, W]
+
+/// The convolution that a ConvTranspose2d transposes, as in ConvTransposeOptions.
+struct ConvTranspose2dOptions {
+  Shape stride = 1;          ///< the step between windows
+  Shape padding = 0;         ///< cropped from both sides of the result
+  Shape output_padding = 0;  ///< added to one side
+  int groups = 1;            ///< blocks of channels that do not mix
+  bool bias = true;          ///< a bias beside the weight
+  Shape dilation = 1;        ///< the step between a window's taps
+};
+/// A transposed convolution, which enlarges images.
+class ConvTranspose2d : public Module {
+ public:
+  /// From `in` channels to `out`.
+  ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel, ConvTranspose2dOptions options = {});
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
+
+  const Variable weight;               ///< [in, out / groups, kH, kW]
+  const std::optional<Variable> bias;  ///< [out]
+
+ private:
+  ConvTransposeOptions options_;
+};
+
+/// What a batch norm keeps.
+struct BatchNormOptions {
+  double eps = 1e-5;                ///< added to the variance
+  double momentum = 0.1;            ///< each batch's share in the running statistics
+  bool affine = true;               ///< a weight and a bias
+  bool track_running_stats = true;  ///< else the batch's statistics serve in eval mode too
+};
+/// Batch normalization of inputs with `Rank` axes after the channels.
+template <int Rank>
+class BatchNorm : public Module {
+ public:
+  /// For that many channels.
+  explicit BatchNorm(int64_t features, BatchNormOptions options = {});
+  /// Applies the layer, and in training mode moves the running statistics.
+  Tensor operator()(const Tensor& x) const;
+
+  const std::optional<Variable> weight;               ///< ones at first
+  const std::optional<Variable> bias;                 ///< zeros at first
+  const std::optional<Variable> running_mean;         ///< a buffer
+  const std::optional<Variable> running_var;          ///< a buffer
+  const std::optional<Variable> num_batches_tracked;  ///< a rank-0 i64 buffer
+
+ private:
+  BatchNormOptions options_;
+};
+using BatchNorm1d = BatchNorm<1>;  ///< over [N, C] or [N, C, L]
+using BatchNorm2d = BatchNorm<2>;  ///< over [N, C, H, W]
+
+/// What a LayerNorm has.
+struct LayerNormOptions {
+  double eps = 1e-5;               ///< added to the variance
+  bool elementwise_affine = true;  ///< a weight
+  bool bias = true;                ///< and with it a bias
+};
+/// Normalizes over the last axes.
+class LayerNorm : public Module {
+ public:
+  /// For last axes of that shape, or one of that size.
+  explicit LayerNorm(const Shape& features, LayerNormOptions options = {});
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return layer_norm(x, features_, weight, bias, eps_); }
+
+  const std::optional<Variable> weight;  ///< ones at first
+  const std::optional<Variable> bias;    ///< zeros at first
+
+ private:
+  Shape features_;
+  double eps_;
+};
+
+/// What a GroupNorm has.
+struct GroupNormOptions {
+  double eps = 1e-5;   ///< added to the variance
+  bool affine = true;  ///< a weight and a bias
+};
+/// Normalizes blocks of channels within each sample.
+class GroupNorm : public Module {
+ public:
+  /// `groups` must divide `channels`.
+  GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options = {});
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+
+  const std::optional<Variable> weight;  ///< ones at first
+  const std::optional<Variable> bias;    ///< zeros at first
+
+ private:
+  int64_t groups_;
+  double eps_;
+};
+
+/// What an RMSNorm has.
+struct RMSNormOptions {
+  std::optional<double> eps = {};  ///< added to the mean square; by default the dtype's epsilon
+  bool elementwise_affine = true;  ///< a weight
+};
+/// Divides by the root mean square of the last axes.
+class RMSNorm : public Module {
+ public:
+  /// For last axes of that shape, or one of that size.
+  explicit RMSNorm(const Shape& features, RMSNormOptions options = {});
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return rms_norm(x, features_, weight, eps_); }
+
+  const std::optional<Variable> weight;  ///< ones at first
+
+ private:
+  Shape features_;
+  std::optional<double> eps_;
+};
+
+/// A table of vectors, looked up by index.
+class Embedding : public Module {
+ public:
+  /// `count` normal vectors of that size. The padding row starts as zeros.
+  Embedding(int64_t count, int64_t size, EmbeddingOptions options = {});
+  /// Looks up i32 or i64 indices.
+  Tensor operator()(const Tensor& indices) const { return embedding(indices, weight, options_); }
+
+  const Variable weight;  ///< [count, size]
+
+ private:
+  EmbeddingOptions options_;
+};
+
+/// Zeroes random elements in training mode, and does nothing in eval mode.
+class Dropout : public Module {
+ public:
+  /// With the probability of a zero.
+  explicit Dropout(double p = 0.5);
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return dropout(x, p_, training()); }
+
+ private:
+  double p_;
+};
+
+/// A layer with no state: a function under a name.
+class Stateless : public Module {
+ public:
+  /// Prints as `label`.
+  Stateless(std::string label, Function function)
+      : Module(std::move(label)), function_(std::move(function)) {}
+  /// Applies the function.
+  Tensor operator()(const Tensor& x) const { return function_(x); }
+
+ private:
+  Function function_;
+};
+
+// clang-format off
+struct Identity : Stateless { Identity(); };                                 ///< x itself
+struct ReLU : Stateless { ReLU(); };                                         ///< as `relu`
+struct Tanh : Stateless { Tanh(); };                                         ///< as `tanh`
+struct Sigmoid : Stateless { Sigmoid(); };                                   ///< as `sigmoid`
+struct SiLU : Stateless { SiLU(); };                                         ///< as `silu`
+struct LeakyReLU : Stateless { LeakyReLU(double negative_slope = 0.01); };   ///< as `leaky_relu`
+struct ELU : Stateless { ELU(double alpha = 1); };                           ///< as `elu`
+struct GELU : Stateless { GELU(GeluOptions options = {}); };                 ///< as `gelu`
+struct Softplus : Stateless { Softplus(SoftplusOptions options = {}); };     ///< as `softplus`
+struct Softmax : Stateless { explicit Softmax(int axis); };                  ///< as `softmax`
+struct LogSoftmax : Stateless { explicit LogSoftmax(int axis); };            ///< as `log_softmax`
+struct Flatten : Stateless { Flatten(int start = 1, int end = -1); };        ///< keeps the batch axis
+/// As `max_pool1d`.
+struct MaxPool1d : Stateless { explicit MaxPool1d(const Shape& kernel, const MaxPoolOptions& options = {}); };
+/// As `max_pool2d`.
+struct MaxPool2d : Stateless { explicit MaxPool2d(const Shape& kernel, const MaxPoolOptions& options = {}); };
+/// As `avg_pool1d`.
+struct AvgPool1d : Stateless { explicit AvgPool1d(const Shape& kernel, const AvgPoolOptions& options = {}); };
+/// As `avg_pool2d`.
+struct AvgPool2d : Stateless { explicit AvgPool2d(const Shape& kernel, const AvgPoolOptions& options = {}); };
+/// As `adaptive_avg_pool2d`.
+struct AdaptiveAvgPool2d : Stateless { explicit AdaptiveAvgPool2d(const Shape& output_size); };
+// clang-format on
+
+}  // namespace reel::nn

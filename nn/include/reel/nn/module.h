@@ -1,0 +1,161 @@
+// Module, which owns variables and submodules, and the modules that only hold others.
+#pragma once
+
+#include <reel/functional.h>
+#include <reel/state_dict.h>
+#include <reel/variable.h>
+
+#include <iosfwd>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace reel::detail {
+struct ModuleNode;
+}
+
+namespace reel::nn {
+
+/// How `load_state_dict` takes names that do not match.
+struct LoadOptions {
+  bool strict = true;  ///< throw; else load what matches and report the rest
+};
+/// The names that did not match.
+struct LoadReport {
+  std::vector<std::string> missing;     ///< in the module and not in the state
+  std::vector<std::string> unexpected;  ///< in the state and not in the module
+};
+
+/// A module moves, and is never copied or assigned by accident: a second network is built, then
+/// given the first one's `state_dict()`. State names and layouts are PyTorch's. Const calls are
+/// safe from many threads in eval mode.
+///
+///     struct Net : nn::Module {
+///       nn::Linear hidden = add("hidden", nn::Linear(2, 32));
+///       const Variable scale = add("scale", Variable(scalar(1.0f)));
+///       Tensor operator()(const Tensor& x) const { return scale * tanh(hidden(x)); }
+///     };
+class Module {
+ public:
+  /// An empty module, in training mode.
+  Module();
+  /// Takes over the other's variables and submodules.
+  Module(Module&& other) noexcept;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  Module& operator=(Module&&) = delete;
+  virtual ~Module();
+
+  /// Each parameter once, in the order of `add`. Frozen ones are included, and buffers are not.
+  [[nodiscard]] std::vector<Variable> parameters() const;
+  /// The same by dotted name. A tied parameter has its first name.
+  [[nodiscard]] std::map<std::string, Variable> named_parameters() const;
+  /// A snapshot of all parameters and buffers, under all their names.
+  [[nodiscard]] StateDict state_dict() const;
+  /// Loads everything or, if it throws, nothing. Values take the module's dtypes and devices.
+  LoadReport load_state_dict(const StateDict& state, LoadOptions options = {});
+
+  /// Sets the mode of this module and all below it.
+  void train(bool on = true);
+  /// As `train(false)`.
+  void eval();
+  /// Whether it is in training mode.
+  [[nodiscard]] bool training() const;
+  /// Freezes or thaws all parameters.
+  void set_requires_grad(bool on);
+  /// Drops the gradients of all parameters.
+  void zero_grad();
+  /// Converts the float parameters and buffers. An optimizer's state follows at its next step.
+  void to(DType dtype);
+  /// Moves all parameters and buffers. An optimizer's state follows at its next step.
+  void to(Device device);
+
+ protected:
+  /// An empty module that prints as `label` and not as its C++ type.
+  explicit Module(std::string label);
+
+  /// Registers a submodule, or a Variable as a parameter, and returns it. To tie weights, add one
+  /// Variable in two places.
+  template <class T>
+    requires std::derived_from<T, Module> || std::same_as<T, Variable>
+  T add(const std::string& name, T module_or_variable) {
+    attach(name, module_or_variable);
+    return module_or_variable;
+  }
+  /// Registers state that is saved and converted but not trained.
+  Variable add_buffer(const std::string& name, const Tensor& initial);
+
+ private:
+  friend std::ostream& operator<<(std::ostream& out, const Module& module);
+  void attach(const std::string& name, const Module& child);
+  void attach(const std::string& name, const Variable& parameter);
+
+  std::shared_ptr<detail::ModuleNode> node_;
+};
+
+/// Prints the tree of modules with their parameter counts.
+std::ostream& operator<<(std::ostream& out, const Module& module);
+
+/// Calls its layers in turn. Their state is named by position, from "0".
+class Sequential : public Module {
+ public:
+  /// From modules, or callables without state.
+  Sequential(std::invocable<const Tensor&> auto... layers) : Module("Sequential") {
+    (push_back(std::move(layers)), ...);
+  }
+
+  /// Adds a last layer.
+  template <std::invocable<const Tensor&> Layer>
+  void push_back(Layer layer) {
+    if constexpr (std::derived_from<Layer, Module>) {
+      auto held = std::make_shared<Layer>(add(std::to_string(size()), std::move(layer)));
+      layers_.emplace_back([held](const Tensor& x) { return (*held)(x); });
+    } else {
+      layers_.emplace_back(std::move(layer));
+    }
+  }
+  /// The number of layers.
+  [[nodiscard]] size_t size() const { return layers_.size(); }
+  /// The output of the last layer.
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  std::vector<Function> layers_;
+};
+
+/// Modules of one type, for the owner to call as it likes. Their state is named by position.
+template <std::derived_from<Module> T>
+class ModuleList : public Module {
+ public:
+  /// An empty list.
+  ModuleList() : Module("ModuleList") {}
+  /// `count` modules, each built from the same arguments.
+  explicit ModuleList(size_t count, const auto&... arguments) : ModuleList() {
+    while (size() < count) push_back(T(arguments...));
+  }
+
+  /// Adds a last module.
+  void push_back(T module) { modules_.push_back(add(std::to_string(size()), std::move(module))); }
+  /// The number of modules.
+  [[nodiscard]] size_t size() const { return modules_.size(); }
+  /// One of them.
+  [[nodiscard]] const T& operator[](size_t i) const { return modules_[checked(i)]; }
+  /// One of them, to freeze or switch.
+  [[nodiscard]] T& operator[](size_t i) { return modules_[checked(i)]; }
+  /// The first, for iteration.
+  [[nodiscard]] auto begin() const { return modules_.begin(); }
+  /// Past the last.
+  [[nodiscard]] auto end() const { return modules_.end(); }
+
+ private:
+  [[nodiscard]] size_t checked(size_t i) const {
+    if (i < size()) return i;
+    throw Error("ModuleList: index " + std::to_string(i) + " is out of range for size " +
+                std::to_string(size()));
+  }
+
+  std::vector<T> modules_;
+};
+
+}  // namespace reel::nn

@@ -1,0 +1,96 @@
+#include "csv/records.h"
+
+#include <algorithm>
+#include <map>
+
+namespace reel::detail {
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view no_break_space = "\xC2\xA0";
+  const auto is_space = [](char c) { return c == ' ' || c == '\t'; };
+  while (!text.empty()) {
+    if (is_space(text.front())) {
+      text.remove_prefix(1);
+    } else if (is_space(text.back())) {
+      text.remove_suffix(1);
+    } else if (text.starts_with(no_break_space)) {
+      text.remove_prefix(2);
+    } else if (text.ends_with(no_break_space)) {
+      text.remove_suffix(2);
+    } else {
+      break;
+    }
+  }
+  return text;
+}
+
+void Records::skip_spaces() {
+  while (rest_.starts_with(' ') || (rest_.starts_with('\t') && separator_ != '\t')) rest_.remove_prefix(1);
+}
+
+std::string_view Records::plain_cell() {
+  size_t length = 0;
+  while (length < rest_.size() && !ends_cell(rest_[length])) ++length;
+  const std::string_view cell = rest_.substr(0, length);
+  rest_.remove_prefix(length);
+  return cell;
+}
+
+std::string_view Records::quoted_cell() {
+  size_t end = rest_.find('"', 1);
+  bool has_escapes = false;
+  for (; end != std::string_view::npos && rest_.substr(end).starts_with("\"\""); has_escapes = true) {
+    end = rest_.find('"', end + 2);
+  }
+  if (end == std::string_view::npos) {
+    has_bad_quote = true;
+    return rest_ = {};
+  }
+  const std::string_view cell = rest_.substr(1, end - 1);
+  next_line_ += std::ranges::count(cell, '\n');
+  rest_.remove_prefix(end + 1);
+  skip_spaces();
+  if (!has_escapes && (rest_.empty() || ends_cell(rest_[0]))) return cell;
+  std::string& text = unescaped_.emplace_back();
+  for (size_t i = 0; i < cell.size(); i += cell[i] == '"' ? 2 : 1) text += cell[i];
+  // Text after the closing quote keeps a quote before it, so that it never passes for a number.
+  if (const std::string_view tail = plain_cell(); !tail.empty()) text.append(1, '"') += tail;
+  return text;
+}
+
+bool Records::next() {
+  cells.clear();
+  if (!unescaped_.empty()) unescaped_.clear();
+  while (cells.empty() && !rest_.empty()) {
+    line = next_line_;
+    for (bool more = true; more;) {
+      skip_spaces();
+      cells.push_back(trimmed(rest_.starts_with('"') ? quoted_cell() : plain_cell()));
+      more = rest_.starts_with(separator_);
+      rest_.remove_prefix(rest_.empty() ? 0 : rest_.starts_with("\r\n") ? 2 : 1);
+    }
+    ++next_line_;
+    while (!cells.empty() && cells.back().empty()) cells.pop_back();
+  }
+  return !cells.empty() && !has_bad_quote;
+}
+
+Dialect dialect_of(std::string_view text) {
+  Dialect best{',', 1};
+  int most = 0;
+  // The comma is last: where another separator fits as well, commas are decimal marks.
+  for (const char separator : {'\t', ';', '|', ','}) {
+    Records records(text, separator);
+    std::map<size_t, int> counts;
+    for (int read = 0; read < 200 && records.next(); ++read) ++counts[records.cells.size()];
+    for (const auto& [width, count] : counts) {
+      const bool is_wider = count == most && separator == best.separator;
+      if (width == 1 || count < 2 || (count <= most && !is_wider)) continue;
+      best = {separator, width};
+      most = count;
+    }
+  }
+  return best;
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,15 @@
+// The half of attention that MultiheadAttention shares with the functional form.
+#pragma once
+
+#include <reel/nn/functional.h>
+
+namespace reel::detail {
+
+/// A mask as a term of the scores. For a bool mask, `attends` is the value that lets a key through.
+Tensor additive_mask(const char* op, const Tensor& mask, bool attends, DType dtype);
+
+/// The softmax of the scaled and masked scores, after dropout.
+Tensor attention_weights(const char* op, const Tensor& query, const Tensor& key,
+                         const nn::AttentionOptions& options);
+
+}  // namespace reel::detail

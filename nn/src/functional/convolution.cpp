@@ -1,0 +1,198 @@
+// Convolution and pooling. A sequence is an image of one row.
+#include <reel/detail/building_blocks.h>
+#include <reel/detail/checks.h>
+#include <reel/nn/functional.h>
+#include <reel/ops.h>
+
+#include <array>
+
+namespace reel::nn {
+namespace {
+
+using namespace detail;
+using Pair = std::array<int64_t, 2>;  // rows, columns
+
+/// An op's input as a batch of images, and the way back.
+class Frame {
+ public:
+  Frame(const char* op, const Tensor& x, int spatial) : op_(op), spatial_(spatial) {
+    require_rank(op, "the input", x, spatial + 1, spatial + 2);
+    require_floating(op, x);
+    batched_ = x.ndim() == spatial + 2;
+    images = lifted(batched_ ? x : unsqueeze(x, 0));
+  }
+
+  [[nodiscard]] Tensor lifted(const Tensor& x) const { return spatial_ == 1 ? unsqueeze(x, 2) : x; }
+
+  [[nodiscard]] Tensor restored(const Tensor& y) const {
+    const Tensor flat = spatial_ == 1 ? squeeze(y, 2) : y;
+    return batched_ ? flat : squeeze(flat, 0);
+  }
+
+  /// An option for both axes. `least` is also the value that does nothing along a missing one.
+  [[nodiscard]] Pair pair(const char* what, const Shape& given, int64_t least) const {
+    if (given.size() != 1 && rank_of(given) != spatial_) {
+      fail(op_, what, " needs one size, or one for each of ", spatial_, " axes, got ", given);
+    }
+    for (const int64_t size : given) {
+      if (size < least || size > INT32_MAX) {
+        fail(op_, what, " must be from ", least, " to 2^31 - 1, got ", given);
+      }
+    }
+    return {spatial_ == 1 ? least : given[0], given[-1]};
+  }
+
+  [[nodiscard]] std::array<Slide, 2> slides(Pair kernel, const Shape& stride, const Shape& padding,
+                                            const Shape& dilation, bool ceil_mode = false) const {
+    const Pair strides = pair("the stride", stride, 1), pads = pair("the padding", padding, 0);
+    const Pair gaps = pair("the dilation", dilation, 1);
+    std::array<Slide, 2> both{};
+    for (int k = 0; k < 2; ++k) {
+      Slide& s = both[k] = {images.size(2 + k), 0, kernel[k], strides[k], pads[k], gaps[k]};
+      const int64_t reach = (s.kernel - 1) * s.dilation + 1;
+      const int64_t room = s.in + 2 * s.padding - reach + (ceil_mode ? s.stride - 1 : 0);
+      s.out = room < 0 ? 0 : room / s.stride + 1;
+      if (ceil_mode && (s.out - 1) * s.stride >= s.in + s.padding) --s.out;
+    }
+    return both;
+  }
+
+  void require_windows(const std::array<Slide, 2>& both) const {
+    for (const Slide& s : both) {
+      if (s.out > 0 && (s.in > 0 || images.size(0) == 0)) continue;
+      fail(op_, "a kernel of size ", s.kernel, " with dilation ", s.dilation, " does not fit into ",
+           s.in, " elements with padding ", s.padding);
+    }
+  }
+
+  Tensor images;
+
+ private:
+  const char* op_;
+  int spatial_;
+  bool batched_;
+};
+
+/// The weight with rank 4, once it and the bias suit the input.
+Tensor checked_weight(const char* op, const Frame& frame, const Tensor& weight, int spatial,
+                      const OptionalTensor& bias, int64_t groups, bool transposed) {
+  require_rank(op, "the weight", weight, spatial + 2, spatial + 2);
+  require_same_dtype(op, frame.images, weight);
+  require_same_device(op, frame.images, weight);
+  if (groups < 1 || weight.size(0) % groups != 0 || weight.empty()) {
+    fail(op, "a weight of shape ", weight.shape(), " does not divide into ", groups,
+         " groups that are not empty");
+  }
+  const Pair channels{weight.size(0), weight.size(1) * groups};
+  if (frame.images.size(1) != channels[transposed ? 0 : 1]) {
+    fail(op, "a weight of shape ", weight.shape(), " in ", groups, " groups takes ",
+         channels[transposed ? 0 : 1], " channels, got ", frame.images.size(1));
+  }
+  if (bias) {
+    require_shape(op, "the bias", bias.value, {channels[transposed ? 1 : 0]});
+    require_same_dtype(op, weight, bias.value);
+    require_same_device(op, weight, bias.value);
+  }
+  return frame.lifted(weight);
+}
+
+Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& weight,
+                 const OptionalTensor& bias, const ConvOptions& options) {
+  const Frame frame(op, x, spatial);
+  const Tensor w = checked_weight(op, frame, weight, spatial, bias, options.groups, false);
+  const auto both = frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  frame.require_windows(both);
+  const ConvAttrs attrs{both[0], both[1], options.groups};
+  return frame.restored(bias ? apply(Prim::conv, attrs, frame.images, w, bias.value)
+                             : apply(Prim::conv, attrs, frame.images, w));
+}
+
+void require_pixels(const char* op, const Tensor& x, const Tensor& images) {
+  const int64_t pixels = images.size(2) * images.size(3);
+  if (pixels == 0 || pixels > INT32_MAX) {
+    fail(op, "needs planes of 1 to 2^31 - 1 elements, got shape ", x.shape());
+  }
+}
+
+Tensor pooled(const char* op, Prim prim, int spatial, const Tensor& x, const Shape& kernel,
+              const MaxPoolOptions& options, bool counts_padding) {
+  const Frame frame(op, x, spatial);
+  require_pixels(op, x, frame.images);
+  if (frame.images.size(1) == 0) fail(op, "needs at least one channel, got shape ", x.shape());
+  const auto both = frame.slides(frame.pair("the kernel", kernel, 1),
+                                 options.stride.size() == 0 ? kernel : options.stride,
+                                 options.padding, options.dilation, options.ceil_mode);
+  if (both[0].padding > both[0].kernel / 2 || both[1].padding > both[1].kernel / 2) {
+    fail(op, "the padding must be at most half the kernel, got ", options.padding, " and ", kernel);
+  }
+  frame.require_windows(both);
+  const PoolAttrs attrs{both[0], both[1], false, counts_padding};
+  return frame.restored(apply_all(prim, attrs, frame.images)[0]);
+}
+
+Tensor averaged(const char* op, int spatial, const Tensor& x, const Shape& kernel,
+                const AvgPoolOptions& options) {
+  return pooled(op, Prim::avg_pool, spatial, x, kernel,
+                {options.stride, options.padding, 1, options.ceil_mode}, options.count_include_pad);
+}
+
+}  // namespace
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, const ConvOptions& options) {
+  return convolved("conv1d", 1, x, weight, bias, options);
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, const ConvOptions& options) {
+  return convolved("conv2d", 2, x, weight, bias, options);
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                        const ConvTransposeOptions& options) {
+  const char* op = "conv_transpose2d";
+  const Frame frame(op, x, 2);
+  const Tensor w = checked_weight(op, frame, weight, 2, bias, options.groups, true);
+  auto both = frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  const Pair extra = frame.pair("the output padding", options.output_padding, 0);
+  for (int k = 0; k < 2; ++k) {
+    Slide& s = both[k];
+    if (extra[k] >= std::max(s.stride, s.dilation)) {
+      fail(op, "the output padding must be less than the stride or the dilation, got ", options.output_padding);
+    }
+    s.out = s.in;
+    s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding + (s.kernel - 1) * s.dilation + extra[k] + 1;
+    if (s.in < 1 || s.out < 1) {
+      fail(op, "an input of shape ", x.shape(), " with padding ", options.padding, " leaves no output");
+    }
+  }
+  Tensor y = apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, frame.images, w);
+  if (bias) y += reshape(bias.value, {-1, 1, 1});
+  return frame.restored(y);
+}
+
+Tensor max_pool1d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
+  return pooled("max_pool1d", Prim::max_pool, 1, x, kernel, options, false);
+}
+
+Tensor max_pool2d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
+  return pooled("max_pool2d", Prim::max_pool, 2, x, kernel, options, false);
+}
+
+Tensor avg_pool1d(const Tensor& x, const Shape& kernel, const AvgPoolOptions& options) {
+  return averaged("avg_pool1d", 1, x, kernel, options);
+}
+
+Tensor avg_pool2d(const Tensor& x, const Shape& kernel, const AvgPoolOptions& options) {
+  return averaged("avg_pool2d", 2, x, kernel, options);
+}
+
+Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
+  const char* op = "adaptive_avg_pool2d";
+  const Frame frame(op, x, 2);
+  require_pixels(op, x, frame.images);
+  const Pair out = frame.pair("the output size", output_size, 0);
+  if (out == Pair{1, 1}) return mean(x, {-2, -1}, {.keepdim = true});
+  const PoolAttrs attrs{{x.size(-2), out[0], 1, 1, 0, 1}, {x.size(-1), out[1], 1, 1, 0, 1}, true, false};
+  return frame.restored(apply(Prim::avg_pool, attrs, frame.images));
+}
+
+}  // namespace reel::nn

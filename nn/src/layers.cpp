@@ -1,0 +1,171 @@
+#include <reel/detail/checks.h>
+#include <reel/nn/init.h>
+#include <reel/nn/layers.h>
+#include <reel/ops.h>
+
+#include <cmath>
+
+namespace reel::nn {
+namespace {
+
+using namespace detail;
+using MaybeVariable = std::optional<Variable>;
+
+/// PyTorch's default for the weight of that shape, and for its bias.
+Variable drawn(const char* op, const Shape& shape, const Shape& weight) {
+  count_of(op, weight);
+  const int64_t fan_in = count_of(op, sub_shape(weight, 1, rank_of(weight)));
+  const double bound = fan_in == 0 ? 0 : 1 / std::sqrt(static_cast<double>(fan_in));
+  return Variable(init::uniform(shape, -bound, bound));
+}
+
+Variable drawn(const char* op, const Shape& weight) { return drawn(op, weight, weight); }
+
+Shape kernel_shape(const char* op, int rank, int64_t first, int64_t second, const Shape& kernel, int groups) {
+  if (first < 1 || second < 1 || groups < 1 || first % groups != 0 || second % groups != 0) {
+    fail(op, "needs positive channel counts that ", groups, " groups divide, got ", first, " and ", second);
+  }
+  if ((kernel.size() != 1 && rank_of(kernel) != rank) || kernel[0] < 1 || kernel[-1] < 1) {
+    fail(op, "the kernel needs one positive size, or one for each of ", rank, " axes, got ", kernel);
+  }
+  return sub_shape({first, second / groups, kernel[0], kernel[-1]}, 0, 2 + rank);
+}
+
+Tensor embedding_table(int64_t count, int64_t size, EmbeddingOptions options) {
+  count_of("Embedding", {count, size});
+  Tensor table = randn({count, size});
+  if (const auto padding = options.padding_idx) {
+    if (*padding < -count || *padding >= count) {
+      fail("Embedding", "padding_idx ", *padding, " is out of range for ", count, " rows");
+    }
+    table.set({*padding}, 0);
+  }
+  return table;
+}
+
+constexpr const char* conv_names[] = {"", "Conv1d", "Conv2d"};
+constexpr const char* batch_norm_names[] = {"", "BatchNorm1d", "BatchNorm2d"};
+
+}  // namespace
+
+Linear::Linear(int64_t in, int64_t out, LinearOptions options)
+    : Module(join("Linear(", in, ", ", out, ")")),
+      weight(add("weight", drawn("Linear", {out, in}))),
+      bias(options.bias ? add("bias", drawn("Linear", {out}, {out, in})) : MaybeVariable()) {}
+
+Linear::Linear(const Variable& tied_weight, const MaybeVariable& tied_bias)
+    : Module(join("Linear(", tied_weight.size(1), ", ", tied_weight.size(0), ")")),
+      weight(add("weight", tied_weight)),
+      bias(tied_bias ? add("bias", *tied_bias) : MaybeVariable()) {}
+
+template <int Rank>
+Conv<Rank>::Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options)
+    : Module(join(conv_names[Rank], "(", in, ", ", out, ", ", kernel, ")")),
+      weight(add("weight", drawn(conv_names[Rank], kernel_shape(conv_names[Rank], Rank, out, in, kernel, options.groups)))),
+      bias(options.bias ? add("bias", drawn(conv_names[Rank], {out}, weight.shape())) : MaybeVariable()),
+      options_{options.stride, options.padding, options.dilation, options.groups} {}
+
+template <int Rank>
+Tensor Conv<Rank>::operator()(const Tensor& x) const {
+  return (Rank == 1 ? conv1d : conv2d)(x, weight, bias, options_);
+}
+
+template class Conv<1>;
+template class Conv<2>;
+
+ConvTranspose2d::ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel, ConvTranspose2dOptions options)
+    : Module(join("ConvTranspose2d(", in, ", ", out, ", ", kernel, ")")),
+      weight(add("weight", drawn("ConvTranspose2d", kernel_shape("ConvTranspose2d", 2, in, out, kernel, options.groups)))),
+      bias(options.bias ? add("bias", drawn("ConvTranspose2d", {out}, weight.shape())) : MaybeVariable()),
+      options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {}
+
+template <int Rank>
+BatchNorm<Rank>::BatchNorm(int64_t features, BatchNormOptions options)
+    : Module(join(batch_norm_names[Rank], "(", features, ")")),
+      weight(options.affine ? add("weight", Variable(ones({features}))) : MaybeVariable()),
+      bias(options.affine ? add("bias", Variable(zeros({features}))) : MaybeVariable()),
+      running_mean(options.track_running_stats ? add_buffer("running_mean", zeros({features})) : MaybeVariable()),
+      running_var(running_mean ? add_buffer("running_var", ones({features})) : MaybeVariable()),
+      num_batches_tracked(running_mean ? add_buffer("num_batches_tracked", zeros({}, i64)) : MaybeVariable()),
+      options_(options) {}
+
+template <int Rank>
+Tensor BatchNorm<Rank>::operator()(const Tensor& x) const {
+  require_rank(batch_norm_names[Rank], "the input", x, 2 * Rank, Rank + 2);
+  const bool measures = training() || !running_mean;
+  Tensor y = batch_norm(x, running_mean, running_var, weight, bias, {measures, options_.momentum, options_.eps});
+  if (measures && num_batches_tracked) *num_batches_tracked += 1;
+  return y;
+}
+
+template class BatchNorm<1>;
+template class BatchNorm<2>;
+
+LayerNorm::LayerNorm(const Shape& features, LayerNormOptions options)
+    : Module(join("LayerNorm(", features, ")")),
+      weight(options.elementwise_affine ? add("weight", Variable(ones(features))) : MaybeVariable()),
+      bias(weight && options.bias ? add("bias", Variable(zeros(features))) : MaybeVariable()),
+      features_(features),
+      eps_(options.eps) {}
+
+GroupNorm::GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options)
+    : Module(join("GroupNorm(", groups, ", ", channels, ")")),
+      weight(options.affine ? add("weight", Variable(ones({channels}))) : MaybeVariable()),
+      bias(options.affine ? add("bias", Variable(zeros({channels}))) : MaybeVariable()),
+      groups_(groups),
+      eps_(options.eps) {
+  if (groups < 1 || channels % groups != 0) {
+    fail("GroupNorm", channels, " channels do not divide into ", groups, " groups");
+  }
+}
+
+RMSNorm::RMSNorm(const Shape& features, RMSNormOptions options)
+    : Module(join("RMSNorm(", features, ")")),
+      weight(options.elementwise_affine ? add("weight", Variable(ones(features))) : MaybeVariable()),
+      features_(features),
+      eps_(options.eps) {}
+
+Embedding::Embedding(int64_t count, int64_t size, EmbeddingOptions options)
+    : Module(join("Embedding(", count, ", ", size, ")")),
+      weight(add("weight", Variable(embedding_table(count, size, options)))),
+      options_(options) {}
+
+Dropout::Dropout(double p) : Module(join("Dropout(", p, ")")), p_(p) {
+  if (!(p >= 0 && p <= 1)) fail("Dropout", "needs a probability from 0 to 1, got ", p);
+}
+
+namespace {
+
+/// `function(x, arguments...)` as a function of x.
+template <class F, class... A>
+Function bound(F function, A... arguments) {
+  return [=](const Tensor& x) { return function(x, arguments...); };
+}
+
+}  // namespace
+
+Identity::Identity() : Stateless("Identity", std::identity()) {}
+ReLU::ReLU() : Stateless("ReLU", relu) {}
+Tanh::Tanh() : Stateless("Tanh", reel::tanh) {}
+Sigmoid::Sigmoid() : Stateless("Sigmoid", sigmoid) {}
+SiLU::SiLU() : Stateless("SiLU", silu) {}
+LeakyReLU::LeakyReLU(double negative_slope) : Stateless("LeakyReLU", bound(leaky_relu, negative_slope)) {}
+ELU::ELU(double alpha) : Stateless("ELU", bound(elu, alpha)) {}
+GELU::GELU(GeluOptions options) : Stateless("GELU", bound(gelu, options)) {}
+Softplus::Softplus(SoftplusOptions options) : Stateless("Softplus", bound(softplus, options)) {}
+Softmax::Softmax(int axis) : Stateless("Softmax", bound(softmax, axis)) {}
+LogSoftmax::LogSoftmax(int axis) : Stateless("LogSoftmax", bound(log_softmax, axis)) {}
+Flatten::Flatten(int start, int end) : Stateless("Flatten", bound(flatten, start, end)) {}
+
+MaxPool1d::MaxPool1d(const Shape& kernel, const MaxPoolOptions& options)
+    : Stateless(join("MaxPool1d(", kernel, ")"), bound(max_pool1d, kernel, options)) {}
+MaxPool2d::MaxPool2d(const Shape& kernel, const MaxPoolOptions& options)
+    : Stateless(join("MaxPool2d(", kernel, ")"), bound(max_pool2d, kernel, options)) {}
+AvgPool1d::AvgPool1d(const Shape& kernel, const AvgPoolOptions& options)
+    : Stateless(join("AvgPool1d(", kernel, ")"), bound(avg_pool1d, kernel, options)) {}
+AvgPool2d::AvgPool2d(const Shape& kernel, const AvgPoolOptions& options)
+    : Stateless(join("AvgPool2d(", kernel, ")"), bound(avg_pool2d, kernel, options)) {}
+AdaptiveAvgPool2d::AdaptiveAvgPool2d(const Shape& output_size)
+    : Stateless(join("AdaptiveAvgPool2d(", output_size, ")"), bound(adaptive_avg_pool2d, output_size)) {}
+
+}  // namespace reel::nn

@@ -1,0 +1,200 @@
+#include <cxxabi.h>
+#include <reel/detail/fail.h>
+#include <reel/detail/variable_state.h>
+#include <reel/nn/module.h>
+#include <reel/ops.h>
+
+#include <cstdlib>
+#include <ostream>
+#include <set>
+#include <typeinfo>
+#include <unordered_set>
+
+namespace reel {
+
+struct detail::ModuleNode {
+  struct Member {
+    std::string name;
+    Variable variable;
+    bool is_parameter;
+  };
+
+  void claim(const std::string& name) {
+    if (name.empty() || name.find('.') != std::string::npos) {
+      fail("add", "a name must not be empty or hold a dot, got \"", name, "\"");
+    }
+    if (!names.insert(name).second) fail("add", "the module has a member \"", name, "\" already");
+  }
+
+  /// Its own members and then those of its children, under dotted names.
+  [[nodiscard]] std::vector<Member> all_members() const {
+    std::vector<Member> all = members;
+    for (const auto& [prefix, child] : children) {
+      for (Member& member : child->all_members()) {
+        all.push_back({prefix + "." + member.name, member.variable, member.is_parameter});
+      }
+    }
+    return all;
+  }
+
+  [[nodiscard]] std::vector<Member> distinct_parameters() const {
+    std::vector<Member> all = all_members();
+    std::unordered_set<const void*> seen;
+    std::erase_if(all, [&](const Member& m) { return !m.is_parameter || !seen.insert(m.variable.id()).second; });
+    return all;
+  }
+
+  void set_training(bool on) {
+    training.set(on);
+    for (const auto& [name, child] : children) child->set_training(on);
+  }
+
+  void convert(const Function& conversion) const {
+    std::vector<std::pair<Cell, Tensor>> changes;  // so that a failure changes nothing
+    for (const Member& member : all_members()) {
+      const VariableState& state = VariableState::of(member.variable);
+      for (const Cell& cell : {state.value, state.gradient}) {
+        if (cell.read().defined()) changes.emplace_back(cell, conversion(cell.read().detach()));
+      }
+    }
+    for (auto& [cell, value] : changes) cell.write(std::move(value));
+  }
+
+  void print(std::ostream& out, const std::string& title, size_t depth) const {
+    int64_t count = 0;
+    for (const Member& parameter : distinct_parameters()) count += parameter.variable.numel();
+    out << title << (count == 0 ? "" : join(": ", count, count == 1 ? " parameter" : " parameters"));
+    for (const auto& [name, child] : children) {
+      out << '\n' << std::string(2 * depth + 2, ' ');
+      child->print(out, join("(", name, ") ", child->label), depth + 1);
+    }
+  }
+
+  std::string label;
+  std::set<std::string> names;
+  std::vector<Member> members;
+  std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;
+  Flag training{true};
+};
+
+namespace nn {
+namespace {
+
+using namespace detail;
+
+std::string label_of(const Module& module, const ModuleNode& node) {
+  if (!node.label.empty()) return node.label;
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), &std::free);
+  const std::string_view full = name ? name.get() : "Module";
+  return std::string(full.substr(full.rfind(':', full.find('<')) + 1));
+}
+
+std::string listed(const std::vector<std::string>& names) {
+  std::string text;
+  for (size_t i = 0; i < names.size() && i < 8; ++i) text += join(i > 0 ? ", \"" : "\"", names[i], "\"");
+  return names.empty() ? "none" : names.size() > 8 ? join(text, " and ", names.size() - 8, " more") : text;
+}
+
+}  // namespace
+
+Module::Module() : node_(std::make_shared<ModuleNode>()) {}
+Module::Module(std::string label) : Module() { node_->label = std::move(label); }
+// Shared and not moved, so that what is left behind is never null.
+Module::Module(Module&& other) noexcept : node_(other.node_) {}  // NOLINT(performance-move-*)
+Module::~Module() = default;
+
+void Module::attach(const std::string& name, const Module& child) {
+  node_->claim(name);
+  child.node_->label = label_of(child, *child.node_);
+  node_->children.emplace_back(name, child.node_);
+}
+
+void Module::attach(const std::string& name, const Variable& parameter) {
+  node_->claim(name);
+  node_->members.push_back({name, parameter, true});
+}
+
+Variable Module::add_buffer(const std::string& name, const Tensor& initial) {
+  const Variable buffer(initial, false);
+  node_->claim(name);
+  node_->members.push_back({name, buffer, false});
+  return buffer;
+}
+
+std::vector<Variable> Module::parameters() const {
+  std::vector<Variable> all;
+  for (const auto& member : node_->distinct_parameters()) all.push_back(member.variable);
+  return all;
+}
+
+std::map<std::string, Variable> Module::named_parameters() const {
+  std::map<std::string, Variable> all;
+  for (const auto& member : node_->distinct_parameters()) all.emplace(member.name, member.variable);
+  return all;
+}
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  for (const auto& member : node_->all_members()) state.emplace(member.name, member.variable.detach());
+  return state;
+}
+
+LoadReport Module::load_state_dict(const StateDict& state, LoadOptions options) {
+  LoadReport report;
+  std::vector<std::pair<Variable, Tensor>> changes;
+  std::set<std::string> known;
+  for (const auto& [name, variable, is_parameter] : node_->all_members()) {
+    known.insert(name);
+    if (const auto found = state.find(name); found == state.end()) {
+      report.missing.push_back(name);
+    } else {
+      const std::string op = join("load_state_dict: \"", name, "\"");
+      changes.emplace_back(variable, VariableState::of(variable).fitted(op.c_str(), found->second));
+    }
+  }
+  for (const auto& [name, value] : state) {
+    if (!known.contains(name)) report.unexpected.push_back(name);
+  }
+  if (options.strict && !(report.missing.empty() && report.unexpected.empty())) {
+    fail("load_state_dict", "names differ; missing: ", listed(report.missing),
+         "; unexpected: ", listed(report.unexpected), "; {.strict = false} loads the rest");
+  }
+  for (const auto& [variable, value] : changes) variable.assign(value);
+  return report;
+}
+
+void Module::train(bool on) { node_->set_training(on); }
+void Module::eval() { train(false); }
+bool Module::training() const { return node_->training.get(); }
+
+void Module::set_requires_grad(bool on) {
+  for (const Variable& parameter : parameters()) parameter.set_requires_grad(on);
+}
+
+void Module::zero_grad() {
+  for (const Variable& parameter : parameters()) parameter.zero_grad();
+}
+
+void Module::to(DType dtype) {
+  if (!is_floating(dtype)) fail("to", "a module needs f32 or f64, got ", dtype);
+  node_->convert([&](const Tensor& x) { return is_floating(x.dtype()) ? x.to(dtype) : x; });
+}
+
+void Module::to(Device device) {
+  node_->convert([&](const Tensor& x) { return x.to(device); });
+}
+
+std::ostream& operator<<(std::ostream& out, const Module& module) {
+  module.node_->print(out, label_of(module, *module.node_), 0);
+  return out;
+}
+
+Tensor Sequential::operator()(const Tensor& x) const {
+  Tensor y = x;
+  for (const Function& layer : layers_) y = layer(y);
+  return y;
+}
+
+}  // namespace nn
+}  // namespace reel

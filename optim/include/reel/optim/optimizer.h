@@ -1,0 +1,114 @@
+// The base classes of all optimizers, the built-in ones and a user's own.
+#pragma once
+
+#include <reel/functional.h>
+#include <reel/state_dict.h>
+#include <reel/variable.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace reel::optim {
+
+/// Updates a fixed list of variables. It moves and is never copied, as copies would share state.
+class Optimizer {
+ public:
+  /// Takes over the other's variables and state.
+  Optimizer(Optimizer&&) = default;
+  /// Likewise.
+  Optimizer& operator=(Optimizer&&) = default;
+  virtual ~Optimizer() = default;
+
+  /// The closure builds the loss and returns it; the optimizer differentiates it when it needs to,
+  /// and touches no `Variable::grad()`. Returns the loss before the step, detached.
+  virtual Tensor step(const Closure& loss) = 0;
+  /// A snapshot of the state, in which parameters go by position.
+  [[nodiscard]] virtual StateDict state_dict() const;
+  /// Loads everything or, if names or shapes differ, nothing.
+  virtual void load_state_dict(const StateDict& state);
+  /// Each variable once, in the order given.
+  [[nodiscard]] std::vector<Variable> parameters() const { return parameters_; }
+  /// Drops the gradients of all parameters.
+  void zero_grad();
+
+ protected:
+  /// Needs at least one variable. One that is listed twice, such as a tied weight, counts once.
+  explicit Optimizer(std::vector<Variable> parameters);
+  /// A cell that is saved and loaded under `name`, with no further code.
+  Variable add_state(const std::string& name, const Tensor& initial);
+
+ private:
+  friend class GradientOptimizer;
+  std::vector<Variable> parameters_;
+  std::map<std::string, Variable> state_;
+};
+
+/// An optimizer that moves each parameter by a rule on its gradient. A user's own is a subclass:
+///
+///     struct SignMomentum : optim::GradientOptimizer {
+///       explicit SignMomentum(std::vector<Variable> p) : GradientOptimizer(std::move(p), 1e-3) {
+///         add_slot("mean");
+///       }
+///       void update(const Update& u) override {
+///         u.slots[0] += 0.1 * (u.gradient - u.slots[0]);
+///         u.parameter -= u.lr * sign(u.slots[0]);
+///       }
+///     };
+class GradientOptimizer : public Optimizer {
+ public:
+  /// One step on the closure's gradient. Skips frozen variables and those that it does not use.
+  Tensor step(const Closure& loss) override;
+  /// One step from `Variable::grad()`. Skips frozen variables and those without a gradient.
+  void step();
+  /// The learning rate.
+  [[nodiscard]] double lr() const { return lr_.item(); }
+  /// Sets the learning rate, which is part of the state.
+  void set_lr(double lr);
+
+  /// How some parameters differ from the rest.
+  struct Group {
+    double lr_scale = 1;                      ///< times the optimizer's learning rate
+    std::optional<double> weight_decay = {};  ///< in place of the optimizer's
+  };
+  /// Applies `group` to `members`, which must be among the parameters.
+  void set_group(const std::vector<Variable>& members, Group group);
+
+ protected:
+  /// What the rule is given for one parameter.
+  struct Update {
+    const Variable& parameter;           ///< to be changed
+    const Tensor& gradient;              ///< of the parameter's shape
+    const Tensor& step;                  ///< rank-0 f64: this parameter's updates, this one too
+    const Tensor& lr;                    ///< rank-0 f64, with the group's scale
+    double weight_decay;                 ///< the group's or the optimizer's
+    const std::vector<Variable>& slots;  ///< its state, in the order of `add_slot`
+  };
+
+  /// With the first learning rate, and the weight decay that `Update` passes on.
+  GradientOptimizer(std::vector<Variable> parameters, double lr, double weight_decay = 0);
+  /// Gives each parameter a state of its shape, which follows its dtype and device.
+  void add_slot(const std::string& name, double initial = 0);
+  /// The rule. It runs under NoGrad.
+  virtual void update(const Update& update) = 0;
+
+ private:
+  struct Member {
+    Group group;
+    Variable step;
+    std::vector<Variable> slots;
+  };
+
+  void advance(size_t position, const Tensor& gradient);
+
+  Variable lr_;
+  double weight_decay_;
+  std::vector<Member> members_;
+};
+
+/// Scales all gradients by min(1, max_norm / (norm + 1e-6)), and returns their norm from before.
+Tensor clip_grad_norm(const std::vector<Variable>& variables, double max_norm,
+                      double norm_type = 2);
+
+}  // namespace reel::optim

@@ -1,0 +1,162 @@
+#include <reel/detail/backward.h>
+#include <reel/detail/variable_state.h>
+#include <reel/grad.h>
+#include <reel/ops.h>
+#include <reel/optim/optimizer.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "settings.h"
+
+namespace reel::optim {
+namespace {
+
+using namespace detail;
+
+void keep_distinct(std::vector<Variable>& variables) {
+  std::unordered_set<const void*> seen;
+  std::erase_if(variables, [&](const Variable& each) { return !seen.insert(each.id()).second; });
+}
+
+const Tensor& held_by(const Variable& variable) { return VariableState::of(variable).value.read(); }
+
+}  // namespace
+
+Optimizer::Optimizer(std::vector<Variable> parameters) : parameters_(std::move(parameters)) {
+  if (parameters_.empty()) fail("Optimizer", "needs at least one variable");
+  for (const Variable& parameter : parameters_) require_floating("Optimizer", parameter);
+  keep_distinct(parameters_);
+}
+
+Variable Optimizer::add_state(const std::string& name, const Tensor& initial) {
+  const auto [place, is_new] = state_.emplace(name, Variable(initial, false));
+  if (!is_new) fail("add_state", "the optimizer has a state \"", name, "\" already");
+  return place->second;
+}
+
+StateDict Optimizer::state_dict() const {
+  StateDict state;
+  for (const auto& [name, cell] : state_) state.emplace(name, cell.value());
+  return state;
+}
+
+// Floats keep their saved precision: the next step converts them to that of their parameter.
+void Optimizer::load_state_dict(const StateDict& state) {
+  Tensors values;
+  for (const auto& [name, cell] : state_) {
+    const Tensor given = entry_named(state, name).detach();
+    const std::string op = join("load_state_dict: \"", name, "\"");
+    const Tensor fitted = VariableState::of(cell).fitted(op.c_str(), given);
+    const bool is_wider = given.dtype() == f64 && fitted.dtype() == f32;
+    values.push_back(is_wider ? contiguous(given.to(fitted.device())) : fitted);
+  }
+  for (const auto& [name, value] : state) {
+    if (state_.contains(name)) continue;
+    fail("load_state_dict", "the optimizer has no \"", name, "\"; the state is of another kind or size");
+  }
+  for (size_t k = 0; const auto& [name, cell] : state_) VariableState::of(cell).value.write(values[k++]);
+}
+
+void Optimizer::zero_grad() {
+  for (const Variable& parameter : parameters_) parameter.zero_grad();
+}
+
+GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr, double weight_decay)
+    : Optimizer(std::move(parameters)), lr_(add_state("lr", scalar(0.0))), weight_decay_(weight_decay) {
+  set_lr(lr);
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}});
+  }
+}
+
+void GradientOptimizer::add_slot(const std::string& name, double initial) {
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    const Tensor filled = full_like(parameters_[k], initial);
+    members_[k].slots.push_back(add_state(join(k, ".", name), VariableState::of(parameters_[k]).fitted("add_slot", filled)));
+  }
+}
+
+void GradientOptimizer::set_lr(double lr) {
+  require_at_least_zero("set_lr", "the learning rate", lr);
+  lr_.assign(scalar(lr));
+}
+
+void GradientOptimizer::set_group(const std::vector<Variable>& members, Group group) {
+  require_at_least_zero("set_group", "lr_scale", group.lr_scale);
+  require_at_least_zero("set_group", "weight_decay", group.weight_decay.value_or(0));
+  std::vector<ptrdiff_t> places;
+  for (const Variable& member : members) {
+    const auto found = std::ranges::find(parameters_, member.id(), &Variable::id);
+    if (found == parameters_.end()) {
+      fail("set_group", "variable ", places.size(), " is not among the optimizer's parameters");
+    }
+    places.push_back(found - parameters_.begin());
+  }
+  for (const ptrdiff_t place : places) members_[place].group = group;
+}
+
+void GradientOptimizer::advance(size_t position, const Tensor& gradient) {
+  const Variable& parameter = parameters_[position];
+  const auto& [group, step, slots] = members_[position];
+  const VariableState& state = VariableState::of(parameter);
+  const Layout& model = layout_of(state.value.read());
+  for (const Variable& slot : slots) {
+    const Layout& held = layout_of(held_by(slot));
+    if (held.dtype == model.dtype && held.device == model.device) continue;
+    VariableState::of(slot).value.write(state.fitted("step", slot));
+  }
+  step += 1;
+  const Tensor lr = group.lr_scale == 1 ? held_by(lr_) : lr_ * group.lr_scale;
+  update({parameter, gradient, held_by(step), lr, group.weight_decay.value_or(weight_decay_), slots});
+}
+
+void GradientOptimizer::step() {
+  const NoGrad no_grad;
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    const Tensor gradient = parameters_[k].grad();
+    if (gradient.defined() && parameters_[k].requires_grad()) advance(k, gradient);
+  }
+}
+
+Tensor GradientOptimizer::step(const Closure& loss) {
+  if (!loss) fail("step", "the closure is empty");
+  const Scoped taping(modes.recording, true);
+  Tensor value = loss();
+  Tensor seed = unit_seed("step", value);
+  if (!value.requires_grad()) fail("step", "the loss depends on no Variable that takes a gradient");
+  Tensors targets;
+  targets.reserve(parameters_.size());
+  for (const Variable& parameter : parameters_) {
+    if (parameter.requires_grad()) targets.push_back(parameter);
+  }
+  if (targets.empty()) return value.detach();
+  Tensors gradients = Backward("step", value, targets).reached_gradients(std::move(seed), {});
+  // With the snapshots and the tape gone, the updates can write in place.
+  targets.clear();
+  value = value.detach();
+  modes.recording = false;
+  for (size_t k = 0, next = 0; k < parameters_.size(); ++k) {
+    if (!parameters_[k].requires_grad()) continue;
+    if (const Tensor gradient = std::move(gradients[next++]); gradient.defined()) advance(k, gradient);
+  }
+  return value;
+}
+
+Tensor clip_grad_norm(const std::vector<Variable>& variables, double max_norm, double norm_type) {
+  if (!(max_norm >= 0)) fail("clip_grad_norm", "max_norm must be at least 0, got ", max_norm);
+  if (!(norm_type > 0)) fail("clip_grad_norm", "norm_type must be above 0, got ", norm_type);
+  const NoGrad no_grad;
+  std::vector<Variable> clipped = variables;
+  keep_distinct(clipped);
+  std::erase_if(clipped, [](const Variable& each) { return !each.grad().defined() || each.empty(); });
+  if (clipped.empty()) return scalar(0.0F);
+  Tensors norms;
+  for (const Variable& each : clipped) norms.push_back(vector_norm(each.grad(), norm_type));
+  Tensor total = vector_norm(stack(norms), norm_type);
+  const Tensor factor = minimum(max_norm / (total + 1e-6), 1);
+  for (const Variable& each : clipped) each.set_grad(each.grad() * factor.to(each.device()));
+  return total;
+}
+
+}  // namespace reel::optim
