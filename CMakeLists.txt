@@ -38,6 +38,7 @@ target_link_libraries(reel PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::libzip
 # A program finds the CUDA module through its RUNPATH.
 target_link_options(reel INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>)
 
+include(cmake/Cuda.cmake)
 add_subdirectory(framework)
 add_subdirectory(autograd)
 add_subdirectory(nn)

@@ -8,3 +8,5 @@ reel_program(reel-bench main.cpp workloads.cpp)
 target_include_directories(reel-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(reel-bench PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only parses and prints
+
+reel_program(reel-bandwidth bandwidth.cpp)

@@ -26,7 +26,7 @@ function(reel_configure target)
     target_link_options(${target} PRIVATE -fsanitize=${REEL_SANITIZE})
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
-  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 20)
 endfunction()
 
 # A layer sees the headers of the layers that it USES and no others, and ends up in libreel.

@@ -23,3 +23,13 @@ target_compile_definitions(reel_framework PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # None of these changes a result: integers wrap, and nothing reads errno or the exception flags.
 target_compile_options(reel_framework PRIVATE -fwrapv -fno-math-errno -fno-trapping-math)
+
+if(reel_has_cuda)
+  reel_cuda_module(reel_cuda src/cuda/device)
+  target_link_libraries(reel_cuda PRIVATE CUDA::cudart_static CUDA::cublas)
+  # CMake 3.25 cannot ask nvcc for C++20. Without the next two flags, a kernel that calls a host
+  # function only draws a warning, and is built with that code left out.
+  target_compile_options(reel_cuda PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Werror=all-warnings>")
+  install(TARGETS reel_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

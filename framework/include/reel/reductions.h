@@ -33,9 +33,18 @@ struct ReduceOptions {
 [[nodiscard]] Tensor vector_norm(const Tensor& x, double ord = 2, const Axes& axes = all_axes,
                                  ReduceOptions options = {});
 
+namespace detail {
+/// A double that any number initializes, where braces would call that narrowing.
+struct AnyNumber {
+  AnyNumber(Number auto number) : value(static_cast<double>(number)) {}
+  operator double() const { return value; }
+  double value;
+};
+}  // namespace detail
+
 /// How `var` and `stddev` count.
 struct SpreadOptions {
-  int correction = 1;    ///< divide by the count less this: 1 for a sample, 0 for a population
+  detail::AnyNumber correction = 1;    ///< divide by the count less this: 1 for a sample, 0 for a population
   bool keepdim = false;  ///< keep each reduced axis, with size 1
 };
 

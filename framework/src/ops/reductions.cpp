@@ -74,7 +74,7 @@ Tensor deviations(const Over& over, const Tensor& x) {
 }
 
 double degrees_of_freedom(const Over& over, SpreadOptions options) {
-  return static_cast<double>(std::max<int64_t>(over.terms - options.correction, 0));
+  return std::max(static_cast<double>(over.terms) - options.correction.value, 0.0);
 }
 
 Tensor position_of(const char* op, Reducer reducer, const Tensor& input, std::optional<int> axis, bool keepdim) {

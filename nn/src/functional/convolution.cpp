@@ -160,7 +160,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTen
     }
     s.out = s.in;
     s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding + (s.kernel - 1) * s.dilation + extra[k] + 1;
-    if (s.in < 1 || s.out < 1) {
+    if (s.in < (frame.images.size(0) == 0 ? 0 : 1) || s.out < 1) {
       fail(op, "an input of shape ", x.shape(), " with padding ", options.padding, " leaves no output");
     }
   }

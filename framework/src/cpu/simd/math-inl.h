@@ -25,20 +25,22 @@ HWY_NOINLINE Pack<T> mend(Pack<T> y, Choice<T> regular, Pack<T> x, T (*exact)(T)
   return Pack<T>::load(out);
 }
 
-#define REEL_GUARDED(name, Name, is_regular)                                          \
+// The odd ones return a zero as it is, with its sign.
+#define REEL_GUARDED(name, Name, is_odd, is_regular)                                          \
   template <class T>                                                                  \
   HWY_INLINE Pack<T> name(Pack<T> x) {                                                \
     using V = Pack<T>;                                                                \
     using Limits [[maybe_unused]] = std::numeric_limits<T>;                           \
     const Choice<T> regular = is_regular;                                             \
-    const V y = hn::Name(typename V::Tag(), pick(regular, x, V(1)).raw);              \
+    V y = hn::Name(typename V::Tag(), pick(regular, x, V(1)).raw); \
+    if (is_odd) y = pick(x == V(0), x, y); \
     return everywhere(regular) ? y : mend<T>(y, regular, x, std::name);               \
   }
-REEL_GUARDED(log, Log, V(Limits::min()) <= x && x <= V(Limits::max()))
-REEL_GUARDED(log1p, Log1p, V(-0.99) <= x && x <= V(Limits::max() / 2))
+REEL_GUARDED(log, Log, false, V(Limits::min()) <= x && x <= V(Limits::max()))
+REEL_GUARDED(log1p, Log1p, true, V(-0.99) <= x && x <= V(Limits::max() / 2))
 // Without fused multiply-adds, reducing a larger f32 angle loses digits.
-REEL_GUARDED(sin, Sin, fabs(x) <= V(sizeof(T) == 4 && !HWY_NATIVE_FMA ? 400 : 39000))
-REEL_GUARDED(cos, Cos, fabs(x) <= V(sizeof(T) == 4 && !HWY_NATIVE_FMA ? 400 : 39000))
+REEL_GUARDED(sin, Sin, true, fabs(x) <= V(sizeof(T) == 4 && !HWY_NATIVE_FMA ? 400 : 39000))
+REEL_GUARDED(cos, Cos, false, fabs(x) <= V(sizeof(T) == 4 && !HWY_NATIVE_FMA ? 400 : 39000))
 #undef REEL_GUARDED
 
 template <class T>

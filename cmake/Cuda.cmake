@@ -1,0 +1,43 @@
+# Looks for a CUDA toolkit with cuDNN, and sets reel_has_cuda.
+set(reel_has_cuda OFF)
+if(NOT REEL_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+find_path(REEL_CUDNN_INCLUDE cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(REEL_CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NOT CUDAToolkit_FOUND OR NOT REEL_CUDNN_INCLUDE OR NOT REEL_CUDNN_LIBRARY)
+  if(NOT REEL_CUDA STREQUAL AUTO)
+    message(FATAL_ERROR "REEL_CUDA is ON, which needs a CUDA toolkit and cuDNN")
+  endif()
+  message(STATUS "reel: no CUDA toolkit with cuDNN was found, so there will be no GPU support")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)  # Hopper's code, and PTX for other cards
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+enable_language(CUDA)
+set(reel_has_cuda ON)
+
+set(reel_cuda_folder ${PROJECT_SOURCE_DIR}/framework/src/cuda)
+set(reel_cuda_kernels conv.cu elementwise.cu indexing.cu matmul.cu reduce.cu rows.cu)
+list(TRANSFORM reel_cuda_kernels PREPEND ${reel_cuda_folder}/)
+
+# The module, with <grid.h> from `grid_folder`: the real one, or the tests' stand-in for a GPU.
+function(reel_cuda_module name grid_folder)
+  add_library(${name} MODULE ${reel_cuda_kernels} ${reel_cuda_folder}/context.cpp
+              ${reel_cuda_folder}/cublas.cpp ${reel_cuda_folder}/cudnn.cpp
+              ${reel_cuda_folder}/module.cpp ${ARGN})
+  reel_configure(${name})
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
+                        INSTALL_RPATH_USE_LINK_PATH ON)
+  target_include_directories(${name} PRIVATE ${grid_folder} ${PROJECT_SOURCE_DIR}/framework/include
+                             ${PROJECT_SOURCE_DIR}/framework/src)
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${REEL_CUDNN_INCLUDE})
+  target_link_libraries(${name} PRIVATE ${REEL_CUDNN_LIBRARY})
+endfunction()

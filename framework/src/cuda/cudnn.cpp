@@ -1,0 +1,132 @@
+// Convolution on cuDNN's legacy API, whose descriptors can be checked with no GPU. It uses only
+// algorithms that repeat to the bit and round like a matrix product, with TF32 off.
+#include <cudnn.h>
+
+#include <climits>
+#include <map>
+#include <stdexcept>
+#include <string>
+
+#include "cuda/kernels.h"
+
+namespace reel::detail::cuda {
+namespace {
+
+void check(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  char details[512] = "";
+  cudnnGetLastErrorString(details, sizeof details);
+  throw std::runtime_error(std::string("cuDNN: ") + cudnnGetErrorString(status) + " " + details);
+}
+
+template <class T>
+auto descriptor(cudnnStatus_t (*create)(T**), cudnnStatus_t (*destroy)(T*)) {
+  T* made = nullptr;
+  check(create(&made));
+  return std::shared_ptr<T>(made, destroy);
+}
+
+int narrow(int64_t value) { return static_cast<int>(value); }
+
+class Plan {
+ public:
+  Plan(cudnnHandle_t handle, const Launch& launch) : handle_(handle) {
+    const auto [x, weight, y] = conv_operands(launch);
+    const auto& [rows, columns, groups] = launch.attrs<ConvAttrs>();
+    const cudnnDataType_t type = x.dtype == f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+    const auto set = [&](const auto& described, const Layout& t) {
+      check(cudnnSetTensor4dDescriptor(described.get(), CUDNN_TENSOR_NCHW, type, narrow(t.sizes[0]),
+                                       narrow(t.sizes[1]), narrow(t.sizes[2]), narrow(t.sizes[3])));
+    };
+    set(x_, x);
+    set(y_, y);
+    check(cudnnSetFilter4dDescriptor(weight_.get(), type, CUDNN_TENSOR_NCHW, narrow(weight.sizes[0]),
+                                     narrow(weight.sizes[1]), narrow(rows.kernel), narrow(columns.kernel)));
+    check(cudnnSetConvolution2dDescriptor(slide_.get(), narrow(rows.padding), narrow(columns.padding), narrow(rows.stride),
+                                          narrow(columns.stride), narrow(rows.dilation), narrow(columns.dilation),
+                                          CUDNN_CROSS_CORRELATION, type));
+    check(cudnnSetConvolutionGroupCount(slide_.get(), narrow(groups)));
+    check(cudnnSetConvolutionMathType(slide_.get(), x.dtype == f32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
+    // A transposed convolution with much output padding is not the gradient of any that cuDNN knows.
+    int n = 0, c = 0, h = 0, w = 0;
+    is_usable_ = cudnnGetConvolution2dForwardOutputDim(slide_.get(), x_.get(), weight_.get(), &n, &c, &h, &w) == CUDNN_STATUS_SUCCESS &&
+                 h == rows.out && w == columns.out && ask_workspace(launch.prim) == CUDNN_STATUS_SUCCESS;
+  }
+
+  [[nodiscard]] bool run(const Launch& launch) const {
+    if (!is_usable_) return false;
+    const Temporary<char> workspace(static_cast<int64_t>(workspace_bytes_));
+    const Layout& out = launch.out();
+    const bool has_bias = launch.input_count > 2;
+    if (has_bias) copy_along(out, launch.in(2), 1);
+    // The factors must have the tensors' own type.
+    const cudnnStatus_t status = with_real(out.dtype, [&]<class T>(T) {
+      const T alpha = 1, beta = has_bias ? 1 : 0;
+      const void *first = launch.in(0).data, *second = launch.in(1).data;
+      if (launch.prim == Prim::conv) {
+        return cudnnConvolutionForward(handle_, &alpha, x_.get(), first, weight_.get(), second, slide_.get(), forward,
+                                       workspace.data(), workspace_bytes_, &beta, y_.get(), out.data);
+      }
+      if (launch.prim == Prim::conv_input_grad) {
+        return cudnnConvolutionBackwardData(handle_, &alpha, weight_.get(), second, y_.get(), first, slide_.get(), to_input,
+                                            workspace.data(), workspace_bytes_, &beta, x_.get(), out.data);
+      }
+      return cudnnConvolutionBackwardFilter(handle_, &alpha, x_.get(), first, y_.get(), second, slide_.get(), to_weight,
+                                            workspace.data(), workspace_bytes_, &beta, weight_.get(), out.data);
+    });
+    if (status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000) return false;
+    check(status);
+    return true;
+  }
+
+ private:
+  static constexpr auto forward = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+  static constexpr auto to_input = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+  static constexpr auto to_weight = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
+
+  cudnnStatus_t ask_workspace(Prim prim) {
+    if (prim == Prim::conv) {
+      return cudnnGetConvolutionForwardWorkspaceSize(handle_, x_.get(), weight_.get(), slide_.get(), y_.get(), forward, &workspace_bytes_);
+    }
+    if (prim == Prim::conv_input_grad) {
+      return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_, weight_.get(), y_.get(), slide_.get(), x_.get(), to_input, &workspace_bytes_);
+    }
+    return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle_, x_.get(), y_.get(), slide_.get(), weight_.get(), to_weight, &workspace_bytes_);
+  }
+
+  cudnnHandle_t handle_;
+  std::shared_ptr<cudnnTensorStruct> x_ = descriptor(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  std::shared_ptr<cudnnTensorStruct> y_ = descriptor(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  std::shared_ptr<cudnnFilterStruct> weight_ = descriptor(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
+  std::shared_ptr<cudnnConvolutionStruct> slide_ = descriptor(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
+  size_t workspace_bytes_ = 0;
+  bool is_usable_ = false;
+};
+
+struct Library {
+  cudnnHandle_t handle = nullptr;
+  std::map<std::array<int64_t, 18>, Plan> plans;
+
+  Library() {
+    check(cudnnCreate(&handle));
+    check(cudnnSetStream(handle, current->stream));
+  }
+};
+
+}  // namespace
+
+bool convolve_by_cudnn(const Launch& launch) {
+  const auto [x, weight, y] = conv_operands(launch);
+  for (const Layout* each : {&x, &weight, &y}) {
+    if (each->numel == 0 || each->numel > INT_MAX) return false;
+  }
+  if (!current->cudnn) current->cudnn = std::make_shared<Library>();
+  Library& library = *static_cast<Library*>(current->cudnn.get());
+  if (library.plans.size() > 4096) library.plans.clear();
+  const auto& [r, c, groups] = launch.attrs<ConvAttrs>();
+  const std::array<int64_t, 18> key{static_cast<int64_t>(launch.prim), static_cast<int64_t>(x.dtype), x.sizes[0], x.sizes[1], y.sizes[1], groups,
+      r.in, r.out, r.kernel, r.stride, r.padding, r.dilation, c.in, c.out, c.kernel, c.stride, c.padding, c.dilation};
+  return library.plans.try_emplace(key, library.handle, launch).first->second.run(launch);
+}
+
+}  // namespace reel::detail::cuda

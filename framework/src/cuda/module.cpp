@@ -1,0 +1,96 @@
+// The module's one entry, and the boundary that no exception crosses.
+#include <atomic>
+#include <stdexcept>
+#include <string>
+
+#include "cuda/kernels.h"
+#include "kernels/gpu_module.h"
+
+namespace reel::detail::cuda {
+namespace {
+
+constexpr int max_devices = 64;
+
+/// Contexts are never destroyed: at exit the driver may go before static tensors do.
+Context& context_of(int device) {
+  static std::atomic<Context*> contexts[max_devices];
+  static std::mutex creating;
+  if (Context* made = contexts[device].load(std::memory_order_acquire)) return *made;
+  const std::lock_guard lock(creating);
+  if (!contexts[device]) contexts[device] = new Context(device);
+  return *contexts[device];
+}
+
+const char* guarded(const auto& work) {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    static thread_local std::string message;
+    return (message = error.what()).c_str();
+  }
+}
+
+/// Leaves the thread's device as it found it, for a program with CUDA code of its own.
+const char* on_device(int device, const auto& work) {
+  int before = device;
+  const char* message = guarded([&] {
+    check(cudaGetDevice(&before));
+    if (before != device) check(cudaSetDevice(device));
+    current = &context_of(device);
+    const std::lock_guard lock(current->mutex);
+    work(*current);
+  });
+  if (before != device) cudaSetDevice(before);
+  return message;
+}
+
+using Kernel = void (*)(const Launch&);
+
+Kernel kernel_of(Prim prim) {
+#define REEL_NAME(name, ...) name,
+  static constexpr Kernel kernels[] = {REEL_KERNEL_PRIMITIVES(REEL_NAME)};
+#undef REEL_NAME
+  if (is_elementwise(prim)) return elementwise;
+  const size_t index = static_cast<size_t>(prim) - elementwise_count;
+  return index < std::size(kernels) ? kernels[index] : nullptr;
+}
+
+constexpr GpuModule table{
+    .version = gpu_module_version,
+    .primitives = primitive_count,
+    .count_devices = [](int* count) { return guarded([&] { check(cudaGetDeviceCount(count)); }); },
+    .allocate = [](int device, size_t bytes, void** memory) {
+      return on_device(device, [&](Context& context) { *memory = context.allocate(bytes); });
+    },
+    .deallocate = [](int device, void* memory, size_t bytes) {
+      guarded([&] {  // with no call to the driver, which may be gone
+        Context& context = context_of(device);
+        const std::lock_guard lock(context.mutex);
+        context.deallocate(memory, bytes);
+      });
+    },
+    .release_cache = [](int device) { return on_device(device, [](Context& context) { context.release_cache(); }); },
+    .system_allocations = [](int device) {
+      int64_t count = 0;
+      on_device(device, [&](const Context& context) { count = context.system_allocations; });
+      return count;
+    },
+    .upload = [](int device, void* to, const void* from, size_t bytes) {
+      return on_device(device, [&](Context& context) { context.upload(to, from, bytes); });
+    },
+    .download = [](int device, void* to, const void* from, size_t bytes) {
+      return on_device(device, [&](Context& context) { context.download(to, from, bytes); });
+    },
+    .launch = [](int device, const Launch* launch) {
+      return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });
+    },
+    .has_kernel = [](Prim prim) { return kernel_of(prim) != nullptr; },
+};
+
+}  // namespace
+}  // namespace reel::detail::cuda
+
+extern "C" [[gnu::visibility("default")]] const reel::detail::GpuModule* reel_gpu_module() {
+  return &reel::detail::cuda::table;
+}

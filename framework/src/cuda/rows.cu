@@ -1,0 +1,107 @@
+// The fused kernels over rows and the optimizers' updates, as the CPU has them.
+#include "cuda/common.h"
+
+namespace reel::detail::cuda {
+namespace {
+
+using namespace scalar_math;
+
+#define REEL_FN REEL_DEVICE
+#define REEL_LAMBDA
+#include "kernels/rows.inc"
+#include "kernels/updates.inc"
+
+struct Position {
+  int64_t i;
+
+  template <class T>
+  [[nodiscard]] REEL_DEVICE T load(const T* row) const {
+    return row[i];
+  }
+  template <class T>
+  REEL_DEVICE void store(T* row, T value) const {
+    row[i] = value;
+  }
+};
+
+/// A Team, as rows.inc wants one. A position always falls to the same lane.
+template <class T>
+struct RowTeam {
+  using Value = T;
+  Team team;
+
+  template <class Body>
+  REEL_DEVICE void each(int64_t n, const Body& body) const {
+    team.each_lane([&](int lane) {
+      for (int64_t i = lane; i < n; i += team.size) body(Position{i});
+    });
+  }
+
+  template <class Total, class Body, class Combine>
+  REEL_DEVICE T fold(int64_t n, Total identity, const Body& body, const Combine& combine) const {
+    const auto share = [&](int lane) {
+      Total total = identity;
+      for (int64_t i = lane; i < n; i += team.size) total = combine(total, body(Position{i}));
+      return total;
+    };
+    return static_cast<T>(team.fold(share, combine));
+  }
+
+  template <class Body>
+  REEL_DEVICE T sum(int64_t n, const Body& body) const {
+    return fold(n, 0.0, body, [](double a, double b) { return a + b; });
+  }
+  template <class Body>
+  REEL_DEVICE T max(int64_t n, const Body& body) const {
+    return fold(n, -infinity<T>, body, [](T a, T b) { return maximum(a, b); });
+  }
+  [[nodiscard]] REEL_DEVICE bool leads() const { return team.is_lane(0); }
+  [[nodiscard]] REEL_DEVICE bool owns(int64_t i) const { return team.is_lane(static_cast<int>(i % team.size)); }
+};
+
+template <class T, class Kernel>
+struct EachRow {
+  Kernel kernel;
+  Faults faults;
+
+  REEL_DEVICE void operator()(const Team& team, int64_t row) const {
+    if constexpr (std::is_same_v<Kernel, CrossEntropyRows<T>>) {
+      const int64_t target = kernel.targets[row];
+      if (target != kernel.ignore_index && (target < 0 || target >= kernel.n)) report(faults, op, target, kernel.n);
+    }
+    kernel(RowTeam<T>{team}, row);
+  }
+
+  const char* op;  // a host pointer, which only the host reads
+};
+
+template <class Step>
+struct EachElement {
+  Step step;
+  REEL_DEVICE void operator()(int64_t i) const { step(Position{i}); }
+};
+
+void run_rows(const Launch& launch) {
+  with_real(launch.out().dtype, [&]<class T>(T) {
+    with_row_kernel<T>(launch, [&]<class Kernel>(const Kernel& kernel, int64_t rows, int64_t length) {
+      each_team(rows, team_size(length / 2), EachRow<T, Kernel>{kernel, current->faults, about(launch.prim).name});
+    });
+  });
+}
+
+}  // namespace
+
+void softmax(const Launch& launch) { run_rows(launch); }
+void softmax_grad(const Launch& launch) { run_rows(launch); }
+void layer_norm(const Launch& launch) { run_rows(launch); }
+void layer_norm_grad(const Launch& launch) { run_rows(launch); }
+void cross_entropy(const Launch& launch) { run_rows(launch); }
+void cross_entropy_grad(const Launch& launch) { run_rows(launch); }
+
+void update(const Launch& launch) {
+  with_real(launch.out().dtype, [&]<class T>(T) {
+    with_update_step<T>(launch, [&]<class Step>(const Step& step) { each_index(launch.out().numel, EachElement<Step>{step}); });
+  });
+}
+
+}  // namespace reel::detail::cuda
