@@ -10,3 +10,7 @@ target_link_libraries(reel-bench PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_js
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only parses and prints
 
 reel_program(reel-bandwidth bandwidth.cpp)
+
+reel_program(reel-problems problems/formula.cpp problems/main.cpp)
+target_link_libraries(reel-problems PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_options(reel-problems PRIVATE -O0)

@@ -109,6 +109,17 @@ Tensors parts_of(const char* op, const Tensor& packed, const std::vector<Variabl
 
 }  // namespace
 
+void detail::substitute(const char* op, Overlay& overlay, const std::vector<Variable>& variables,
+                        const Tensor& packed) {
+  const Tensors parts = parts_of(op, packed, variables);
+  for (size_t k = 0; k < parts.size(); ++k) {
+    const DType dtype = modes.widening ? parts[k].dtype() : variables[k].dtype();
+    const Tensor part = parts[k].to(variables[k].device()).to(dtype);
+    // On the tape in any case, for a closure that takes derivatives in the variable.
+    overlay.substitute(VariableState::of(variables[k]).value, part.requires_grad() ? part : fresh_root(part));
+  }
+}
+
 ValueAndDerivative value_and_grad(const Function& f, const Tensor& x) {
   return value_and_gradient("value_and_grad", f, x);
 }
@@ -141,16 +152,9 @@ Function as_function(Closure closure, std::vector<Variable> variables) {
   for (const Variable& variable : variables) require_floating(op, variable);
   return [op, closure = std::move(closure), variables = std::move(variables),
           draws = rng_state()](const Tensor& packed) {
-    const Tensors parts = parts_of(op, packed, variables);
     Overlay overlay;
+    substitute(op, overlay, variables, packed);
     generator().write(draws);
-    for (size_t k = 0; k < parts.size(); ++k) {
-      const DType dtype = modes.widening ? parts[k].dtype() : variables[k].dtype();
-      const Tensor part = parts[k].to(variables[k].device()).to(dtype);
-      // On the tape in any case, for a closure that takes derivatives in the variable.
-      overlay.substitute(VariableState::of(variables[k]).value,
-                         part.requires_grad() ? part : fresh_root(part));
-    }
     return closure();
   };
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "entry.h"
 
@@ -46,6 +47,11 @@ void VariableState::add_gradient(Tensor addend) {
     addend = binary("backward", Prim::add, total, std::move(addend), gradient.writes_in_place());
   }
   gradient.write(modes.recording ? std::move(addend) : addend.detach());
+}
+
+void keep_distinct(std::vector<Variable>& variables) {
+  std::unordered_set<const void*> seen;
+  std::erase_if(variables, [&](const Variable& each) { return !seen.insert(each.id()).second; });
 }
 
 void require_distinct(const char* op, const std::vector<Variable>& variables) {

@@ -14,5 +14,7 @@
 #include <reel/nn/module.h>
 #include <reel/nn/recurrent.h>
 #include <reel/optim/gradient_optimizers.h>
+#include <reel/optim/least_squares.h>
+#include <reel/optim/minimize.h>
 #include <reel/optim/schedules.h>
 #include <reel/state_dict.h>

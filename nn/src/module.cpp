@@ -50,14 +50,14 @@ struct detail::ModuleNode {
   }
 
   void convert(const Function& conversion) const {
-    std::vector<std::pair<Cell, Tensor>> changes;  // so that a failure changes nothing
+    Writes changes;  // so that a failure changes nothing
     for (const Member& member : all_members()) {
       const VariableState& state = VariableState::of(member.variable);
       for (const Cell& cell : {state.value, state.gradient}) {
         if (cell.read().defined()) changes.emplace_back(cell, conversion(cell.read().detach()));
       }
     }
-    for (auto& [cell, value] : changes) cell.write(std::move(value));
+    commit(changes);
   }
 
   void print(std::ostream& out, const std::string& title, size_t depth) const {

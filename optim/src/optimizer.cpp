@@ -5,7 +5,6 @@
 #include <reel/optim/optimizer.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "settings.h"
 
@@ -13,11 +12,6 @@ namespace reel::optim {
 namespace {
 
 using namespace detail;
-
-void keep_distinct(std::vector<Variable>& variables) {
-  std::unordered_set<const void*> seen;
-  std::erase_if(variables, [&](const Variable& each) { return !seen.insert(each.id()).second; });
-}
 
 const Tensor& held_by(const Variable& variable) { return VariableState::of(variable).value.read(); }
 

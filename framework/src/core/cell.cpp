@@ -51,16 +51,16 @@ void Overlay::substitute(const Cell& cell, Tensor value) {
   entries_.insert_or_assign(cell.id(), Entry{cell, std::move(value), true});
 }
 
-void Overlay::commit() {
-  const Scoped outside(modes.overlay, outer_);
-  for (auto each = entries_.begin(); each != entries_.end();) {
-    if (each->second.substituted) {
-      ++each;
-    } else {
-      each->second.cell.write(std::move(each->second.value));
-      each = entries_.erase(each);
-    }
+Writes Overlay::writes() const {
+  Writes all;
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.substituted) all.emplace_back(entry.cell, entry.value);
   }
+  return all;
+}
+
+void commit(const Writes& writes) {
+  for (const auto& [cell, value] : writes) cell.write(value);
 }
 
 }  // namespace reel::detail

@@ -26,8 +26,13 @@ struct VariableState {
   std::mutex gradient_mutex;
 };
 
+/// Leaves each cell in the list once, at its first place.
+void keep_distinct(std::vector<Variable>& variables);
 /// Throws if a cell stands in the list twice.
 void require_distinct(const char* op, const std::vector<Variable>& variables);
+/// Makes the variables read as the parts of a vector that is laid out as by `pack`.
+void substitute(const char* op, Overlay& overlay, const std::vector<Variable>& variables,
+                const Tensor& packed);
 /// Those that take a gradient now.
 std::vector<Variable> trainable(const std::vector<Variable>& variables);
 

@@ -41,6 +41,9 @@ class Flag {
   std::atomic<bool> value_;
 };
 
+using Writes = std::vector<std::pair<Cell, Tensor>>;
+void commit(const Writes& writes);
+
 /// While it lives, this thread's writes to cells go here, unseen by other threads, and are dropped
 /// unless committed. Overlays nest.
 class Overlay {
@@ -52,8 +55,8 @@ class Overlay {
 
   /// Makes reads of `cell` give `value`, with its place on the tape. Never committed.
   void substitute(const Cell& cell, Tensor value);
-  /// Passes the writes so far on to the enclosing overlay, or to the cells.
-  void commit();
+  /// The writes so far, to be committed once the overlay has ended.
+  [[nodiscard]] Writes writes() const;
 
  private:
   friend class Cell;

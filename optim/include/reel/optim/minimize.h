@@ -1,0 +1,109 @@
+// Minimization by line searches. A step is a transaction: its trials share their random draws and
+// leave no trace, and if anything but a NumericalError is thrown, everything stays as it was.
+#pragma once
+
+#include <reel/optim/optimizer.h>
+#include <reel/optim/rules.h>
+
+#include <iosfwd>
+#include <memory>
+#include <optional>
+
+namespace reel::detail {
+class Driver;
+}
+
+namespace reel::optim {
+
+/// Why a minimizer stopped.
+enum class Status {
+  running,         ///< it has not
+  converged,       ///< at a local minimum, to the tolerance or to the limit of precision
+  max_iterations,  ///< still making progress
+  no_progress,     ///< stuck at a point that it cannot show to be a minimum
+  not_descent,     ///< the direction does not lead down
+  not_finite,      ///< the value or the gradient at the start is not finite
+  unbounded,       ///< the value falls without end
+  stopped,         ///< by the callback
+};
+/// Prints the status's name.
+std::ostream& operator<<(std::ostream& out, Status status);
+
+/// How to minimize.
+struct MinimizeOptions {
+  Direction direction = direction::LBFGS{};    ///< where to look
+  std::optional<LineSearch> line_search = {};  ///< how far to go; else the direction's default
+  Tensor lower = {};                           ///< bounds, broadcast to x; the start is clamped
+  Tensor upper = {};                           ///< likewise
+  int max_iterations = 10000;                  ///< for `minimize`; a Descent's caller counts
+  /// Stop once no element of the gradient is larger. By default, stopping is free of the
+  /// objective's scale: it goes on until Newton's step is negligible or precision runs out.
+  std::optional<double> gradient_tolerance = {};
+  std::function<bool(const Iterate&)> callback = {};  ///< after each step; false stops
+};
+
+/// Where a minimizer ended.
+struct Result {
+  Tensor x;                         ///< the best finite point accepted
+  Tensor gradient;                  ///< there
+  double value = 0;                 ///< there
+  Status status = Status::running;  ///< why it stopped
+  int iterations = 0;               ///< steps taken
+  int evaluations = 0;              ///< calls of the objective
+  int gradient_evaluations = 0;     ///< backward passes
+  std::string note = {};            ///< what stood in the way, when that is known
+};
+/// Prints the status, the value, the counts and the note.
+std::ostream& operator<<(std::ostream& out, const Result& result);
+
+/// Minimizes a function of one f32 or f64 tensor of any shape. All evaluations make the same random
+/// draws, and the side effects of the last one accepted are kept.
+Result minimize(const Function& objective, const Tensor& x0, MinimizeOptions options = {});
+/// Minimizes over those of a model's variables that take gradients, as one vector laid out as by
+/// `pack`, and leaves them at the result.
+Result minimize(const Closure& loss, const std::vector<Variable>& variables,
+                MinimizeOptions options = {});
+
+/// The same loop, one iteration a step; the closure may change between steps. The side effects of
+/// the evaluation before the move (running statistics, random draws) are kept, once a step.
+class Descent : public Optimizer {
+ public:
+  /// L-BFGS by default.
+  explicit Descent(std::vector<Variable> parameters, MinimizeOptions options = {});
+  /// One iteration.
+  Tensor step(const Closure& loss) override;
+  /// Of the last step alone: `running` if it moved. Another step may always follow.
+  [[nodiscard]] Status status() const { return status_; }
+  /// With the states of the direction and the search.
+  [[nodiscard]] StateDict state_dict() const override;
+  /// Loads everything or nothing.
+  void load_state_dict(const StateDict& state) override;
+
+ private:
+  std::shared_ptr<const detail::Driver> driver_;  // replaced whole when a step succeeds
+  Status status_ = Status::running;
+};
+
+/// The settings of SLS.
+struct SLSOptions {
+  int batches_per_epoch = 500;  ///< over so many steps the step size may double
+  double first_step = 1;        ///< the step size at the start
+  double c1 = 0.1;              ///< as for Armijo
+  double shrink = 0.9;          ///< as for Armijo
+};
+/// Stochastic Armijo (Vaswani et al. 2019): mini-batch training with no learning rate.
+class SLS : public Optimizer {
+ public:
+  /// Over those variables.
+  explicit SLS(std::vector<Variable> parameters, SLSOptions options = {});
+  /// One gradient step, shortened until it lowers this closure enough.
+  Tensor step(const Closure& loss) override;
+  /// The step size that was last accepted.
+  [[nodiscard]] double step_size() const { return step_size_.item(); }
+
+ private:
+  SLSOptions options_;
+  Variable step_size_;
+};
+
+}  // namespace reel::optim

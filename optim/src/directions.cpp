@@ -1,0 +1,136 @@
+#include <reel/optim/directions.h>
+
+#include <algorithm>
+#include <cfloat>
+
+#include "settings.h"
+#include "vectors.h"
+
+namespace reel::optim::direction {
+namespace {
+
+using namespace detail;
+
+constexpr int64_t most_dense_variables = 20'000;
+
+/// The last step and its gradient change, scaled to an inner product of 1. False unless they show
+/// positive curvature, without which an update would not keep the estimate positive definite.
+bool secant_pair(const Iterate& at, Tensor& move, Tensor& change) {
+  if (!at.displacement.defined()) return false;
+  const Tensor &s = at.displacement, &y = at.gradient_change;
+  const auto [product, s_size, y_size] = read_together(inner(s, y), vector_norm(s), vector_norm(y));
+  if (!(product > DBL_EPSILON * s_size * y_size) || std::isinf(product)) return false;
+  move = s / std::sqrt(product);
+  change = y / std::sqrt(product);
+  return true;
+}
+
+/// Saved state follows the point to its dtype and device.
+void follow(const char* op, Tensor& state, const Tensor& x, const Shape& shape) {
+  require_shape(op, "the state", state, shape);
+  state = state.to(x.device()).to(x.dtype());
+}
+
+}  // namespace
+
+Tensor Steepest::operator()(const Iterate& at) { return -at.gradient; }
+
+Tensor ConjugateGradient::operator()(const Iterate& at) {
+  const Tensor &g = at.gradient, &s = at.displacement, &y = at.gradient_change;
+  promising_step = 0;
+  if (!s.defined()) return -g;
+  const auto [sy, yy, gy, gs, gg] = read_together(inner(s, y), inner(y, y), inner(g, y), inner(g, s), inner(g, g));
+  const double beta = sy > 0 ? std::max(gy / sy - yy / sy * (gs / sy), 0.0) : 0;
+  promising_step = (gs - sy) / (beta * gs - gg);
+  return beta * s - g;
+}
+
+// H' = (I - s y') H (I - y s') + s s', for y's = 1.
+Tensor BFGS::operator()(const Iterate& at) {
+  const int64_t n = at.x.numel();
+  if (n > most_dense_variables) fail("BFGS", n, " variables are too many for a dense matrix; use LBFGS");
+  if (inverse.defined()) follow("BFGS", inverse, at.x, {n, n});
+  if (Tensor s, y; secant_pair(at, s, y)) {
+    s = flatten(s);
+    y = flatten(y);
+    if (!inverse.defined()) inverse = eye(n, s.dtype(), s.device()) / dot(y, y);
+    const Tensor hy = matmul(inverse, y), half = (1 + dot(y, hy)) / 2 * s - hy;
+    inverse += matmul(stack({s, half}, 1), stack({half, s}));
+  }
+  if (!inverse.defined()) return -at.gradient;
+  return reshape(-matmul(inverse, flatten(at.gradient)), at.x.shape());
+}
+
+StateDict BFGS::state_dict() const { return inverse.defined() ? StateDict{{"inverse", inverse}} : StateDict{}; }
+
+void BFGS::load_state_dict(const StateDict& state) {
+  inverse = state.empty() ? Tensor() : entry_named(state, "inverse");
+}
+
+// The two-loop recursion. Its scalars stay on the device.
+Tensor LBFGS::operator()(const Iterate& at) {
+  if (history < 1) fail("LBFGS", "needs a history of at least 1, got ", history);
+  for (Tensors* kept : {&moves, &changes}) {
+    for (Tensor& each : *kept) follow("LBFGS", each, at.x, at.x.shape());
+  }
+  if (Tensor s, y; secant_pair(at, s, y)) {
+    moves.push_back(s);
+    changes.push_back(y);
+  }
+  for (Tensors* kept : {&moves, &changes}) {
+    kept->erase(kept->begin(), kept->end() - std::min<ptrdiff_t>(history, std::ssize(*kept)));
+  }
+  Tensor d = -at.gradient;
+  if (moves.empty()) return d;
+  Tensors shares(moves.size());
+  for (size_t k = moves.size(); k-- > 0;) {
+    shares[k] = sum(moves[k] * d);
+    d -= shares[k] * changes[k];
+  }
+  d /= sum(square(changes.back()));
+  for (size_t k = 0; k < moves.size(); ++k) d += (shares[k] - sum(changes[k] * d)) * moves[k];
+  return d;
+}
+
+StateDict LBFGS::state_dict() const {
+  StateDict state;
+  for (size_t k = 0; k < moves.size(); ++k) {
+    state.emplace(join("move.", k), moves[k]);
+    state.emplace(join("change.", k), changes[k]);
+  }
+  return state;
+}
+
+void LBFGS::load_state_dict(const StateDict& state) {
+  LBFGS loaded{history};
+  for (size_t k = 0; 2 * k < state.size(); ++k) {
+    loaded.moves.push_back(entry_named(state, join("move.", k)));
+    loaded.changes.push_back(entry_named(state, join("change.", k)));
+  }
+  *this = std::move(loaded);
+}
+
+Tensor NewtonCG::operator()(const Iterate& at) {
+  // It solves for a gradient of length 1, so that no product leaves the range of f32.
+  const double size = vector_norm(at.gradient).item();
+  const double before = at.displacement.defined() ? vector_norm(at.gradient - at.gradient_change).item() : size;
+  const double tolerance = std::min(0.1, 0.9 * std::pow(size / before, 2));  // Eisenstat and Walker (1996)
+  Tensor residual = -at.gradient / size, way = residual, solution = zeros_like(way);
+  double squares = 1;
+  has_scale = false;
+  for (int64_t k = 0; k < std::min<int64_t>(max_products, 2 * way.numel()); ++k) {
+    const Tensor product = at.hvp(way);
+    const double curvature = inner(way, product).item();
+    if (!(std::abs(curvature) > 0) || std::isinf(curvature)) break;
+    has_scale = true;
+    solution += squares / std::abs(curvature) * way;
+    if (curvature < 0) break;
+    residual -= squares / curvature * product;
+    const double last = std::exchange(squares, inner(residual, residual).item());
+    if (std::sqrt(squares) <= std::max(tolerance, 1e-7)) break;
+    way = residual + squares / last * way;
+  }
+  return has_scale ? solution * size : -at.gradient;
+}
+
+}  // namespace reel::optim::direction

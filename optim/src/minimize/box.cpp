@@ -1,0 +1,50 @@
+#include "minimize/box.h"
+
+#include <reel/detail/building_blocks.h>
+#include <reel/detail/checks.h>
+#include <reel/ops.h>
+
+#include <cfloat>
+#include <cmath>
+
+namespace reel::detail {
+
+Box::Box(const char* op, const Tensor& lower, const Tensor& upper, const Tensor& x) {
+  if ((!lower.defined() && !upper.defined()) || x.empty()) return;
+  const auto fitted = [&](const Tensor& bound, double open) {
+    const Tensor given = bound.defined() ? bound.detach() : scalar(open);
+    return broadcast_to(op, given.to(x.device()).to(x.dtype()), x.shape());
+  };
+  lower_ = fitted(lower, -HUGE_VAL);
+  upper_ = fitted(upper, HUGE_VAL);
+  if (!all(lower_ <= upper_)) fail(op, "each lower bound must be at most its upper bound, and none NaN");
+}
+
+Tensor Box::clamped(const Tensor& x) const { return is_open() ? x : clamp(x, lower_, upper_); }
+
+Tensor Box::ahead(const Tensor& direction) const { return where(direction > 0, upper_, lower_); }
+
+Tensor Box::unblocked(const Tensor& v, const Tensor& x, const Tensor& push) const {
+  return is_open() ? v : where((x == ahead(push)) & (push != 0), 0, v);
+}
+
+Tensor Box::interior(const Tensor& v, const Tensor& x) const {
+  return is_open() ? v : where((x - abs(v) < lower_) | (x + abs(v) > upper_), 0, v);
+}
+
+Tensor Box::steps_to_bounds(const Tensor& x, const Tensor& direction) const {
+  return where(direction == 0, HUGE_VAL, (ahead(direction) - x) / direction);
+}
+
+double Box::max_step(const Tensor& x, const Tensor& direction) const {
+  return is_open() ? HUGE_VAL : amin(steps_to_bounds(x, direction)).item();
+}
+
+Tensor Box::moved(const Tensor& x, const Tensor& direction, double step) const {
+  Tensor y = x + step * direction;
+  if (is_open()) return y;
+  const double slack = 1 + 8 * (x.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON);
+  return where(steps_to_bounds(x, direction) <= step * slack, ahead(direction), clamped(y));
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,32 @@
+// Bounds on each element of a point. With none, every member does nothing and costs nothing.
+#pragma once
+
+#include <reel/tensor.h>
+
+namespace reel::detail {
+
+class Box {
+ public:
+  Box() = default;
+  /// Either side may be undefined. Both take the shape, dtype and device of `x`.
+  Box(const char* op, const Tensor& lower, const Tensor& upper, const Tensor& x);
+
+  [[nodiscard]] bool is_open() const { return !lower_.defined(); }
+  [[nodiscard]] Tensor clamped(const Tensor& x) const;
+  /// `v`, with zeros where x is at a bound that `push` presses it against.
+  [[nodiscard]] Tensor unblocked(const Tensor& v, const Tensor& x, const Tensor& push) const;
+  /// `v`, with zeros where a move by it, either way, would leave the box.
+  [[nodiscard]] Tensor interior(const Tensor& v, const Tensor& x) const;
+  /// The step along `direction` at which a bound is first reached.
+  [[nodiscard]] double max_step(const Tensor& x, const Tensor& direction) const;
+  /// x + step * direction, exactly at each bound that this reaches.
+  [[nodiscard]] Tensor moved(const Tensor& x, const Tensor& direction, double step) const;
+
+ private:
+  [[nodiscard]] Tensor ahead(const Tensor& direction) const;
+  [[nodiscard]] Tensor steps_to_bounds(const Tensor& x, const Tensor& direction) const;
+
+  Tensor lower_, upper_;
+};
+
+}  // namespace reel::detail

@@ -1,0 +1,132 @@
+// The public drivers: minimize, Descent and SLS.
+#include <reel/detail/variable_state.h>
+#include <reel/optim/minimize.h>
+
+#include <cfloat>
+#include <ostream>
+
+#include "minimize/driver.h"
+#include "minimize/trials.h"
+#include "settings.h"
+#include "vectors.h"
+
+namespace reel::optim {
+namespace {
+
+using namespace detail;
+
+Result run(const Objective& objective, const Tensor& x0, MinimizeOptions options) {
+  require_floating(objective.op(), x0);
+  const int limit = options.max_iterations;
+  Driver driver(objective.op(), std::move(options));
+  const Box box = driver.box_for(x0);
+  Sample here = objective.complete(box.clamped(x0.detach())), best = here;
+  Status status = Status::running;
+  while (status == Status::running) {
+    status = driver.iterate(objective, box, here, driver.index() < limit);
+    // A user's search may go uphill. Within rounding, the later point has the better gradient.
+    if (here.value <= best.value + 16 * objective.noise(best.value) || status == Status::converged) best = here;
+  }
+  if (!objective.variables().empty()) unpack(best.x, objective.variables());
+  commit(best.effects);
+  return {best.x, best.gradient, best.value, status, driver.index(), objective.evaluations(),
+          objective.gradient_evaluations(), driver.note()};
+}
+
+Tensor sizes_of(const std::vector<Variable>& variables) {
+  return tensor(variables | std::views::transform(&Variable::numel));
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, Status status) {
+  constexpr const char* names[] = {"running", "converged", "max_iterations", "no_progress",
+                                   "not_descent", "not_finite", "unbounded", "stopped"};
+  return out << names[static_cast<size_t>(status)];
+}
+
+std::ostream& operator<<(std::ostream& out, const Result& result) {
+  out << result.status << ": value " << result.value << " after " << result.iterations << " iterations, "
+      << result.evaluations << " evaluations and " << result.gradient_evaluations << " gradients";
+  return result.note.empty() ? out : out << "; " << result.note;
+}
+
+Result minimize(const Function& objective, const Tensor& x0, MinimizeOptions options) {
+  return run(Objective("minimize", objective), x0, std::move(options));
+}
+
+Result minimize(const Closure& loss, const std::vector<Variable>& variables, MinimizeOptions options) {
+  const Objective objective("minimize", loss, variables);
+  return run(objective, pack(objective.variables()), std::move(options));
+}
+
+Descent::Descent(std::vector<Variable> parameters, MinimizeOptions options)
+    : Optimizer(std::move(parameters)), driver_(std::make_shared<Driver>("Descent", std::move(options))) {}
+
+Tensor Descent::step(const Closure& loss) {
+  const Objective objective("Descent", loss, parameters());
+  auto driver = std::make_shared<Driver>(*driver_);
+  const Tensor x = pack(objective.variables());
+  const Box box = driver->box_for(x);
+  const Sample origin = objective.complete(box.clamped(x));
+  Sample here = origin;
+  const Status status = driver->iterate(objective, box, here);
+  if (status != Status::not_finite) unpack(here.x, objective.variables());
+  commit(origin.effects);
+  driver_ = std::move(driver);
+  status_ = status;
+  return origin.output;
+}
+
+StateDict Descent::state_dict() const {
+  StateDict state = driver_->state_dict();
+  state.emplace("sizes", sizes_of(parameters()));
+  return state;
+}
+
+void Descent::load_state_dict(const StateDict& state) {
+  if (!equal(entry_named(state, "sizes").to(cpu), sizes_of(parameters()))) {
+    fail("load_state_dict", "the state is for variables of other sizes");
+  }
+  StateDict rest = state;
+  rest.erase("sizes");
+  auto driver = std::make_shared<Driver>(*driver_);
+  driver->load_state_dict(rest, sum(sizes_of(trainable(parameters()))).item<int64_t>());
+  driver_ = std::move(driver);
+  status_ = Status::running;
+}
+
+SLS::SLS(std::vector<Variable> parameters, SLSOptions options)
+    : Optimizer(std::move(parameters)), options_(options), step_size_(add_state("step_size", scalar(options.first_step))) {
+  require_positive("SLS", "batches_per_epoch", options.batches_per_epoch);
+  require_positive("SLS", "first_step", options.first_step);
+  require_fraction("SLS", "c1", options.c1);
+  require_fraction("SLS", "shrink", options.shrink);
+}
+
+// Where the authors' search gives up after 100 trials and takes a step of 1e-6 unchecked, this one
+// stays put, and the next batch goes on from the size that it reached.
+Tensor SLS::step(const Closure& loss) {
+  const Objective objective("SLS", loss, parameters());
+  Sample origin = objective.evaluate(pack(objective.variables()));
+  objective.differentiate(origin);
+  const auto [value, squares] = read_together(origin.output, inner(origin.gradient, origin.gradient));
+  origin.value = value;
+  double step = step_size();
+  if (std::isfinite(value + squares) && step * squares > objective.noise(value)) {
+    Trials trials(objective, origin, -squares, -origin.gradient, HUGE_VAL);
+    step = std::min(step * std::exp2(1.0 / options_.batches_per_epoch), double{FLT_MAX});
+    for (int tries = 0; tries < 100; ++tries, step *= options_.shrink) {
+      if (trials.point(step, false).value > value - options_.c1 * step * squares) continue;
+      unpack(trials.sample(step).x, objective.variables());
+      break;
+    }
+  } else if (squares > 0) {
+    step *= std::exp2(1.0 / options_.batches_per_epoch);  // too small to show, so it must grow
+  }
+  step_size_.assign(scalar(step));
+  commit(origin.effects);
+  return origin.output;
+}
+
+}  // namespace reel::optim

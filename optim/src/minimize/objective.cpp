@@ -1,0 +1,92 @@
+#include "minimize/objective.h"
+
+#include <reel/detail/backward.h>
+#include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
+#include <reel/detail/variable_state.h>
+#include <reel/ops.h>
+
+#include <cfloat>
+
+namespace reel::detail {
+namespace {
+
+Tensor gradient_of(const char* op, const Sample& sample, BackwardOptions options) {
+  return Backward(op, sample.output, {&sample.root, 1}).gradients(ones_like(sample.output), options)[0];
+}
+
+}  // namespace
+
+Objective::Objective(const char* op, Function f) : shared_(std::make_shared<Shared>(Shared{op, std::move(f), {}})) {
+  if (!shared_->f) fail(op, "the function is empty");
+}
+
+Objective::Objective(const char* op, Closure loss, std::vector<Variable> variables)
+    : Objective(op, loss ? [loss = std::move(loss)](const Tensor& /*x*/) { return loss(); } : Function()) {
+  keep_distinct(variables);
+  shared_->variables = trainable(variables);
+  if (shared_->variables.empty()) fail(op, "needs a variable that takes a gradient");
+  for (const Variable& variable : shared_->variables) note_precision(variable.dtype());
+}
+
+void Objective::note_precision(DType dtype) const {
+  shared_->epsilon = std::max(epsilon(), dtype == f32 ? FLT_EPSILON : DBL_EPSILON);
+}
+
+Sample Objective::evaluate(const Tensor& x) const {
+  require_floating(op(), x);
+  note_precision(x.dtype());
+  Sample sample;
+  sample.x = x.detach();
+  sample.root = fresh_root(sample.x);
+  const Scoped taping(modes.recording, true);
+  Overlay overlay;
+  if (!variables().empty()) substitute(op(), overlay, variables(), sample.root);
+  ++shared_->evaluations;
+  try {
+    sample.output = shared_->f(sample.root);
+  } catch (const NumericalError&) {
+    sample.output = full({}, NAN, x.dtype(), x.device());
+    return sample;
+  }
+  if (!sample.output.defined() || sample.output.numel() != 1 || !is_floating(sample.output.dtype())) {
+    fail(op(), "the objective must return one f32 or f64 element, got ",
+         sample.output.defined() ? join(sample.output.dtype(), " of shape ", sample.output.shape()) : "an undefined tensor");
+  }
+  note_precision(sample.output.dtype());
+  sample.is_taped = sample.output.requires_grad();
+  sample.effects = overlay.writes();
+  return sample;
+}
+
+void Objective::differentiate(Sample& sample) const {
+  if (sample.gradient.defined()) return;
+  ++shared_->gradient_evaluations;
+  try {
+    sample.gradient = gradient_of(op(), sample, {});
+  } catch (const NumericalError&) {
+    sample.gradient = full_like(sample.x, NAN);
+  }
+  sample.output = sample.output.detach();
+}
+
+Sample Objective::complete(const Tensor& x) const {
+  Sample sample = evaluate(x);
+  differentiate(sample);
+  sample.value = sample.output.item();
+  return sample;
+}
+
+Function Objective::hvp_at(const Tensor& x) const {
+  return [objective = *this, x, taped = std::make_shared<Sample>()](const Tensor& v) {
+    require_shape("hvp", "v", v, x.shape());
+    if (!taped->gradient.defined()) {
+      *taped = objective.evaluate(x);
+      taped->gradient = gradient_of("hvp", *taped, {.create_graph = true});
+    }
+    ++objective.shared_->gradient_evaluations;
+    return Backward("hvp", taped->gradient, {&taped->root, 1}).gradients(v.to(x.dtype()), {.retain_graph = true})[0];
+  };
+}
+
+}  // namespace reel::detail

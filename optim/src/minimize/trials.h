@@ -1,0 +1,39 @@
+// What stands behind a Line.
+#pragma once
+
+#include <reel/optim/line.h>
+
+#include <map>
+#include <vector>
+
+#include "minimize/box.h"
+#include "minimize/objective.h"
+
+namespace reel::detail {
+
+class Trials {
+ public:
+  Trials(Objective objective, const Sample& origin, double slope, Tensor direction, double max_step, Box box = {});
+
+  optim::Point point(double step, bool with_slope);
+  /// That of a step, which is evaluated again if it is no longer kept.
+  Sample& sample(double step);
+
+  const optim::Point origin;
+  const double max_step, noise;
+  int evaluations = 0;
+
+ private:
+  struct Known {
+    optim::Point point;
+    bool has_slope;
+  };
+
+  Objective objective_;
+  Tensor x_, direction_;
+  Box box_;
+  std::map<double, Known> known_;
+  std::vector<std::pair<double, Sample>> kept_;  // the best and the latest, as tapes are large
+};
+
+}  // namespace reel::detail
