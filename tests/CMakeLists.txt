@@ -1,3 +1,5 @@
+reel_find(GTest libgtest-dev)
+
 # Test code is not worth optimizing: it would take longer to compile than to run.
 add_compile_options(-O0)
 
@@ -5,6 +7,32 @@ reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conforma
              conformance/ops.cpp conformance/optimizers.cpp)
 target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
 
+reel_program(reel-tests
+  autograd/functional_test.cpp autograd/gradcheck_test.cpp autograd/tape_test.cpp
+  framework/cpu_test.cpp framework/files_test.cpp framework/gpu_test.cpp
+  framework/properties_test.cpp framework/reduction_test.cpp framework/tensor_test.cpp
+  nn/csv_test.cpp nn/module_test.cpp
+  ops/elementwise_cases.cpp ops/layer_cases.cpp ops/structure_cases.cpp ops/table_test.cpp
+  optim/gradient_optimizers_test.cpp optim/line_test.cpp optim/minimize_test.cpp)
+target_include_directories(reel-tests PRIVATE . ../framework/src ../autograd/src)
+target_link_libraries(reel-tests PRIVATE GTest::gtest_main Eigen3::Eigen)
+
+# A test runs the suites that `filter` names, with the environment that follows it.
+function(reel_suite name filter)
+  add_test(NAME ${name} COMMAND reel-tests --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}")
+endfunction()
+
+reel_suite(ops "*/Ops.*")
+reel_suite(library "-*/Ops.*:Gpu*")
+
 if(reel_has_cuda)
   add_subdirectory(cuda_host)
+  set(on_host REEL_TEST_DEVICE=gpu REEL_CUDA_MODULE=$<TARGET_FILE:reel_cuda_on_host>)
+  reel_suite(cuda_on_host "-Cpu*:LargeReductions.Sums*" ${on_host})
+  reel_suite(cuda_on_host_backwards "*/Ops.*:Gpu*:Properties.*" ${on_host} REEL_HOST_GRID=backwards)
 endif()
+
+foreach(name ${reel_examples})
+  add_test(NAME example_${name} COMMAND example_${name})
+endforeach()

@@ -25,7 +25,7 @@ struct Estimate {
 double rounding_at(double step, double noise) { return 8 * noise / step; }
 
 /// Central differences at h, h/2 and h/4, extrapolated twice (Richardson). Forward less backward
-/// differences are extrapolated too: that leaves the jump in slope at a kink, and else O(h^3).
+/// differences are extrapolated too: that leaves the jump in slope at a kink, and else O(h^5).
 std::vector<Estimate> estimates_at(const Section& section, double step) {
   std::vector<double> ahead[3], behind[3];
   for (int k = 0; k < 3; ++k) {
@@ -42,7 +42,7 @@ std::vector<Estimate> estimates_at(const Section& section, double step) {
     const double coarse = (4 * central[1] - central[0]) / 3, fine = (4 * central[2] - central[1]) / 3;
     const double largest = std::max(std::abs(ahead[0][i]), std::abs(behind[0][i]));
     estimates.push_back({fine + (fine - coarse) / 15,
-                         std::abs(fine - coarse) + std::abs(2 * gap[2] - gap[1]),
+                         std::abs(fine - coarse) + std::abs(16 * gap[2] - 10 * gap[1] + gap[0]) / 7,
                          rounding_at(step, section.noise[i] + DBL_EPSILON * largest)});
   }
   return estimates;
@@ -53,9 +53,9 @@ std::vector<Estimate> estimates_at(const Section& section, double step) {
 std::vector<double> steps_for(const Section& section) {
   const double first = std::ldexp(1.0, std::ilogb(std::max(section.scale, 1e-280)) - 10);
   std::vector<double> steps{first, first * rung_ratio};
-  const double least_large = section.reach * 0x1p-40;
-  for (double step = steps.back(); (step *= rung_ratio) <= section.reach / 8;) {
-    if (step >= least_large) steps.push_back(step);
+  for (int k = 6; k >= 1; --k) {
+    const double step = std::ldexp(1.0, std::ilogb(section.reach)) / std::pow(rung_ratio, k);
+    if (step > steps[1]) steps.push_back(step);
   }
   for (int k = 1; k <= 5; ++k) steps.push_back(first / std::pow(rung_ratio, k));
   return steps;

@@ -153,8 +153,13 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
   }
   if (index() == 0) numbers_ = {.start_value = here.value, .start_size = x_size, .least_gradient = gradient_size};
   if (gradient_size <= options_.gradient_tolerance.value_or(0)) {
-    if (!here.is_taped) note_ = note_on(Inspection(objective, box, here, x_size).flaw());
-    return note_.empty() ? Status::converged : Status::no_progress;
+    // A wrong gradient has zeros too. A start that is one already is taken on trust.
+    const bool is_trusted = here.is_taped && (index() == 0 || options_.gradient_tolerance);
+    if (is_trusted || Inspection(objective, box, here, numbers_.start_size).flaw() != Flaw::wrong_gradient) {
+      return Status::converged;
+    }
+    note_ = note_on(Flaw::wrong_gradient);
+    return Status::no_progress;
   }
   if (!may_move) return Status::max_iterations;
 

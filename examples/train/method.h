@@ -1,0 +1,38 @@
+// An optimizer with its schedule, as the recipe names them.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "settings.h"
+
+namespace train {
+
+inline bool searches_its_step(const Recipe& recipe) {
+  return recipe.optimizer == "sls" || recipe.optimizer == "lbfgs";
+}
+
+class Method {
+ public:
+  Method(const Recipe& recipe, const std::vector<reel::Variable>& parameters, int64_t batches);
+
+  /// Learns from one batch, and returns its loss.
+  double step(const reel::Closure& loss);
+  void end_epoch(double loss);
+  /// Of an optimizer that has one.
+  [[nodiscard]] std::optional<double> lr() const;
+
+  [[nodiscard]] reel::StateDict optimizer_state() const { return optimizer_->state_dict(); }
+  [[nodiscard]] reel::StateDict schedule_state() const;
+  void load(const reel::StateDict& optimizer, const reel::StateDict& schedule);
+
+ private:
+  void add_schedule(const std::string& name, reel::optim::GradientOptimizer& optimizer, int64_t steps);
+
+  std::unique_ptr<reel::optim::Optimizer> optimizer_;
+  std::optional<reel::optim::Schedule> schedule_;
+  std::optional<reel::optim::ReduceLROnPlateau> plateau_;
+  double penalty_ = 0;  // a line search needs the weight decay in its loss
+};
+
+}  // namespace train

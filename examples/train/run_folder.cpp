@@ -1,0 +1,103 @@
+#include "run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "curves.h"
+
+namespace train {
+namespace {
+
+using namespace reel;
+
+constexpr const char* checkpoint_name = "checkpoint.safetensors";
+constexpr const char* format_name = "reel-train";
+constexpr const char* format_version = "1";
+
+/// The last of runs/1, runs/2 and so on, or the next.
+fs::path numbered_folder(bool last) {
+  int number = 1;
+  while (fs::exists(text("runs/", number))) ++number;
+  return text("runs/", last && number > 1 ? number - 1 : number);
+}
+
+}  // namespace
+
+Checkpoint Checkpoint::read(const fs::path& path) {
+  const fs::path file = fs::is_directory(path) ? path / checkpoint_name : path;
+  Metadata texts = load_metadata(file);
+  if (texts["format"] != format_name) fail(file, " is not a checkpoint of reel-train");
+  if (texts["version"] != format_version) {
+    fail(file, " has format version ", texts["version"], ", and this reel-train reads ", format_version);
+  }
+  const StateDict tensors = load(file);
+  try {
+    const auto field = [&](const char* name) { return nlohmann::json::parse(texts.at(name)); };
+    return {field("recipe"), Json::parse(texts.at("layers")),
+            {field("feature_names"), field("class_names"), field("sample_shape"), without_prefix("scaling.", tensors)},
+            field("position"), Json::parse(texts.at("history")), texts.at("fingerprint"),
+            without_prefix("model.", tensors), without_prefix("optimizer.", tensors),
+            without_prefix("schedule.", tensors), tensors.at("generator")};
+  } catch (const std::exception& error) {
+    fail(file, " is damaged: ", error.what());
+  }
+}
+
+RunFolder::RunFolder(const Settings& settings)
+    : path_(settings.out.empty() ? numbered_folder(settings.resume) : settings.out) {
+  const bool has_run = has_checkpoint() || fs::exists(path_ / "metrics.jsonl");
+  if (has_run && !settings.resume && !settings.overwrite) {
+    fail(path_, " holds a run already; pass --resume, --overwrite or another --out");
+  }
+  fs::create_directories(path_);
+  lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) fail("another run is using ", path_);
+  for (const fs::path& file : fs::directory_iterator(path_)) {  // what a kill left half written
+    if (file.filename().string().starts_with(".reel-") && file.extension() == ".tmp") fs::remove(file);
+  }
+}
+
+RunFolder::~RunFolder() { close(lock_); }
+
+bool RunFolder::has_checkpoint() const { return fs::exists(path_ / checkpoint_name); }
+
+void RunFolder::write(const Checkpoint& checkpoint) const {
+  StateDict tensors = with_prefix("model.", checkpoint.model);
+  tensors.merge(with_prefix("optimizer.", checkpoint.optimizer));
+  tensors.merge(with_prefix("schedule.", checkpoint.schedule));
+  tensors.merge(with_prefix("scaling.", checkpoint.encoding.scaling));
+  tensors.emplace("generator", checkpoint.generator);
+  const auto dump = [](const nlohmann::json& value) {
+    try {
+      return value.dump();
+    } catch (const nlohmann::json::type_error&) {
+      fail("a column's name, a class or a path is not UTF-8; save the table as CSV in UTF-8");
+    }
+  };
+  save(path_ / checkpoint_name, tensors,
+       {{"format", format_name}, {"version", format_version}, {"recipe", dump(checkpoint.recipe)},
+        {"layers", checkpoint.layers.dump()}, {"feature_names", dump(checkpoint.encoding.feature_names)},
+        {"class_names", dump(checkpoint.encoding.class_names)}, {"sample_shape", dump(checkpoint.encoding.sample_shape)},
+        {"position", dump(checkpoint.position)}, {"history", checkpoint.history.dump()}, {"fingerprint", checkpoint.fingerprint}});
+  std::string lines;
+  for (const Json& line : checkpoint.history) lines += line.dump() + "\n";
+  replace_file(path_ / "metrics.jsonl", lines);
+  replace_file(path_ / "curves.svg", curves_svg(checkpoint.history));
+}
+
+void replace_file(const fs::path& path, const std::string& contents) {
+  const fs::path temporary = path.parent_path() / text(".reel-", getpid(), ".tmp");
+  std::ofstream file(temporary, std::ios::binary);
+  file << contents;
+  file.close();
+  if (!file) {
+    fs::remove(temporary);
+    fail("cannot write ", path);
+  }
+  fs::rename(temporary, path);
+}
+
+}  // namespace train

@@ -1,0 +1,51 @@
+// The files of a run. Each is replaced whole, and the checkpoint is the only one ever read back.
+#pragma once
+
+#include "dataset.h"
+
+namespace train {
+
+/// How far a run has come.
+struct Position {
+  int64_t epoch = 0, batch = 0;  // done, and done within the next epoch
+  double loss_sum = 0;           // of those batches, times their rows
+  int64_t rows = 0;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, epoch, batch, loss_sum, rows)
+
+/// All that is needed to go on, or to predict. docs/reel-train.md describes the file.
+struct Checkpoint {
+  Recipe recipe;
+  Json layers = Json::array();
+  Encoding encoding;
+  Position position;
+  Json history = Json::array();  // the lines of metrics.jsonl
+  std::string fingerprint;       // of the data
+  reel::StateDict model, optimizer, schedule;
+  reel::Tensor generator;
+
+  /// From the file, or from a run's folder.
+  static Checkpoint read(const fs::path& path);
+};
+
+/// Holds the folder against other runs while it lives.
+class RunFolder {
+ public:
+  explicit RunFolder(const Settings& settings);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] bool has_checkpoint() const;
+  /// The checkpoint first, so that the metrics never run ahead of it.
+  void write(const Checkpoint& checkpoint) const;
+
+ private:
+  fs::path path_;
+  int lock_ = -1;
+};
+
+void replace_file(const fs::path& path, const std::string& contents);
+
+}  // namespace train

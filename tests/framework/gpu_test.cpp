@@ -1,0 +1,176 @@
+// The CUDA back end against the CPU. These run on a GPU, or on tests/cuda_host in its place.
+#include <cmath>
+
+#include "core/gpu.h"
+#include "support/helpers.h"
+
+namespace reel::test {
+namespace {
+
+class OnGpu : public testing::Test {
+  void SetUp() override {
+    if (device() == cpu) GTEST_SKIP() << "needs REEL_TEST_DEVICE=gpu";
+    manual_seed(0);
+  }
+};
+using GpuKernels = OnGpu;
+using GpuDevice = OnGpu;
+
+/// The result and the gradients on the GPU are close to the CPU's in f64, and the same twice.
+void expect_as_on_cpu(const std::function<Tensor(const Tensors&)>& op, const Tensors& inputs, double tolerance = 2e-6) {
+  const auto run = [&](Device where, bool widens) {
+    std::vector<Variable> variables;
+    for (const Tensor& x : inputs) variables.emplace_back((widens && is_floating(x.dtype()) ? x.to(f64) : x).to(where));
+    Tensors results{op({variables.begin(), variables.end()})};
+    if (results[0].requires_grad()) {
+      sum(results[0] * cos(reshape(arange(results[0].numel(), f64), results[0].shape())).to(where)).backward();
+    }
+    for (const Variable& variable : variables) {
+      if (variable.grad().defined()) results.push_back(variable.grad());
+    }
+    return results;
+  };
+  const Tensors wanted = run(cpu, true), got = run(gpu(), false), again = run(gpu(), false);
+  ASSERT_EQ(got.size(), wanted.size());
+  for (size_t k = 0; k < got.size(); ++k) {
+    EXPECT_CLOSE(got[k], wanted[k], tolerance) << "result " << k;
+    EXPECT_SAME(again[k], got[k]);
+  }
+}
+
+#define EXPECT_AS_ON_CPU(op, ...) expect_as_on_cpu([&](const Tensors& x) { return op; }, __VA_ARGS__)
+
+TEST_F(GpuKernels, ElementwiseOnEveryPath) {
+  for (const DType dtype : {f32, f64}) {
+    EXPECT_AS_ON_CPU(tanh(x[0]) * x[1] + 2, {randn({1027}, dtype), randn({1027}, dtype)});
+    EXPECT_AS_ON_CPU(x[0][slice(1)] / (3 + x[1]), {randn({1027}, dtype), rand({}, dtype)});
+    EXPECT_AS_ON_CPU(where(x[0] > 0, transpose(x[1]), x[0][3]), {randn({9, 70}, dtype), randn({70, 9}, dtype)});
+  }
+}
+
+TEST_F(GpuKernels, ReductionsOnEveryPath) {
+  for (const Shape& shape : {Shape{3, 5, 7}, Shape{2, 3, 1001}, Shape{40, 12, 600}, Shape{90'001, 1, 3}}) {
+    for (const Axes& axes : {all_axes, Axes(0), Axes(2), except(1), except(2)}) {
+      EXPECT_AS_ON_CPU(sum(x[0], axes), {rand(shape)});
+    }
+    EXPECT_AS_ON_CPU(amax(x[0], {0, 2}) + vector_norm(x[0]), {randn(shape, f64)}, 1e-12);
+    EXPECT_AS_ON_CPU(sum(x[0], 0) + any(x[0] > 8), {randint(-9, 10, shape)});
+  }
+}
+
+TEST_F(GpuKernels, SortsAndScans) {
+  for (const int64_t n : {31, 33, 700, 5000}) {
+    EXPECT_AS_ON_CPU(sort(x[0], 1, {.descending = n > 100}).indices, {randint(0, 50, {3, n})});
+    EXPECT_AS_ON_CPU(cumsum(x[0], 1), {rand({3, n})});
+    EXPECT_AS_ON_CPU(nonzero(x[0]), {randint(0, 2, {3, n})});
+  }
+}
+
+TEST_F(GpuKernels, ScattersInOrder) {
+  for (const int64_t n : {20, 1000}) {
+    EXPECT_AS_ON_CPU(nn::embedding(x[1], x[0]), {randn({7, 5}), randint(0, 7, {n})});
+    EXPECT_AS_ON_CPU(scatter_add(x[0], 1, x[1], x[2]), {randn({3, 9, 2}), randint(0, 9, {3, n, 2}), randn({3, n, 2})});
+    const auto replaced = [](const Tensors& x) {
+      Tensor y = x[0];
+      y.set({x[1]}, x[2]);
+      return y;
+    };
+    expect_as_on_cpu(replaced, {randn({9}), randint(-9, 9, {n}), randn({n})});
+  }
+}
+
+TEST_F(GpuKernels, FusedRows) {
+  for (const int64_t n : {3, 50, 1500}) {
+    EXPECT_AS_ON_CPU(softmax(x[0], 1) + log_softmax(x[0], 1), {randn({11, n})}, 1e-5);
+    EXPECT_AS_ON_CPU(nn::layer_norm(x[0], n, x[1], x[2]), {randn({11, n}), randn({n}), randn({n})}, 1e-5);
+    EXPECT_AS_ON_CPU(nn::cross_entropy(x[0], x[1]), {randn({11, n}), randint(0, n, {11})}, 1e-5);
+  }
+}
+
+TEST_F(GpuKernels, SmallProducts) {
+  EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]), {randn({33, 70}), randn({9, 70}), randn({9})});
+  EXPECT_AS_ON_CPU(matmul(x[0], x[1]), {randn({2, 1, 3, 2000}), randn({3, 2000, 2})});
+}
+
+// An error near 1e-3 would mean TF32.
+TEST_F(GpuDevice, LargeProductsReachCublasInEveryLayout) {
+  EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]) + nn::linear(x[0], x[1]), {randn({190, 220}), randn({210, 220}), randn({210})});
+  EXPECT_AS_ON_CPU(matmul(transpose(x[0]), x[1][slice({}, {}, 2)]), {randn({220, 190}, f64), randn({440, 210}, f64)}, 1e-13);
+  EXPECT_AS_ON_CPU(matmul(x[0], transpose(x[1])), {randn({5, 120, 130}), randn({5, 110, 130})});
+  EXPECT_AS_ON_CPU(matmul(x[0], flip(x[1], -1)), {randn({2, 1, 120, 130}), randn({3, 130, 110})});
+  const Tensor wide = rand({2900, 2900}), vector = rand({2900});
+  EXPECT_CLOSE(matmul(wide.to(gpu()), vector.to(gpu())), matmul(wide, vector), 1e-5);
+  EXPECT_CLOSE(matmul(vector.to(gpu()), wide.to(gpu())), matmul(vector, wide), 1e-5);
+}
+
+TEST_F(GpuDevice, ConvolutionsAreExactAndRepeat) {
+  for (const DType dtype : {f32, f64}) {
+    const double tolerance = dtype == f32 ? 5e-6 : 1e-13;
+    EXPECT_AS_ON_CPU(nn::conv2d(x[0], x[1], x[2], {.padding = 1}), {randn({2, 16, 8, 8}, dtype), randn({16, 16, 3, 3}, dtype), randn({16}, dtype)}, tolerance);
+    EXPECT_AS_ON_CPU(nn::conv2d(x[0], x[1], {}, {.stride = 2, .dilation = 2, .groups = 2}), {randn({2, 4, 9, 9}, dtype), randn({6, 2, 3, 2}, dtype)}, tolerance);
+    EXPECT_AS_ON_CPU(nn::conv_transpose2d(x[0], x[1], {}, {.output_padding = 1, .dilation = 2}), {randn({2, 4, 3, 3}, dtype), randn({4, 2, 2, 2}, dtype)}, tolerance);
+  }
+}
+
+TEST_F(GpuKernels, PoolsAndDrawsAsTheCpuDoes) {
+  EXPECT_AS_ON_CPU(nn::max_pool2d(x[0], 3, {.stride = 2}) + nn::avg_pool2d(x[0], 2), {randn({2, 3, 9, 9})});
+  const auto draws = [](Device where) {
+    manual_seed(3);
+    return Tensors{rand({1001}, f32, where), randperm(300, where), randn({1001}, f64, where)};
+  };
+  EXPECT_SAME(draws(gpu())[0], draws(cpu)[0]);
+  EXPECT_SAME(draws(gpu())[1], draws(cpu)[1]);
+  EXPECT_CLOSE(draws(gpu())[2], draws(cpu)[2]);
+}
+
+TEST_F(GpuDevice, HasAKernelForEachPrimitiveThatComputes) {
+  using detail::Prim;
+  for (auto prim = Prim{}; prim < Prim::solve; prim = static_cast<Prim>(static_cast<int>(prim) + 1)) {
+    EXPECT_TRUE(detail::gpu_module("test", gpu()).has_kernel(prim)) << about(prim).name;
+  }
+}
+
+TEST_F(GpuDevice, RefusesMixedDevicesButNotARankZeroTensor) {
+  const Tensor x = ones({3}, f32, gpu());
+  EXPECT_ERROR("devices differ: gpu:0 and cpu", x + ones({3}));
+  EXPECT_ERROR("devices differ", matmul(ones({3, 3}), x));
+  EXPECT_ERROR("there is no GPU 63", gpu(63));
+  const Variable scale(scalar(2.0F));
+  EXPECT_SAME(grad(sum(x * scale), scale), scalar(3.0F));
+  EXPECT_EQ(grad(sum(x * scale), scale).device(), cpu);
+}
+
+TEST_F(GpuKernels, ReportABadIndexAtTheNextHostReadAndGoOn) {
+  const Tensor x = arange(5, f32, gpu());
+  const Tensor bad = index_select(x, 0, tensor({1, 7}).to(gpu()));
+  EXPECT_ERROR("an earlier index_select on the GPU failed: index 7 is out of range for size 5", sum(x).item());
+  EXPECT_EQ(sum(x).item(), 10);
+}
+
+TEST_F(GpuDevice, FreesItsCacheBeforeItRunsOutOfMemory) {
+  (void)zeros({1000}, f32, gpu());
+  EXPECT_ERROR("out of memory on gpu:0", zeros({1L << 42}, u8, gpu()));
+  const int64_t before = stats(gpu()).allocations;
+  EXPECT_EQ(sum(ones({1000}, f32, gpu())).item(), 1000);
+  EXPECT_GT(stats(gpu()).allocations, before);
+}
+
+TEST_F(GpuDevice, TrainsWithNoHostReadAndNoNewMemory) {
+  nn::Sequential net(nn::Conv2d(1, 2, 3), nn::BatchNorm2d(2), nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(), nn::Dropout(0.1), nn::Linear(8, 3));
+  optim::AdamW optimizer(net.parameters());
+  net.to(gpu());
+  const Tensor x = randn({4, 1, 6, 6}, f32, gpu()), y = randint(0, 3, {4}, i64, gpu());
+  const auto step = [&] { optimizer.step([&] { return nn::cross_entropy(net(x), y); }); };
+  for (int k = 0; k < 3; ++k) step();
+  const Stats before = stats(gpu());
+  step();
+  EXPECT_EQ(stats(gpu()).host_reads, before.host_reads);
+  EXPECT_EQ(stats(gpu()).allocations, before.allocations);
+}
+
+TEST(CpuOnly, AskingForAMissingGpuSaysWhy) {
+  EXPECT_ERROR(gpu_count() == 0 ? "gpu: no GPU is available: " : "there is no GPU", gpu(gpu_count()));
+}
+
+}  // namespace
+}  // namespace reel::test
