@@ -1,4 +1,5 @@
 # Helpers that give all of the project's targets the same settings, and leak none to its users.
+include(CheckCXXCompilerFlag)
 
 # Unless a dependency was found, stops with the name of the package to install.
 function(reel_require name debian_package)
@@ -29,6 +30,18 @@ function(reel_configure target)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20)
 endfunction()
 
+# Where the compiler has them, these trim the fixed cost of an op: cheap thread-local access in
+# position-independent code, no `rep stos` to clear a shape, and no vector loads of two pointers
+# that have just been stored one by one.
+foreach(flag -mtls-dialect=gnu2 -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
+             -fno-tree-slp-vectorize)
+  string(MAKE_C_IDENTIFIER "REEL_HAS${flag}" is_known)
+  check_cxx_compiler_flag(${flag} ${is_known})
+  if(${is_known})
+    list(APPEND reel_tuning_flags ${flag})
+  endif()
+endforeach()
+
 # A layer sees the headers of the layers that it USES and no others, and ends up in libreel.
 function(reel_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
@@ -36,6 +49,7 @@ function(reel_layer name)
   reel_configure(reel_${name})
   set_target_properties(reel_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(reel_${name} PRIVATE -fno-semantic-interposition)
+  target_compile_options(reel_${name} PRIVATE ${reel_tuning_flags})
   target_include_directories(reel_${name} PUBLIC include PRIVATE src)
   target_link_libraries(reel_${name} PUBLIC ${layer_USES})
   target_sources(reel PRIVATE $<TARGET_OBJECTS:reel_${name}>)

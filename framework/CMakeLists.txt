@@ -23,6 +23,8 @@ target_compile_definitions(reel_framework PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # None of these changes a result: integers wrap, and nothing reads errno or the exception flags.
 target_compile_options(reel_framework PRIVATE -fwrapv -fno-math-errno -fno-trapping-math)
+# Kernels move floats as integers of the same size.
+target_compile_options(reel_framework PRIVATE -fno-strict-aliasing)
 
 if(reel_has_cuda)
   reel_cuda_module(reel_cuda src/cuda/device)

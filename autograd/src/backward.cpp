@@ -86,31 +86,39 @@ Backward::Backward(const char* op, const Tensor& output, std::span<const Tensor>
 void Backward::discover() {
   uint64_t oldest = targets_.empty() ? 0 : UINT64_MAX;
   for (const Tensor& target : targets_) oldest = std::min(oldest, entry_of(target)->sequence);
+  // The newest link waits outside the heap, so a chain of ops never touches that.
   List<Link> heap;
-  heap.reserve(32);
+  Link newest{};
   slots_.reserve(32);
   edges_.reserve(64);
-  const auto link = [&](const Tensor& tensor) {
-    Entry* entry = entry_of(tensor);
-    if (entry && entry->sequence >= oldest) {
-      heap.push_back({entry->sequence, entry, static_cast<uint32_t>(edges_.size())});
-      std::push_heap(heap.begin(), heap.end());
-    } else if (entry) {
-      depends_on_others_ = true;
-    }
+  const auto link = [&](const Tensor& tensor) __attribute__((always_inline)) {
+    const auto edge = static_cast<uint32_t>(edges_.size());
     edges_.push_back(-1);
+    Entry* entry = entry_of(tensor);
+    if (!entry) return;
+    if (entry->sequence < oldest) {
+      depends_on_others_ = true;
+      return;
+    }
+    Link found{entry->sequence, entry, edge};
+    if (newest.entry ? newest < found : heap.empty() || heap.front() < found) std::swap(found, newest);
+    if (!found.entry) return;
+    heap.push_back(found);
+    std::push_heap(heap.begin(), heap.end());
   };
   link(output_);
   std::ranges::for_each(targets_, link);
-  while (!heap.empty()) {
-    Entry* entry = heap.front().entry;
+  while (newest.entry || !heap.empty()) {
+    const auto slot = static_cast<int32_t>(slots_.size());
+    if (newest.entry) edges_[newest.edge] = slot;
+    Entry* entry = newest.entry ? std::exchange(newest.entry, nullptr) : heap.front().entry;
     for (; !heap.empty() && heap.front().entry == entry; heap.pop_back()) {
-      edges_[heap.front().edge] = static_cast<int32_t>(slots_.size());
+      edges_[heap.front().edge] = slot;
       std::pop_heap(heap.begin(), heap.end());
     }
-    const bool wanted = targets_.empty() && entry->kind == Kind::leaf;
-    slots_.push_back({entry, static_cast<uint32_t>(edges_.size()), wanted, false});
-    std::for_each_n(entry->inputs(), entry->input_count, link);
+    Slot& added = slots_.emplace_back();
+    added = {entry, static_cast<uint32_t>(edges_.size()), targets_.empty() && entry->kind == Kind::leaf, false};
+    for (const Tensor& input : std::span(entry->inputs(), entry->input_count)) link(input);
   }
 }
 

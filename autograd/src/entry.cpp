@@ -11,13 +11,6 @@
 #include "rules/rules.h"
 
 namespace reel::detail {
-namespace {
-
-void save(Tensor& place, const Tensor& value) {
-  (Access::array(place) = Access::array(value))->refs.retain();
-}
-
-}  // namespace
 
 Entry* Entry::make(Kind kind, std::span<const Tensor* const> inputs, size_t payload_bytes,
                    int saved_outputs) {
@@ -60,7 +53,7 @@ Node* Entry::record(const Call& call) {
   entry->origin = derived ? running_entry->origin : call.prim;
   entry->scalar_inputs = static_cast<uint8_t>(scalars);
   for (size_t i = 0; i < described; ++i) {
-    if (saves >> i & 1) save(entry->inputs()[i], call.input(i));
+    if (saves >> i & 1) (Access::array(entry->inputs()[i]) = Access::array(call.input(i)))->refs.retain();
   }
   if (call.attributes.size > 0) {
     std::memcpy(&entry->payload<char>(), call.attributes.bytes, call.attributes.size);
@@ -70,7 +63,9 @@ Node* Entry::record(const Call& call) {
 
 // No rule needs two outputs, so the last place alone is filled.
 void Entry::save_outputs(const Tensor* results) noexcept {
-  if (output_count > 0) save(outputs()[output_count - 1], results[output_count - 1]);
+  if (output_count == 0) return;
+  const int last = output_count - 1;
+  (Access::array(outputs()[last]) = Access::array(results[last]))->refs.retain_privately();
 }
 
 void Entry::backward(const Tensor& output, const BackwardOptions& options) {

@@ -18,11 +18,12 @@ Tensor dense(const Tensor& x) {
   return apply(Prim::convert, ConvertAttrs{x.dtype(), x.dtype(), Order::any}, x.detach());
 }
 
-/// An operation that reuses the value's memory keeps its shape and dtype, so it cannot fail below.
 void update(const char* op, Prim prim, const VariableState& state, const Operand& other) {
   const NoGrad no_grad;
   const Cell& cell = state.value;
-  cell.write(state.fitted(op, binary(op, prim, cell.read(), other, cell.writes_in_place())));
+  const Array* const memory = Access::array(cell.read());
+  Tensor result = binary(op, prim, cell.read(), other, cell.writes_in_place());
+  cell.write(Access::array(result) == memory ? std::move(result) : state.fitted(op, result));
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ Tensor at_maxima(Step& s) {
 
 Tensor softmax_rows(Step& s) {
   const auto& attrs = s.attrs<SoftmaxAttrs>();
-  const Tensor y = s.out();
+  const Tensor& y = s.out();
   if (!modes.recording) return apply(Prim::softmax_grad, attrs, s.spend(), y);
   return attrs.log ? s.g - chain(row_sums(s.g), exp(y)) : chain(s.g - row_sums(chain(s.g, y)), y);
 }

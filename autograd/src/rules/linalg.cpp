@@ -37,7 +37,7 @@ Tensor triangular_system(Step& s) {
 /// L^-T S L^-1, with S the symmetric matrix that has half the lower triangle of L' g: Murray,
 /// "Differentiation of the Cholesky decomposition" (2016).
 Tensor cholesky_factor(Step& s) {
-  const Tensor factor = s.out();
+  const Tensor& factor = s.out();
   const Tensor lower = tril(product(factor, true, s.g, false));
   const Tensor symmetric = (lower + transpose(tril(lower, -1))) / 2;
   const Tensor left = solve_triangular(transpose(factor), symmetric, {.upper = true});

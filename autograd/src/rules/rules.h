@@ -19,8 +19,10 @@ class Step {
   /// A saved input, on the tape.
   [[nodiscard]] const Tensor& in(int i) const { return entry_.inputs()[i]; }
   /// The saved first output, on the tape if the pass is being taped.
-  [[nodiscard]] Tensor out() const {
-    return Access::share(Access::array(entry_.outputs()[0]), modes.recording ? &entry_ : nullptr);
+  [[nodiscard]] const Tensor& out() {
+    if (!modes.recording) return entry_.outputs()[0];
+    if (!taped_out_.defined()) taped_out_ = Access::share(Access::array(entry_.outputs()[0]), &entry_);
+    return taped_out_;
   }
   [[nodiscard]] const Tensor& second_out() const { return entry_.outputs()[1]; }
   template <class A>
@@ -41,6 +43,7 @@ class Step {
 
  private:
   Entry& entry_;
+  Tensor taped_out_;
 };
 
 /// Values that a rule reads.

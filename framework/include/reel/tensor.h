@@ -175,7 +175,7 @@ class Operand {
  private:
   friend struct detail::Access;
 
-  Tensor owned_;
+  mutable Tensor owned_;
   const Tensor* borrowed_ = nullptr;
   detail::Scalar number_;
   bool is_number_ = false;

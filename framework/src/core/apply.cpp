@@ -1,4 +1,5 @@
-#include <reel/detail/apply.h>
+#include "core/apply.h"
+
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
 #include <reel/detail/observer.h>
@@ -6,7 +7,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/evaluate.h"
 
 namespace reel::detail {
 namespace {
@@ -49,7 +49,7 @@ Tensor conformed(const Call& call, size_t i, int device) {
 /// If some input does not suit the kernel, applies the call to a copy that does and returns true.
 bool apply_conformed(const Call& call, int device, Tensor* outputs) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const Tensor replacement = conformed(call, i, device);
+    Tensor replacement = conformed(call, i, device);
     if (!replacement.defined()) continue;
     std::vector<const Tensor*, BlockAllocator<const Tensor*>> inputs(call.inputs.begin(),
                                                                      call.inputs.end());
@@ -58,14 +58,6 @@ bool apply_conformed(const Call& call, int device, Tensor* outputs) {
     return true;
   }
   return false;
-}
-
-void evaluate(const Call& call, int device, Tensor* outputs) {
-  if (is_elementwise(call.prim)) {
-    evaluate_elementwise(call, device, *outputs);
-  } else {
-    evaluate_structured(call, device, outputs);
-  }
 }
 
 }  // namespace
@@ -84,15 +76,10 @@ void apply(const Call& call, Tensor* outputs) {
     return apply({call.prim, call.attributes, call.inputs}, outputs);  // it must see the inputs
   }
 
-  // Recorded first: an input that the entry saves is then shared, and so is not written over.
-  Tensor entry;
-  if (tracked && modes.recording && primitive.signature != Signature::comparison) {
-    Access::node(entry) = tracked->record(call);
-  }
-  evaluate(call, device, outputs);
-  if (Access::node(entry) && is_floating(layout_of(*outputs).dtype)) {
-    Access::node(entry)->save_outputs(outputs);
-    std::swap(Access::node(entry), Access::node(*outputs));
+  if (is_elementwise(call.prim)) {
+    run_and_tape<true>(call, device, tracked, outputs);
+  } else {
+    run_and_tape<false>(call, device, tracked, outputs);
   }
   Observer::notify(&Observer::on_apply, call, std::span<const Tensor>(outputs, primitive.outputs));
 }

@@ -1,5 +1,6 @@
 #include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -68,6 +69,14 @@ class SharedCache {
 
 constinit SharedCache shared_cache;
 
+/// A large block asks for huge pages, which spare it most page faults and TLB misses.
+void* from_system(size_t bytes) {
+  constexpr size_t page = 4096, large = size_t{4} << 20;
+  void* block = std::aligned_alloc(bytes < large ? block_alignment : page, bytes);
+  if (block && bytes >= large) madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
 void empty_thread_cache() {
   for (int size_class = 0; size_class < small_class_count; ++size_class) {
     while (FreeBlock* block = thread_cache.lists[size_class]) {
@@ -101,9 +110,9 @@ void* take_shared_block(int size_class) {
   if (void* block = shared_cache.take(size_class)) return block;
   const size_t bytes = bytes_of_class(size_class);
   ++cpu_counts.allocations;
-  if (void* block = std::aligned_alloc(block_alignment, bytes)) return block;
+  if (void* block = from_system(bytes)) return block;
   release_cached_memory(cpu);
-  if (void* block = std::aligned_alloc(block_alignment, bytes)) return block;
+  if (void* block = from_system(bytes)) return block;
   fail("allocate", "out of memory on cpu: needs ", bytes, " bytes");
 }
 

@@ -22,7 +22,7 @@ void copy_elements(const Layout& to, const Layout& from);
 
 void evaluate_structured(const Call& call, int device, Tensor* outputs);
 
-inline void evaluate_elementwise(const Call& call, int device, Tensor& output) {
+[[gnu::always_inline]] inline void evaluate_elementwise(const Call& call, int device, Tensor& output) {
   Launch launch;
   launch.prim = call.prim;
   launch.input_count = static_cast<int>(call.inputs.size());
@@ -36,24 +36,26 @@ inline void evaluate_elementwise(const Call& call, int device, Tensor& output) {
   const DType dtype = about(call.prim).signature == Signature::comparison
                           ? boolean
                           : launch.inputs[launch.input_count - 1]->dtype;
-  for (int i = 0; call.donated >> i != 0; ++i) {
+  const Tensor* donor = nullptr;
+  for (int i = 0; !donor && i < launch.input_count; ++i) {
     const Layout& input = launch.in(i);
-    if (input.rank == model->rank && input.dtype == dtype && input.device == device &&
-        may_overwrite(call, i) && same_order(input, *model)) {
-      output = call.input(i).detach();
-      break;
+    if (may_overwrite(call, i) && input.rank == model->rank && input.dtype == dtype &&
+        input.device == device && same_order(input, *model)) {
+      donor = call.inputs[i];
     }
   }
-  if (!output.defined()) {
+  if (!donor) {
     output = model->rank == 0 ? allocate_scalar(dtype, device) : allocate_like(*model, dtype, device);
   }
-  launch.outputs[0] = &layout_of(output);
+  launch.outputs[0] = &layout_of(donor ? *donor : output);
   if (device < 0 && model->numel == 1) {
     thread_counts.kernel_launches.bump();
     host::run_on_one_element(launch);
   } else if (model->numel != 0) {
     launch_on(device, launch);
   }
+  // Moved and not shared, which saves two locked instructions: a third of a small op.
+  if (donor) std::swap(Access::array(output), Access::array(const_cast<Tensor&>(*donor)));
 }
 
 }  // namespace reel::detail

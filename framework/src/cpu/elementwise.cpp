@@ -19,6 +19,7 @@ void copy_run(T* to, int64_t to_stride, const T* from, int64_t from_stride, int6
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, n, *from);
   } else if (to_stride == 1) {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < n; ++i) to[i] = from[i * from_stride];
   } else {
     for (int64_t i = 0; i < n; ++i) to[i * to_stride] = from[i * from_stride];
@@ -127,6 +128,30 @@ void run_tiles(Loop loop, const Launch& launch, double nanoseconds) {
   parallel_for(ceil_div(out.numel, tile_size), nanoseconds * tile_size, work);
 }
 
+/// Small tensors go straight to the loop, if each is contiguous, one repeated element, or a short
+/// strided vector.
+bool run_directly(Loop loop, const Launch& launch) {
+  constexpr int64_t short_vector = 128;
+  alignas(64) int64_t packed[3][short_vector];
+  const void* in[3];
+  unsigned repeated = 0;
+  for (int k = 0; k < launch.input_count; ++k) {
+    const Layout& x = launch.in(k);
+    in[k] = x.data;
+    if (x.contiguous && x.rank != 0) continue;
+    if (std::all_of(x.strides, x.strides + x.rank, [](int64_t stride) { return stride == 0; })) {
+      repeated |= 1U << k;
+    } else if (x.rank == 1 && x.numel <= short_vector) {
+      with_bits(x.dtype, [&]<class T>(T) { copy_run(reinterpret_cast<T*>(packed[k]), 1, x.as<T>(), x.strides[0], x.numel); });
+      in[k] = packed[k];
+    } else {
+      return false;
+    }
+  }
+  loop(launch.out().data, in, repeated, launch.out().numel);
+  return true;
+}
+
 /// If the two innermost loops swap the order of 4- or 8-byte elements, copies them in squares.
 template <class T>
 bool copy_transposed(const Loops<2>& loops, const Layout& to, const Layout& from) {
@@ -172,16 +197,7 @@ void elementwise(const Launch& launch) {
   const Layout& out = launch.out();
   const DType dtype = launch.in(launch.input_count - 1).dtype;
   const Loop loop = simd().elementwise[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)];
-  // Small tensors with plain layouts go straight to the loop.
-  const void* in[3];
-  unsigned repeated = 0;
-  bool direct = out.numel <= 16 * tile_size && out.contiguous;
-  for (int k = 0; k < launch.input_count; ++k) {
-    in[k] = launch.in(k).data;
-    repeated |= unsigned{launch.in(k).rank == 0} << k;
-    direct = direct && launch.in(k).contiguous;
-  }
-  if (direct) return loop(out.data, in, repeated, out.numel);
+  if (out.numel <= 16 * tile_size && out.contiguous && run_directly(loop, launch)) return;
   const bool is_costly = launch.prim >= Prim::exp && launch.prim <= Prim::gelu;
   const double nanoseconds = is_costly || launch.prim == Prim::gelu_grad ? 0.2 : 0.05;
   run_tiles(loop, launch, nanoseconds * static_cast<double>(size_of(dtype)));

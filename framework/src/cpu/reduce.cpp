@@ -141,6 +141,15 @@ class Engine {
 }  // namespace
 
 void reduce(const Launch& launch) {
+  const Layout& x = launch.in(0);
+  if (launch.out().numel == 1 && x.dense && x.numel <= piece_elements && is_floating(x.dtype) &&
+      launch.attrs<ReduceAttrs>().reducer == Reducer::sum) {
+    return with_real(x.dtype, [&]<class T>(T) {  // one run and one piece: there is nothing to plan
+      const T* addend = launch.input_count > 1 ? launch.in(1).as<T>() : nullptr;
+      Reduction<Reducer::sum, T>{x.as<T>(), addend, launch.out().as<T>(), launch.attrs<ReduceAttrs>().scale}
+          .finish(0, real_loops<T>(simd()).sum_row(x.as<T>(), x.numel));
+    });
+  }
   const ReduceLoops loops(launch.in(0), launch.attrs<ReduceAttrs>().axes);
   with_reduction(launch, [&](const auto& reduction) { Engine(reduction, loops).run(); });
 }

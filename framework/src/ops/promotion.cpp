@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/apply.h"
+
 namespace reel {
 namespace detail {
 namespace {
@@ -20,12 +22,19 @@ bool holds(DType dtype, Scalar number) {
   return dtype == u8 ? number.fits<uint8_t>() : dtype == i32 ? number.fits<int32_t>() : number.fits<int64_t>();
 }
 
+Tensor number_as(Scalar number, DType dtype) {
+  if (!is_floating(dtype)) return scalar_tensor(number, dtype);
+  Tensor result = allocate_scalar(dtype);
+  with_real(dtype, [&]<class T>(T) { *layout_of(result).as<T>() = number.as<T>(); });
+  return result;
+}
+
 /// One input of an elementwise call: the operand's own tensor where that will do.
 class Input {
  public:
-  Input(const Operand& operand, DType dtype) : donated_(!Access::is_borrowed(operand)) {
+  [[gnu::always_inline]] Input(const Operand& operand, DType dtype) : donated_(!Access::is_borrowed(operand)) {
     if (Access::is_number(operand)) {
-      replace(scalar_tensor(Access::number(operand), dtype));
+      replace(number_as(Access::number(operand), dtype));
     } else if (tensor_ = &Access::tensor(operand); layout().dtype != dtype) {
       replace(tensor_->to(dtype));
     }
@@ -48,9 +57,7 @@ class Input {
     uint32_t donated = donate_first ? 1 : 0;
     for (size_t i = 0; i < std::size(all); ++i) donated |= uint32_t{all[i]->donated_} << i;
     const Tensor* const inputs[] = {first.tensor_, rest.tensor_...};
-    Tensor output;
-    apply({prim, {}, inputs, donated}, &output);
-    return output;
+    return apply_elementwise(prim, inputs, donated);
   }
 
  private:
@@ -152,7 +159,7 @@ Tensor unary(const char* op, Prim prim, const Tensor& x) {
   if (!is_floating(layout_of(op, x).dtype) && about(prim).signature == Signature::real) {
     return apply(prim, {}, x.to(f32));
   }
-  return apply(prim, {}, x);
+  return apply_elementwise(prim, {&x}, 0);
 }
 
 Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, bool donate_a) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/loops.h"
 #include "ops/view_maps.h"
 
 namespace reel {
@@ -112,7 +113,7 @@ class SubscriptReader {
     };
     const int64_t start = end(range.start, step > 0 ? least : most), stop = end(range.stop, step > 0 ? most : least);
     const int64_t distance = std::max<int64_t>(step > 0 ? stop - start : start - stop, 0);
-    keep_range(map_, axis_++, start, step, (distance + std::abs(step) - 1) / std::abs(step));
+    keep_range(map_, axis_++, start, step, Loops<1>::divide(distance + std::abs(step) - 1, std::abs(step)));
   }
 
   void read_tensor(const Tensor& index) {

@@ -65,7 +65,8 @@ struct Call {
   Prim prim;
   Attributes attributes;
   std::span<const Tensor* const> inputs;
-  /// Bit i: the caller will drop input i, so a result may take its memory if nobody shares it.
+  /// Bit i: the caller will drop input i, which is no const object, so a result may take its
+  /// memory if nobody shares it. The input may then be left undefined.
   uint32_t donated = 0;
 
   [[nodiscard]] const Tensor& input(size_t i) const { return *inputs[i]; }

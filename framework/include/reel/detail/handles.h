@@ -16,6 +16,8 @@ namespace reel::detail {
 class RefCount {
  public:
   void retain() { count_.fetch_add(1, std::memory_order_relaxed); }
+  /// For an owner that no other thread can copy from meanwhile.
+  void retain_privately() { unique() ? count_.store(2, std::memory_order_relaxed) : retain(); }
   /// True for the last owner, who skips the locked instruction: nobody else can be counting.
   bool release() { return unique() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
   [[nodiscard]] bool unique() const { return count_.load(std::memory_order_acquire) == 1; }

@@ -31,12 +31,16 @@ template <class T>
 double sum_row(const T* x, int64_t n) {
   using V = Pack<T>;
   Pack<double> total(0);
-  for (; n >= 8 * V::lanes; n -= 8 * V::lanes, x += 8 * V::lanes) {
+  // Four quarters side by side: one stream alone leaves the memory's prefetcher half idle.
+  const int64_t quarter = n / (8 * V::lanes) * (2 * V::lanes);
+  for (int64_t i = 0; i < quarter; i += 2 * V::lanes) {
     const auto pair = [&](int k) HWY_ATTR {
-      return V::load(x + k * V::lanes) + V::load(x + (k + 1) * V::lanes);
+      return V::load(x + k * quarter + i) + V::load(x + k * quarter + i + V::lanes);
     };
-    total = total + widen((pair(0) + pair(2)) + (pair(4) + pair(6)));
+    total = total + widen((pair(0) + pair(1)) + (pair(2) + pair(3)));
   }
+  x += 4 * quarter;
+  n -= 4 * quarter;
   for (; n >= V::lanes; n -= V::lanes, x += V::lanes) total = total + widen(V::load(x));
   return (n > 0 ? total + widen(V::load(x, n)) : total).sum();
 }
