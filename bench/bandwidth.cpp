@@ -18,7 +18,8 @@ double rate(double bytes, Device device, const Closure& work) {
     const auto start = std::chrono::steady_clock::now();
     for (int call = 0; call < 5; ++call) work();
     synchronize(device);
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / 5);
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / 5);
   }
   std::ranges::sort(seconds);
   return bytes / seconds[4] / 1e9;

@@ -49,7 +49,8 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   };
   for (const double end = now() + 0.3; now() < end;) round();
   std::vector<double> samples;
-  for (const double end = now() + settings.seconds; samples.size() < 7 || now() < end;) samples.push_back(round());
+  for (const double end = now() + settings.seconds; samples.size() < 7 || now() < end;)
+    samples.push_back(round());
   std::ranges::sort(samples);
   const double median = (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 
@@ -59,10 +60,15 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   const bool agrees = std::abs(check - value) <= rtol * std::abs(value);
   std::cerr << workload.name << " " << settings.variant << ": " << median << " us, check " << check
             << (agrees ? "\n" : " DISAGREES\n");
-  std::cout << nlohmann::ordered_json{{"workload", workload.name}, {"peer", settings.peer},
-                                      {"threads", settings.threads}, {"device", settings.device},
-                                      {"median_us", median}, {"min_us", samples[0]}, {"check", check}}
-            << '\n' << std::flush;
+  std::cout << nlohmann::ordered_json{{"workload", workload.name},
+                                      {"peer", settings.peer},
+                                      {"threads", settings.threads},
+                                      {"device", settings.device},
+                                      {"median_us", median},
+                                      {"min_us", samples[0]},
+                                      {"check", check}}
+            << '\n'
+            << std::flush;
   return agrees;
 }
 
@@ -76,9 +82,11 @@ int main(int argc, char** argv) try {
   app.option_defaults()->always_capture_default();
   app.add_option("--peer", settings.peer)->check(CLI::IsMember({"reel-eager"}));
   app.add_option("--workload", settings.workloads, "Default: all")->check(CLI::IsMember(names));
-  app.add_option("--threads", settings.threads, "Pins the process to its last N CPUs")->check(CLI::PositiveNumber);
+  app.add_option("--threads", settings.threads, "Pins the process to its last N CPUs")
+      ->check(CLI::PositiveNumber);
   app.add_option("--device", settings.device)->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("--seconds", settings.seconds, "Timing budget of each workload")->check(CLI::NonNegativeNumber);
+  app.add_option("--seconds", settings.seconds, "Timing budget of each workload")
+      ->check(CLI::NonNegativeNumber);
   app.add_option("--variant", settings.variant)->check(CLI::IsMember({"default"}));
   app.add_flag("--stock-malloc", settings.stock_malloc, "Leaves malloc untuned");
   CLI11_PARSE(app, argc, argv);
@@ -91,7 +99,8 @@ int main(int argc, char** argv) try {
   reel::set_num_threads(settings.threads);
   bool all_agree = true;
   for (const bench::Workload& workload : bench::workloads()) {
-    if (!settings.workloads.empty() && std::ranges::count(settings.workloads, workload.name) == 0) continue;
+    if (!settings.workloads.empty() && std::ranges::count(settings.workloads, workload.name) == 0)
+      continue;
     all_agree = measure(workload, settings) && all_agree;
   }
   return all_agree ? 0 : 1;

@@ -24,7 +24,9 @@ Tensor generated(uint32_t seed, const Shape& shape, const auto& element_of) {
 
 template <class T = float>
 Tensor uniform(uint32_t seed, const Shape& shape, double low, double high, Device device) {
-  const auto scaled = [=](uint32_t h) { return static_cast<T>(low + (high - low) * ((h >> 8) / 0x1p24)); };
+  const auto scaled = [=](uint32_t h) {
+    return static_cast<T>(low + (high - low) * ((h >> 8) / 0x1p24));
+  };
   return generated(seed, shape, scaled).to(device);
 }
 
@@ -47,7 +49,8 @@ void initialize(nn::Module& net, DType dtype, Device device, uint32_t tables = 0
 }
 
 template <class Activation>
-std::shared_ptr<nn::Sequential> mlp(const std::vector<int64_t>& widths, DType dtype, Device device) {
+std::shared_ptr<nn::Sequential> mlp(const std::vector<int64_t>& widths, DType dtype,
+                                    Device device) {
   auto net = std::make_shared<nn::Sequential>();
   for (size_t k = 1; k < widths.size(); ++k) {
     if (k > 1) net->push_back(Activation());
@@ -82,7 +85,8 @@ Tensor rosenbrock(const Tensor& x) {
 }
 
 Case armijo(Device device) {
-  const Tensor start = repeat(tensor({-1.2, 1.0}), 50).to(device) + uniform<double>(100, {100}, -0.1, 0.1, device);
+  const Tensor start =
+      repeat(tensor({-1.2, 1.0}), 50).to(device) + uniform<double>(100, {100}, -0.1, 0.1, device);
   return {[start] {
     Tensor x = start;
     double value = 0;
@@ -110,14 +114,15 @@ Case mlp_tiny(Device device) {
 Case mlp_mnist(Device device) {
   const auto net = mlp<nn::ReLU>({784, 128, 10}, f32, device);
   const Tensor x = uniform(1, {64, 784}, 0, 1, device), y = labels(2, {64}, 10, device);
-  return training(net, optim::Adam(net->parameters()), [=] { return nn::cross_entropy((*net)(x), y); });
+  return training(net, optim::Adam(net->parameters()),
+                  [=] { return nn::cross_entropy((*net)(x), y); });
 }
 
 Case cnn(Device device) {
   using namespace nn;
-  const auto net = std::make_shared<Sequential>(
-      Conv2d(1, 16, 3, {.padding = 1}), ReLU(), MaxPool2d(2), Conv2d(16, 32, 3, {.padding = 1}),
-      ReLU(), MaxPool2d(2), Flatten(), Linear(1568, 10));
+  const auto net = std::make_shared<Sequential>(Conv2d(1, 16, 3, {.padding = 1}), ReLU(),
+                                                MaxPool2d(2), Conv2d(16, 32, 3, {.padding = 1}),
+                                                ReLU(), MaxPool2d(2), Flatten(), Linear(1568, 10));
   initialize(*net, f32, device);
   const Tensor x = uniform(1, {64, 1, 28, 28}, -1, 1, device), y = labels(2, {64}, 10, device);
   return training(net, optim::SGD(net->parameters(), {.lr = 0.05, .momentum = 0.9}),
@@ -126,7 +131,8 @@ Case cnn(Device device) {
 
 Case pinn(Device device) {
   const auto net = mlp<nn::Tanh>({2, 20, 20, 20, 20, 1}, f64, device);
-  const Variable x(uniform<double>(1, {1000, 1}, -1, 1, device)), t(uniform<double>(2, {1000, 1}, 0, 1, device));
+  const Variable x(uniform<double>(1, {1000, 1}, -1, 1, device)),
+      t(uniform<double>(2, {1000, 1}, 0, 1, device));
   const auto gradients = std::make_shared<Tensors>();
   const auto unit = [=, parameters = net->parameters()] {
     const Tensor u = (*net)(cat({x, t}, 1));
@@ -154,7 +160,8 @@ struct Block : nn::Module {
 
   Tensor operator()(const Tensor& x) const {
     const Tensor heads = permute(reshape(qkv(norm1(x)), {16, 64, 3, 4, 16}), {2, 0, 3, 1, 4});
-    const Tensor mixed = nn::scaled_dot_product_attention(heads[0], heads[1], heads[2], {.is_causal = true});
+    const Tensor mixed =
+        nn::scaled_dot_product_attention(heads[0], heads[1], heads[2], {.is_causal = true});
     const Tensor h = x + proj(flatten(transpose(mixed, 1, 2), 2));
     return h + down(nn::gelu(up(norm2(h))));
   }
@@ -163,7 +170,8 @@ struct Block : nn::Module {
 struct Transformer : nn::Module {
   nn::Embedding tokens = add("tokens", nn::Embedding(64, 64));
   nn::Embedding positions = add("positions", nn::Embedding(64, 64));
-  nn::Sequential body = add("body", nn::Sequential(Block(), Block(), nn::LayerNorm(64), nn::Linear(64, 64)));
+  nn::Sequential body =
+      add("body", nn::Sequential(Block(), Block(), nn::LayerNorm(64), nn::Linear(64, 64)));
 
   Tensor operator()(const Tensor& x) const { return body(tokens(x) + positions.weight); }
 };
@@ -183,14 +191,16 @@ Case sum_squares(Device device) {
 Case sum_except_dim(Device device) {
   return {[x = uniform(1, {64, 32, 56, 56}, -1, 1, device)] {
     double digest = 0, weight = 0;
-    for (const float total : sum(x, except(1)).to_vector<float>()) digest += ++weight * total * total;
+    for (const float total : sum(x, except(1)).to_vector<float>())
+      digest += ++weight * total * total;
     return digest;
   }};
 }
 
 Case gradient_check(Device device) {
   const auto net = mlp<nn::Tanh>({8, 16, 1}, f64, device);
-  const Tensor x = uniform<double>(1, {16, 8}, -1, 1, device), y = uniform<double>(2, {16, 1}, -1, 1, device);
+  const Tensor x = uniform<double>(1, {16, 8}, -1, 1, device),
+               y = uniform<double>(2, {16, 1}, -1, 1, device);
   return {[=, parameters = net->parameters()] {
     const auto loss = [&] { return nn::mse_loss((*net)(x), y); };
     const Tensors gradients = grad(loss(), parameters);
@@ -221,10 +231,16 @@ Case gradient_check(Device device) {
 }  // namespace
 
 std::vector<Workload> workloads() {
-  return {{"scalar_chain", 10, scalar_chain}, {"armijo", 1, armijo}, {"mlp_tiny", 100, mlp_tiny},
-          {"mlp_mnist", 20, mlp_mnist}, {"cnn", 10, cnn}, {"pinn", 10, pinn},
-          {"transformer", 10, transformer}, {"sum_squares", 5, sum_squares},
-          {"sum_except_dim", 10, sum_except_dim}, {"gradcheck", 1, gradient_check}};
+  return {{"scalar_chain", 10, scalar_chain},
+          {"armijo", 1, armijo},
+          {"mlp_tiny", 100, mlp_tiny},
+          {"mlp_mnist", 20, mlp_mnist},
+          {"cnn", 10, cnn},
+          {"pinn", 10, pinn},
+          {"transformer", 10, transformer},
+          {"sum_squares", 5, sum_squares},
+          {"sum_except_dim", 10, sum_except_dim},
+          {"gradcheck", 1, gradient_check}};
 }
 
 }  // namespace bench

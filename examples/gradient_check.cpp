@@ -13,7 +13,8 @@ int main() {
   const nn::Sequential net(nn::Linear(3, 8), nn::BatchNorm1d(8), nn::Tanh(), nn::Dropout(0.2),
                            nn::Linear(8, 1));
   const Tensor x = randn({16, 3}), y = randn({16, 1});
-  const GradcheckReport model = gradcheck([&] { return nn::mse_loss(net(x), y); }, net.parameters());
+  const GradcheckReport model =
+      gradcheck([&] { return nn::mse_loss(net(x), y); }, net.parameters());
 
   const auto cut = [](const Tensor& t) { return sum(t * t.detach()); };
   const GradcheckReport fault = gradcheck(cut, tensor({1.0, 2.0}));

@@ -38,7 +38,8 @@ struct NonMonotone {
 int main() {
   const Tensor weights = linspace(1, 100, 1000, f64);
   const auto f = [&](const Tensor& x) { return sum(weights * (exp(x) - x)); };
-  const Result result = minimize(f, ones({1000}, f64), {.direction = BarzilaiBorwein{}, .line_search = NonMonotone{}});
+  const Result result = minimize(f, ones({1000}, f64),
+                                 {.direction = BarzilaiBorwein{}, .line_search = NonMonotone{}});
   std::cout << result << '\n';
   return result.status == Status::converged && amax(abs(result.x)) < 1e-5 ? 0 : 1;
 }

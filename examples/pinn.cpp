@@ -9,7 +9,8 @@ using std::numbers::pi;
 
 int main() {
   manual_seed(0);
-  nn::Sequential net(nn::Linear(1, 16), nn::Tanh(), nn::Linear(16, 16), nn::Tanh(), nn::Linear(16, 1));
+  nn::Sequential net(nn::Linear(1, 16), nn::Tanh(), nn::Linear(16, 16), nn::Tanh(),
+                     nn::Linear(16, 1));
   net.to(f64);
   const Variable x(unsqueeze(linspace(-1, 1, 64, f64), 1));
   const Tensor ends = tensor({{-1.0}, {1.0}});

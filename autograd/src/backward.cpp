@@ -101,7 +101,8 @@ void Backward::discover() {
       return;
     }
     Link found{entry->sequence, entry, edge};
-    if (newest.entry ? newest < found : heap.empty() || heap.front() < found) std::swap(found, newest);
+    if (newest.entry ? newest < found : heap.empty() || heap.front() < found)
+      std::swap(found, newest);
     if (!found.entry) return;
     heap.push_back(found);
     std::push_heap(heap.begin(), heap.end());
@@ -117,7 +118,8 @@ void Backward::discover() {
       std::pop_heap(heap.begin(), heap.end());
     }
     Slot& added = slots_.emplace_back();
-    added = {entry, static_cast<uint32_t>(edges_.size()), targets_.empty() && entry->kind == Kind::leaf, false};
+    added = {entry, static_cast<uint32_t>(edges_.size()),
+             targets_.empty() && entry->kind == Kind::leaf, false};
     for (const Tensor& input : std::span(entry->inputs(), entry->input_count)) link(input);
   }
 }

@@ -37,8 +37,9 @@ std::string attributes_of(const Entry& entry) {
 
 std::string to_dot(const Tensor& tensor) {
   layout_of("to_dot", tensor);
-  std::string text = join("digraph tape {\n  node [shape=box];\n  result [label=",
-                          quoted(described(tensor)), ", shape=plaintext];\n");
+  std::string text =
+      join("digraph tape {\n  node [shape=box];\n  result [label=", quoted(described(tensor)),
+           ", shape=plaintext];\n");
   const std::vector<Entry*> entries = entries_behind(tensor);
   std::unordered_map<const Entry*, size_t> numbers;
   for (const Entry* entry : entries) {
@@ -50,7 +51,8 @@ std::string to_dot(const Tensor& tensor) {
     for (const Tensor& input : std::span(entry->inputs(), entry->input_count)) {
       if (!input.requires_grad()) continue;
       text += join("  n", numbers[entry_of(input)], " -> n", numbers[entry]);
-      text += input.defined() ? join(" [label=", quoted("saved " + described(input)), "];\n") : ";\n";
+      text +=
+          input.defined() ? join(" [label=", quoted("saved " + described(input)), "];\n") : ";\n";
     }
   }
   return text + "}\n";

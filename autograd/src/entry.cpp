@@ -53,7 +53,8 @@ Node* Entry::record(const Call& call) {
   entry->origin = derived ? running_entry->origin : call.prim;
   entry->scalar_inputs = static_cast<uint8_t>(scalars);
   for (size_t i = 0; i < described; ++i) {
-    if (saves >> i & 1) (Access::array(entry->inputs()[i]) = Access::array(call.input(i)))->refs.retain();
+    if (saves >> i & 1)
+      (Access::array(entry->inputs()[i]) = Access::array(call.input(i)))->refs.retain();
   }
   if (call.attributes.size > 0) {
     std::memcpy(&entry->payload<char>(), call.attributes.bytes, call.attributes.size);

@@ -116,7 +116,8 @@ void detail::substitute(const char* op, Overlay& overlay, const std::vector<Vari
     const DType dtype = modes.widening ? parts[k].dtype() : variables[k].dtype();
     const Tensor part = parts[k].to(variables[k].device()).to(dtype);
     // On the tape in any case, for a closure that takes derivatives in the variable.
-    overlay.substitute(VariableState::of(variables[k]).value, part.requires_grad() ? part : fresh_root(part));
+    overlay.substitute(VariableState::of(variables[k]).value,
+                       part.requires_grad() ? part : fresh_root(part));
   }
 }
 

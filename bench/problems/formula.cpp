@@ -24,7 +24,8 @@ class Reader {
 
  private:
   [[noreturn]] void refuse(std::string_view wanted) const {
-    throw std::runtime_error("formula: expected " + std::string(wanted) + " at: " + std::string(rest_));
+    throw std::runtime_error("formula: expected " + std::string(wanted) +
+                             " at: " + std::string(rest_));
   }
 
   bool accept(std::string_view token) {
@@ -71,13 +72,15 @@ class Reader {
     Tensor base = atom();
     if (!accept("**")) return base;
     const Tensor exponent = power();
-    return exponent.is_scalar() && !exponent.requires_grad() ? pow(base, exponent.item()) : pow(base, exponent);
+    return exponent.is_scalar() && !exponent.requires_grad() ? pow(base, exponent.item())
+                                                             : pow(base, exponent);
   }
 
   Tensor atom() {
     if (accept("(")) return up_to(")");
     if (double number = 0; !rest_.empty() && (std::isdigit(rest_[0]) != 0 || rest_[0] == '.')) {
-      rest_.remove_prefix(static_cast<size_t>(std::from_chars(rest_.begin(), rest_.end(), number).ptr - rest_.begin()));
+      rest_.remove_prefix(static_cast<size_t>(
+          std::from_chars(rest_.begin(), rest_.end(), number).ptr - rest_.begin()));
       return scalar(number, scope_.dtype);
     }
     const std::string name(rest_.substr(0, rest_.find_first_of(" +-*/()[],<>=")));
@@ -92,8 +95,9 @@ class Reader {
 
   Tensor call(const std::string& name) {
     static const std::map<std::string, Tensor (*)(const Tensor&)> functions{
-        {"exp", exp}, {"log", log}, {"sqrt", sqrt}, {"sin", sin}, {"cos", cos}, {"tan", tan},
-        {"atan", atan}, {"arctan", atan}, {"abs", abs}, {"tanh", tanh}, {"sign", sign}};
+        {"exp", exp}, {"log", log},   {"sqrt", sqrt}, {"sin", sin},
+        {"cos", cos}, {"tan", tan},   {"atan", atan}, {"arctan", atan},
+        {"abs", abs}, {"tanh", tanh}, {"sign", sign}};
     if (name == "sum") return series();
     if (name != "where") return functions.at(name)(up_to(")"));
     const Tensor condition = up_to(","), first = up_to(",");
@@ -126,6 +130,8 @@ class Reader {
 
 }  // namespace
 
-Tensor evaluate(std::string_view formula, const Scope& scope) { return Reader(formula, scope).whole(); }
+Tensor evaluate(std::string_view formula, const Scope& scope) {
+  return Reader(formula, scope).whole();
+}
 
 }  // namespace bench

@@ -35,11 +35,13 @@ Tensor vector_of(const json& list) { return tensor(list.get<std::vector<double>>
 
 Scope scope_of(const json& problem) {
   Scope scope;
-  const json data = problem.value("data", json::object()), let = problem.value("let", json::object()),
+  const json data = problem.value("data", json::object()),
+             let = problem.value("let", json::object()),
              constants = problem.value("constants", json::object());
   for (const auto& [name, column] : data.items()) scope.values[name] = vector_of(column);
   for (const auto& [name, formula] : let.items()) scope.formulas[name] = formula;
-  for (const auto& [name, number] : constants.items()) scope.values[name] = scalar(number.get<double>());
+  for (const auto& [name, number] : constants.items())
+    scope.values[name] = scalar(number.get<double>());
   if (problem.contains("n")) scope.values["n"] = scalar(problem["n"].get<double>());
   return scope;
 }
@@ -49,27 +51,31 @@ Row nist(const json& file) {
   double digits = 0;
   for (const json& problem : file.at("problems")) {
     Scope scope = scope_of(problem);
-    const std::string formula = text("(", problem.at("response").get<std::string>(), ") - (", problem.at("model").get<std::string>(), ")");
+    const std::string formula = text("(", problem.at("response").get<std::string>(), ") - (",
+                                     problem.at("model").get<std::string>(), ")");
     const auto residuals = [&](const Tensor& b) {
       for (int k = 0; k < b.numel(); ++k) scope.values[text("b", k + 1)] = b[k];
       return evaluate(formula, scope);
     };
     for (const json& start : problem.at("starts")) {
       const Result fit = least_squares(residuals, vector_of(start));
-      const double lre = std::clamp(-std::log10(amax(abs(fit.x / vector_of(problem.at("certified")) - 1)).item()), 0.0, 11.0);
+      const double lre = std::clamp(
+          -std::log10(amax(abs(fit.x / vector_of(problem.at("certified")) - 1)).item()), 0.0, 11.0);
       details << problem.at("name") << ": LRE " << lre << ", " << fit << '\n';
       ++runs;
       solved += lre >= 4 && fit.status == Status::converged ? 1 : 0;
       digits += lre;
     }
   }
-  return {"NIST, `least_squares`", text(solved, " of ", runs, ", mean LRE ", digits / runs), solved == runs && digits / runs >= 9.4};
+  return {"NIST, `least_squares`", text(solved, " of ", runs, ", mean LRE ", digits / runs),
+          solved == runs && digits / runs >= 9.4};
 }
 
 Tensor sum_of_squares(const json& problem, Scope& scope) {
   Tensor total = scalar(0.0);
   for (const json& residual : problem.at("residuals")) {
-    if (residual.contains("i")) scope.values["i"] = arange(residual["i"][0].get<int>(), residual["i"][1].get<int>() + 1, f64);
+    if (residual.contains("i"))
+      scope.values["i"] = arange(residual["i"][0].get<int>(), residual["i"][1].get<int>() + 1, f64);
     total += sum(square(evaluate(residual.at("r").get<std::string>(), scope)));
   }
   return total;
@@ -88,13 +94,16 @@ Row mgh(const json& file) {
         ++calls;
         for (const json& minimum : problem.at("minima")) {
           const double least = minimum.at("f");
-          if (score == 0 && calls <= 5000 && std::abs(f.item() - least) <= 1e-8 * least + 1e-14) score = calls;
+          if (score == 0 && calls <= 5000 && std::abs(f.item() - least) <= 1e-8 * least + 1e-14)
+            score = calls;
         }
         return f;
       };
-      const Result result = minimize(objective, vector_of(start.at("x")), {.callback = [&](const Iterate&) { return calls < 5000; }});
+      const Result result = minimize(objective, vector_of(start.at("x")),
+                                     {.callback = [&](const Iterate&) { return calls < 5000; }});
       const json& peer = start.at("peers").at("scipy_lbfgsb")[1];
-      details << problem.at("name") << " x" << start.at("scale") << ": " << score << " (SciPy " << peer << "), " << result << '\n';
+      details << problem.at("name") << " x" << start.at("scale") << ": " << score << " (SciPy "
+              << peer << "), " << result << '\n';
       ++runs;
       solved += score > 0 ? 1 : 0;
       if (score == 0 || peer.is_null()) continue;
@@ -103,7 +112,8 @@ Row mgh(const json& file) {
     }
   }
   const double ratio = std::exp(logs / shared);
-  return {"Moré–Garbow–Hillstrom, tight rule, `minimize`", text(solved, " of ", runs, ", at ", ratio, " times the evaluations of SciPy's L-BFGS-B"),
+  return {"Moré–Garbow–Hillstrom, tight rule, `minimize`",
+          text(solved, " of ", runs, ", at ", ratio, " times the evaluations of SciPy's L-BFGS-B"),
           runs - solved <= 2 && ratio <= 1};
 }
 
@@ -119,14 +129,20 @@ Row more_thuente(const json& file) {
     for (const json& each : table.at("cases")) {
       Line line(phi, scalar(0.0), scalar(1.0));
       const Point origin = line.origin(), found = line.point(search(line, each.at("initial_step")));
-      details << "table " << table.at("table") << ": step " << found.step << " after " << line.evaluations() << " (paper " << each.at("paper").at("evals") << ")\n";
+      details << "table " << table.at("table") << ": step " << found.step << " after "
+              << line.evaluations() << " (paper " << each.at("paper").at("evals") << ")\n";
       ++runs;
-      solved += found.value <= origin.value + search.c1 * found.step * origin.slope && std::abs(found.slope) <= -search.c2 * origin.slope ? 1 : 0;
+      solved += found.value <= origin.value + search.c1 * found.step * origin.slope &&
+                        std::abs(found.slope) <= -search.c2 * origin.slope
+                    ? 1
+                    : 0;
       evaluations += line.evaluations();
       published += each["paper"]["evals"].get<int>();
     }
   }
-  return {"Moré–Thuente tables, `StrongWolfe`", text(solved, " of ", runs, " in ", evaluations, " evaluations"), solved == runs && evaluations <= published};
+  return {"Moré–Thuente tables, `StrongWolfe`",
+          text(solved, " of ", runs, " in ", evaluations, " evaluations"),
+          solved == runs && evaluations <= published};
 }
 
 Row robustness(const json& file) {
@@ -135,24 +151,34 @@ Row robustness(const json& file) {
     Scope scope{.values = {}, .formulas = {}, .dtype = probe.at("dtype") == "float32" ? f32 : f64};
     const auto objective = [&](const Tensor& x) {
       const json& factors = probe.at("gradient_factors");
-      scope.values["x"] = factors.is_null() ? x : x.detach() + (x - x.detach()) * vector_of(factors).to(scope.dtype);
+      scope.values["x"] = factors.is_null()
+                              ? x
+                              : x.detach() + (x - x.detach()) * vector_of(factors).to(scope.dtype);
       return evaluate(probe.at("f").get<std::string>(), scope);
     };
     const Result result = minimize(objective, vector_of(probe.at("x0")).to(scope.dtype));
     const bool converged = result.status == Status::converged;
-    const bool is_right = probe.at("solution").is_null() ? !converged && all(isfinite(result.x))
-                              : converged && allclose(result.x, vector_of(probe["solution"]), 0, scope.dtype == f32 ? 1e-3 : 1e-5);
+    const bool is_right = probe.at("solution").is_null()
+                              ? !converged && all(isfinite(result.x))
+                              : converged && allclose(result.x, vector_of(probe["solution"]), 0,
+                                                      scope.dtype == f32 ? 1e-3 : 1e-5);
     details << probe.at("name") << (is_right ? ": " : ": WRONG, ") << result << '\n';
     ++runs;
     right += is_right ? 1 : 0;
   }
-  return {"Awkward objectives, `minimize`", text(right, " of ", runs, " solved, or reported with a finite x"), right == runs};
+  return {"Awkward objectives, `minimize`",
+          text(right, " of ", runs, " solved, or reported with a finite x"), right == runs};
 }
 
 Row stochastic_armijo(const std::filesystem::path& data) {
-  const auto images = [&](const char* part) { return flatten(data::read_idx(data / text(part, "-images-idx3-ubyte.gz")), 1) / 255.0; };
-  const auto labels = [&](const char* part) { return data::read_idx(data / text(part, "-labels-idx1-ubyte.gz")).to(i64); };
-  const Tensor x = images("train"), y = labels("train"), test_x = images("t10k"), test_y = labels("t10k");
+  const auto images = [&](const char* part) {
+    return flatten(data::read_idx(data / text(part, "-images-idx3-ubyte.gz")), 1) / 255.0;
+  };
+  const auto labels = [&](const char* part) {
+    return data::read_idx(data / text(part, "-labels-idx1-ubyte.gz")).to(i64);
+  };
+  const Tensor x = images("train"), y = labels("train"), test_x = images("t10k"),
+               test_y = labels("t10k");
   double accuracy = 0;
   for (uint64_t seed = 0; seed < 5; ++seed) {
     manual_seed(seed);
@@ -167,7 +193,8 @@ Row stochastic_armijo(const std::filesystem::path& data) {
     details << "SLS, seed " << seed << ": " << right << '\n';
     accuracy += right / 5;
   }
-  return {"SLS, Fashion-MNIST MLP, 5 epochs", text(100 * accuracy, "% as a mean of 5 seeds"), accuracy >= 0.83};
+  return {"SLS, Fashion-MNIST MLP, 5 epochs", text(100 * accuracy, "% as a mean of 5 seeds"),
+          accuracy >= 0.83};
 }
 
 }  // namespace
@@ -176,18 +203,22 @@ int main(int argc, char** argv) try {
   std::filesystem::path folder, data = "/usr/share/datasets/fashion-mnist";
   bool verbose = false, quick = false;
   CLI::App app("Runs reel's minimizers on the reference problems.");
-  app.add_option("folder", folder, "With nist.json, mgh.json, line_search.json and robustness.json")->required();
+  app.add_option("folder", folder, "With nist.json, mgh.json, line_search.json and robustness.json")
+      ->required();
   app.add_option("--data", data, "Fashion-MNIST, for the last row")->capture_default_str();
   app.add_flag("--no-training", quick, "Leaves out the last row");
   app.add_flag("--verbose", verbose, "Prints each run");
   CLI11_PARSE(app, argc, argv);
 
   const auto file = [&](const char* name) { return json::parse(std::ifstream(folder / name)); };
-  std::vector<Row> rows{nist(file("nist.json")), mgh(file("mgh.json")), more_thuente(file("line_search.json")),
+  std::vector<Row> rows{nist(file("nist.json")), mgh(file("mgh.json")),
+                        more_thuente(file("line_search.json")),
                         robustness(file("robustness.json"))};
   if (!quick) rows.push_back(stochastic_armijo(data));
   std::cout << (verbose ? details.str() : "") << "| Set | reel | Target |\n| --- | --- | --- |\n";
-  for (const Row& row : rows) std::cout << "| " << row.set << " | " << row.outcome << (row.meets_target ? " | met |\n" : " | MISSED |\n");
+  for (const Row& row : rows)
+    std::cout << "| " << row.set << " | " << row.outcome
+              << (row.meets_target ? " | met |\n" : " | MISSED |\n");
   return std::ranges::all_of(rows, &Row::meets_target) ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "reel-problems: " << error.what() << '\n';

@@ -47,11 +47,14 @@ Raw read_archive(const fs::path& file, const std::string& target) {
                  array_named(arrays, {"y_" + part, part + "_y", part + "_labels"})};
   };
   Raw raw{parts("train"), parts("test")};
-  if (!raw.train.x.defined()) raw.train = {array_named(arrays, {"x", "features", "images", "data", "inputs", "arr_0"}),
-                                           array_named(arrays, {"y", "labels", "targets", "target", "arr_1"})};
+  if (!raw.train.x.defined())
+    raw.train = {array_named(arrays, {"x", "features", "images", "data", "inputs", "arr_0"}),
+                 array_named(arrays, {"y", "labels", "targets", "target", "arr_1"})};
   if (!target.empty()) raw.train.y = array_named(arrays, {target});
-  if (!raw.train.x.defined() || !raw.train.y.defined() || raw.test.x.defined() != raw.test.y.defined()) {
-    fail(file, " needs arrays x and ", target.empty() ? "y" : target, ", or x_train, y_train, x_test and y_test; it has", names);
+  if (!raw.train.x.defined() || !raw.train.y.defined() ||
+      raw.test.x.defined() != raw.test.y.defined()) {
+    fail(file, " needs arrays x and ", target.empty() ? "y" : target,
+         ", or x_train, y_train, x_test and y_test; it has", names);
   }
   return raw;
 }
@@ -59,18 +62,25 @@ Raw read_archive(const fs::path& file, const std::string& target) {
 /// Images go with the labels of the same name. "t10k" or "test" in it marks the test part.
 Raw read_idx_folder(const fs::path& folder) {
   std::set<std::string> stems;
-  for (const fs::path& file : fs::directory_iterator(folder)) stems.insert((file.extension() == ".gz" ? file.stem() : file.filename()).string());
-  const auto read = [&](const std::string& stem) { return data::read_idx(folder / (fs::exists(folder / stem) ? stem : stem + ".gz")); };
+  for (const fs::path& file : fs::directory_iterator(folder))
+    stems.insert((file.extension() == ".gz" ? file.stem() : file.filename()).string());
+  const auto read = [&](const std::string& stem) {
+    return data::read_idx(folder / (fs::exists(folder / stem) ? stem : stem + ".gz"));
+  };
   Raw raw;
   for (const std::string& stem : stems) {
-    const std::string labels = std::regex_replace(std::regex_replace(stem, std::regex("images"), "labels"), std::regex("idx[2-9]"), "idx1");
+    const std::string labels = std::regex_replace(
+        std::regex_replace(stem, std::regex("images"), "labels"), std::regex("idx[2-9]"), "idx1");
     if (stem.find("images") == std::string::npos || !stems.contains(labels)) continue;
     Batch& part = std::regex_search(stem, std::regex("t10k|test")) ? raw.test : raw.train;
-    if (part.x.defined()) fail(folder, " holds several data sets, among them ", stem, "; keep one in a folder");
+    if (part.x.defined())
+      fail(folder, " holds several data sets, among them ", stem, "; keep one in a folder");
     part = {read(stem), read(labels)};
   }
   if (!raw.train.x.defined()) std::swap(raw.train, raw.test);
-  if (!raw.train.x.defined()) fail(folder, " holds no IDX files named like train-images-idx3-ubyte and train-labels-idx1-ubyte");
+  if (!raw.train.x.defined())
+    fail(folder,
+         " holds no IDX files named like train-images-idx3-ubyte and train-labels-idx1-ubyte");
   return raw;
 }
 
@@ -80,20 +90,26 @@ Raw generate() {
   const Tensor patterns = reshape(expand(rand({10, 7, 1, 7, 1}), {10, 7, 4, 7, 4}), {10, 28, 28});
   const auto part = [&](int64_t rows) {
     const Tensor labels = randint(0, 10, {rows});
-    return Batch{clamp(96 + 64 * patterns[labels] + 80 * randn({rows, 28, 28}), 0, 255).to(u8), labels};
+    return Batch{clamp(96 + 64 * patterns[labels] + 80 * randn({rows, 28, 28}), 0, 255).to(u8),
+                 labels};
   };
   return {part(10'000), part(2'000)};
 }
 
 Raw read_table(const Recipe& recipe) {
   if (recipe.target.empty()) fail("a table needs --target, the name of the column to predict");
-  data::Table table = data::read_csv(recipe.data, {.target = recipe.target, .ignore = recipe.ignore, .dtype = f64,
+  data::Table table = data::read_csv(recipe.data, {.target = recipe.target,
+                                                   .ignore = recipe.ignore,
+                                                   .dtype = f64,
                                                    .classes = recipe.task == "classification"});
   if (recipe.task == "regression" && !table.class_names.empty()) {
-    fail("regression needs a numeric target, but \"", recipe.target, "\" holds \"", table.class_names.back(), "\"");
+    fail("regression needs a numeric target, but \"", recipe.target, "\" holds \"",
+         table.class_names.back(), "\"");
   }
-  if (std::set(table.feature_names.begin(), table.feature_names.end()).size() != table.feature_names.size()) {
-    fail(recipe.data, " has two columns of one name, which predict could not tell apart; rename one");
+  if (std::set(table.feature_names.begin(), table.feature_names.end()).size() !=
+      table.feature_names.size()) {
+    fail(recipe.data,
+         " has two columns of one name, which predict could not tell apart; rename one");
   }
   return {{table.features, table.targets}, {}, table.feature_names, table.class_names};
 }
@@ -103,7 +119,8 @@ Raw read_raw(Recipe& recipe) {
     const char* chosen = std::getenv("REEL_FASHION_MNIST");
     const fs::path folder = chosen ? chosen : "/usr/share/datasets/fashion-mnist";
     if (fs::is_directory(folder)) return read_idx_folder(folder);
-    std::cout << "Fashion-MNIST is not in " << folder.string() << ", so this run uses a built-in generated set.\n";
+    std::cout << "Fashion-MNIST is not in " << folder.string()
+              << ", so this run uses a built-in generated set.\n";
     recipe.data = "generated";
   }
   if (recipe.data == "generated") return generate();
@@ -117,14 +134,19 @@ void number_classes(Raw& raw) {
   std::set<double> labels;
   for (const Batch* part : {&raw.train, &raw.test}) {
     if (!part->y.defined()) continue;
-    if (part->y.numel() != part->y.size(0)) fail("classes need one label a sample, got shape ", part->y.shape());
+    if (part->y.numel() != part->y.size(0))
+      fail("classes need one label a sample, got shape ", part->y.shape());
     for (const double label : part->y.to_vector<double>()) labels.insert(label);
   }
   const std::vector sorted(labels.begin(), labels.end());
   for (const double label : sorted) {
-    raw.class_names.push_back(label == std::round(label) && std::abs(label) < 1e15 ? text(std::llround(label)) : Json(label).dump());
+    raw.class_names.push_back(label == std::round(label) && std::abs(label) < 1e15
+                                  ? text(std::llround(label))
+                                  : Json(label).dump());
   }
-  const auto place = [&](double label) { return std::ranges::lower_bound(sorted, label) - sorted.begin(); };
+  const auto place = [&](double label) {
+    return std::ranges::lower_bound(sorted, label) - sorted.begin();
+  };
   for (Batch* part : {&raw.train, &raw.test}) {
     if (!part->y.defined()) continue;
     const std::vector<double> values = part->y.to_vector<double>();
@@ -134,9 +156,13 @@ void number_classes(Raw& raw) {
 
 void split_off_test(Raw& raw, const Recipe& recipe) {
   const int64_t rows = raw.train.x.size(0);
-  const int64_t held = std::min<int64_t>(std::llround(recipe.test_fraction * static_cast<double>(rows)), rows - 1);
-  const Tensor order = data::batch_indices(rows, {.size = rows, .shuffle = true, .seed = ~recipe.seed})[0];
-  const auto part = [&](const Tensor& chosen) { return Batch{raw.train.x[chosen], raw.train.y[chosen]}; };
+  const int64_t held =
+      std::min<int64_t>(std::llround(recipe.test_fraction * static_cast<double>(rows)), rows - 1);
+  const Tensor order =
+      data::batch_indices(rows, {.size = rows, .shuffle = true, .seed = ~recipe.seed})[0];
+  const auto part = [&](const Tensor& chosen) {
+    return Batch{raw.train.x[chosen], raw.train.y[chosen]};
+  };
   raw.test = part(order[slice(0, held)]);
   raw.train = part(order[slice(held)]);
 }
@@ -155,9 +181,13 @@ Tensor standardized(const Tensor& raw, const StateDict& scaling, const std::stri
 
 }  // namespace
 
-int64_t Encoding::outputs() const { return has_classes() ? std::ssize(class_names) : scaling.at("target_shift").numel(); }
+int64_t Encoding::outputs() const {
+  return has_classes() ? std::ssize(class_names) : scaling.at("target_shift").numel();
+}
 
-Tensor Encoding::inputs(const Tensor& raw, DType dtype) const { return standardized(raw, scaling, "input_").to(dtype); }
+Tensor Encoding::inputs(const Tensor& raw, DType dtype) const {
+  return standardized(raw, scaling, "input_").to(dtype);
+}
 
 Tensor Encoding::targets(const Tensor& raw, DType dtype) const {
   return has_classes() ? raw : standardized(raw, scaling, "target_").to(dtype);
@@ -168,7 +198,8 @@ Tensor Encoding::decoded(const Tensor& outputs) const {
 }
 
 bool is_table(const fs::path& file) {
-  return !std::regex_search(lowercase(file.filename().string()), std::regex(R"(\.(npz|npy|safetensors|idx|gz)$|ubyte$|idx[1-9])"));
+  return !std::regex_search(lowercase(file.filename().string()),
+                            std::regex(R"(\.(npz|npy|safetensors|idx|gz)$|ubyte$|idx[1-9])"));
 }
 
 Tensor load_samples(const fs::path& file) {
@@ -176,7 +207,10 @@ Tensor load_samples(const fs::path& file) {
   if (extension == ".npy") return as_samples(load_npy(file));
   if (extension != ".npz" && extension != ".safetensors") return as_samples(data::read_idx(file));
   const StateDict arrays = load(file);
-  const Tensor x = arrays.size() == 1 ? arrays.begin()->second : array_named(arrays, {"x", "x_test", "features", "images", "data", "inputs", "arr_0"});
+  const Tensor x =
+      arrays.size() == 1
+          ? arrays.begin()->second
+          : array_named(arrays, {"x", "x_test", "features", "images", "data", "inputs", "arr_0"});
   if (!x.defined()) fail(file, " needs one array, or one named x");
   return as_samples(x);
 }
@@ -186,28 +220,38 @@ Dataset load_dataset(Recipe& recipe) {
   for (Batch* part : {&raw.train, &raw.test}) {
     part->x = as_samples(part->x);
     if (!part->x.defined()) continue;
-    if (part->y.is_scalar() || part->y.size(0) != part->x.size(0) || part->x[0].shape() != raw.train.x[0].shape()) {
-      fail("samples of shape ", part->x.shape(), " do not go with targets of shape ", part->y.shape(), " and training samples of shape ", raw.train.x.shape());
+    if (part->y.is_scalar() || part->y.size(0) != part->x.size(0) ||
+        part->x[0].shape() != raw.train.x[0].shape()) {
+      fail("samples of shape ", part->x.shape(), " do not go with targets of shape ",
+           part->y.shape(), " and training samples of shape ", raw.train.x.shape());
     }
     for (const Tensor* each : {&part->x, &part->y}) {
-      if (is_floating(each->dtype()) && !all(isfinite(*each))) fail(recipe.data, " holds a NaN or an infinity");
+      if (is_floating(each->dtype()) && !all(isfinite(*each)))
+        fail(recipe.data, " holds a NaN or an infinity");
     }
   }
-  const bool classifies = recipe.task == "auto" ? !is_floating(raw.train.y.dtype()) : recipe.task == "classification";
+  const bool classifies =
+      recipe.task == "auto" ? !is_floating(raw.train.y.dtype()) : recipe.task == "classification";
   if (classifies && raw.class_names.empty()) number_classes(raw);
   if (classifies && raw.class_names.size() < 2) fail("classification needs at least two classes");
   if (!raw.test.x.defined()) split_off_test(raw, recipe);
 
   const Shape shape = raw.train.x[0].shape();
-  Dataset set{raw.train, raw.test, {raw.feature_names, raw.class_names, {shape.begin(), shape.end()}, {}}, {}};
+  Dataset set{raw.train,
+              raw.test,
+              {raw.feature_names, raw.class_names, {shape.begin(), shape.end()}, {}},
+              {}};
   const StateDict pixels{{"shift", scalar(0.0F)}, {"scale", scalar(255.0F)}};
-  set.encoding.scaling = with_prefix("input_", set.train.x.dtype() == u8 ? pixels : standardization(set.train.x));
+  set.encoding.scaling =
+      with_prefix("input_", set.train.x.dtype() == u8 ? pixels : standardization(set.train.x));
   if (!classifies) {
     for (Batch* part : {&set.train, &set.test}) part->y = flatten(unsqueeze(part->y, 1), 1);
     set.encoding.scaling.merge(with_prefix("target_", standardization(set.train.y)));
   }
-  set.description = text(recipe.data, ": ", set.train.x.size(0), " training and ", set.test.x.size(0), " test samples of shape ", shape,
-                         "\nTask: ", classifies ? text("classification into ", raw.class_names.size(), " classes") : "regression");
+  set.description = text(
+      recipe.data, ": ", set.train.x.size(0), " training and ", set.test.x.size(0),
+      " test samples of shape ", shape, "\nTask: ",
+      classifies ? text("classification into ", raw.class_names.size(), " classes") : "regression");
   return set;
 }
 

@@ -10,33 +10,55 @@ int main(int argc, char** argv) try {
   Settings settings;
   Recipe& recipe = settings.recipe;
   int threads = reel::num_threads();
-  const auto one_of = [](std::vector<std::string> names) { return CLI::IsMember(std::move(names), CLI::ignore_case); };
+  const auto one_of = [](std::vector<std::string> names) {
+    return CLI::IsMember(std::move(names), CLI::ignore_case);
+  };
   const CLI::Range count(int64_t{1}, int64_t{1'000'000'000});
 
   CLI::App app("Trains a network on images or a table.");
   app.option_defaults()->always_capture_default();
-  app.add_option("--data", recipe.data, "fashion-mnist, generated, a folder of IDX files, a .npz or a CSV file");
+  app.add_option("--data", recipe.data,
+                 "fashion-mnist, generated, a folder of IDX files, a .npz or a CSV file");
   app.add_option("--target", recipe.target, "The column, or the array of a .npz, to predict");
   app.add_option("--ignore", recipe.ignore, "Columns to leave out")->default_str("");
-  app.add_option("--task", recipe.task, "By default, text and integer arrays are classes")->transform(one_of({"auto", "classification", "regression"}));
-  app.add_option("--test-fraction", recipe.test_fraction, "Held out, for data with no test part")->check(CLI::Range(0.0, 0.9));
+  app.add_option("--task", recipe.task, "By default, text and integer arrays are classes")
+      ->transform(one_of({"auto", "classification", "regression"}));
+  app.add_option("--test-fraction", recipe.test_fraction, "Held out, for data with no test part")
+      ->check(CLI::Range(0.0, 0.9));
   app.add_option("--model", recipe.model, "mlp, cnn, linear, or a JSON file of layers");
   app.add_option("--dtype", recipe.dtype)->transform(one_of({"f32", "f64"}));
-  app.add_option("--optimizer", recipe.optimizer)->transform(one_of({"adam", "adamw", "sgd", "sls", "lbfgs"}));
-  app.add_option("--lr", recipe.lr, "The learning rate; by default 0.001, or 0.01 for sgd")->check(CLI::PositiveNumber)->default_str("");
+  app.add_option("--optimizer", recipe.optimizer)
+      ->transform(one_of({"adam", "adamw", "sgd", "sls", "lbfgs"}));
+  app.add_option("--lr", recipe.lr, "The learning rate; by default 0.001, or 0.01 for sgd")
+      ->check(CLI::PositiveNumber)
+      ->default_str("");
   app.add_option("--weight-decay", recipe.weight_decay)->check(CLI::NonNegativeNumber);
-  app.add_option("--schedule", recipe.schedule, "Of the learning rate")->transform(one_of({"none", "step", "exponential", "cosine", "linear", "onecycle", "plateau"}));
-  app.add_option("--epochs", recipe.epochs, "By default 5, or more for small data")->check(count)->default_str("");
-  app.add_option("--batch-size", recipe.batch_size, "By default 128, or 32 for small data")->check(count)->default_str("");
+  app.add_option("--schedule", recipe.schedule, "Of the learning rate")
+      ->transform(
+          one_of({"none", "step", "exponential", "cosine", "linear", "onecycle", "plateau"}));
+  app.add_option("--epochs", recipe.epochs, "By default 5, or more for small data")
+      ->check(count)
+      ->default_str("");
+  app.add_option("--batch-size", recipe.batch_size, "By default 128, or 32 for small data")
+      ->check(count)
+      ->default_str("");
   app.add_option("--seed", recipe.seed, "Of the split, the weights and the order");
   app.add_option("--out", settings.out, "The run's folder; by default a new one in runs/");
-  app.add_option("--checkpoint-seconds", settings.checkpoint_seconds, "Between checkpoints within an epoch")->check(CLI::NonNegativeNumber);
-  CLI::Option* resume = app.add_flag("--resume", settings.resume, "Goes on from the checkpoint in --out");
+  app.add_option("--checkpoint-seconds", settings.checkpoint_seconds,
+                 "Between checkpoints within an epoch")
+      ->check(CLI::NonNegativeNumber);
+  CLI::Option* resume =
+      app.add_flag("--resume", settings.resume, "Goes on from the checkpoint in --out");
   app.add_flag("--gradcheck", settings.gradcheck, "Checks the model's gradient before training");
 
-  CLI::App* predict = app.add_subcommand("predict", "Applies a checkpoint to new data, and writes a CSV.");
-  predict->add_option("--checkpoint,checkpoint", settings.checkpoint, "The file, or its run's folder")->required();
-  predict->add_option("--data,data", recipe.data, "A CSV, .npy, .npz or IDX file")->required()->default_str("");
+  CLI::App* predict =
+      app.add_subcommand("predict", "Applies a checkpoint to new data, and writes a CSV.");
+  predict
+      ->add_option("--checkpoint,checkpoint", settings.checkpoint, "The file, or its run's folder")
+      ->required();
+  predict->add_option("--data,data", recipe.data, "A CSV, .npy, .npz or IDX file")
+      ->required()
+      ->default_str("");
   predict->add_option("--out", settings.out, "By default standard output");
   for (CLI::App* each : {&app, predict}) {
     each->add_option("--device", settings.device)->transform(one_of({"cpu", "cuda"}));

@@ -10,14 +10,20 @@ using namespace reel::optim;
 Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, int64_t batches) {
   const double lr = recipe.lr, decay = recipe.weight_decay;
   if (searches_its_step(recipe)) {
-    if (lr != 0 || recipe.schedule != "none") fail(recipe.optimizer, " finds its own steps, and takes no --lr or --schedule");
+    if (lr != 0 || recipe.schedule != "none")
+      fail(recipe.optimizer, " finds its own steps, and takes no --lr or --schedule");
     penalty_ = decay / 2;
   }
   if (recipe.optimizer == "lbfgs") optimizer_ = std::make_unique<Descent>(parameters);
-  if (recipe.optimizer == "sls") optimizer_ = std::make_unique<SLS>(parameters, SLSOptions{static_cast<int>(batches)});
-  if (recipe.optimizer == "adam") optimizer_ = std::make_unique<Adam>(parameters, AdamOptions{.lr = lr, .weight_decay = decay});
-  if (recipe.optimizer == "adamw") optimizer_ = std::make_unique<AdamW>(parameters, AdamWOptions{.lr = lr, .weight_decay = decay});
-  if (recipe.optimizer == "sgd") optimizer_ = std::make_unique<SGD>(parameters, SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = decay});
+  if (recipe.optimizer == "sls")
+    optimizer_ = std::make_unique<SLS>(parameters, SLSOptions{static_cast<int>(batches)});
+  if (recipe.optimizer == "adam")
+    optimizer_ = std::make_unique<Adam>(parameters, AdamOptions{.lr = lr, .weight_decay = decay});
+  if (recipe.optimizer == "adamw")
+    optimizer_ = std::make_unique<AdamW>(parameters, AdamWOptions{.lr = lr, .weight_decay = decay});
+  if (recipe.optimizer == "sgd")
+    optimizer_ = std::make_unique<SGD>(
+        parameters, SGDOptions{.lr = lr, .momentum = 0.9, .weight_decay = decay});
   if (!optimizer_) fail("unknown optimizer ", recipe.optimizer);
   if (auto* rated = dynamic_cast<GradientOptimizer*>(optimizer_.get())) {
     std::vector<Variable> biases = parameters;
@@ -29,7 +35,8 @@ Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, in
 
 void Method::add_schedule(const std::string& name, GradientOptimizer& optimizer, int64_t steps) {
   if (name == "step") schedule_ = StepLR(optimizer, (steps + 2) / 3, 0.1);
-  if (name == "exponential") schedule_ = ExponentialLR(optimizer, std::pow(0.01, 1 / static_cast<double>(steps)));
+  if (name == "exponential")
+    schedule_ = ExponentialLR(optimizer, std::pow(0.01, 1 / static_cast<double>(steps)));
   if (name == "cosine") schedule_ = CosineAnnealingLR(optimizer, steps);
   if (name == "linear") schedule_ = LinearLR(optimizer, {1, 0, steps});
   if (name == "onecycle") schedule_ = OneCycleLR(optimizer, optimizer.lr(), steps);
@@ -48,7 +55,8 @@ double Method::step(const Closure& loss) {
   double value = optimizer_->step(objective).item();
   // L-BFGS learns curvature from steps on one batch, so it stays a while.
   const auto* descent = dynamic_cast<const Descent*>(optimizer_.get());
-  for (int k = 1; descent && k < 20 && descent->status() == Status::running; ++k) value = optimizer_->step(objective).item();
+  for (int k = 1; descent && k < 20 && descent->status() == Status::running; ++k)
+    value = optimizer_->step(objective).item();
   if (schedule_) schedule_->step();
   return value;
 }

@@ -27,7 +27,8 @@ class Method {
   void load(const reel::StateDict& optimizer, const reel::StateDict& schedule);
 
  private:
-  void add_schedule(const std::string& name, reel::optim::GradientOptimizer& optimizer, int64_t steps);
+  void add_schedule(const std::string& name, reel::optim::GradientOptimizer& optimizer,
+                    int64_t steps);
 
   std::unique_ptr<reel::optim::Optimizer> optimizer_;
   std::optional<reel::optim::Schedule> schedule_;

@@ -17,7 +17,8 @@ class Keys {
  public:
   explicit Keys(Json layer) : keys_(std::move(layer)) {
     if (keys_.is_string()) keys_ = Json{{"type", keys_}};
-    if (!keys_.is_object() || !keys_.contains("type") || !keys_["type"].is_string()) fail("needs a \"type\"");
+    if (!keys_.is_object() || !keys_.contains("type") || !keys_["type"].is_string())
+      fail("needs a \"type\"");
     if (keys_.contains("args") && keys_["args"].is_object()) {
       const Json args = keys_["args"];
       keys_.erase("args");
@@ -26,25 +27,36 @@ class Keys {
   }
 
   std::string type() { return value("type", nullptr, "text", &Json::is_string); }
-  bool flag(const char* key, bool otherwise) { return value(key, otherwise, "true or false", &Json::is_boolean); }
-  double real(const char* key, double otherwise) { return value(key, otherwise, "a number", &Json::is_number); }
-  int count(const char* key, const Json& otherwise = nullptr) { return value(key, otherwise, "a whole number", is_count); }
+  bool flag(const char* key, bool otherwise) {
+    return value(key, otherwise, "true or false", &Json::is_boolean);
+  }
+  double real(const char* key, double otherwise) {
+    return value(key, otherwise, "a number", &Json::is_number);
+  }
+  int count(const char* key, const Json& otherwise = nullptr) {
+    return value(key, otherwise, "a whole number", is_count);
+  }
 
   Shape sizes(const char* key, const Json& otherwise = nullptr) {
-    const auto is_sizes = [](const Json& v) { return is_count(v) || (v.is_array() && std::ranges::all_of(v, is_count)); };
+    const auto is_sizes = [](const Json& v) {
+      return is_count(v) || (v.is_array() && std::ranges::all_of(v, is_count));
+    };
     const Json given = value(key, otherwise, "a whole number or a list of them", is_sizes);
-    return given.is_array() ? Shape(given.get<std::vector<int64_t>>()) : Shape(given.get<int64_t>());
+    return given.is_array() ? Shape(given.get<std::vector<int64_t>>())
+                            : Shape(given.get<int64_t>());
   }
 
   /// A size that follows from the input, and may be given as a check.
   int64_t implied(const char* key, int64_t size) {
-    if (count(key, size) != size) fail("\"", key, "\" is ", keys_[key], ", but its input gives ", size);
+    if (count(key, size) != size)
+      fail("\"", key, "\" is ", keys_[key], ", but its input gives ", size);
     return size;
   }
 
   void refuse_unknown() const {
     for (const auto& [key, given] : keys_.items()) {
-      if (!known_.contains(key)) fail("unknown key \"", key, "\"; the keys of this layer are ", Json(known_));
+      if (!known_.contains(key))
+        fail("unknown key \"", key, "\"; the keys of this layer are ", Json(known_));
     }
   }
 
@@ -78,16 +90,25 @@ struct Builder {
 
   bool add_with_weights(const std::string& type, Keys& keys) {
     const auto conv = [&] {
-      return Conv2dOptions{keys.sizes("stride", 1), keys.sizes("padding", 0), keys.sizes("dilation", 1), keys.count("groups", 1), keys.flag("bias", true)};
+      return Conv2dOptions{keys.sizes("stride", 1), keys.sizes("padding", 0),
+                           keys.sizes("dilation", 1), keys.count("groups", 1),
+                           keys.flag("bias", true)};
     };
-    const auto norm = [&] { return BatchNormOptions{keys.real("eps", 1e-5), keys.real("momentum", 0.1), keys.flag("affine", true)}; };
-    if (type.starts_with("conv") && x.ndim() != (type == "conv1d" ? 3 : 4)) fail("needs samples with channels, got samples of shape ", x[0].shape());
+    const auto norm = [&] {
+      return BatchNormOptions{keys.real("eps", 1e-5), keys.real("momentum", 0.1),
+                              keys.flag("affine", true)};
+    };
+    if (type.starts_with("conv") && x.ndim() != (type == "conv1d" ? 3 : 4))
+      fail("needs samples with channels, got samples of shape ", x[0].shape());
     if (type == "linear") {
-      add(Linear(keys.implied("in_features", x.size(-1)), keys.count("out_features", outputs), {keys.flag("bias", true)}));
+      add(Linear(keys.implied("in_features", x.size(-1)), keys.count("out_features", outputs),
+                 {keys.flag("bias", true)}));
     } else if (type == "conv1d") {
-      add(Conv1d(keys.implied("in_channels", x.size(1)), keys.count("out_channels"), keys.sizes("kernel_size"), conv()));
+      add(Conv1d(keys.implied("in_channels", x.size(1)), keys.count("out_channels"),
+                 keys.sizes("kernel_size"), conv()));
     } else if (type == "conv2d") {
-      add(Conv2d(keys.implied("in_channels", x.size(1)), keys.count("out_channels"), keys.sizes("kernel_size"), conv()));
+      add(Conv2d(keys.implied("in_channels", x.size(1)), keys.count("out_channels"),
+                 keys.sizes("kernel_size"), conv()));
     } else if (type == "batchnorm1d") {
       add(BatchNorm1d(keys.implied("num_features", x.size(1)), norm()));
     } else if (type == "batchnorm2d") {
@@ -95,7 +116,8 @@ struct Builder {
     } else if (type == "layernorm") {
       add(LayerNorm(keys.sizes("normalized_shape", x.size(-1)), {keys.real("eps", 1e-5)}));
     } else if (type == "groupnorm") {
-      add(GroupNorm(keys.count("num_groups"), keys.implied("num_channels", x.size(1)), {keys.real("eps", 1e-5)}));
+      add(GroupNorm(keys.count("num_groups"), keys.implied("num_channels", x.size(1)),
+                    {keys.real("eps", 1e-5)}));
     } else {
       return false;
     }
@@ -114,8 +136,14 @@ struct Builder {
         {"elu", [&] { return ELU(keys.real("alpha", 1)); }},
         {"leakyrelu", [&] { return LeakyReLU(keys.real("negative_slope", 0.01)); }},
         {"flatten", [&] { return Flatten(keys.count("start_dim", 1), keys.count("end_dim", -1)); }},
-        {"maxpool2d", [&] { return MaxPool2d(keys.sizes("kernel_size"), {stride(), keys.sizes("padding", 0)}); }},
-        {"avgpool2d", [&] { return AvgPool2d(keys.sizes("kernel_size"), {stride(), keys.sizes("padding", 0)}); }},
+        {"maxpool2d",
+         [&] {
+           return MaxPool2d(keys.sizes("kernel_size"), {stride(), keys.sizes("padding", 0)});
+         }},
+        {"avgpool2d",
+         [&] {
+           return AvgPool2d(keys.sizes("kernel_size"), {stride(), keys.sizes("padding", 0)});
+         }},
         {"adaptiveavgpool2d", [&] { return AdaptiveAvgPool2d(keys.sizes("output_size")); }}};
     std::string type = lowercase(keys.type());
     std::erase(type, '_');
@@ -134,7 +162,8 @@ struct Builder {
 
 Json layers_of(const std::string& model) {
   if (model == "linear") return Json::parse(R"(["Flatten", "Linear"])");
-  if (model == "mlp") return Json::parse(R"(["Flatten", {"type": "Linear", "out_features": 128}, "ReLU", "Linear"])");
+  if (model == "mlp")
+    return Json::parse(R"(["Flatten", {"type": "Linear", "out_features": 128}, "ReLU", "Linear"])");
   if (model == "cnn") {
     return Json::parse(R"([
       {"type": "Conv2d", "out_channels": 16, "kernel_size": 3, "padding": 1}, "ReLU",
@@ -142,7 +171,8 @@ Json layers_of(const std::string& model) {
       {"type": "Conv2d", "out_channels": 32, "kernel_size": 3, "padding": 1}, "ReLU",
       {"type": "MaxPool2d", "kernel_size": 2}, "Flatten", "Linear"])");
   }
-  if (!fs::is_regular_file(model)) fail("--model must be mlp, cnn, linear or a JSON file; there is no file ", model);
+  if (!fs::is_regular_file(model))
+    fail("--model must be mlp, cnn, linear or a JSON file; there is no file ", model);
   const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
     if (depth > deepest_json) fail(model, " is nested more than ", deepest_json, " deep");
     return true;
@@ -155,7 +185,8 @@ Json layers_of(const std::string& model) {
   }
   if (file.is_object()) {
     for (const auto& [key, value] : file.items()) {
-      if (key != "layers" && !(key == "type" && value == "Sequential")) fail(model, ": unknown key \"", key, "\"; it needs only \"layers\"");
+      if (key != "layers" && !(key == "type" && value == "Sequential"))
+        fail(model, ": unknown key \"", key, "\"; it needs only \"layers\"");
     }
     file = file.value("layers", Json());
   }
@@ -165,7 +196,8 @@ Json layers_of(const std::string& model) {
 
 Sequential build_model(const Json& layers, const Encoding& encoding) {
   const NoGrad no_grad;
-  Builder builder{{}, stack({zeros(encoding.sample_shape), zeros(encoding.sample_shape)}), encoding.outputs()};
+  Builder builder{
+      {}, stack({zeros(encoding.sample_shape), zeros(encoding.sample_shape)}), encoding.outputs()};
   for (size_t k = 0; k < layers.size(); ++k) {
     try {
       Keys keys(layers[k]);
@@ -175,8 +207,9 @@ Sequential build_model(const Json& layers, const Encoding& encoding) {
     }
   }
   if (builder.x.shape() != Shape{2, builder.outputs} || builder.net.parameters().empty()) {
-    fail("the model must have weights and end in ", builder.outputs, " outputs a sample, but makes shape ",
-         builder.x.shape(), " of 2 samples; end it with Flatten and Linear");
+    fail("the model must have weights and end in ", builder.outputs,
+         " outputs a sample, but makes shape ", builder.x.shape(),
+         " of 2 samples; end it with Flatten and Linear");
   }
   builder.net.train();
   return std::move(builder.net);

@@ -22,9 +22,12 @@ Tensor samples_for(const Encoding& encoding, const fs::path& file) {
   if (is_table(file) && encoding.feature_names.empty()) {
     fail("the model was trained on arrays, so it needs a .npy, .npz or IDX file, got ", file);
   }
-  Tensor x = is_table(file) ? data::read_csv(file, {.dtype = f64, .features = encoding.feature_names}).features : load_samples(file);
+  Tensor x = is_table(file)
+                 ? data::read_csv(file, {.dtype = f64, .features = encoding.feature_names}).features
+                 : load_samples(file);
   if (x[0].shape() != Shape(encoding.sample_shape)) {
-    fail("the model takes samples of shape ", Shape(encoding.sample_shape), ", and ", file, " has ", x[0].shape());
+    fail("the model takes samples of shape ", Shape(encoding.sample_shape), ", and ", file, " has ",
+         x[0].shape());
   }
   return x;
 }
@@ -36,7 +39,8 @@ std::string lines_for(const Encoding& encoding, const Tensor& outputs) {
     std::vector<std::string> cells;
     for (const std::string& name : encoding.class_names) cells.push_back(csv_cell(name));
     const auto [chances, classes] = max(softmax(outputs, 1).to(cpu), 1);
-    for (int64_t row = 0; row < classes.numel(); ++row) lines << cells[classes[row].item<size_t>()] << ',' << chances[row].item() << '\n';
+    for (int64_t row = 0; row < classes.numel(); ++row)
+      lines << cells[classes[row].item<size_t>()] << ',' << chances[row].item() << '\n';
   } else {
     for (const std::vector<double>& row : encoding.decoded(outputs).to_nested<double, 2>()) {
       for (const double& value : row) lines << value << (&value == &row.back() ? '\n' : ',');
@@ -48,7 +52,8 @@ std::string lines_for(const Encoding& encoding, const Tensor& outputs) {
 }  // namespace
 
 int run_prediction(const Settings& settings) {
-  if (fs::exists(settings.out) && !settings.overwrite) fail(settings.out, " exists; pass --overwrite or another --out");
+  if (fs::exists(settings.out) && !settings.overwrite)
+    fail(settings.out, " exists; pass --overwrite or another --out");
   const Checkpoint saved = Checkpoint::read(settings.checkpoint);
   const Encoding& encoding = saved.encoding;
   const DType dtype = saved.recipe.dtype == "f64" ? f64 : f32;
@@ -60,7 +65,8 @@ int run_prediction(const Settings& settings) {
 
   const NoGrad no_grad;
   std::string table = encoding.has_classes() ? "prediction,probability" : "prediction";
-  for (int64_t k = 2; !encoding.has_classes() && k <= encoding.outputs(); ++k) table += text(",prediction_", k);
+  for (int64_t k = 2; !encoding.has_classes() && k <= encoding.outputs(); ++k)
+    table += text(",prediction_", k);
   table += '\n';
   for (const Tensor& x : split(samples_for(encoding, settings.recipe.data), 1024)) {
     table += lines_for(encoding, net(encoding.inputs(x.to(settings.where()), dtype)));

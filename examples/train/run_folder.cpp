@@ -31,16 +31,23 @@ Checkpoint Checkpoint::read(const fs::path& path) {
   Metadata texts = load_metadata(file);
   if (texts["format"] != format_name) fail(file, " is not a checkpoint of reel-train");
   if (texts["version"] != format_version) {
-    fail(file, " has format version ", texts["version"], ", and this reel-train reads ", format_version);
+    fail(file, " has format version ", texts["version"], ", and this reel-train reads ",
+         format_version);
   }
   const StateDict tensors = load(file);
   try {
     const auto field = [&](const char* name) { return nlohmann::json::parse(texts.at(name)); };
-    return {field("recipe"), Json::parse(texts.at("layers")),
-            {field("feature_names"), field("class_names"), field("sample_shape"), without_prefix("scaling.", tensors)},
-            field("position"), Json::parse(texts.at("history")), texts.at("fingerprint"),
-            without_prefix("model.", tensors), without_prefix("optimizer.", tensors),
-            without_prefix("schedule.", tensors), tensors.at("generator")};
+    return {field("recipe"),
+            Json::parse(texts.at("layers")),
+            {field("feature_names"), field("class_names"), field("sample_shape"),
+             without_prefix("scaling.", tensors)},
+            field("position"),
+            Json::parse(texts.at("history")),
+            texts.at("fingerprint"),
+            without_prefix("model.", tensors),
+            without_prefix("optimizer.", tensors),
+            without_prefix("schedule.", tensors),
+            tensors.at("generator")};
   } catch (const std::exception& error) {
     fail(file, " is damaged: ", error.what());
   }
@@ -54,9 +61,11 @@ RunFolder::RunFolder(const Settings& settings)
   }
   fs::create_directories(path_);
   lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) fail("another run is using ", path_);
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    fail("another run is using ", path_);
   for (const fs::path& file : fs::directory_iterator(path_)) {  // what a kill left half written
-    if (file.filename().string().starts_with(".reel-") && file.extension() == ".tmp") fs::remove(file);
+    if (file.filename().string().starts_with(".reel-") && file.extension() == ".tmp")
+      fs::remove(file);
   }
 }
 
@@ -78,10 +87,16 @@ void RunFolder::write(const Checkpoint& checkpoint) const {
     }
   };
   save(path_ / checkpoint_name, tensors,
-       {{"format", format_name}, {"version", format_version}, {"recipe", dump(checkpoint.recipe)},
-        {"layers", checkpoint.layers.dump()}, {"feature_names", dump(checkpoint.encoding.feature_names)},
-        {"class_names", dump(checkpoint.encoding.class_names)}, {"sample_shape", dump(checkpoint.encoding.sample_shape)},
-        {"position", dump(checkpoint.position)}, {"history", checkpoint.history.dump()}, {"fingerprint", checkpoint.fingerprint}});
+       {{"format", format_name},
+        {"version", format_version},
+        {"recipe", dump(checkpoint.recipe)},
+        {"layers", checkpoint.layers.dump()},
+        {"feature_names", dump(checkpoint.encoding.feature_names)},
+        {"class_names", dump(checkpoint.encoding.class_names)},
+        {"sample_shape", dump(checkpoint.encoding.sample_shape)},
+        {"position", dump(checkpoint.position)},
+        {"history", checkpoint.history.dump()},
+        {"fingerprint", checkpoint.fingerprint}});
   std::string lines;
   for (const Json& line : checkpoint.history) lines += line.dump() + "\n";
   replace_file(path_ / "metrics.jsonl", lines);

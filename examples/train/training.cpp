@@ -24,7 +24,8 @@ void on_signal(int signal) {
 }
 
 void make_paths_absolute(Recipe& recipe) {
-  if (recipe.data != "fashion-mnist" && recipe.data != "generated") recipe.data = fs::weakly_canonical(fs::absolute(recipe.data));
+  if (recipe.data != "fashion-mnist" && recipe.data != "generated")
+    recipe.data = fs::weakly_canonical(fs::absolute(recipe.data));
 }
 
 /// The stored recipe, unless the command line contradicts it. The data and the model's file may
@@ -34,8 +35,11 @@ Recipe resumed_recipe(const Settings& settings, const Checkpoint& saved) {
   const nlohmann::json asked = settings.recipe;
   for (const std::string& field : settings.given) {
     if (field == "epochs" || field == "data") recipe[field] = asked[field];
-    if (field == "model" ? layers_of(settings.recipe.model) == saved.layers : recipe[field] == asked[field]) continue;
-    fail("the run was started with ", field, " ", recipe[field], " and cannot resume with ", asked[field]);
+    if (field == "model" ? layers_of(settings.recipe.model) == saved.layers
+                         : recipe[field] == asked[field])
+      continue;
+    fail("the run was started with ", field, " ", recipe[field], " and cannot resume with ",
+         asked[field]);
   }
   return recipe;
 }
@@ -43,9 +47,15 @@ Recipe resumed_recipe(const Settings& settings, const Checkpoint& saved) {
 void choose_defaults(Recipe& recipe, const Tensor& x) {
   const int64_t rows = x.size(0);
   const bool is_lbfgs = recipe.optimizer == "lbfgs";
-  if (recipe.lr == 0 && !searches_its_step(recipe)) recipe.lr = recipe.optimizer == "sgd" ? 1e-2 : 1e-3;
-  if (recipe.batch_size == 0) recipe.batch_size = is_lbfgs ? std::max<int64_t>(4'000'000 / x[0].numel(), 128) : rows < 10'000 ? 32 : 128;
-  if (recipe.epochs == 0) recipe.epochs = is_lbfgs ? 5 : std::clamp<int64_t>(2000 / (rows / recipe.batch_size + 1), 5, 200);
+  if (recipe.lr == 0 && !searches_its_step(recipe))
+    recipe.lr = recipe.optimizer == "sgd" ? 1e-2 : 1e-3;
+  if (recipe.batch_size == 0)
+    recipe.batch_size = is_lbfgs        ? std::max<int64_t>(4'000'000 / x[0].numel(), 128)
+                        : rows < 10'000 ? 32
+                                        : 128;
+  if (recipe.epochs == 0)
+    recipe.epochs =
+        is_lbfgs ? 5 : std::clamp<int64_t>(2000 / (rows / recipe.batch_size + 1), 5, 200);
 }
 
 /// FNV-1a over the values of both parts, a word at a time.
@@ -73,11 +83,16 @@ nn::Sequential seeded_model(const Checkpoint& state, Device device) {
 class Trainer {
  public:
   Trainer(const Settings& settings, const RunFolder& folder, Dataset set, Checkpoint state)
-      : settings_(settings), folder_(folder), set_(std::move(set)), state_(std::move(state)),
-        net_(seeded_model(state_, settings.where())), dtype_(net_.parameters()[0].dtype()),
+      : settings_(settings),
+        folder_(folder),
+        set_(std::move(set)),
+        state_(std::move(state)),
+        net_(seeded_model(state_, settings.where())),
+        dtype_(net_.parameters()[0].dtype()),
         batches_(std::ssize(data::batches(set_.train.x, set_.train.y, batch_options(0)))),
         method_(state_.recipe, net_.parameters(), batches_) {
-    for (Tensor* each : {&set_.train.x, &set_.train.y, &set_.test.x, &set_.test.y}) *each = each->to(settings.where());
+    for (Tensor* each : {&set_.train.x, &set_.train.y, &set_.test.x, &set_.test.y})
+      *each = each->to(settings.where());
     if (!state_.generator.defined()) return;
     net_.load_state_dict(state_.model);
     method_.load(state_.optimizer, state_.schedule);
@@ -87,7 +102,8 @@ class Trainer {
   int run() {
     Position& at = state_.position;
     std::cout << "Data: " << set_.description << "\nModel: " << net_ << '\n';
-    if (at.epoch + at.batch > 0) std::cout << "Resuming after epoch " << at.epoch << " and " << at.batch << " batches\n";
+    if (at.epoch + at.batch > 0)
+      std::cout << "Resuming after epoch " << at.epoch << " and " << at.batch << " batches\n";
     if (settings_.gradcheck && !gradient_is_right()) return 1;
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, on_signal);
     save();
@@ -95,7 +111,8 @@ class Trainer {
       const Stopwatch watch;
       if (!train_epoch()) {
         save();
-        std::cout << "Stopped in epoch " << at.epoch + 1 << "; go on with --resume --out " << folder_.path().string() << '\n';
+        std::cout << "Stopped in epoch " << at.epoch + 1 << "; go on with --resume --out "
+                  << folder_.path().string() << '\n';
         return 128 + stop_signal;
       }
       end_epoch(watch);
@@ -108,8 +125,11 @@ class Trainer {
   [[nodiscard]] data::BatchOptions batch_options(int64_t skip) const {
     const int64_t size = state_.recipe.batch_size, rows = set_.train.x.size(0);
     // Batch norm cannot train on a last batch of one row.
-    const bool drops = rows > size && rows % size == 1 && net_.state_dict().size() > net_.parameters().size();
-    return {size, true, drops, state_.recipe.seed * 1'000'003 + static_cast<uint64_t>(state_.position.epoch) + 1, skip};
+    const bool drops =
+        rows > size && rows % size == 1 && net_.state_dict().size() > net_.parameters().size();
+    return {size, true, drops,
+            state_.recipe.seed * 1'000'003 + static_cast<uint64_t>(state_.position.epoch) + 1,
+            skip};
   }
 
   [[nodiscard]] Batch encoded(const Batch& raw) const {
@@ -117,19 +137,21 @@ class Trainer {
   }
 
   [[nodiscard]] Tensor loss_of(const Tensor& outputs, const Tensor& targets) const {
-    return state_.encoding.has_classes() ? nn::cross_entropy(outputs, targets) : nn::mse_loss(outputs, targets);
+    return state_.encoding.has_classes() ? nn::cross_entropy(outputs, targets)
+                                         : nn::mse_loss(outputs, targets);
   }
 
   [[nodiscard]] bool gradient_is_right() const {
     const Batch batch = encoded(data::batches(set_.train.x, set_.train.y, {.size = 4})[0]);
-    const GradcheckReport report = gradcheck([&] { return loss_of(net_(batch.x), batch.y); }, net_.parameters(), {.fast = true});
+    const GradcheckReport report = gradcheck([&] { return loss_of(net_(batch.x), batch.y); },
+                                             net_.parameters(), {.fast = true});
     std::cout << report << '\n';
     return report.verdict != Verdict::fail;
   }
 
   [[noreturn]] void diverged(const char* what) const {
-    fail(what, " is not finite in epoch ", state_.position.epoch + 1, "; the last good checkpoint is kept in ",
-         folder_.path().string(), ". Try a smaller --lr");
+    fail(what, " is not finite in epoch ", state_.position.epoch + 1,
+         "; the last good checkpoint is kept in ", folder_.path().string(), ". Try a smaller --lr");
   }
 
   void save() {
@@ -161,7 +183,8 @@ class Trainer {
       const int64_t rows = batch.x.size(0);
       at = {at.epoch, at.batch + 1, at.loss_sum + loss * static_cast<double>(rows), at.rows + rows};
       const auto done = static_cast<double>(at.rows);
-      progress.show(title, done / all_rows, at.loss_sum / done, rows, static_cast<double>(state_.recipe.epochs - at.epoch) * all_rows - done);
+      progress.show(title, done / all_rows, at.loss_sum / done, rows,
+                    static_cast<double>(state_.recipe.epochs - at.epoch) * all_rows - done);
     }
     if (!is_healthy(encoded(data::batches(set_.train.x, set_.train.y)[0]))) diverged("the loss");
     return true;
@@ -185,12 +208,16 @@ class Trainer {
       const Batch batch = encoded(raw);
       const Tensor outputs = net_(batch.x);
       loss += loss_of(outputs, batch.y).item() * static_cast<double>(outputs.size(0));
-      score += sum(encoding.has_classes() ? argmax(outputs, 1) == raw.y : mean(square(encoding.decoded(outputs) - raw.y.to(cpu)), 1)).item();
+      score +=
+          sum(encoding.has_classes() ? argmax(outputs, 1) == raw.y
+                                     : mean(square(encoding.decoded(outputs) - raw.y.to(cpu)), 1))
+              .item();
     }
     net_.train();
     if (!std::isfinite(loss + score)) diverged("the test loss");
     const auto rows = static_cast<double>(set_.test.x.size(0));
-    if (encoding.has_classes()) return {{"test_loss", loss / rows}, {"test_accuracy", score / rows}};
+    if (encoding.has_classes())
+      return {{"test_loss", loss / rows}, {"test_accuracy", score / rows}};
     return {{"test_loss", loss / rows}, {"test_rmse", std::sqrt(score / rows)}};
   }
 
@@ -205,9 +232,12 @@ class Trainer {
     at = {at.epoch + 1};
     save();
     std::cout << text("epoch ", at.epoch, "/", state_.recipe.epochs, ": train loss ", loss);
-    if (line.contains("test_loss")) std::cout << text(", test loss ", line["test_loss"].get<double>());
-    if (line.contains("test_accuracy")) std::cout << text(", test accuracy ", 100 * line["test_accuracy"].get<double>(), "%");
-    if (line.contains("test_rmse")) std::cout << text(", test RMSE ", line["test_rmse"].get<double>());
+    if (line.contains("test_loss"))
+      std::cout << text(", test loss ", line["test_loss"].get<double>());
+    if (line.contains("test_accuracy"))
+      std::cout << text(", test accuracy ", 100 * line["test_accuracy"].get<double>(), "%");
+    if (line.contains("test_rmse"))
+      std::cout << text(", test RMSE ", line["test_rmse"].get<double>());
     std::cout << text(" (", std::round(100 * watch.seconds()) / 100, " s)\n") << std::flush;
   }
 
@@ -228,13 +258,15 @@ int run_training(Settings settings) {
   make_paths_absolute(settings.recipe);
   const RunFolder folder(settings);
   const bool resumes = settings.resume && folder.has_checkpoint();
-  if (settings.resume && !resumes) std::cout << "There is no checkpoint yet, so the run starts over.\n";
+  if (settings.resume && !resumes)
+    std::cout << "There is no checkpoint yet, so the run starts over.\n";
   Checkpoint state = resumes ? Checkpoint::read(folder.path()) : Checkpoint();
   state.recipe = resumes ? resumed_recipe(settings, state) : settings.recipe;
   if (!resumes) state.layers = layers_of(state.recipe.model);
   Dataset set = load_dataset(state.recipe);
   const std::string fingerprint = fingerprint_of(set);
-  if (resumes && fingerprint != state.fingerprint) fail(state.recipe.data, " is not the data that this run was started with");
+  if (resumes && fingerprint != state.fingerprint)
+    fail(state.recipe.data, " is not the data that this run was started with");
   state.fingerprint = fingerprint;
   state.encoding = set.encoding;
   choose_defaults(state.recipe, set.train.x);

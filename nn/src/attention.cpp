@@ -21,10 +21,13 @@ Shape projection_shape(int64_t width, int64_t heads) {
 
 }  // namespace
 
-MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads, MultiheadAttentionOptions options)
+MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
+                                       MultiheadAttentionOptions options)
     : Module(join(op, "(", embed_dim, ", ", num_heads, ")")),
-      in_proj_weight(add("in_proj_weight", Variable(init::xavier_uniform(projection_shape(embed_dim, num_heads))))),
-      in_proj_bias(options.bias ? add("in_proj_bias", Variable(zeros({3 * embed_dim}))) : std::optional<Variable>()),
+      in_proj_weight(add("in_proj_weight",
+                         Variable(init::xavier_uniform(projection_shape(embed_dim, num_heads))))),
+      in_proj_bias(options.bias ? add("in_proj_bias", Variable(zeros({3 * embed_dim})))
+                                : std::optional<Variable>()),
       out_proj(add("out_proj", Linear(embed_dim, embed_dim, {options.bias}))),
       heads_(num_heads),
       options_(options) {
@@ -37,7 +40,8 @@ Tensor MultiheadAttention::scores_mask(const AttendOptions& options, const Tenso
   const int64_t n = queries.size(0), l = queries.size(2), s = keys.size(2);
   Tensor mask;
   if (const Tensor& given = options.attn_mask; given.defined()) {
-    require_shape(op, "attn_mask", given, given.ndim() == 3 ? Shape{n * heads_, l, s} : Shape{l, s});
+    require_shape(op, "attn_mask", given,
+                  given.ndim() == 3 ? Shape{n * heads_, l, s} : Shape{l, s});
     mask = additive_mask(op, given, false, queries.dtype());
     if (given.ndim() == 3) mask = reshape(mask, {n, heads_, l, s});
   }
@@ -56,13 +60,15 @@ Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, 
   const int64_t width = in_proj_weight.size(1);
   require_rank(op, "the key", key, query.ndim(), query.ndim());
   require_shape(op, "the value", value, key.shape());
-  if (query.size(-1) != width || key.size(-1) != width || (batched && query.size(swaps) != key.size(swaps))) {
+  if (query.size(-1) != width || key.size(-1) != width ||
+      (batched && query.size(swaps) != key.size(swaps))) {
     fail(op, "needs one batch size and ", width, " features, got a query of shape ", query.shape(),
          " and a key of shape ", key.shape());
   }
   const auto heads_of = [&](const Tensor& x, int64_t part) {
     const Tensor bias = in_proj_bias ? narrow(*in_proj_bias, 0, part * width, width) : Tensor();
-    const Tensor y = linear(batched ? x : unsqueeze(x, 0), narrow(in_proj_weight, 0, part * width, width), bias);
+    const Tensor y =
+        linear(batched ? x : unsqueeze(x, 0), narrow(in_proj_weight, 0, part * width, width), bias);
     const Tensor cut = reshape(y, {y.size(0), y.size(1), heads_, width / heads_});
     return permute(cut, swaps ? std::vector{1, 2, 0, 3} : std::vector{0, 2, 1, 3});
   };
@@ -79,9 +85,12 @@ Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, 
   return {output, batched ? weights : squeeze(weights, 0)};
 }
 
-TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead, TransformerEncoderLayerOptions options)
+TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead,
+                                                 TransformerEncoderLayerOptions options)
     : Module("TransformerEncoderLayer"),
-      self_attn(add("self_attn", MultiheadAttention(d_model, nhead, {options.dropout, options.bias, options.batch_first}))),
+      self_attn(add("self_attn",
+                    MultiheadAttention(d_model, nhead,
+                                       {options.dropout, options.bias, options.batch_first}))),
       linear1(add("linear1", Linear(d_model, options.dim_feedforward, {options.bias}))),
       linear2(add("linear2", Linear(options.dim_feedforward, d_model, {options.bias}))),
       norm1(add("norm1", LayerNorm(d_model, {options.layer_norm_eps, true, options.bias}))),
@@ -93,9 +102,14 @@ TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead,
 Tensor TransformerEncoderLayer::operator()(const Tensor& src, const EncodeOptions& options) const {
   const auto dropped = [&](const Tensor& x) { return dropout(x, options_.dropout, training()); };
   const auto attend = [&](const Tensor& x) {
-    return self_attn(x, x, x, {options.src_key_padding_mask, false, options.src_mask, true, options.is_causal}).output;
+    return self_attn(
+               x, x, x,
+               {options.src_key_padding_mask, false, options.src_mask, true, options.is_causal})
+        .output;
   };
-  const auto feed = [&](const Tensor& x) { return linear2(dropped(options_.activation(linear1(x)))); };
+  const auto feed = [&](const Tensor& x) {
+    return linear2(dropped(options_.activation(linear1(x))));
+  };
   const auto residual = [&](const Tensor& x, const LayerNorm& norm, const auto& branch) {
     return options_.norm_first ? x + dropped(branch(norm(x))) : norm(x + dropped(branch(x)));
   };

@@ -11,15 +11,18 @@ using namespace detail;
 /// Which positions of an epoch's order belong to each batch.
 class Cuts {
  public:
-  Cuts(const char* op, int64_t rows, const BatchOptions& options) : op_(op), rows_(rows), options_(options) {
+  Cuts(const char* op, int64_t rows, const BatchOptions& options)
+      : op_(op), rows_(rows), options_(options) {
     if (rows < 0 || options.size < 1 || options.skip < 0) {
-      fail(op, "needs rows >= 0, size >= 1 and skip >= 0, got ", rows, ", ", options.size, " and ", options.skip);
+      fail(op, "needs rows >= 0, size >= 1 and skip >= 0, got ", rows, ", ", options.size, " and ",
+           options.skip);
     }
   }
 
   [[nodiscard]] size_t count() const {
     const bool has_rest = !options_.drop_last && rows_ % options_.size != 0;
-    return static_cast<size_t>(std::max<int64_t>(rows_ / options_.size + has_rest - options_.skip, 0));
+    return static_cast<size_t>(
+        std::max<int64_t>(rows_ / options_.size + has_rest - options_.skip, 0));
   }
 
   [[nodiscard]] Tensor part(const Tensor& all, size_t batch) const {
@@ -47,7 +50,8 @@ class Cuts {
 LazyRange<Batch> batches(const Tensor& x, const Tensor& y, BatchOptions options) {
   const char* op = "batches";
   for (const Tensor* each : {&x, &y}) require_rank(op, "each tensor", *each, 1, max_rank);
-  if (x.size(0) != y.size(0)) fail(op, "the numbers of rows differ: ", x.shape(), " and ", y.shape());
+  if (x.size(0) != y.size(0))
+    fail(op, "the numbers of rows differ: ", x.shape(), " and ", y.shape());
   const Cuts cuts(op, x.size(0), options);
   const Tensor order = options.shuffle ? cuts.order(x.device()) : Tensor();
   return {cuts.count(), [=](size_t batch) {
@@ -59,7 +63,8 @@ LazyRange<Batch> batches(const Tensor& x, const Tensor& y, BatchOptions options)
 
 LazyRange<Tensor> batch_indices(int64_t rows, BatchOptions options) {
   const Cuts cuts("batch_indices", rows, options);
-  return {cuts.count(), [cuts, order = cuts.order(cpu)](size_t batch) { return cuts.part(order, batch); }};
+  return {cuts.count(),
+          [cuts, order = cuts.order(cpu)](size_t batch) { return cuts.part(order, batch); }};
 }
 
 }  // namespace reel::data

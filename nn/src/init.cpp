@@ -25,7 +25,9 @@ Tensor uniform_with_deviation(const Shape& shape, double deviation) {
 
 }  // namespace
 
-Tensor uniform(const Shape& shape, double low, double high) { return rand(shape) * (high - low) + low; }
+Tensor uniform(const Shape& shape, double low, double high) {
+  return rand(shape) * (high - low) + low;
+}
 
 Tensor xavier_uniform(const Shape& shape, double gain) {
   return uniform_with_deviation(shape, xavier_deviation("xavier_uniform", shape, gain));

@@ -21,12 +21,15 @@ Variable drawn(const char* op, const Shape& shape, const Shape& weight) {
 
 Variable drawn(const char* op, const Shape& weight) { return drawn(op, weight, weight); }
 
-Shape kernel_shape(const char* op, int rank, int64_t first, int64_t second, const Shape& kernel, int groups) {
+Shape kernel_shape(const char* op, int rank, int64_t first, int64_t second, const Shape& kernel,
+                   int groups) {
   if (first < 1 || second < 1 || groups < 1 || first % groups != 0 || second % groups != 0) {
-    fail(op, "needs positive channel counts that ", groups, " groups divide, got ", first, " and ", second);
+    fail(op, "needs positive channel counts that ", groups, " groups divide, got ", first, " and ",
+         second);
   }
   if ((kernel.size() != 1 && rank_of(kernel) != rank) || kernel[0] < 1 || kernel[-1] < 1) {
-    fail(op, "the kernel needs one positive size, or one for each of ", rank, " axes, got ", kernel);
+    fail(op, "the kernel needs one positive size, or one for each of ", rank, " axes, got ",
+         kernel);
   }
   return sub_shape({first, second / groups, kernel[0], kernel[-1]}, 0, 2 + rank);
 }
@@ -61,8 +64,10 @@ Linear::Linear(const Variable& tied_weight, const MaybeVariable& tied_bias)
 template <int Rank>
 Conv<Rank>::Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options)
     : Module(join(conv_names[Rank], "(", in, ", ", out, ", ", kernel, ")")),
-      weight(add("weight", drawn(conv_names[Rank], kernel_shape(conv_names[Rank], Rank, out, in, kernel, options.groups)))),
-      bias(options.bias ? add("bias", drawn(conv_names[Rank], {out}, weight.shape())) : MaybeVariable()),
+      weight(add("weight", drawn(conv_names[Rank], kernel_shape(conv_names[Rank], Rank, out, in,
+                                                                kernel, options.groups)))),
+      bias(options.bias ? add("bias", drawn(conv_names[Rank], {out}, weight.shape()))
+                        : MaybeVariable()),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
 template <int Rank>
@@ -73,27 +78,34 @@ Tensor Conv<Rank>::operator()(const Tensor& x) const {
 template class Conv<1>;
 template class Conv<2>;
 
-ConvTranspose2d::ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel, ConvTranspose2dOptions options)
+ConvTranspose2d::ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel,
+                                 ConvTranspose2dOptions options)
     : Module(join("ConvTranspose2d(", in, ", ", out, ", ", kernel, ")")),
-      weight(add("weight", drawn("ConvTranspose2d", kernel_shape("ConvTranspose2d", 2, in, out, kernel, options.groups)))),
-      bias(options.bias ? add("bias", drawn("ConvTranspose2d", {out}, weight.shape())) : MaybeVariable()),
-      options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {}
+      weight(add("weight", drawn("ConvTranspose2d", kernel_shape("ConvTranspose2d", 2, in, out,
+                                                                 kernel, options.groups)))),
+      bias(options.bias ? add("bias", drawn("ConvTranspose2d", {out}, weight.shape()))
+                        : MaybeVariable()),
+      options_{options.stride, options.padding, options.output_padding, options.groups,
+               options.dilation} {}
 
 template <int Rank>
 BatchNorm<Rank>::BatchNorm(int64_t features, BatchNormOptions options)
     : Module(join(batch_norm_names[Rank], "(", features, ")")),
       weight(options.affine ? add("weight", Variable(ones({features}))) : MaybeVariable()),
       bias(options.affine ? add("bias", Variable(zeros({features}))) : MaybeVariable()),
-      running_mean(options.track_running_stats ? add_buffer("running_mean", zeros({features})) : MaybeVariable()),
+      running_mean(options.track_running_stats ? add_buffer("running_mean", zeros({features}))
+                                               : MaybeVariable()),
       running_var(running_mean ? add_buffer("running_var", ones({features})) : MaybeVariable()),
-      num_batches_tracked(running_mean ? add_buffer("num_batches_tracked", zeros({}, i64)) : MaybeVariable()),
+      num_batches_tracked(running_mean ? add_buffer("num_batches_tracked", zeros({}, i64))
+                                       : MaybeVariable()),
       options_(options) {}
 
 template <int Rank>
 Tensor BatchNorm<Rank>::operator()(const Tensor& x) const {
   require_rank(batch_norm_names[Rank], "the input", x, 2 * Rank, Rank + 2);
   const bool measures = training() || !running_mean;
-  Tensor y = batch_norm(x, running_mean, running_var, weight, bias, {measures, options_.momentum, options_.eps});
+  Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
+                        {measures, options_.momentum, options_.eps});
   if (measures && num_batches_tracked) *num_batches_tracked += 1;
   return y;
 }
@@ -103,7 +115,8 @@ template class BatchNorm<2>;
 
 LayerNorm::LayerNorm(const Shape& features, LayerNormOptions options)
     : Module(join("LayerNorm(", features, ")")),
-      weight(options.elementwise_affine ? add("weight", Variable(ones(features))) : MaybeVariable()),
+      weight(options.elementwise_affine ? add("weight", Variable(ones(features)))
+                                        : MaybeVariable()),
       bias(weight && options.bias ? add("bias", Variable(zeros(features))) : MaybeVariable()),
       features_(features),
       eps_(options.eps) {}
@@ -121,7 +134,8 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options)
 
 RMSNorm::RMSNorm(const Shape& features, RMSNormOptions options)
     : Module(join("RMSNorm(", features, ")")),
-      weight(options.elementwise_affine ? add("weight", Variable(ones(features))) : MaybeVariable()),
+      weight(options.elementwise_affine ? add("weight", Variable(ones(features)))
+                                        : MaybeVariable()),
       features_(features),
       eps_(options.eps) {}
 
@@ -149,7 +163,8 @@ ReLU::ReLU() : Stateless("ReLU", relu) {}
 Tanh::Tanh() : Stateless("Tanh", reel::tanh) {}
 Sigmoid::Sigmoid() : Stateless("Sigmoid", sigmoid) {}
 SiLU::SiLU() : Stateless("SiLU", silu) {}
-LeakyReLU::LeakyReLU(double negative_slope) : Stateless("LeakyReLU", bound(leaky_relu, negative_slope)) {}
+LeakyReLU::LeakyReLU(double negative_slope)
+    : Stateless("LeakyReLU", bound(leaky_relu, negative_slope)) {}
 ELU::ELU(double alpha) : Stateless("ELU", bound(elu, alpha)) {}
 GELU::GELU(GeluOptions options) : Stateless("GELU", bound(gelu, options)) {}
 Softplus::Softplus(SoftplusOptions options) : Stateless("Softplus", bound(softplus, options)) {}
@@ -166,6 +181,7 @@ AvgPool1d::AvgPool1d(const Shape& kernel, const AvgPoolOptions& options)
 AvgPool2d::AvgPool2d(const Shape& kernel, const AvgPoolOptions& options)
     : Stateless(join("AvgPool2d(", kernel, ")"), bound(avg_pool2d, kernel, options)) {}
 AdaptiveAvgPool2d::AdaptiveAvgPool2d(const Shape& output_size)
-    : Stateless(join("AdaptiveAvgPool2d(", output_size, ")"), bound(adaptive_avg_pool2d, output_size)) {}
+    : Stateless(join("AdaptiveAvgPool2d(", output_size, ")"),
+                bound(adaptive_avg_pool2d, output_size)) {}
 
 }  // namespace reel::nn

@@ -40,7 +40,9 @@ struct detail::ModuleNode {
   [[nodiscard]] std::vector<Member> distinct_parameters() const {
     std::vector<Member> all = all_members();
     std::unordered_set<const void*> seen;
-    std::erase_if(all, [&](const Member& m) { return !m.is_parameter || !seen.insert(m.variable.id()).second; });
+    std::erase_if(all, [&](const Member& m) {
+      return !m.is_parameter || !seen.insert(m.variable.id()).second;
+    });
     return all;
   }
 
@@ -63,7 +65,8 @@ struct detail::ModuleNode {
   void print(std::ostream& out, const std::string& title, size_t depth) const {
     int64_t count = 0;
     for (const Member& parameter : distinct_parameters()) count += parameter.variable.numel();
-    out << title << (count == 0 ? "" : join(": ", count, count == 1 ? " parameter" : " parameters"));
+    out << title
+        << (count == 0 ? "" : join(": ", count, count == 1 ? " parameter" : " parameters"));
     for (const auto& [name, child] : children) {
       out << '\n' << std::string(2 * depth + 2, ' ');
       child->print(out, join("(", name, ") ", child->label), depth + 1);
@@ -92,8 +95,11 @@ std::string label_of(const Module& module, const ModuleNode& node) {
 
 std::string listed(const std::vector<std::string>& names) {
   std::string text;
-  for (size_t i = 0; i < names.size() && i < 8; ++i) text += join(i > 0 ? ", \"" : "\"", names[i], "\"");
-  return names.empty() ? "none" : names.size() > 8 ? join(text, " and ", names.size() - 8, " more") : text;
+  for (size_t i = 0; i < names.size() && i < 8; ++i)
+    text += join(i > 0 ? ", \"" : "\"", names[i], "\"");
+  return names.empty()      ? "none"
+         : names.size() > 8 ? join(text, " and ", names.size() - 8, " more")
+                            : text;
 }
 
 }  // namespace
@@ -136,7 +142,8 @@ std::map<std::string, Variable> Module::named_parameters() const {
 
 StateDict Module::state_dict() const {
   StateDict state;
-  for (const auto& member : node_->all_members()) state.emplace(member.name, member.variable.detach());
+  for (const auto& member : node_->all_members())
+    state.emplace(member.name, member.variable.detach());
   return state;
 }
 

@@ -11,9 +11,14 @@ namespace detail {
 
 Recurrent::Recurrent(const char* name, int64_t gates, int64_t input, int64_t hidden,
                      const nn::RecurrentOptions& options)
-    : Module(join(name, "(", input, ", ", hidden, ")")), name_(name), input_(input), hidden_(hidden), options_(options) {
+    : Module(join(name, "(", input, ", ", hidden, ")")),
+      name_(name),
+      input_(input),
+      hidden_(hidden),
+      options_(options) {
   if (input < 1 || hidden < 1 || options.num_layers < 1) {
-    fail(name, "needs positive sizes and layers, got ", input, ", ", hidden, " and ", options.num_layers);
+    fail(name, "needs positive sizes and layers, got ", input, ", ", hidden, " and ",
+         options.num_layers);
   }
   if (!(options.dropout >= 0 && options.dropout <= 1)) {
     fail(name, "dropout must be from 0 to 1, got ", options.dropout);
@@ -26,7 +31,9 @@ Recurrent::Recurrent(const char* name, int64_t gates, int64_t input, int64_t hid
                  Variable(nn::init::uniform(shape, -bound, bound)));
     };
     weights_.push_back({drawn("weight_ih", {rows, k < directions ? input : directions * hidden}),
-                        drawn("weight_hh", {rows, hidden}), {}, {}});
+                        drawn("weight_hh", {rows, hidden}),
+                        {},
+                        {}});
     if (!options.bias) continue;
     weights_.back().input_bias = drawn("bias_ih", {rows});
     weights_.back().hidden_bias = drawn("bias_hh", {rows});

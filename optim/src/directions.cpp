@@ -39,7 +39,8 @@ Tensor ConjugateGradient::operator()(const Iterate& at) {
   const Tensor &g = at.gradient, &s = at.displacement, &y = at.gradient_change;
   promising_step = 0;
   if (!s.defined()) return -g;
-  const auto [sy, yy, gy, gs, gg] = read_together(inner(s, y), inner(y, y), inner(g, y), inner(g, s), inner(g, g));
+  const auto [sy, yy, gy, gs, gg] =
+      read_together(inner(s, y), inner(y, y), inner(g, y), inner(g, s), inner(g, g));
   const double beta = sy > 0 ? std::max(gy / sy - yy / sy * (gs / sy), 0.0) : 0;
   promising_step = (gs - sy) / (beta * gs - gg);
   return beta * s - g;
@@ -48,7 +49,8 @@ Tensor ConjugateGradient::operator()(const Iterate& at) {
 // H' = (I - s y') H (I - y s') + s s', for y's = 1.
 Tensor BFGS::operator()(const Iterate& at) {
   const int64_t n = at.x.numel();
-  if (n > most_dense_variables) fail("BFGS", n, " variables are too many for a dense matrix; use LBFGS");
+  if (n > most_dense_variables)
+    fail("BFGS", n, " variables are too many for a dense matrix; use LBFGS");
   if (inverse.defined()) follow("BFGS", inverse, at.x, {n, n});
   if (Tensor s, y; secant_pair(at, s, y)) {
     s = flatten(s);
@@ -61,7 +63,9 @@ Tensor BFGS::operator()(const Iterate& at) {
   return reshape(-matmul(inverse, flatten(at.gradient)), at.x.shape());
 }
 
-StateDict BFGS::state_dict() const { return inverse.defined() ? StateDict{{"inverse", inverse}} : StateDict{}; }
+StateDict BFGS::state_dict() const {
+  return inverse.defined() ? StateDict{{"inverse", inverse}} : StateDict{};
+}
 
 void BFGS::load_state_dict(const StateDict& state) {
   inverse = state.empty() ? Tensor() : entry_named(state, "inverse");
@@ -113,8 +117,10 @@ void LBFGS::load_state_dict(const StateDict& state) {
 Tensor NewtonCG::operator()(const Iterate& at) {
   // It solves for a gradient of length 1, so that no product leaves the range of f32.
   const double size = vector_norm(at.gradient).item();
-  const double before = at.displacement.defined() ? vector_norm(at.gradient - at.gradient_change).item() : size;
-  const double tolerance = std::min(0.1, 0.9 * std::pow(size / before, 2));  // Eisenstat and Walker (1996)
+  const double before =
+      at.displacement.defined() ? vector_norm(at.gradient - at.gradient_change).item() : size;
+  const double tolerance =
+      std::min(0.1, 0.9 * std::pow(size / before, 2));  // Eisenstat and Walker (1996)
   Tensor residual = -at.gradient / size, way = residual, solution = zeros_like(way);
   double squares = 1;
   has_scale = false;

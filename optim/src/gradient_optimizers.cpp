@@ -10,7 +10,9 @@ using Rule = UpdateAttrs::Rule;
 
 FusedOptimizer::FusedOptimizer(const char* name, std::vector<Variable> parameters, double lr,
                                const UpdateAttrs& rule)
-    : GradientOptimizer(std::move(parameters), lr >= 0 && std::isfinite(lr) ? lr : 0, rule.weight_decay), rule_(rule) {
+    : GradientOptimizer(std::move(parameters), lr >= 0 && std::isfinite(lr) ? lr : 0,
+                        rule.weight_decay),
+      rule_(rule) {
   const bool is_adam = rule.rule == Rule::adam;
   require_at_least_zero(name, "lr", lr);
   require_at_least_zero(name, "weight_decay", rule.weight_decay);
@@ -29,7 +31,8 @@ FusedOptimizer::FusedOptimizer(const char* name, std::vector<Variable> parameter
 
 void FusedOptimizer::update(const Update& update) {
   const Cell* cells[max_outputs] = {&VariableState::of(update.parameter).value};
-  const Tensor* inputs[3 + max_outputs] = {&cells[0]->read(), &update.gradient, &update.step, &update.lr};
+  const Tensor* inputs[3 + max_outputs] = {&cells[0]->read(), &update.gradient, &update.step,
+                                           &update.lr};
   uint32_t donated = cells[0]->writes_in_place() ? 1 : 0;
   const size_t count = update.slots.size();
   for (size_t k = 1; k <= count; ++k) {
@@ -48,8 +51,11 @@ namespace optim {
 
 SGD::SGD(std::vector<Variable> parameters, SGDOptions options)
     : FusedOptimizer("SGD", std::move(parameters), options.lr,
-                     {.rule = Rule::sgd, .weight_decay = options.weight_decay, .momentum = options.momentum,
-                      .dampening = options.dampening, .nesterov = options.nesterov}) {
+                     {.rule = Rule::sgd,
+                      .weight_decay = options.weight_decay,
+                      .momentum = options.momentum,
+                      .dampening = options.dampening,
+                      .nesterov = options.nesterov}) {
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
     fail("SGD", "nesterov needs a momentum and no dampening");
   }
@@ -57,21 +63,27 @@ SGD::SGD(std::vector<Variable> parameters, SGDOptions options)
 }
 
 Adam::Adam(std::vector<Variable> parameters, AdamOptions options)
-    : FusedOptimizer("Adam", std::move(parameters), options.lr,
-                     {Rule::adam, options.weight_decay, options.beta1, options.beta2, options.eps}) {
+    : FusedOptimizer(
+          "Adam", std::move(parameters), options.lr,
+          {Rule::adam, options.weight_decay, options.beta1, options.beta2, options.eps}) {
   if (options.amsgrad) add_slot("max_exp_avg_sq");
 }
 
 AdamW::AdamW(std::vector<Variable> parameters, AdamWOptions options)
     : FusedOptimizer("AdamW", std::move(parameters), options.lr,
-                     {.rule = Rule::adam, .weight_decay = options.weight_decay, .momentum = options.beta1,
-                      .smoothing = options.beta2, .eps = options.eps, .decoupled = true}) {
+                     {.rule = Rule::adam,
+                      .weight_decay = options.weight_decay,
+                      .momentum = options.beta1,
+                      .smoothing = options.beta2,
+                      .eps = options.eps,
+                      .decoupled = true}) {
   if (options.amsgrad) add_slot("max_exp_avg_sq");
 }
 
 RMSprop::RMSprop(std::vector<Variable> parameters, RMSpropOptions options)
-    : FusedOptimizer("RMSprop", std::move(parameters), options.lr,
-                     {Rule::rmsprop, options.weight_decay, options.momentum, options.alpha, options.eps}) {
+    : FusedOptimizer(
+          "RMSprop", std::move(parameters), options.lr,
+          {Rule::rmsprop, options.weight_decay, options.momentum, options.alpha, options.eps}) {
   add_slot("square_avg");
   if (options.momentum != 0) add_slot("momentum_buffer");
   if (options.centered) add_slot("grad_avg");
@@ -79,7 +91,9 @@ RMSprop::RMSprop(std::vector<Variable> parameters, RMSpropOptions options)
 
 Adagrad::Adagrad(std::vector<Variable> parameters, AdagradOptions options)
     : FusedOptimizer("Adagrad", std::move(parameters), options.lr,
-                     {.rule = Rule::adagrad, .weight_decay = options.weight_decay, .eps = options.eps,
+                     {.rule = Rule::adagrad,
+                      .weight_decay = options.weight_decay,
+                      .eps = options.eps,
                       .dampening = options.lr_decay}) {
   require_at_least_zero("Adagrad", "initial_accumulator_value", options.initial_accumulator_value);
   add_slot("sum", options.initial_accumulator_value);

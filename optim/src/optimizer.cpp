@@ -47,17 +47,22 @@ void Optimizer::load_state_dict(const StateDict& state) {
   }
   for (const auto& [name, value] : state) {
     if (state_.contains(name)) continue;
-    fail("load_state_dict", "the optimizer has no \"", name, "\"; the state is of another kind or size");
+    fail("load_state_dict", "the optimizer has no \"", name,
+         "\"; the state is of another kind or size");
   }
-  for (size_t k = 0; const auto& [name, cell] : state_) VariableState::of(cell).value.write(values[k++]);
+  for (size_t k = 0; const auto& [name, cell] : state_)
+    VariableState::of(cell).value.write(values[k++]);
 }
 
 void Optimizer::zero_grad() {
   for (const Variable& parameter : parameters_) parameter.zero_grad();
 }
 
-GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr, double weight_decay)
-    : Optimizer(std::move(parameters)), lr_(add_state("lr", scalar(0.0))), weight_decay_(weight_decay) {
+GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr,
+                                     double weight_decay)
+    : Optimizer(std::move(parameters)),
+      lr_(add_state("lr", scalar(0.0))),
+      weight_decay_(weight_decay) {
   set_lr(lr);
   for (size_t k = 0; k < parameters_.size(); ++k) {
     members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}});
@@ -67,7 +72,8 @@ GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr
 void GradientOptimizer::add_slot(const std::string& name, double initial) {
   for (size_t k = 0; k < parameters_.size(); ++k) {
     const Tensor filled = full_like(parameters_[k], initial);
-    members_[k].slots.push_back(add_state(join(k, ".", name), VariableState::of(parameters_[k]).fitted("add_slot", filled)));
+    members_[k].slots.push_back(add_state(
+        join(k, ".", name), VariableState::of(parameters_[k]).fitted("add_slot", filled)));
   }
 }
 
@@ -102,7 +108,8 @@ void GradientOptimizer::advance(size_t position, const Tensor& gradient) {
   }
   step += 1;
   const Tensor lr = group.lr_scale == 1 ? held_by(lr_) : lr_ * group.lr_scale;
-  update({parameter, gradient, held_by(step), lr, group.weight_decay.value_or(weight_decay_), slots});
+  update(
+      {parameter, gradient, held_by(step), lr, group.weight_decay.value_or(weight_decay_), slots});
 }
 
 void GradientOptimizer::step() {
@@ -132,7 +139,8 @@ Tensor GradientOptimizer::step(const Closure& loss) {
   modes.recording = false;
   for (size_t k = 0, next = 0; k < parameters_.size(); ++k) {
     if (!parameters_[k].requires_grad()) continue;
-    if (const Tensor gradient = std::move(gradients[next++]); gradient.defined()) advance(k, gradient);
+    if (const Tensor gradient = std::move(gradients[next++]); gradient.defined())
+      advance(k, gradient);
   }
   return value;
 }
@@ -143,7 +151,8 @@ Tensor clip_grad_norm(const std::vector<Variable>& variables, double max_norm, d
   const NoGrad no_grad;
   std::vector<Variable> clipped = variables;
   keep_distinct(clipped);
-  std::erase_if(clipped, [](const Variable& each) { return !each.grad().defined() || each.empty(); });
+  std::erase_if(clipped,
+                [](const Variable& each) { return !each.grad().defined() || each.empty(); });
   if (clipped.empty()) return scalar(0.0F);
   Tensors norms;
   for (const Variable& each : clipped) norms.push_back(vector_norm(each.grad(), norm_type));

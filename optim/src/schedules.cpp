@@ -40,7 +40,8 @@ Schedule::Rate wave(int64_t t_max, double eta_min) {
 Schedule::Rate ramp(const LinearLROptions& options) {
   require_at_least_zero("LinearLR", "start_factor", options.start_factor);
   require_at_least_zero("LinearLR", "end_factor", options.end_factor);
-  return [=, length = as_count("LinearLR", "total_iters", options.total_iters)](int64_t steps, double first) {
+  return [=, length = as_count("LinearLR", "total_iters", options.total_iters)](int64_t steps,
+                                                                                double first) {
     const double progress = std::min(static_cast<double>(steps) / length, 1.0);
     return first * annealed(Annealing::linear, options.start_factor, options.end_factor, progress);
   };
@@ -57,13 +58,15 @@ Schedule::Rate cycle(double max_lr, int64_t total_steps, const OneCycleOptions& 
   return [=](int64_t steps, double /*first*/) {
     const double at = std::min(static_cast<double>(steps), last);
     if (at < peak) return annealed(options.anneal_strategy, low, max_lr, at / peak);
-    return annealed(options.anneal_strategy, max_lr, low / options.final_div_factor, (at - peak) / (last - peak));
+    return annealed(options.anneal_strategy, max_lr, low / options.final_div_factor,
+                    (at - peak) / (last - peak));
   };
 }
 
 }  // namespace
 
-Schedule::Schedule(GradientOptimizer& optimizer, Rate rate) : optimizer_(&optimizer), rate_(std::move(rate)) {
+Schedule::Schedule(GradientOptimizer& optimizer, Rate rate)
+    : optimizer_(&optimizer), rate_(std::move(rate)) {
   if (!rate_) fail("Schedule", "the rate function is empty");
   move_to(0, optimizer.lr());
 }
@@ -92,11 +95,14 @@ CosineAnnealingLR::CosineAnnealingLR(GradientOptimizer& optimizer, int64_t t_max
     : Schedule(optimizer, wave(t_max, eta_min)) {}
 LinearLR::LinearLR(GradientOptimizer& optimizer, LinearLROptions options)
     : Schedule(optimizer, ramp(options)) {}
-OneCycleLR::OneCycleLR(GradientOptimizer& optimizer, double max_lr, int64_t total_steps, OneCycleOptions options)
+OneCycleLR::OneCycleLR(GradientOptimizer& optimizer, double max_lr, int64_t total_steps,
+                       OneCycleOptions options)
     : Schedule(optimizer, cycle(max_lr, total_steps, options)) {}
 
 ReduceLROnPlateau::ReduceLROnPlateau(GradientOptimizer& optimizer, PlateauOptions options)
-    : optimizer_(&optimizer), options_(options), best_(options.mode == PlateauOptions::Mode::min ? HUGE_VAL : -HUGE_VAL) {
+    : optimizer_(&optimizer),
+      options_(options),
+      best_(options.mode == PlateauOptions::Mode::min ? HUGE_VAL : -HUGE_VAL) {
   require_fraction("ReduceLROnPlateau", "factor", options.factor);
   require_at_least_zero("ReduceLROnPlateau", "min_lr", options.min_lr);
   require_at_least_zero("ReduceLROnPlateau", "threshold", options.threshold);
@@ -124,12 +130,14 @@ void ReduceLROnPlateau::step(double metric) {
 }
 
 StateDict ReduceLROnPlateau::state_dict() const {
-  return {{"best", scalar(best_)}, {"bad_steps", scalar(bad_steps_)}, {"cooling", scalar(cooling_)}};
+  return {
+      {"best", scalar(best_)}, {"bad_steps", scalar(bad_steps_)}, {"cooling", scalar(cooling_)}};
 }
 
 void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
-  std::tie(best_, bad_steps_, cooling_) = std::tuple(
-      number_named(state, "best"), number_named<int64_t>(state, "bad_steps"), number_named<int64_t>(state, "cooling"));
+  std::tie(best_, bad_steps_, cooling_) =
+      std::tuple(number_named(state, "best"), number_named<int64_t>(state, "bad_steps"),
+                 number_named<int64_t>(state, "cooling"));
 }
 
 }  // namespace reel::optim

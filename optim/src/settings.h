@@ -9,7 +9,8 @@
 namespace reel::detail {
 
 inline void require_at_least_zero(const char* op, const char* name, double value) {
-  if (!(value >= 0) || std::isinf(value)) fail(op, name, " must be finite and at least 0, got ", value);
+  if (!(value >= 0) || std::isinf(value))
+    fail(op, name, " must be finite and at least 0, got ", value);
 }
 
 inline void require_positive(const char* op, const char* name, double value) {

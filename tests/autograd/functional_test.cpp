@@ -7,7 +7,8 @@ namespace {
 
 Tensor cube(const Tensor& x, CustomOpOptions options = {}) {
   const auto forward = [](const Tensors& in) {
-    return Forward{{in[0] * square(in[0])}, [in](const Tensors& g) { return Tensors{3 * g[0] * square(in[0])}; }};
+    return Forward{{in[0] * square(in[0])},
+                   [in](const Tensors& g) { return Tensors{3 * g[0] * square(in[0])}; }};
   };
   return custom_op("cube", {x}, forward, options)[0];
 }
@@ -25,7 +26,8 @@ TEST(Functional, JacobiansByRowsAndByColumnsAgreeWithTheProducts) {
   for (const int64_t outputs : {2, 7}) {
     const Tensor a = randn({outputs, 4}, f64, device()), x = randn({2, 2}, f64, device());
     const auto f = [&](const Tensor& t) { return sin(matmul(a, flatten(t))); };
-    const Tensor exact = unsqueeze(cos(matmul(a, flatten(x))), 1) * a, u = randn_like(f(x)), v = randn_like(x);
+    const Tensor exact = unsqueeze(cos(matmul(a, flatten(x))), 1) * a, u = randn_like(f(x)),
+                 v = randn_like(x);
     EXPECT_CLOSE(jacobian(f, x), reshape(exact, {outputs, 2, 2}));
     EXPECT_CLOSE(flatten(vjp(f, x, u).derivative), matmul(u, exact));
     EXPECT_CLOSE(jvp(f, x, v).derivative, matmul(exact, flatten(v)));
@@ -36,15 +38,23 @@ TEST(Functional, JacobiansByRowsAndByColumnsAgreeWithTheProducts) {
 
 TEST(Functional, ATallJacobianTakesOnePassAColumn) {
   const int64_t before = stats().kernel_launches;
-  (void)jacobian([](const Tensor& p) { return exp(p[0] * arange(1000, f64)) + p[1]; }, zeros({2}, f64));
+  (void)jacobian([](const Tensor& p) { return exp(p[0] * arange(1000, f64)) + p[1]; },
+                 zeros({2}, f64));
   EXPECT_LT(stats().kernel_launches - before, 100);
 }
 
 TEST(Functional, NestsWithoutConfusingItsArguments) {
-  const auto outer = [](const Tensor& x) { return x * jvp([&](const Tensor& y) { return x * y; }, x, scalar(1.0)).derivative; };
+  const auto outer = [](const Tensor& x) {
+    return x * jvp([&](const Tensor& y) { return x * y; }, x, scalar(1.0)).derivative;
+  };
   const NoGrad no_grad;
   EXPECT_EQ(value_and_grad(outer, scalar(3.0)).derivative.item(), 6);
-  EXPECT_EQ(jacobian([&](const Tensor& x) { return hessian([](const Tensor& t) { return pow(t, 4.0); }, x); }, scalar(2.0)).item(), 48);
+  EXPECT_EQ(
+      jacobian(
+          [&](const Tensor& x) { return hessian([](const Tensor& t) { return pow(t, 4.0); }, x); },
+          scalar(2.0))
+          .item(),
+      48);
 }
 
 TEST(Functional, StaysOnTheTapeOnlyForOuterValuesAndSparesTheirEntries) {
@@ -81,7 +91,9 @@ TEST(Functional, AModelAsAFunctionChangesNothingAndRepeatsItsDraws) {
 TEST(CustomOp, TakesRawMemoryAndSeveralOutputs) {
   const auto forward = [](const Tensors& in) {
     const auto values = in[0].data<double>();
-    const auto pullback = [](const Tensors& g) { return Tensors{tensor({g[0].data<double>()[0], 2 * g[2].item()}), Tensor()}; };
+    const auto pullback = [](const Tensors& g) {
+      return Tensors{tensor({g[0].data<double>()[0], 2 * g[2].item()}), Tensor()};
+    };
     return Forward{{scalar(values[0]), scalar(7), scalar(2 * values[1])}, pullback};
   };
   const auto f = [&](const Tensor& x) { return custom_op("pieces", {strided(x), x}, forward); };
@@ -94,8 +106,12 @@ TEST(CustomOp, TakesRawMemoryAndSeveralOutputs) {
 
 TEST(CustomOp, HasASecondDerivativeOnlyIfItSaysSo) {
   const Tensor x = tensor({2.0});
-  EXPECT_EQ(hessian([](const Tensor& t) { return sum(cube(t, {.differentiable_pullback = true})); }, x).item(), 12);
-  EXPECT_ERROR("cube: a second derivative", hessian([](const Tensor& t) { return sum(cube(t)); }, x));
+  EXPECT_EQ(
+      hessian([](const Tensor& t) { return sum(cube(t, {.differentiable_pullback = true})); }, x)
+          .item(),
+      12);
+  EXPECT_ERROR("cube: a second derivative",
+               hessian([](const Tensor& t) { return sum(cube(t)); }, x));
   const auto tall = [](const Tensor& t) { return cube(t * tensor({1.0, 2.0})); };
   EXPECT_SAME(jvp(tall, x, tensor({1.0})).derivative, tensor({12.0, 96.0}));
   EXPECT_SAME(jacobian(tall, x), tensor({{12.0}, {96.0}}));
@@ -104,7 +120,9 @@ TEST(CustomOp, HasASecondDerivativeOnlyIfItSaysSo) {
 TEST(CustomOp, ChecksItsPullback) {
   const Variable x(ones({2}));
   const auto with = [&](const Tensors& result) {
-    const auto forward = [&](const Tensors& in) { return Forward{in, [=](const Tensors& /*g*/) { return result; }}; };
+    const auto forward = [&](const Tensors& in) {
+      return Forward{in, [=](const Tensors& /*g*/) { return result; }};
+    };
     sum(custom_op("mine", {x}, forward)[0]).backward();
   };
   EXPECT_ERROR("mine: the pullback must return one gradient for each of 1", with({}));

@@ -30,7 +30,8 @@ class Planted {
     if (planted_fault == Fault::sign) return -right;
     if (planted_fault == Fault::factor) return 1.001 * right;
     const Tensor flat = flatten(right), peak = arange(flat.numel()) == argmax(abs(flat));
-    if (planted_fault == Fault::one_element) return reshape(where(peak, 1.01 * flat, flat), right.shape());
+    if (planted_fault == Fault::one_element)
+      return reshape(where(peak, 1.01 * flat, flat), right.shape());
     return reshape(flat - flat * linspace(0.1, 0.5, flat.numel(), f64), right.shape());
   }
 
@@ -48,10 +49,23 @@ std::vector<Host> hosts() {
   using X = const Tensor&;
   const Tensor c = tensor({{0.5, 0.8, 0.35}, {0.7, 0.45, 0.6}});
   const auto image = [](X x) { return reshape(x, {1, 1, 2, 3}); };
-  return {{Prim::exp, exp}, {Prim::expm1, expm1}, {Prim::log, log}, {Prim::log1p, log1p}, {Prim::sqrt, sqrt},
-          {Prim::square, square}, {Prim::abs, abs}, {Prim::sin, sin}, {Prim::cos, cos}, {Prim::tan, tan},
-          {Prim::asin, asin}, {Prim::atan, atan}, {Prim::cosh, cosh}, {Prim::tanh, tanh}, {Prim::sigmoid, sigmoid},
-          {Prim::erf, erf}, {Prim::relu, nn::relu},
+  return {{Prim::exp, exp},
+          {Prim::expm1, expm1},
+          {Prim::log, log},
+          {Prim::log1p, log1p},
+          {Prim::sqrt, sqrt},
+          {Prim::square, square},
+          {Prim::abs, abs},
+          {Prim::sin, sin},
+          {Prim::cos, cos},
+          {Prim::tan, tan},
+          {Prim::asin, asin},
+          {Prim::atan, atan},
+          {Prim::cosh, cosh},
+          {Prim::tanh, tanh},
+          {Prim::sigmoid, sigmoid},
+          {Prim::erf, erf},
+          {Prim::relu, nn::relu},
           {Prim::gelu, [](X x) { return nn::gelu(x); }},
           {Prim::pow, [=](X x) { return pow(x, c); }},
           {Prim::atan2, [=](X x) { return atan2(c, x); }},
@@ -77,10 +91,12 @@ TEST(CpuGradcheck, NamesEachPlantedFaultAtEveryScaleAndFailsNoCorrectOp) {
         const auto f = [&](const Tensor& x) { return out * sinh(op(x / in)); };
         for (const bool fast : {false, true}) {
           EXPECT_TRUE(passes(gradcheck(f, in * point, {.fast = fast})));
-          for (const Fault fault : {Fault::sign, Fault::factor, Fault::missing_term, Fault::one_element}) {
+          for (const Fault fault :
+               {Fault::sign, Fault::factor, Fault::missing_term, Fault::one_element}) {
             const Planted planted(prim, fault);
             const GradcheckReport report = gradcheck(f, in * point, {.fast = fast});
-            EXPECT_TRUE(report.verdict == Verdict::fail && report.culprit == about(prim).name) << report;
+            EXPECT_TRUE(report.verdict == Verdict::fail && report.culprit == about(prim).name)
+                << report;
           }
         }
       }
@@ -97,16 +113,20 @@ TEST(CpuGradcheck, SeesAFaultWhereTheOpItselfWorksAtAnExtremeScale) {
       EXPECT_NE(right.verdict, Verdict::fail) << right;
       const Tensor slopes = jacobian(op, scale * point);
       // Where the op overflows or is flat to the last digit, no difference can show anything.
-      if (!right || !(amax(abs(slopes)) * std::max(scale, 1.0) > 1e-9 * amax(abs(op(scale * point))))) continue;
+      if (!right ||
+          !(amax(abs(slopes)) * std::max(scale, 1.0) > 1e-9 * amax(abs(op(scale * point)))))
+        continue;
       const Planted planted(prim, Fault::factor);
       EXPECT_EQ(gradcheck(op, scale * point).culprit, about(prim).name);
     }
   }
 }
 
-Tensor with_slope(const Tensor& x, const Function& value, const Function& slope, CustomOpOptions options = {}) {
+Tensor with_slope(const Tensor& x, const Function& value, const Function& slope,
+                  CustomOpOptions options = {}) {
   const auto forward = [&](const Tensors& in) {
-    return Forward{{value(in[0])}, [in, slope](const Tensors& g) { return Tensors{g[0] * slope(in[0])}; }};
+    return Forward{{value(in[0])},
+                   [in, slope](const Tensors& g) { return Tensors{g[0] * slope(in[0])}; }};
   };
   return custom_op("mine", {x}, forward, options)[0];
 }
@@ -114,8 +134,11 @@ Tensor with_slope(const Tensor& x, const Function& value, const Function& slope,
 TEST(Gradcheck, HasNoAbsoluteToleranceYetPassesATrueZero) {
   const Tensor x = tensor({0.3, -0.7, 1.1}).to(device());
   const auto faint = [](const Tensor& t) { return 1e-7 * square(t); };
-  EXPECT_EQ(gradcheck([&](const Tensor& t) { return with_slope(t, faint, zeros_like); }, x).culprit, "mine");
-  EXPECT_EQ(gradcheck([&](const Tensor& t) { return 1e12 + with_slope(t, faint, zeros_like); }, x).culprit, "mine");
+  EXPECT_EQ(gradcheck([&](const Tensor& t) { return with_slope(t, faint, zeros_like); }, x).culprit,
+            "mine");
+  EXPECT_EQ(gradcheck([&](const Tensor& t) { return 1e12 + with_slope(t, faint, zeros_like); }, x)
+                .culprit,
+            "mine");
   EXPECT_TRUE(passes(gradcheck([](const Tensor& t) { return sum(softmax(t, 0)); }, x)));
   EXPECT_TRUE(passes(gradcheck([](const Tensor& t) { return sum(t - mean(t)); }, x)));
   EXPECT_TRUE(passes(gradcheck([](const Tensor& t) { return (t + 1e10) - 1e10; }, x)));
@@ -135,12 +158,14 @@ TEST(Gradcheck, SaysWhyItCannotTell) {
   expect_doubt(nn::relu, tensor({1.0, 0.0}), "the input at [1] (value 0) meets a kink");
   expect_doubt([](const Tensor& x) { return amax(x); }, tensor({2.0, 2.0}), "tie");
   expect_doubt(floor, scalar(1.0), "jump");
-  expect_doubt([](const Tensor& x) { return nn::relu(x) - nn::relu(-x); }, scalar(0.0), "relu is at a kink");
+  expect_doubt([](const Tensor& x) { return nn::relu(x) - nn::relu(-x); }, scalar(0.0),
+               "relu is at a kink");
   expect_doubt(log, scalar(-1.0), "not finite");
   expect_doubt(sqrt, scalar(0.0), "not finite");
   const auto rounded = [](const Tensor& x) { return sin(x.to(f32)).to(f64); };
   expect_doubt(rounded, scalar(1.0), "f32");
-  expect_doubt([&](const Tensor& x) { return with_slope(x, rounded, cos); }, tensor({1.0, 0.4}), "f32");
+  expect_doubt([&](const Tensor& x) { return with_slope(x, rounded, cos); }, tensor({1.0, 0.4}),
+               "f32");
   int calls = 0;
   expect_doubt([&](const Tensor& x) { return x + ++calls; }, scalar(1.0), "different values");
   EXPECT_TRUE(passes(gradcheck(rounded, scalar(1.0), {.rtol = 1e-2})));
@@ -149,28 +174,33 @@ TEST(Gradcheck, SaysWhyItCannotTell) {
 TEST(Gradcheck, ShowsThePlaceBothNumbersAndTheLikelyCause) {
   const auto report_on = [](double factor) {
     const auto slope = [=](const Tensor& t) { return factor * t; };
-    return printed(gradcheck([&](const Tensor& x) { return sum(with_slope(x, square, slope)); }, tensor({1.5, 2.0})));
+    return printed(gradcheck([&](const Tensor& x) { return sum(with_slope(x, square, slope)); },
+                             tensor({1.5, 2.0})));
   };
   EXPECT_TRUE(holds(report_on(-2), "the input at [0] (value 1.5) is -3 by autodiff and 3 +-"));
   EXPECT_TRUE(holds(report_on(-2), "likely cause: the wrong sign"));
   EXPECT_TRUE(holds(report_on(1), "likely cause: a constant factor of 0.5"));
-  const GradcheckReport cut = gradcheck([](const Tensor& x) { return sum(nn::relu(x) + x * x.detach()); }, tensor({0.0, 2.0}));
+  const GradcheckReport cut = gradcheck(
+      [](const Tensor& x) { return sum(nn::relu(x) + x * x.detach()); }, tensor({0.0, 2.0}));
   EXPECT_TRUE(cut.verdict == Verdict::fail && cut.culprit.empty() && holds(cut.reason, "detach"));
 }
 
 TEST(Gradcheck, FindsAWrongSecondDerivative) {
   const auto detached_slope = [](const Tensor& t) { return 2 * t.detach(); };
-  const auto f = [&](const Tensor& x) { return sin(with_slope(x, square, detached_slope, {.differentiable_pullback = true})); };
+  const auto f = [&](const Tensor& x) {
+    return sin(with_slope(x, square, detached_slope, {.differentiable_pullback = true}));
+  };
   EXPECT_TRUE(passes(gradcheck(f, tensor({0.5, 1.0}))));
   EXPECT_EQ(gradcheck(f, tensor({0.5, 1.0}), {.order = 2}).culprit, "mine");
 }
 
 TEST(Gradcheck, TakesAnF32ModelAndLeavesItAsItWas) {
   manual_seed(0);
-  nn::Sequential net(nn::Conv2d(1, 2, 2), nn::BatchNorm2d(2), nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(),
-                     nn::Dropout(0.2), nn::Linear(8, 4), nn::LayerNorm(4));
+  nn::Sequential net(nn::Conv2d(1, 2, 2), nn::BatchNorm2d(2), nn::ReLU(), nn::MaxPool2d(2),
+                     nn::Flatten(), nn::Dropout(0.2), nn::Linear(8, 4), nn::LayerNorm(4));
   net.to(device());
-  const Tensor x = randn({3, 1, 5, 5}, f32, device()), y = randint(0, 4, {3}, i64, device()), draws = rng_state();
+  const Tensor x = randn({3, 1, 5, 5}, f32, device()), y = randint(0, 4, {3}, i64, device()),
+               draws = rng_state();
   net.parameters()[4].set_requires_grad(false);
   const StateDict before = net.state_dict();
   EXPECT_TRUE(passes(gradcheck([&] { return nn::cross_entropy(net(x), y); }, net.parameters())));
@@ -181,7 +211,8 @@ TEST(Gradcheck, TakesAnF32ModelAndLeavesItAsItWas) {
 TEST(CpuGradcheck, FastModeCostsNoMoreForMoreElementsAndFindsTheWrongOne) {
   const auto calls_for = [](int64_t n) {
     int calls = 0;
-    EXPECT_TRUE(passes(gradcheck([&](const Tensor& x) { return ++calls, sum(tanh(x)); }, randn({n}, f64), {.fast = true})));
+    EXPECT_TRUE(passes(gradcheck([&](const Tensor& x) { return ++calls, sum(tanh(x)); },
+                                 randn({n}, f64), {.fast = true})));
     return calls;
   };
   manual_seed(0);

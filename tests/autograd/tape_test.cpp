@@ -76,7 +76,9 @@ TEST(Tape, WalksAndFreesAnyDepthWithoutRecursion) {
   Tensor y = x;
   for (int k = 0; k < 300'000; ++k) y = y + x;
   EXPECT_EQ(grad(y, x).item(), 300'001);
-  const auto same_again = [](const Tensors& in) { return Forward{in, [in](const Tensors& g) { return g; }}; };
+  const auto same_again = [](const Tensors& in) {
+    return Forward{in, [in](const Tensors& g) { return g; }};
+  };
   for (int k = 0; k < 100'000; ++k) y = custom_op("same", {y}, same_again)[0];
 }
 
@@ -93,19 +95,23 @@ TEST(Tape, AnUntakenBranchPoisonsNoOrder) {
   const Tensor slope = grad(sum(where(x > 0, log(sqrt(x)) / x, 3 * x)), x, {.create_graph = true});
   EXPECT_SAME(slope[slice(0, 2)], tensor({3.0, 3.0}));
   EXPECT_SAME(grad(sum(slope), x)[slice(0, 2)], tensor({0.0, 0.0}));
-  const Function flat_spots[] = {[](const Tensor& t) { return vector_norm(t); }, [](const Tensor& t) { return stddev(t); },
+  const Function flat_spots[] = {[](const Tensor& t) { return vector_norm(t); },
+                                 [](const Tensor& t) { return stddev(t); },
                                  [](const Tensor& t) { return logsumexp(t - HUGE_VAL); }};
-  for (const Function& f : flat_spots) EXPECT_SAME(value_and_grad(f, zeros({3})).derivative, zeros({3}));
+  for (const Function& f : flat_spots)
+    EXPECT_SAME(value_and_grad(f, zeros({3})).derivative, zeros({3}));
 }
 
 TEST(Tape, ProductsWithZerosHaveExactDerivatives) {
   const auto f = [](const Tensor& x) { return prod(x); };
-  EXPECT_SAME(hessian(f, tensor({0.0, 0.0, 5.0})), tensor({{0.0, 5.0, 0.0}, {5.0, 0.0, 0.0}, {0.0, 0.0, 0.0}}));
+  EXPECT_SAME(hessian(f, tensor({0.0, 0.0, 5.0})),
+              tensor({{0.0, 5.0, 0.0}, {5.0, 0.0, 0.0}, {0.0, 0.0, 0.0}}));
 }
 
 TEST(Tape, DrawsItselfWithNamesKeptAsText) {
   const Variable x(ones({2, 3}));
-  const Tensor y = custom_op("a\"]; \\N &lt;", {exp(x)}, [](const Tensors& in) { return Forward{in, {}}; })[0];
+  const Tensor y =
+      custom_op("a\"]; \\N &lt;", {exp(x)}, [](const Tensors& in) { return Forward{in, {}}; })[0];
   const std::string dot = to_dot(sum(y));
   EXPECT_TRUE(holds(dot, R"(label="exp")"));
   EXPECT_TRUE(holds(dot, R"(label="Variable\nf32 [2, 3]")"));
@@ -140,9 +146,15 @@ TEST(Cells, AnOverlayHidesWritesUntilTheyAreCommitted) {
 TEST(Cells, AnObserverSeesReadsWritesAndPrimitives) {
   struct Log final : detail::Observer {
     std::string events;
-    void on_apply(const detail::Call& call, std::span<const Tensor> /*outputs*/) override { events += about(call.prim).name; }
-    void on_cell_read(const detail::Cell& /*cell*/, const Tensor& /*value*/) override { events += 'R'; }
-    void on_cell_write(const detail::Cell& /*cell*/, const Tensor& /*value*/) override { events += 'W'; }
+    void on_apply(const detail::Call& call, std::span<const Tensor> /*outputs*/) override {
+      events += about(call.prim).name;
+    }
+    void on_cell_read(const detail::Cell& /*cell*/, const Tensor& /*value*/) override {
+      events += 'R';
+    }
+    void on_cell_write(const detail::Cell& /*cell*/, const Tensor& /*value*/) override {
+      events += 'W';
+    }
     void on_flag_read(const detail::Flag& /*flag*/, bool /*value*/) override { events += 'F'; }
     void on_host_read(const char* /*op*/, const Tensor& /*value*/) override { events += 'H'; }
   };

@@ -31,7 +31,8 @@ Tensor strided(const Tensor& x) {
   std::vector<int> reversed(static_cast<size_t>(x.ndim()));
   std::iota(reversed.rbegin(), reversed.rend(), 0);
   const Tensor turned = permute(x, reversed);
-  Tensor buffer = full({2 * x.numel() + 3}, is_floating(x.dtype()) ? NAN : 1, x.dtype(), x.device());
+  Tensor buffer =
+      full({2 * x.numel() + 3}, is_floating(x.dtype()) ? NAN : 1, x.dtype(), x.device());
   buffer.set({slice(3, {}, 2)}, flatten(turned));
   return permute(reshape(buffer[slice(3, {}, 2)], turned.shape()), reversed);
 }
@@ -62,7 +63,8 @@ Run::Run(const json& call, Variant variant)
   };
   for (const auto& [name, value] : call.at("args").items()) {
     add(name, value);
-    for (size_t k = 0; value.is_array() && k < value.size(); ++k) add(name + "." + std::to_string(k), value[k]);
+    for (size_t k = 0; value.is_array() && k < value.size(); ++k)
+      add(name + "." + std::to_string(k), value[k]);
   }
 }
 
@@ -74,7 +76,8 @@ Tensor Run::t(const std::string& name) const {
 
 Tensors Run::list(const std::string& name) const {
   Tensors all;
-  while (all.size() < (*this)[name].size()) all.push_back(t(name + "." + std::to_string(all.size())));
+  while (all.size() < (*this)[name].size())
+    all.push_back(t(name + "." + std::to_string(all.size())));
   return all;
 }
 
@@ -97,29 +100,38 @@ Tensor Run::tensor_of(const json& value) const {
   return variant_.strided ? strided(x) : x;
 }
 
-void Run::compare(const std::string& what, const Tensor& got, const json& want, const std::string& rule) const {
+void Run::compare(const std::string& what, const Tensor& got, const json& want,
+                  const std::string& rule) const {
   const DType dtype = dtype_of_case(want, variant_.single);
   if (got.dtype() != dtype || got.shape() != shape_of(want) || got.device() != variant_.device) {
-    mismatch(what, " is ", got.dtype(), " ", got.shape(), " on ", got.device(), ", expected ", dtype, " ", shape_of(want));
+    mismatch(what, " is ", got.dtype(), " ", got.shape(), " on ", got.device(), ", expected ",
+             dtype, " ", shape_of(want));
   }
   if (!is_floating(dtype)) {
-    if (json(got.to_vector<int64_t>()) != want["data"]) mismatch(what, " is ", got, ", expected ", want["data"]);
+    if (json(got.to_vector<int64_t>()) != want["data"])
+      mismatch(what, " is ", got, ", expected ", want["data"]);
     return;
   }
   std::vector<double> wanted;
   double largest = 1;
   for (const json& each : want["data"]) {
-    const double value = wanted.emplace_back(dtype == f32 ? static_cast<float>(number_of(each)) : number_of(each));
+    const double value =
+        wanted.emplace_back(dtype == f32 ? static_cast<float>(number_of(each)) : number_of(each));
     if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
   }
   const double rtol = rule == "exact" ? 0 : is_f32_ ? 1e-4 : 1e-9, atol = is_f32_ ? 1e-5 : 1e-10;
-  const std::map<std::string, double> floors{
-      {"scaled", atol * largest}, {"plain", atol}, {"relative", is_f32_ ? 1.2e-38 : 2.3e-308}, {"exact", 0}};
-  const bool signed_zero = what.starts_with("out") && call_.contains("tags") && std::ranges::count(call_["tags"], json("signed_zero")) > 0;
+  const std::map<std::string, double> floors{{"scaled", atol * largest},
+                                             {"plain", atol},
+                                             {"relative", is_f32_ ? 1.2e-38 : 2.3e-308},
+                                             {"exact", 0}};
+  const bool signed_zero = what.starts_with("out") && call_.contains("tags") &&
+                           std::ranges::count(call_["tags"], json("signed_zero")) > 0;
   const std::vector<double> values = got.to_vector<double>();
   for (size_t i = 0; i < values.size(); ++i) {
     const double a = values[i], b = wanted[i];
-    bool close = std::isnan(b) ? std::isnan(a) : std::isinf(b) ? a == b : std::abs(a - b) <= rtol * std::abs(b) + floors.at(rule);
+    bool close = std::isnan(b)   ? std::isnan(a)
+                 : std::isinf(b) ? a == b
+                                 : std::abs(a - b) <= rtol * std::abs(b) + floors.at(rule);
     if (signed_zero && b == 0) close = close && std::signbit(a) == std::signbit(b);
     if (!close) mismatch(what, " has ", a, " at ", i, ", expected ", b);
   }
@@ -150,11 +162,13 @@ void Run::check(const Tensors& outputs, const std::map<std::string, Variable>& p
     // Rules take other paths while they are being taped, so both are run.
     for (const bool taped : {false, true}) {
       const Tensors gradients = grad(loss, inputs, {.retain_graph = true, .create_graph = taped});
-      for (size_t k = 0; k < inputs.size(); ++k) compare(wanted[k].first, gradients[k], *wanted[k].second);
+      for (size_t k = 0; k < inputs.size(); ++k)
+        compare(wanted[k].first, gradients[k], *wanted[k].second);
       if (taped && call_.contains("second")) check_second_order(gradients, cotangents);
     }
   }
-  for (const auto& [name, source] : sources_) compare("the argument " + name, t(name), *source, "exact");
+  for (const auto& [name, source] : sources_)
+    compare("the argument " + name, t(name), *source, "exact");
 }
 
 void Run::check_second_order(const Tensors& gradients, const Tensors& cotangents) const {
@@ -169,7 +183,8 @@ void Run::check_second_order(const Tensors& gradients, const Tensors& cotangents
   }
   for (size_t k = 0; k < cotangents.size(); ++k) {
     if (!cotangents[k].defined()) continue;
-    compare("the derivative in a cotangent", grad(total, cotangents[k], again), second["cotangent_grads"][k]);
+    compare("the derivative in a cotangent", grad(total, cotangents[k], again),
+            second["cotangent_grads"][k]);
   }
 }
 

@@ -35,7 +35,9 @@ class Run {
   Run(const json& call, Variant variant);
 
   [[nodiscard]] const Variant& variant() const { return variant_; }
-  [[nodiscard]] const json& operator[](const std::string& name) const { return call_.at("args").at(name); }
+  [[nodiscard]] const json& operator[](const std::string& name) const {
+    return call_.at("args").at(name);
+  }
   /// A tensor argument, by a name such as "input" or "tensors.1". Undefined for null.
   [[nodiscard]] Tensor t(const std::string& name) const;
   [[nodiscard]] Tensors list(const std::string& name) const;

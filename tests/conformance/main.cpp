@@ -1,6 +1,7 @@
 // reel-conformance PATH...: runs the cases in those files and folders, in each precision and layout
 // and on each device that is present.
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 
@@ -45,8 +46,9 @@ bool passes(const json& test, const fs::path& folder) {
         run_op_case(test, variant);
       }
     } catch (const std::exception& error) {
-      std::cout << test.value("id", "?") << " (" << variant.device << (variant.single ? ", f32" : "")
-                << (variant.strided ? ", strided" : "") << "): " << error.what() << '\n';
+      std::cout << test.value("id", "?") << " (" << variant.device
+                << (variant.single ? ", f32" : "") << (variant.strided ? ", strided" : "")
+                << "): " << error.what() << '\n';
       return false;
     }
   }
@@ -61,7 +63,9 @@ struct Tally {
       std::vector<fs::path> children(fs::directory_iterator(path), {});
       std::ranges::sort(children);
       for (const fs::path& child : children) {
-        if (fs::is_directory(child) || child.extension() == ".jsonl" || child.extension() == ".json") run(child);
+        if (fs::is_directory(child) || child.extension() == ".jsonl" ||
+            child.extension() == ".json")
+          run(child);
       }
       return;
     }
@@ -88,6 +92,7 @@ struct Tally {
 
 int main(int argc, char** argv) try {
   if (argc < 2) std::cerr << "usage: reel-conformance PATH...\n";
+  if (std::getenv("REEL_TEST_DEVICE")) static_cast<void>(gpu());  // then a missing GPU is an error
   Tally tally;
   for (int k = 1; k < argc; ++k) tally.run(argv[k]);
   std::cout << tally.passed << " passed, " << tally.failed << " failed\n";

@@ -14,14 +14,19 @@ Shape sizes(const json& value) {
 bool with_layer(const json& spec, const auto& use) {
   const std::string type = spec.at("type");
   const json a = spec.value("args", json::object());
-  const std::function<json(const char*, const json&)> get = [&](const char* key, const json& otherwise) { return a.value(key, otherwise); };
+  const std::function<json(const char*, const json&)> get =
+      [&](const char* key, const json& otherwise) { return a.value(key, otherwise); };
   const auto conv = [&] {
-    return Conv2dOptions{sizes(get("stride", 1)), sizes(get("padding", 0)), sizes(get("dilation", 1)), get("groups", 1), get("bias", true)};
+    return Conv2dOptions{sizes(get("stride", 1)), sizes(get("padding", 0)),
+                         sizes(get("dilation", 1)), get("groups", 1), get("bias", true)};
   };
   const auto norm = [&] {
-    return BatchNormOptions{get("eps", 1e-5), get("momentum", 0.1), get("affine", true), get("track_running_stats", true)};
+    return BatchNormOptions{get("eps", 1e-5), get("momentum", 0.1), get("affine", true),
+                            get("track_running_stats", true)};
   };
-  const auto stride = [&] { return get("stride", nullptr).is_null() ? Shape() : sizes(a["stride"]); };
+  const auto stride = [&] {
+    return get("stride", nullptr).is_null() ? Shape() : sizes(a["stride"]);
+  };
   const auto is = [&](const char* name, const auto& make) {
     if (type == name) use(make());
     return type == name;
@@ -79,19 +84,23 @@ void run_once(const json& spec, const StateDict& weights, const json& call, Vari
       r.compare(name, module.state_dict().at(name), value);
     }
   };
-  const auto check_layer = [&](auto module) { check(module, [&] { return Tensors{module(r.t("input"))}; }); };
+  const auto check_layer = [&](auto module) {
+    check(module, [&] { return Tensors{module(r.t("input"))}; });
+  };
   const std::string type = spec.at("type");
   if (type == "Sequential") return check_layer(sequential_of(spec.at("layers")));
   if (with_layer(spec, check_layer)) return;
 
   const json& a = spec.at("args");
   const auto recurrent = [&] {
-    return RecurrentOptions{a.at("num_layers"), a.at("bias"), a.at("batch_first"), a.at("dropout"), a.at("bidirectional")};
+    return RecurrentOptions{a.at("num_layers"), a.at("bias"), a.at("batch_first"), a.at("dropout"),
+                            a.at("bidirectional")};
   };
   if (type == "LSTM") {
     LSTM lstm(a.at("input_size"), a.at("hidden_size"), recurrent());
     check(lstm, [&] {
-      const auto [output, state] = lstm(r.t("input"), r["hx"].is_null() ? LSTMState{} : LSTMState{r.t("hx.0"), r.t("hx.1")});
+      const auto [output, state] =
+          lstm(r.t("input"), r["hx"].is_null() ? LSTMState{} : LSTMState{r.t("hx.0"), r.t("hx.1")});
       return Tensors{output, state.h, state.c};
     });
   } else if (type == "GRU") {
@@ -101,17 +110,24 @@ void run_once(const json& spec, const StateDict& weights, const json& call, Vari
       return Tensors{output, state};
     });
   } else if (type == "MultiheadAttention") {
-    MultiheadAttention attention(a.at("embed_dim"), a.at("num_heads"), {a.at("dropout"), a.at("bias"), a.at("batch_first")});
+    MultiheadAttention attention(a.at("embed_dim"), a.at("num_heads"),
+                                 {a.at("dropout"), a.at("bias"), a.at("batch_first")});
     check(attention, [&] {
       const auto [output, scores] = attention(r.t("query"), r.t("key"), r.t("value"),
-                    {r.t("key_padding_mask"), r["need_weights"], r.t("attn_mask"), r["average_attn_weights"]});
+                                              {r.t("key_padding_mask"), r["need_weights"],
+                                               r.t("attn_mask"), r["average_attn_weights"]});
       return scores.defined() ? Tensors{output, scores} : Tensors{output};
     });
   } else if (type == "TransformerEncoderLayer") {
-    const Function activation = a.at("activation") == "gelu" ? [](const Tensor& x) { return gelu(x); } : relu;
-    TransformerEncoderLayer layer(a.at("d_model"), a.at("nhead"),
-        {a.at("dim_feedforward"), a.at("dropout"), activation, a.at("layer_norm_eps"), a.at("batch_first"), a.at("norm_first"), a.at("bias")});
-    check(layer, [&] { return Tensors{layer(r.t("src"), {r.t("src_mask"), r.t("src_key_padding_mask")})}; });
+    const Function activation =
+        a.at("activation") == "gelu" ? [](const Tensor& x) { return gelu(x); } : relu;
+    TransformerEncoderLayer layer(
+        a.at("d_model"), a.at("nhead"),
+        {a.at("dim_feedforward"), a.at("dropout"), activation, a.at("layer_norm_eps"),
+         a.at("batch_first"), a.at("norm_first"), a.at("bias")});
+    check(layer, [&] {
+      return Tensors{layer(r.t("src"), {r.t("src_mask"), r.t("src_key_padding_mask")})};
+    });
   } else {
     throw Mismatch("no such module: " + type);
   }

@@ -8,10 +8,14 @@ using Op = std::function<Tensors(const Run&)>;
 using Table = std::map<std::string, Op>;
 using R = const Run&;
 
-Shape sizes(const json& list) { return list.is_null() ? Shape() : Shape(list.get<std::vector<int64_t>>()); }
+Shape sizes(const json& list) {
+  return list.is_null() ? Shape() : Shape(list.get<std::vector<int64_t>>());
+}
 
 Axes axes(const json& dim) {
-  return dim.is_null() ? all_axes : dim.is_array() ? Axes(dim.get<std::vector<int>>()) : Axes(dim.get<int>());
+  return dim.is_null()    ? all_axes
+         : dim.is_array() ? Axes(dim.get<std::vector<int>>())
+                          : Axes(dim.get<int>());
 }
 
 template <class T>
@@ -28,7 +32,8 @@ Enum named(const json& name, const std::map<std::string, Enum>& values) {
 
 nn::Reduction reduction(R r) {
   using enum nn::Reduction;
-  return named<nn::Reduction>(r["reduction"], {{"none", none}, {"mean", mean}, {"sum", sum}, {"batchmean", batchmean}});
+  return named<nn::Reduction>(
+      r["reduction"], {{"none", none}, {"mean", mean}, {"sum", sum}, {"batchmean", batchmean}});
 }
 
 std::vector<Subscript> subscripts(R r) {
@@ -43,7 +48,8 @@ std::vector<Subscript> subscripts(R r) {
     } else if (each.contains("dtype")) {
       all.emplace_back(r.t("index." + std::to_string(all.size())));
     } else {
-      all.emplace_back(slice(maybe<int64_t>(each["start"]), maybe<int64_t>(each["stop"]), each["step"]));
+      all.emplace_back(
+          slice(maybe<int64_t>(each["start"]), maybe<int64_t>(each["stop"]), each["step"]));
     }
   }
   return all;
@@ -65,7 +71,8 @@ Tensors batch_norm_op(R r) {
   std::optional<Variable> mean, variance;
   if (!r["running_mean"].is_null()) mean.emplace(r.t("running_mean"), false);
   if (!r["running_var"].is_null()) variance.emplace(r.t("running_var"), false);
-  const Tensor y = nn::batch_norm(r.t("input"), mean, variance, r.t("weight"), r.t("bias"), {r["training"], r["momentum"], r["eps"]});
+  const Tensor y = nn::batch_norm(r.t("input"), mean, variance, r.t("weight"), r.t("bias"),
+                                  {r["training"], r["momentum"], r["eps"]});
   return mean && variance ? Tensors{y, *mean, *variance} : Tensors{y};
 }
 

@@ -35,7 +35,8 @@ struct Team {
     decltype(body(0)) shares[block_size] = {};
     each_lane([&](int lane) { shares[lane] = body(lane); });
     for (int distance = size / 2; distance > 0; distance /= 2) {
-      for (int lane = 0; lane < distance; ++lane) shares[lane] = combine(shares[lane], shares[lane + distance]);
+      for (int lane = 0; lane < distance; ++lane)
+        shares[lane] = combine(shares[lane], shares[lane + distance]);
     }
     return shares[0];
   }

@@ -28,8 +28,10 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
-  if (size > capacity - used || posix_memalign(devPtr, 256, size) != 0) return cudaErrorMemoryAllocation;
-  if (size < size_t{1} << 26) std::memset(*devPtr, 0xFF, size);  // NaN, for a kernel that reads too soon
+  if (size > capacity - used || posix_memalign(devPtr, 256, size) != 0)
+    return cudaErrorMemoryAllocation;
+  if (size < size_t{1} << 26)
+    std::memset(*devPtr, 0xFF, size);  // NaN, for a kernel that reads too soon
   used += blocks()[*devPtr] = size;
   return cudaSuccess;
 }
@@ -41,9 +43,12 @@ cudaError_t cudaFree(void* devPtr) {
   return cudaSuccess;
 }
 
-cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned /*flags*/) { return cudaMalloc(pHost, size); }
+cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned /*flags*/) {
+  return cudaMalloc(pHost, size);
+}
 
-cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
   std::memcpy(dst, src, count);
   return cudaStreamSynchronize(stream);
 }
@@ -59,7 +64,9 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned /*flags*/)
 }
 
 // The default stream does not order with the module's own, so using it is an error.
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return stream ? cudaSuccess : cudaErrorInvalidValue; }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return stream ? cudaSuccess : cudaErrorInvalidValue;
+}
 cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "a call broke the runtime's rules"; }

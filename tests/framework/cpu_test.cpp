@@ -21,15 +21,29 @@ class CpuTarget : public testing::TestWithParam<std::string> {
 template <class T>
 void expect_libm(const char* name, Tensor (*op)(const Tensor&), double (*exact)(double)) {
   using Limits = std::numeric_limits<T>;
-  std::vector<T> xs{0, Limits::infinity(), Limits::quiet_NaN(), Limits::max(), Limits::min(), Limits::denorm_min(), 88.5, 103, 709.5, 744};
+  std::vector<T> xs{0,
+                    Limits::infinity(),
+                    Limits::quiet_NaN(),
+                    Limits::max(),
+                    Limits::min(),
+                    Limits::denorm_min(),
+                    88.5,
+                    103,
+                    709.5,
+                    744};
   for (int k = -400; k <= 400; ++k) xs.push_back(static_cast<T>(std::pow(1.07, k)));
   for (const T sign : {T(1), T(-1)}) {
     const std::vector<T> ys = op(tensor(xs) * sign).template to_vector<T>();
     for (size_t k = 0; k < xs.size(); ++k) {
       const auto want = static_cast<T>(exact(sign * xs[k]));
       // A sine near one of its zeros is exact only next to 1.
-      const T size = name[0] == 's' && name[1] == 'i' && std::abs(xs[k]) > 1 ? 1 : name[0] == 'c' ? 1 : std::abs(want);
-      const bool agrees = std::isnan(want) ? std::isnan(ys[k]) : ys[k] == want || std::abs(ys[k] - want) <= 5 * Limits::epsilon() * size + Limits::denorm_min();
+      const T size = name[0] == 's' && name[1] == 'i' && std::abs(xs[k]) > 1 ? 1
+                     : name[0] == 'c'                                        ? 1
+                                                                             : std::abs(want);
+      const bool agrees = std::isnan(want) ? std::isnan(ys[k])
+                                           : ys[k] == want || std::abs(ys[k] - want) <=
+                                                                  5 * Limits::epsilon() * size +
+                                                                      Limits::denorm_min();
       EXPECT_TRUE(agrees) << name << "(" << sign * xs[k] << ") is " << ys[k] << ", not " << want;
     }
   }
@@ -37,9 +51,10 @@ void expect_libm(const char* name, Tensor (*op)(const Tensor&), double (*exact)(
 
 TEST_P(CpuTarget, VectorMathIsRightOverTheWholeRange) {
   const std::tuple<const char*, Tensor (*)(const Tensor&), double (*)(double)> functions[] = {
-      {"exp", exp, std::exp}, {"expm1", expm1, std::expm1}, {"log", log, std::log}, {"log1p", log1p, std::log1p},
-      {"sin", sin, std::sin}, {"cos", cos, std::cos}, {"tanh", tanh, std::tanh}, {"erf", erf, std::erf},
-      {"sqrt", sqrt, std::sqrt}, {"floor", floor, std::floor}, {"round", round, std::rint}};
+      {"exp", exp, std::exp},       {"expm1", expm1, std::expm1}, {"log", log, std::log},
+      {"log1p", log1p, std::log1p}, {"sin", sin, std::sin},       {"cos", cos, std::cos},
+      {"tanh", tanh, std::tanh},    {"erf", erf, std::erf},       {"sqrt", sqrt, std::sqrt},
+      {"floor", floor, std::floor}, {"round", round, std::rint}};
   for (const auto& [name, op, exact] : functions) {
     expect_libm<float>(name, op, exact);
     expect_libm<double>(name, op, exact);
@@ -48,15 +63,20 @@ TEST_P(CpuTarget, VectorMathIsRightOverTheWholeRange) {
 
 TEST_P(CpuTarget, ProductsMatchEigenInEverySizeAndLayout) {
   using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const std::array<int64_t, 3> sizes[] = {{1, 1, 1}, {1, 40, 300}, {37, 1, 70}, {7, 17, 3}, {6, 16, 0}, {50, 35, 530}, {130, 70, 33}, {3, 200, 9}};
+  const std::array<int64_t, 3> sizes[] = {{1, 1, 1},  {1, 40, 300},  {37, 1, 70},   {7, 17, 3},
+                                          {6, 16, 0}, {50, 35, 530}, {130, 70, 33}, {3, 200, 9}};
   for (const auto [m, n, k] : sizes) {
     const Tensor a = randn({m, k}).to(f64), b = randn({k, n}).to(f64);
-    const Matrix c = Eigen::Map<const Matrix>(a.data<double>().data(), m, k).lazyProduct(Eigen::Map<const Matrix>(b.data<double>().data(), k, n));
-    const Function layouts[] = {std::identity(), strided, [](const Tensor& x) { return transpose(contiguous(transpose(x))); }};
+    const Matrix c = Eigen::Map<const Matrix>(a.data<double>().data(), m, k)
+                         .lazyProduct(Eigen::Map<const Matrix>(b.data<double>().data(), k, n));
+    const Function layouts[] = {std::identity(), strided, [](const Tensor& x) {
+                                  return transpose(contiguous(transpose(x)));
+                                }};
     for (int pair = 0; pair < 18; ++pair) {
       const DType dtype = pair < 9 ? f32 : f64;
       EXPECT_CLOSE(matmul(layouts[pair % 3](a.to(dtype)), layouts[pair / 3 % 3](b.to(dtype))),
-                   tensor(std::span(c.data(), static_cast<size_t>(c.size())), {m, n}), dtype == f32 ? 3e-6 : 1e-14);
+                   tensor(std::span(c.data(), static_cast<size_t>(c.size())), {m, n}),
+                   dtype == f32 ? 3e-6 : 1e-14);
     }
   }
 }
@@ -64,14 +84,19 @@ TEST_P(CpuTarget, ProductsMatchEigenInEverySizeAndLayout) {
 TEST_P(CpuTarget, ConvolutionMatchesASumOfShiftedProducts) {
   for (const auto [in, out, stride] : {std::array<int64_t, 3>{1, 16, 1}, {16, 33, 1}, {5, 7, 2}}) {
     const Variable x(randn({3, in, 9, 11})), w(randn({out, in, 3, 3}));
-    const Tensor y = nn::conv2d(x, w, {}, {.stride = stride, .padding = 1}), padded = pad(x, {1, 1, 1, 1});
+    const Tensor y = nn::conv2d(x, w, {}, {.stride = stride, .padding = 1}),
+                 padded = pad(x, {1, 1, 1, 1});
     Tensor shifted = zeros_like(y);
     for (int k = 0; k < 9; ++k) {
-      shifted += einsum("nchw,oc->nohw", padded(ellipsis, slice(k / 3, k / 3 + 9, stride), slice(k % 3, k % 3 + 11, stride)), w(ellipsis, k / 3, k % 3));
+      shifted += einsum(
+          "nchw,oc->nohw",
+          padded(ellipsis, slice(k / 3, k / 3 + 9, stride), slice(k % 3, k % 3 + 11, stride)),
+          w(ellipsis, k / 3, k % 3));
     }
     EXPECT_CLOSE(y, shifted, 1e-5);
     const Tensor weights = randn_like(y);
-    const Tensors got = grad(sum(y * weights), {x, w}), wanted = grad(sum(shifted * weights), {x, w});
+    const Tensors got = grad(sum(y * weights), {x, w}),
+                  wanted = grad(sum(shifted * weights), {x, w});
     for (int k = 0; k < 2; ++k) EXPECT_CLOSE(got[k], wanted[k], 1e-5);
   }
 }
@@ -82,12 +107,16 @@ TEST_P(CpuTarget, FusedRowsMatchTheirCompositions) {
     const Tensor labels = randint(0, n, {5}), logs = x - logsumexp(x, 1, {.keepdim = true});
     const Tensor centred = x - mean(x, 1, {.keepdim = true});
     const std::pair<Tensor, Tensor> pairs[] = {
-        {softmax(x, 1), exp(logs)}, {log_softmax(x, 1), logs}, {nn::cross_entropy(x, labels), nn::nll_loss(logs, labels)},
-        {nn::layer_norm(x, n), centred * rsqrt(mean(square(centred), 1, {.keepdim = true}) + 1e-5)}};
+        {softmax(x, 1), exp(logs)},
+        {log_softmax(x, 1), logs},
+        {nn::cross_entropy(x, labels), nn::nll_loss(logs, labels)},
+        {nn::layer_norm(x, n),
+         centred * rsqrt(mean(square(centred), 1, {.keepdim = true}) + 1e-5)}};
     for (const auto& [fused, composed] : pairs) {
       const Tensor weights = randn_like(fused);
       EXPECT_CLOSE(fused, composed, 1e-5);
-      EXPECT_CLOSE(1 + grad(sum(fused * weights), x), 1 + grad(sum(composed * weights), x, {.retain_graph = true}), 1e-5);
+      EXPECT_CLOSE(1 + grad(sum(fused * weights), x),
+                   1 + grad(sum(composed * weights), x, {.retain_graph = true}), 1e-5);
     }
   }
 }
@@ -124,7 +153,8 @@ TEST(CpuMemory, TheCacheIsBoundedAndCanBeReleased) {
   // Sizes an eighth apart never share a block, and together they pass the bound.
   const auto sweep = [&] {
     const int64_t before = stats().allocations;
-    for (int64_t bytes = bound / 16; bytes < bound / 2; bytes += bytes / 7) (void)zeros({bytes}, u8);
+    for (int64_t bytes = bound / 16; bytes < bound / 2; bytes += bytes / 7)
+      (void)zeros({bytes}, u8);
     return stats().allocations - before;
   };
   const int64_t first = sweep();
@@ -137,7 +167,8 @@ TEST(CpuThreads, ProductsAndConvolutionsGiveTheSameBitsForAnyCount) {
   const Variable a(randn({200, 300})), images(randn({8, 8, 20, 20})), kernels(randn({16, 8, 3, 3}));
   const auto results = [&](int threads) {
     set_num_threads(threads);
-    return grad(sum(tanh(matmul(a, transpose(a)) / 20)) + sum(sin(nn::conv2d(images, kernels))), {a, images, kernels});
+    return grad(sum(tanh(matmul(a, transpose(a)) / 20)) + sum(sin(nn::conv2d(images, kernels))),
+                {a, images, kernels});
   };
   const Tensors alone = results(1), shared = results(3);
   for (size_t k = 0; k < alone.size(); ++k) EXPECT_SAME(shared[k], alone[k]);

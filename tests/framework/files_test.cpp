@@ -11,8 +11,11 @@ namespace {
 using namespace std::string_literals;
 
 StateDict assorted() {
-  return {{"rank 0", scalar(0.1)}, {"empty", zeros({0, 3})}, {"größe/\"x\"", tensor({true, false})},
-          {"strided", transpose(reshape(arange(6, i32, device()), {2, 3}))}, {"bytes", tensor({200}, u8)},
+  return {{"rank 0", scalar(0.1)},
+          {"empty", zeros({0, 3})},
+          {"größe/\"x\"", tensor({true, false})},
+          {"strided", transpose(reshape(arange(6, i32, device()), {2, 3}))},
+          {"bytes", tensor({200}, u8)},
           {"limits", tensor({INT64_MIN, INT64_MAX})}};
 }
 
@@ -43,7 +46,8 @@ TEST(Files, RoundTripEveryDtypeAndShape) {
 TEST(Files, WidenWhatHasNoDtype) {
   const Scratch folder;
   const auto read = [&](const std::string& type, const std::string& data) {
-    return load_npy(folder.write("a.npy", npy("{'descr': '" + type + "', 'fortran_order': False, 'shape': (2,), }", data)));
+    return load_npy(folder.write(
+        "a.npy", npy("{'descr': '" + type + "', 'fortran_order': False, 'shape': (2,), }", data)));
   };
   EXPECT_SAME(read("<f2", "\x00\xC0\x01\x00"s), tensor({-2.0F, 0x1p-24F}));
   EXPECT_SAME(read(">i2", "\xFF\xFE\x01\x00"s), tensor({-2, 256}));
@@ -52,9 +56,11 @@ TEST(Files, WidenWhatHasNoDtype) {
   EXPECT_ERROR("too large for i64", read("<u8", std::string(16, '\xFF')));
   EXPECT_ERROR("has dtype <c8", read("<c8", ""));
   EXPECT_ERROR("object", read("|O", ""));
-  const std::string columns = npy("{'descr': '|u1', 'fortran_order': True, 'shape': (2, 2)}", "\1\2\3\4");
+  const std::string columns =
+      npy("{'descr': '|u1', 'fortran_order': True, 'shape': (2, 2)}", "\1\2\3\4");
   EXPECT_SAME(load_npy(folder.write("a.npy", columns)), tensor({{1, 3}, {2, 4}}, u8));
-  const std::string halves = safetensors(R"({"w":{"dtype":"BF16","shape":[],"data_offsets":[0,2]}})", "\xC0\x3F");
+  const std::string halves =
+      safetensors(R"({"w":{"dtype":"BF16","shape":[],"data_offsets":[0,2]}})", "\xC0\x3F");
   EXPECT_SAME(load(folder.write("a.safetensors", halves)).at("w"), scalar(1.5F));
 }
 
@@ -89,19 +95,28 @@ TEST(Files, SurviveAnyDamagedByte) {
 TEST(Files, CheckAHeaderBeforeTakingMemory) {
   const Scratch folder;
   const int64_t peak = stats().peak_bytes;
-  EXPECT_ERROR("needs 8000000000000 bytes, 0 remain", load_npy(folder.write("a.npy", npy("{'descr': '<f8', 'fortran_order': False, 'shape': (1000000000000,)}", ""))));
-  const std::string huge = R"({"w":{"dtype":"U8","shape":[99999999999],"data_offsets":[0,99999999999]}})";
-  EXPECT_ERROR("\"w\" needs 99999999999 bytes", load(folder.write("a.safetensors", safetensors(huge, ""))));
-  EXPECT_ERROR("is truncated", data::read_idx(folder.write("a.idx", "\0\0\x08\2\x7F\0\0\0\0\0\1\0"s)));
+  EXPECT_ERROR(
+      "needs 8000000000000 bytes, 0 remain",
+      load_npy(folder.write(
+          "a.npy",
+          npy("{'descr': '<f8', 'fortran_order': False, 'shape': (1000000000000,)}", ""))));
+  const std::string huge =
+      R"({"w":{"dtype":"U8","shape":[99999999999],"data_offsets":[0,99999999999]}})";
+  EXPECT_ERROR("\"w\" needs 99999999999 bytes",
+               load(folder.write("a.safetensors", safetensors(huge, ""))));
+  EXPECT_ERROR("is truncated",
+               data::read_idx(folder.write("a.idx", "\0\0\x08\2\x7F\0\0\0\0\0\1\0"s)));
   EXPECT_EQ(stats().peak_bytes, peak);
-  EXPECT_ERROR("LFS", load(folder.write("a.safetensors", "version https://git-lfs.github.com/spec/v1\n")));
+  EXPECT_ERROR("LFS",
+               load(folder.write("a.safetensors", "version https://git-lfs.github.com/spec/v1\n")));
   EXPECT_ERROR("missing.npz cannot be opened", load(folder / "missing.npz"));
   EXPECT_ERROR("must end in .safetensors or .npz", load(folder / "a.pt"));
 }
 
 TEST(Files, ReadIdx) {
   const Scratch folder;
-  EXPECT_SAME(data::read_idx(folder.write("a", "\0\0\x08\2\0\0\0\1\0\0\0\2\x05\xFF"s)), tensor({{5, 255}}, u8));
+  EXPECT_SAME(data::read_idx(folder.write("a", "\0\0\x08\2\0\0\0\1\0\0\0\2\x05\xFF"s)),
+              tensor({{5, 255}}, u8));
   EXPECT_SAME(data::read_idx(folder.write("a", "\0\0\x0D\1\0\0\0\1\x3F\xC0\0\0"s)), tensor({1.5F}));
   EXPECT_ERROR("not an IDX file", data::read_idx(folder.write("a", "hello")));
   EXPECT_ERROR("more data", data::read_idx(folder.write("a", "\0\0\x08\0\1\2"s)));

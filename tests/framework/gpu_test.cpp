@@ -17,13 +17,16 @@ using GpuKernels = OnGpu;
 using GpuDevice = OnGpu;
 
 /// The result and the gradients on the GPU are close to the CPU's in f64, and the same twice.
-void expect_as_on_cpu(const std::function<Tensor(const Tensors&)>& op, const Tensors& inputs, double tolerance = 2e-6) {
+void expect_as_on_cpu(const std::function<Tensor(const Tensors&)>& op, const Tensors& inputs,
+                      double tolerance = 2e-6) {
   const auto run = [&](Device where, bool widens) {
     std::vector<Variable> variables;
-    for (const Tensor& x : inputs) variables.emplace_back((widens && is_floating(x.dtype()) ? x.to(f64) : x).to(where));
+    for (const Tensor& x : inputs)
+      variables.emplace_back((widens && is_floating(x.dtype()) ? x.to(f64) : x).to(where));
     Tensors results{op({variables.begin(), variables.end()})};
     if (results[0].requires_grad()) {
-      sum(results[0] * cos(reshape(arange(results[0].numel(), f64), results[0].shape())).to(where)).backward();
+      sum(results[0] * cos(reshape(arange(results[0].numel(), f64), results[0].shape())).to(where))
+          .backward();
     }
     for (const Variable& variable : variables) {
       if (variable.grad().defined()) results.push_back(variable.grad());
@@ -38,18 +41,21 @@ void expect_as_on_cpu(const std::function<Tensor(const Tensors&)>& op, const Ten
   }
 }
 
-#define EXPECT_AS_ON_CPU(op, ...) expect_as_on_cpu([&](const Tensors& x) { return op; }, __VA_ARGS__)
+#define EXPECT_AS_ON_CPU(op, ...) \
+  expect_as_on_cpu([&](const Tensors& x) { return op; }, __VA_ARGS__)
 
 TEST_F(GpuKernels, ElementwiseOnEveryPath) {
   for (const DType dtype : {f32, f64}) {
     EXPECT_AS_ON_CPU(tanh(x[0]) * x[1] + 2, {randn({1027}, dtype), randn({1027}, dtype)});
     EXPECT_AS_ON_CPU(x[0][slice(1)] / (3 + x[1]), {randn({1027}, dtype), rand({}, dtype)});
-    EXPECT_AS_ON_CPU(where(x[0] > 0, transpose(x[1]), x[0][3]), {randn({9, 70}, dtype), randn({70, 9}, dtype)});
+    EXPECT_AS_ON_CPU(where(x[0] > 0, transpose(x[1]), x[0][3]),
+                     {randn({9, 70}, dtype), randn({70, 9}, dtype)});
   }
 }
 
 TEST_F(GpuKernels, ReductionsOnEveryPath) {
-  for (const Shape& shape : {Shape{3, 5, 7}, Shape{2, 3, 1001}, Shape{40, 12, 600}, Shape{90'001, 1, 3}}) {
+  for (const Shape& shape :
+       {Shape{3, 5, 7}, Shape{2, 3, 1001}, Shape{40, 12, 600}, Shape{90'001, 1, 3}}) {
     for (const Axes& axes : {all_axes, Axes(0), Axes(2), except(1), except(2)}) {
       EXPECT_AS_ON_CPU(sum(x[0], axes), {rand(shape)});
     }
@@ -69,7 +75,8 @@ TEST_F(GpuKernels, SortsAndScans) {
 TEST_F(GpuKernels, ScattersInOrder) {
   for (const int64_t n : {20, 1000}) {
     EXPECT_AS_ON_CPU(nn::embedding(x[1], x[0]), {randn({7, 5}), randint(0, 7, {n})});
-    EXPECT_AS_ON_CPU(scatter_add(x[0], 1, x[1], x[2]), {randn({3, 9, 2}), randint(0, 9, {3, n, 2}), randn({3, n, 2})});
+    EXPECT_AS_ON_CPU(scatter_add(x[0], 1, x[1], x[2]),
+                     {randn({3, 9, 2}), randint(0, 9, {3, n, 2}), randn({3, n, 2})});
     const auto replaced = [](const Tensors& x) {
       Tensor y = x[0];
       y.set({x[1]}, x[2]);
@@ -82,7 +89,8 @@ TEST_F(GpuKernels, ScattersInOrder) {
 TEST_F(GpuKernels, FusedRows) {
   for (const int64_t n : {3, 50, 1500}) {
     EXPECT_AS_ON_CPU(softmax(x[0], 1) + log_softmax(x[0], 1), {randn({11, n})}, 1e-5);
-    EXPECT_AS_ON_CPU(nn::layer_norm(x[0], n, x[1], x[2]), {randn({11, n}), randn({n}), randn({n})}, 1e-5);
+    EXPECT_AS_ON_CPU(nn::layer_norm(x[0], n, x[1], x[2]), {randn({11, n}), randn({n}), randn({n})},
+                     1e-5);
     EXPECT_AS_ON_CPU(nn::cross_entropy(x[0], x[1]), {randn({11, n}), randint(0, n, {11})}, 1e-5);
   }
 }
@@ -94,8 +102,10 @@ TEST_F(GpuKernels, SmallProducts) {
 
 // An error near 1e-3 would mean TF32.
 TEST_F(GpuDevice, LargeProductsReachCublasInEveryLayout) {
-  EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]) + nn::linear(x[0], x[1]), {randn({190, 220}), randn({210, 220}), randn({210})});
-  EXPECT_AS_ON_CPU(matmul(transpose(x[0]), x[1][slice({}, {}, 2)]), {randn({220, 190}, f64), randn({440, 210}, f64)}, 1e-13);
+  EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]) + nn::linear(x[0], x[1]),
+                   {randn({190, 220}), randn({210, 220}), randn({210})});
+  EXPECT_AS_ON_CPU(matmul(transpose(x[0]), x[1][slice({}, {}, 2)]),
+                   {randn({220, 190}, f64), randn({440, 210}, f64)}, 1e-13);
   EXPECT_AS_ON_CPU(matmul(x[0], transpose(x[1])), {randn({5, 120, 130}), randn({5, 110, 130})});
   EXPECT_AS_ON_CPU(matmul(x[0], flip(x[1], -1)), {randn({2, 1, 120, 130}), randn({3, 130, 110})});
   const Tensor wide = rand({2900, 2900}), vector = rand({2900});
@@ -106,14 +116,19 @@ TEST_F(GpuDevice, LargeProductsReachCublasInEveryLayout) {
 TEST_F(GpuDevice, ConvolutionsAreExactAndRepeat) {
   for (const DType dtype : {f32, f64}) {
     const double tolerance = dtype == f32 ? 5e-6 : 1e-13;
-    EXPECT_AS_ON_CPU(nn::conv2d(x[0], x[1], x[2], {.padding = 1}), {randn({2, 16, 8, 8}, dtype), randn({16, 16, 3, 3}, dtype), randn({16}, dtype)}, tolerance);
-    EXPECT_AS_ON_CPU(nn::conv2d(x[0], x[1], {}, {.stride = 2, .dilation = 2, .groups = 2}), {randn({2, 4, 9, 9}, dtype), randn({6, 2, 3, 2}, dtype)}, tolerance);
-    EXPECT_AS_ON_CPU(nn::conv_transpose2d(x[0], x[1], {}, {.output_padding = 1, .dilation = 2}), {randn({2, 4, 3, 3}, dtype), randn({4, 2, 2, 2}, dtype)}, tolerance);
+    EXPECT_AS_ON_CPU(
+        nn::conv2d(x[0], x[1], x[2], {.padding = 1}),
+        {randn({2, 16, 8, 8}, dtype), randn({16, 16, 3, 3}, dtype), randn({16}, dtype)}, tolerance);
+    EXPECT_AS_ON_CPU(nn::conv2d(x[0], x[1], {}, {.stride = 2, .dilation = 2, .groups = 2}),
+                     {randn({2, 4, 9, 9}, dtype), randn({6, 2, 3, 2}, dtype)}, tolerance);
+    EXPECT_AS_ON_CPU(nn::conv_transpose2d(x[0], x[1], {}, {.output_padding = 1, .dilation = 2}),
+                     {randn({2, 4, 3, 3}, dtype), randn({4, 2, 2, 2}, dtype)}, tolerance);
   }
 }
 
 TEST_F(GpuKernels, PoolsAndDrawsAsTheCpuDoes) {
-  EXPECT_AS_ON_CPU(nn::max_pool2d(x[0], 3, {.stride = 2}) + nn::avg_pool2d(x[0], 2), {randn({2, 3, 9, 9})});
+  EXPECT_AS_ON_CPU(nn::max_pool2d(x[0], 3, {.stride = 2}) + nn::avg_pool2d(x[0], 2),
+                   {randn({2, 3, 9, 9})});
   const auto draws = [](Device where) {
     manual_seed(3);
     return Tensors{rand({1001}, f32, where), randperm(300, where), randn({1001}, f64, where)};
@@ -125,7 +140,8 @@ TEST_F(GpuKernels, PoolsAndDrawsAsTheCpuDoes) {
 
 TEST_F(GpuDevice, HasAKernelForEachPrimitiveThatComputes) {
   using detail::Prim;
-  for (auto prim = Prim{}; prim < Prim::solve; prim = static_cast<Prim>(static_cast<int>(prim) + 1)) {
+  for (auto prim = Prim{}; prim < Prim::solve;
+       prim = static_cast<Prim>(static_cast<int>(prim) + 1)) {
     EXPECT_TRUE(detail::gpu_module("test", gpu()).has_kernel(prim)) << about(prim).name;
   }
 }
@@ -143,7 +159,8 @@ TEST_F(GpuDevice, RefusesMixedDevicesButNotARankZeroTensor) {
 TEST_F(GpuKernels, ReportABadIndexAtTheNextHostReadAndGoOn) {
   const Tensor x = arange(5, f32, gpu());
   const Tensor bad = index_select(x, 0, tensor({1, 7}).to(gpu()));
-  EXPECT_ERROR("an earlier index_select on the GPU failed: index 7 is out of range for size 5", sum(x).item());
+  EXPECT_ERROR("an earlier index_select on the GPU failed: index 7 is out of range for size 5",
+               sum(x).item());
   EXPECT_EQ(sum(x).item(), 10);
 }
 
@@ -156,7 +173,8 @@ TEST_F(GpuDevice, FreesItsCacheBeforeItRunsOutOfMemory) {
 }
 
 TEST_F(GpuDevice, TrainsWithNoHostReadAndNoNewMemory) {
-  nn::Sequential net(nn::Conv2d(1, 2, 3), nn::BatchNorm2d(2), nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(), nn::Dropout(0.1), nn::Linear(8, 3));
+  nn::Sequential net(nn::Conv2d(1, 2, 3), nn::BatchNorm2d(2), nn::ReLU(), nn::MaxPool2d(2),
+                     nn::Flatten(), nn::Dropout(0.1), nn::Linear(8, 3));
   optim::AdamW optimizer(net.parameters());
   net.to(gpu());
   const Tensor x = randn({4, 1, 6, 6}, f32, gpu()), y = randint(0, 3, {4}, i64, gpu());
@@ -169,7 +187,8 @@ TEST_F(GpuDevice, TrainsWithNoHostReadAndNoNewMemory) {
 }
 
 TEST(CpuOnly, AskingForAMissingGpuSaysWhy) {
-  EXPECT_ERROR(gpu_count() == 0 ? "gpu: no GPU is available: " : "there is no GPU", gpu(gpu_count()));
+  EXPECT_ERROR(gpu_count() == 0 ? "gpu: no GPU is available: " : "there is no GPU",
+               gpu(gpu_count()));
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ class Properties : public testing::Test {
 
   Shape any_shape(int least_rank = 0) {
     Shape shape;
-    for (int axes = least_rank + below(4); axes > 0; --axes) shape.push_back(below(12) == 0 ? 0 : 1 + below(5));
+    for (int axes = least_rank + below(4); axes > 0; --axes)
+      shape.push_back(below(12) == 0 ? 0 : 1 + below(5));
     return shape;
   }
 
@@ -26,16 +27,20 @@ class Properties : public testing::Test {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, bits_);
     for (size_t k = 0; k < order.size(); ++k) back[order[k]] = static_cast<int>(k);
-    const Tensor x = permute(contiguous(permute(randint(-9, 9, shape, f64, device()), order)), back);
+    const Tensor x =
+        permute(contiguous(permute(randint(-9, 9, shape, f64, device()), order)), back);
     return below(3) == 0 && x.ndim() > 0 ? strided(x) : x;
   }
 
-  static std::vector<std::vector<int64_t>> indices_of(const Shape& shape) { return nonzero(ones(shape)).to_nested<int64_t, 2>(); }
+  static std::vector<std::vector<int64_t>> indices_of(const Shape& shape) {
+    return nonzero(ones(shape)).to_nested<int64_t, 2>();
+  }
 
   /// The row-major position of a broadcast index.
   static size_t position(const Shape& shape, const Shape& index) {
     int64_t at = 0;
-    for (int axis = -static_cast<int>(shape.size()); axis < 0; ++axis) at = at * shape[axis] + (shape[axis] == 1 ? 0 : index[axis]);
+    for (int axis = -static_cast<int>(shape.size()); axis < 0; ++axis)
+      at = at * shape[axis] + (shape[axis] == 1 ? 0 : index[axis]);
     return static_cast<size_t>(at);
   }
 
@@ -47,7 +52,9 @@ TEST_F(Properties, BroadcastingMatchesLoopsAndItsGradientSums) {
   for (int run = 0; run < 300; ++run) {
     const Shape whole = any_shape();
     Shape part;
-    for (int axis = below(static_cast<int>(whole.size()) + 1); axis < static_cast<int>(whole.size()); ++axis) part.push_back(below(2) == 0 ? 1 : whole[axis]);
+    for (int axis = below(static_cast<int>(whole.size()) + 1);
+         axis < static_cast<int>(whole.size()); ++axis)
+      part.push_back(below(2) == 0 ? 1 : whole[axis]);
     const Tensor a = any_tensor(whole), b = any_tensor(part);
     const auto as = a.to_vector<double>(), bs = b.to_vector<double>();
     std::vector<double> products, sums(bs.size());
@@ -56,7 +63,8 @@ TEST_F(Properties, BroadcastingMatchesLoopsAndItsGradientSums) {
       sums[position(part, index)] += as[position(whole, index)];
     }
     EXPECT_SAME(b * a, tensor(products, whole));
-    EXPECT_SAME(value_and_grad([&](const Tensor& x) { return sum(a * x); }, b).derivative, tensor(sums, part));
+    EXPECT_SAME(value_and_grad([&](const Tensor& x) { return sum(a * x); }, b).derivative,
+                tensor(sums, part));
   }
 }
 
@@ -65,7 +73,8 @@ TEST_F(Properties, ReductionsMatchLoopsOverAnyAxes) {
     const Tensor x = any_tensor(any_shape());
     Shape kept = x.shape();
     std::vector<int> reduced, others;
-    for (int axis = x.ndim() - 1; axis >= 0; --axis) (below(2) == 0 ? reduced : others).push_back(axis);
+    for (int axis = x.ndim() - 1; axis >= 0; --axis)
+      (below(2) == 0 ? reduced : others).push_back(axis);
     for (const int axis : reduced) kept.set(axis, 1);
     const auto values = x.to_vector<double>();
     std::vector<double> sums(indices_of(kept).size()), peaks(sums.size(), -99);
@@ -95,7 +104,8 @@ TEST_F(Properties, SlicesReadAndWriteWhatLoopsDo) {
     }
     std::vector<double> values = x.to_vector<double>(), picked;
     for (auto index : indices_of(shape)) {
-      for (size_t axis = 0; axis < index.size(); ++axis) index[axis] = starts[axis] + steps[axis] * index[axis];
+      for (size_t axis = 0; axis < index.size(); ++axis)
+        index[axis] = starts[axis] + steps[axis] * index[axis];
       picked.push_back(std::exchange(values[position(x.shape(), index)], 100));
     }
     EXPECT_SAME(x.index(subscripts), tensor(picked, shape));
@@ -126,7 +136,8 @@ TEST_F(Properties, NoChangeToOneTensorShowsInAnother) {
   for (int run = 0; run < 1000; ++run) {
     const int changed = below(6), other = below(6), action = below(6);
     Tensor& x = pool[changed];
-    const Tensor before = tensor(records[changed], {4, 4}), operand = tensor(records[other], {4, 4});
+    const Tensor before = tensor(records[changed], {4, 4}),
+                 operand = tensor(records[other], {4, 4});
     if (action == 0) x = pool[other];
     if (action == 1) x = transpose(pool[other]);
     if (action == 2) x = expand(pool[other][1], {4, 4});
@@ -134,7 +145,8 @@ TEST_F(Properties, NoChangeToOneTensorShowsInAnother) {
     if (action == 4) x.set({slice(0, 2)}, flip(pool[other], 0)[slice(1, 3)]);
     if (action == 5) x = remainder(x + 3, 7);
     if (action == 3 || action == 4) {
-      EXPECT_SAME(x, action == 3 ? before - transpose(operand) : stack({operand[2], operand[1], before[2], before[3]}));
+      EXPECT_SAME(x, action == 3 ? before - transpose(operand)
+                                 : stack({operand[2], operand[1], before[2], before[3]}));
     }
     records[changed] = x.to_vector<double>();
     for (size_t k = 0; k < pool.size(); ++k) ASSERT_EQ(pool[k].to_vector<double>(), records[k]);

@@ -42,7 +42,8 @@ TEST(LargeReductions, SumsOf32MillionFloatsAreWithinTwoUlpAlongAnyAxis) {
   const Tensor tenths = full({n}, 0.1F, f32, device());
   const auto expect_ulps = [](const Tensor& sums, int64_t terms) {
     const double exact = double{0.1F} * static_cast<double>(terms);
-    EXPECT_LE(amax(abs(sums.to(f64) - exact)).item(), 2 * std::ldexp(1.0, std::ilogb(exact) - 23)) << terms;
+    EXPECT_LE(amax(abs(sums.to(f64) - exact)).item(), 2 * std::ldexp(1.0, std::ilogb(exact) - 23))
+        << terms;
   };
   expect_ulps(sum(tenths), n);
   for (const int64_t width : {2, 16, 4096}) {

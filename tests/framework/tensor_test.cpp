@@ -25,7 +25,8 @@ TEST(Tensor, IsReadOnTheHostInEveryDtype) {
   EXPECT_ERROR("2.5 does not fit", scalar(2.5).item<int>());
   EXPECT_ERROR("nan does not fit", scalar(NAN).item<int>());
   EXPECT_ERROR("300 does not fit", scalar(300).item<uint8_t>());
-  EXPECT_ERROR("bool: needs one element, got shape [3]; use any() or all()", static_cast<bool>(ones({3})));
+  EXPECT_ERROR("bool: needs one element, got shape [3]; use any() or all()",
+               static_cast<bool>(ones({3})));
 }
 
 TEST(Tensor, ComesFromAnyRangeAndGoesBack) {
@@ -113,7 +114,8 @@ TEST(Random, DrawsIntegersPermutationsAndWeightedSamples) {
   EXPECT_TRUE(amin(dice) == 1 && amax(dice) == 6);
   EXPECT_SAME(sort(randperm(100, device())).values, arange(100));
   const Tensor weights = tensor({1.0, 0.0, 3.0}).to(device());
-  EXPECT_CLOSE(mean(one_hot(multinomial(weights, 20'000, true), 3), 0), tensor({0.25F, 0.0F, 0.75F}), 0.02);
+  EXPECT_CLOSE(mean(one_hot(multinomial(weights, 20'000, true), 3), 0),
+               tensor({0.25F, 0.0F, 0.75F}), 0.02);
   EXPECT_SAME(sort(multinomial(weights, 2)).values, tensor({0L, 2L}));
   EXPECT_ERROR("positive weights", multinomial(weights, 3));
 }

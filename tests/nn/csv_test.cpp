@@ -43,17 +43,22 @@ TEST(Csv, ChoosesColumnsByName) {
 }
 
 TEST(Csv, NamesTheLineAndTheColumnOfWhatItCannotRead) {
-  EXPECT_ERROR("table.csv line 4, column \"a\": \"NA\" is a missing value", read("a,kind\n1,x\n\nNA,y\n"));
+  EXPECT_ERROR("table.csv line 4, column \"a\": \"NA\" is a missing value",
+               read("a,kind\n1,x\n\nNA,y\n"));
   EXPECT_ERROR("line 3, column \"kind\": \"\" is a missing value", read("a,kind\n1,x\n2\n3,y\n"));
-  EXPECT_ERROR("line 4, column \"a\": \"2 kg\" is not a number", read("a,kind\n1,\"x\ny\"\n2 kg,y\n"));
-  EXPECT_ERROR("line 3, column \"kind\": \"six\" is not a number", read("a,kind\n1,5\n2,six\n3,7\n"));
+  EXPECT_ERROR("line 4, column \"a\": \"2 kg\" is not a number",
+               read("a,kind\n1,\"x\ny\"\n2 kg,y\n"));
+  EXPECT_ERROR("line 3, column \"kind\": \"six\" is not a number",
+               read("a,kind\n1,5\n2,six\n3,7\n"));
   EXPECT_ERROR("\"1e50\" is too large for f32", read("a,kind\n1e50,x\n"));
   EXPECT_ERROR("line 3 has 3 cells and the header 2", read("a,kind\n1,x\n2,5,y\n3,z\n"));
   EXPECT_ERROR("line 3: a quote is never closed", read("a,kind\n1,x\n2,\"y\n3,z\n"));
   EXPECT_ERROR("has no column \"kind\"; its columns are \"a\", \"b\"", read("a,b\n1,2\n"));
   EXPECT_ERROR("has a header and no rows", read("a,kind\n"));
   EXPECT_ERROR("holds no table", read(""));
-  EXPECT_ERROR("UTF-8", read(std::string("\xFF\xFE" "a\0,\0", 6)));
+  EXPECT_ERROR("UTF-8", read(std::string("\xFF\xFE"
+                                         "a\0,\0",
+                                         6)));
 }
 
 TEST(Csv, DoesNotGuessWhereAFileIsAmbiguous) {

@@ -18,7 +18,8 @@ struct Tied : Module {
 
 std::string names_of(const Module& module) {
   std::string names;
-  for (const auto& [name, value] : module.state_dict()) names += name + printed(value.shape()) + " ";
+  for (const auto& [name, value] : module.state_dict())
+    names += name + printed(value.shape()) + " ";
   return names;
 }
 
@@ -26,16 +27,22 @@ TEST(Module, CountsATiedWeightOnceAndPrintsItsTree) {
   const Tied net;
   EXPECT_EQ(net.parameters().size(), 4U);
   EXPECT_EQ(net.state_dict().size(), 8U);
-  EXPECT_EQ(printed(net), "Tied: 22 parameters\n  (table) Embedding(5, 3): 15 parameters\n"
-                          "  (norm) BatchNorm1d(3): 6 parameters\n  (head) Linear(3, 5): 15 parameters");
+  EXPECT_EQ(printed(net),
+            "Tied: 22 parameters\n  (table) Embedding(5, 3): 15 parameters\n"
+            "  (norm) BatchNorm1d(3): 6 parameters\n  (head) Linear(3, 5): 15 parameters");
 }
 
 TEST(Module, HasPyTorchsStateNamesAndLayouts) {
-  EXPECT_EQ(names_of(Sequential(Conv1d(4, 6, 3, {.groups = 2}), relu, ConvTranspose2d(2, 3, {4, 5}, {.bias = false}), GroupNorm(1, 2), RMSNorm(7))),
+  EXPECT_EQ(names_of(Sequential(Conv1d(4, 6, 3, {.groups = 2}), relu,
+                                ConvTranspose2d(2, 3, {4, 5}, {.bias = false}), GroupNorm(1, 2),
+                                RMSNorm(7))),
             "0.bias[6] 0.weight[6, 2, 3] 2.weight[2, 3, 4, 5] 3.bias[2] 3.weight[2] 4.weight[7] ");
-  EXPECT_EQ(names_of(BatchNorm2d(2, {.affine = false})), "num_batches_tracked[] running_mean[2] running_var[2] ");
-  EXPECT_TRUE(holds(names_of(LSTM(2, 3, {.num_layers = 2, .bidirectional = true})), "weight_ih_l1_reverse[12, 6]"));
-  EXPECT_TRUE(holds(names_of(ModuleList<TransformerEncoderLayer>(2, 4, 2)), "1.self_attn.in_proj_weight[12, 4]"));
+  EXPECT_EQ(names_of(BatchNorm2d(2, {.affine = false})),
+            "num_batches_tracked[] running_mean[2] running_var[2] ");
+  EXPECT_TRUE(holds(names_of(LSTM(2, 3, {.num_layers = 2, .bidirectional = true})),
+                    "weight_ih_l1_reverse[12, 6]"));
+  EXPECT_TRUE(holds(names_of(ModuleList<TransformerEncoderLayer>(2, 4, 2)),
+                    "1.self_attn.in_proj_weight[12, 4]"));
 }
 
 TEST(Module, LoadsEverythingOrNothing) {
@@ -48,7 +55,8 @@ TEST(Module, LoadsEverythingOrNothing) {
   other.emplace("extra", ones({1}));
   EXPECT_ERROR("missing: \"scale\"; unexpected: \"extra\"", net.load_state_dict(other));
   EXPECT_SAME(net.state_dict(), before);
-  EXPECT_EQ(net.load_state_dict(other, {.strict = false}).missing, std::vector<std::string>{"scale"});
+  EXPECT_EQ(net.load_state_dict(other, {.strict = false}).missing,
+            std::vector<std::string>{"scale"});
   EXPECT_SAME(net.head.weight, other.at("table.weight"));
 }
 
@@ -75,8 +83,10 @@ TEST(Module, RefusesBadNamesAndSizes) {
   };
   EXPECT_ERROR("has a member \"a\" already", Twice());
   EXPECT_ERROR("Linear: needs sizes of at least 0", Linear(-1, 2));
-  EXPECT_ERROR("Conv2d: needs positive channel counts that 2 groups divide", Conv2d(3, 4, 1, {.groups = 2}));
-  EXPECT_ERROR("MultiheadAttention: 5 features do not divide into 2 heads", MultiheadAttention(5, 2));
+  EXPECT_ERROR("Conv2d: needs positive channel counts that 2 groups divide",
+               Conv2d(3, 4, 1, {.groups = 2}));
+  EXPECT_ERROR("MultiheadAttention: 5 features do not divide into 2 heads",
+               MultiheadAttention(5, 2));
   EXPECT_ERROR("Dropout", Dropout(1.5));
   EXPECT_ERROR("ModuleList: index 0", ModuleList<Linear>()[0]);
 }
@@ -97,7 +107,8 @@ TEST(Layers, PaddingRowsStayZeroAndMaskedQueriesGiveZeros) {
   EXPECT_SAME(rows[0], zeros({2}));
   EXPECT_SAME(grad(sum(rows), table.weight), tensor({{1.0F, 1.0F}, {0.0F, 0.0F}, {0.0F, 0.0F}}));
   const Variable x(randn({2, 3}));
-  const Tensor y = scaled_dot_product_attention(x, x, x, {.attn_mask = tensor({{false, false}, {true, false}})});
+  const Tensor y =
+      scaled_dot_product_attention(x, x, x, {.attn_mask = tensor({{false, false}, {true, false}})});
   EXPECT_SAME(y, stack({zeros({3}), x[0]}));
   EXPECT_TRUE(all(isfinite(grad(sum(y), x))));
 }
@@ -106,15 +117,20 @@ TEST(Layers, RecurrentCellsFollowTheirFormulas) {
   const Tensor x = randn({1, 2}), h = randn({1, 3}), c = randn({1, 3});
   const auto halves = [&](const Module& cell) {
     const StateDict w = cell.state_dict();
-    return std::pair(split(linear(x, w.at("weight_ih_l0"), w.at("bias_ih_l0")), 3, 1), split(linear(h, w.at("weight_hh_l0"), w.at("bias_hh_l0")), 3, 1));
+    return std::pair(split(linear(x, w.at("weight_ih_l0"), w.at("bias_ih_l0")), 3, 1),
+                     split(linear(h, w.at("weight_hh_l0"), w.at("bias_hh_l0")), 3, 1));
   };
   const LSTM lstm(2, 3);
   const auto [a, b] = halves(lstm);
-  EXPECT_CLOSE(lstm(x, {h, c}).output, sigmoid(a[3] + b[3]) * tanh(sigmoid(a[1] + b[1]) * c + sigmoid(a[0] + b[0]) * tanh(a[2] + b[2])), 1e-5);
+  EXPECT_CLOSE(lstm(x, {h, c}).output,
+               sigmoid(a[3] + b[3]) *
+                   tanh(sigmoid(a[1] + b[1]) * c + sigmoid(a[0] + b[0]) * tanh(a[2] + b[2])),
+               1e-5);
   const GRU gru(2, 3);
   const auto [p, q] = halves(gru);
   const Tensor kept = sigmoid(p[1] + q[1]);
-  EXPECT_CLOSE(gru(x, h).state, (1 - kept) * tanh(p[2] + sigmoid(p[0] + q[0]) * q[2]) + kept * h, 1e-5);
+  EXPECT_CLOSE(gru(x, h).state, (1 - kept) * tanh(p[2] + sigmoid(p[0] + q[0]) * q[2]) + kept * h,
+               1e-5);
 }
 
 TEST(Layers, StackedBidirectionalNetworksEndWhereTheirOutputsDo) {
@@ -136,7 +152,8 @@ TEST(Layers, AttentionHonoursItsMasksInEveryLayout) {
   EXPECT_CLOSE(causal[slice(0, 2)], layer(x[slice(0, 2)], {.is_causal = true}), 1e-5);
   EXPECT_CLOSE(causal, layer(x, {.src_mask = triu(ones({5, 5}, boolean, device()), 1)}), 1e-5);
   const Tensor one = select(x, 1, 1), padding = arange(5, i64, device()) >= 3;
-  EXPECT_CLOSE(layer(one, {.src_key_padding_mask = padding})[slice(0, 3)], select(layer(x[slice(0, 3)]), 1, 1), 1e-5);
+  EXPECT_CLOSE(layer(one, {.src_key_padding_mask = padding})[slice(0, 3)],
+               select(layer(x[slice(0, 3)]), 1, 1), 1e-5);
   EXPECT_CLOSE(sum(layer.self_attn(x, x, x).weights, -1), ones({3, 5}), 1e-6);
   EXPECT_TRUE(passes(gradcheck([&] { return layer(x); }, layer.parameters(), {.fast = true})));
 }
@@ -144,8 +161,10 @@ TEST(Layers, AttentionHonoursItsMasksInEveryLayout) {
 TEST(Initializers, HaveTheirVariancesAndOrthogonality) {
   manual_seed(0);
   const Shape shape{100, 50, 4};
-  for (const Tensor& w : {init::xavier_uniform(shape), init::xavier_normal(shape)}) EXPECT_CLOSE(var(w), scalar(2.0 / 600), 0.03);
-  for (const Tensor& w : {init::kaiming_uniform(shape), init::kaiming_normal(shape)}) EXPECT_CLOSE(var(w), scalar(2.0 / 200), 0.03);
+  for (const Tensor& w : {init::xavier_uniform(shape), init::xavier_normal(shape)})
+    EXPECT_CLOSE(var(w), scalar(2.0 / 600), 0.03);
+  for (const Tensor& w : {init::kaiming_uniform(shape), init::kaiming_normal(shape)})
+    EXPECT_CLOSE(var(w), scalar(2.0 / 200), 0.03);
   EXPECT_CLOSE(amax(abs(Linear(100, 100).weight)), scalar(0.1), 0.01);
   const Tensor wide = flatten(init::orthogonal({6, 4, 2}, 2), 1), tall = init::orthogonal({9, 9});
   EXPECT_CLOSE(matmul(wide, transpose(wide)), 4 * eye(6), 1e-6);
@@ -163,7 +182,8 @@ TEST(Batches, CoverEachRowOnceAndResumeMidEpoch) {
   EXPECT_SAME(sort(cat(seen)).values, x);
   EXPECT_FALSE(equal(cat(seen), x));
   EXPECT_SAME(rng_state(), draws);
-  const Tensors rest = data::batch_indices(10, {.size = 4, .shuffle = true, .drop_last = true, .seed = 3, .skip = 1});
+  const Tensors rest = data::batch_indices(
+      10, {.size = 4, .shuffle = true, .drop_last = true, .seed = 3, .skip = 1});
   ASSERT_EQ(rest.size(), 1U);
   EXPECT_SAME(rest[0], seen[1]);
   EXPECT_ERROR("the numbers of rows differ", data::batches(x, ones({9})));

@@ -6,15 +6,28 @@
 namespace reel::test {
 namespace {
 
-OpCase unary(std::string name, const Function& op, const std::function<double(double)>& reference, double low, double high) {
-  return {std::move(name), {{2, 3}}, {2, 3}, [=](const Tensors& x) { return op(x[0]); },
-          [=](Inputs x, Index i) { return reference(x[0].at(i)); }, -1, low, high};
+OpCase unary(std::string name, const Function& op, const std::function<double(double)>& reference,
+             double low, double high) {
+  return {std::move(name),
+          {{2, 3}},
+          {2, 3},
+          [=](const Tensors& x) { return op(x[0]); },
+          [=](Inputs x, Index i) { return reference(x[0].at(i)); },
+          -1,
+          low,
+          high};
 }
 
 OpCase binary(std::string name, const std::function<Tensor(const Tensor&, const Tensor&)>& op,
               const std::function<double(double, double)>& reference, double low, double high) {
-  return {std::move(name), {{2, 1, 3}, {2, 1}}, {2, 2, 3}, [=](const Tensors& x) { return op(x[0], x[1]); },
-          [=](Inputs x, Index i) { return reference(x[0].at(i), x[1].at(i)); }, -1, low, high};
+  return {std::move(name),
+          {{2, 1, 3}, {2, 1}},
+          {2, 2, 3},
+          [=](const Tensors& x) { return op(x[0], x[1]); },
+          [=](Inputs x, Index i) { return reference(x[0].at(i), x[1].at(i)); },
+          -1,
+          low,
+          high};
 }
 
 /// A loss of each pair of elements, which do not broadcast.

@@ -11,7 +11,8 @@ using Terms = std::function<double(int64_t)>;
 /// `value` among n terms, scaled to mean 0 and variance 1.
 double normalized(double value, int64_t n, const Terms& term) {
   const double mean = total(n, term) / static_cast<double>(n);
-  const double variance = total(n, [&](int64_t k) { return std::pow(term(k) - mean, 2); }) / static_cast<double>(n);
+  const double variance =
+      total(n, [&](int64_t k) { return std::pow(term(k) - mean, 2); }) / static_cast<double>(n);
   return (value - mean) / std::sqrt(variance + 1e-5);
 }
 
@@ -20,15 +21,20 @@ double log_share(double value, int64_t n, const Terms& term) {
 }
 
 double causal_attention(Inputs x, Index i) {
-  const Terms score = [&](int64_t key) { return total(4, [&](int64_t k) { return x[0](i[0], i[1], k) * x[1](i[0], key, k); }) / 2; };
-  return total(i[1] + 1, [&](int64_t key) { return std::exp(log_share(score(key), i[1] + 1, score)) * x[2](i[0], key, i[2]); });
+  const Terms score = [&](int64_t key) {
+    return total(4, [&](int64_t k) { return x[0](i[0], i[1], k) * x[1](i[0], key, k); }) / 2;
+  };
+  return total(i[1] + 1, [&](int64_t key) {
+    return std::exp(log_share(score(key), i[1] + 1, score)) * x[2](i[0], key, i[2]);
+  });
 }
 
 /// With a stride of 2 and a padding of 1.
 double transposed_convolution(Inputs x, Index i) {
   return x[2](i[1]) + total(8, [&](int64_t k) {
-    return x[0](i[0], k / 4, k / 2 % 2, k % 2) * x[1](k / 4, i[1], i[2] + 1 - 2 * (k / 2 % 2), i[3] + 1 - 2 * (k % 2));
-  });
+           return x[0](i[0], k / 4, k / 2 % 2, k % 2) *
+                  x[1](k / 4, i[1], i[2] + 1 - 2 * (k / 2 % 2), i[3] + 1 - 2 * (k % 2));
+         });
 }
 
 double window_maximum(Inputs x, Index i) {

@@ -18,7 +18,11 @@ OpCase reduction(std::string name, const std::function<Tensor(const Tensor&, con
     for (int k = 0; k < 6; ++k) terms.push_back(x[0](k / 3, i[0], k % 3));
     return reference(terms);
   };
-  return {std::move(name), {{2, 4, 3}}, {4}, [=](const Tensors& x) { return op(x[0], {0, -1}); }, of_terms};
+  return {std::move(name),
+          {{2, 4, 3}},
+          {4},
+          [=](const Tensors& x) { return op(x[0], {0, -1}); },
+          of_terms};
 }
 
 double powers(const Row& v, double p, double centre = 0) {
@@ -32,13 +36,21 @@ double ranked(const Dense& x, int64_t row, int64_t k) {
   std::ranges::sort(order, {}, [&](int column) { return x(row, column); });
   return order[k];
 }
-double kth(const Dense& x, int64_t row, int64_t k) { return x(row, static_cast<int>(ranked(x, row, k))); }
-double exp_sum(const Dense& x, int64_t column) { return total(3, [&](int64_t k) { return std::exp(x(k, column)); }); }
-double contracted(int64_t n, const auto& a, const auto& b) { return total(n, [&](int64_t k) { return a(k) * b(k); }); }
+double kth(const Dense& x, int64_t row, int64_t k) {
+  return x(row, static_cast<int>(ranked(x, row, k)));
+}
+double exp_sum(const Dense& x, int64_t column) {
+  return total(3, [&](int64_t k) { return std::exp(x(k, column)); });
+}
+double contracted(int64_t n, const auto& a, const auto& b) {
+  return total(n, [&](int64_t k) { return a(k) * b(k); });
+}
 
 Tensor indices(const Tensor& like) { return tensor({2, 0, 2}).to(like.device()); }
 int index_at(int64_t k) { return k == 1 ? 0 : 2; }
-Tensor checkered(const Tensor& like) { return tensor({true, false, false, true}).to(like.device()); }
+Tensor checkered(const Tensor& like) {
+  return tensor({true, false, false, true}).to(like.device());
+}
 Tensor dominant(const Tensor& a) { return a + 8 * eye(3, a.dtype(), a.device()); }
 Tensor positive(const Tensor& a) { return dominant(matmul(a, transpose(a))); }
 

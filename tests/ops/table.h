@@ -47,4 +47,7 @@ inline double total(int64_t n, const std::function<double(int64_t)>& term) {
 
 // An op of the tensors `x`, and a reference from the inputs `x` and the index `i`.
 #define OP(...) []([[maybe_unused]] const reel::Tensors& x) -> reel::Tensor { return __VA_ARGS__; }
-#define REF(...) []([[maybe_unused]] reel::test::Inputs x, [[maybe_unused]] reel::test::Index i) -> double { return __VA_ARGS__; }
+#define REF(...)                                                                              \
+  []([[maybe_unused]] reel::test::Inputs x, [[maybe_unused]] reel::test::Index i) -> double { \
+    return __VA_ARGS__;                                                                       \
+  }

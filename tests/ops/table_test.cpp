@@ -27,7 +27,8 @@ class Ops : public testing::TestWithParam<OpCase> {
     manual_seed(1);
     Tensors inputs;
     for (const Shape& shape : shapes) {
-      inputs.push_back(nn::init::uniform(shape, GetParam().low, GetParam().high).to(dtype).to(device()));
+      inputs.push_back(
+          nn::init::uniform(shape, GetParam().low, GetParam().high).to(dtype).to(device()));
     }
     return inputs;
   }
@@ -36,7 +37,8 @@ class Ops : public testing::TestWithParam<OpCase> {
     std::vector<Dense> dense;
     for (const Tensor& input : inputs) dense.push_back({input.shape(), input.to_vector<double>()});
     std::vector<double> wanted;
-    for (const auto& index : nonzero(ones(shape)).to_nested<int64_t, 2>()) wanted.push_back(GetParam().reference(dense, index));
+    for (const auto& index : nonzero(ones(shape)).to_nested<int64_t, 2>())
+      wanted.push_back(GetParam().reference(dense, index));
     const Tensor result = GetParam().op(inputs);
     EXPECT_CLOSE(result, tensor(wanted, shape), inputs[0].dtype() == f32 ? 2e-6 : 1e-13);
     EXPECT_EQ(result.device(), device());
@@ -64,9 +66,12 @@ TEST_P(Ops, MatchesItsReferenceOnEachInstructionSet) {
     detail::host::use_target(target);
     for (const DType dtype : {f32, f64}) {
       expect_reference(inputs_of(GetParam().shapes, dtype), GetParam().result);
-      if (GetParam().batched < 0) expect_reference(inputs_of(std::vector(GetParam().shapes.size(), Shape{131}), dtype), {131});
+      if (GetParam().batched < 0)
+        expect_reference(inputs_of(std::vector(GetParam().shapes.size(), Shape{131}), dtype),
+                         {131});
     }
-    const Tensors single = gradients_of(inputs_of(GetParam().shapes, f32)), exact = gradients_of(inputs_of(GetParam().shapes));
+    const Tensors single = gradients_of(inputs_of(GetParam().shapes, f32)),
+                  exact = gradients_of(inputs_of(GetParam().shapes));
     EXPECT_CLOSE(1 + abs(single[0]), 1 + abs(exact[0]), 1e-4);
   }
 }
@@ -99,7 +104,8 @@ TEST_P(Ops, TakesEmptyInputs) {
   for (int k = 0; k < GetParam().batched; ++k) shapes[k].set(0, 0);
   const Tensors inputs = inputs_of(shapes), gradients = gradients_of(inputs);
   EXPECT_EQ(GetParam().op(inputs).empty(), GetParam().batched != 0);
-  for (size_t k = 0; k < inputs.size() && GetParam().batched != 0; ++k) EXPECT_SAME(gradients[k], zeros_like(inputs[k]));
+  for (size_t k = 0; k < inputs.size() && GetParam().batched != 0; ++k)
+    EXPECT_SAME(gradients[k], zeros_like(inputs[k]));
 }
 
 TEST_P(Ops, PassesGradcheckToSecondOrder) {

@@ -9,7 +9,8 @@ using namespace optim;
 
 /// Runs an optimizer beside its formula, which turns (p, g, step number) into the next p.
 template <class O, class Options>
-void expect_formula(const Options& options, const std::function<Tensor(const Tensor&, const Tensor&, int)>& formula) {
+void expect_formula(const Options& options,
+                    const std::function<Tensor(const Tensor&, const Tensor&, int)>& formula) {
   Tensor expected = randn({37}, f64);
   const Variable p(expected.to(device()));
   O optimizer({p}, options);
@@ -25,29 +26,34 @@ void expect_formula(const Options& options, const std::function<Tensor(const Ten
 TEST(GradientOptimizers, FollowTheirFormulas) {
   using X = const Tensor&;
   Tensor m = scalar(0.0), v = m, top = m;
-  expect_formula<SGD>(SGDOptions{.lr = 0.1, .momentum = 0.8, .weight_decay = 0.2, .nesterov = true}, [&](X p, X g, int) {
-    m = 0.8 * m + g + 0.2 * p;
-    return p - 0.1 * (g + 0.2 * p + 0.8 * m);
-  });
+  expect_formula<SGD>(SGDOptions{.lr = 0.1, .momentum = 0.8, .weight_decay = 0.2, .nesterov = true},
+                      [&](X p, X g, int) {
+                        m = 0.8 * m + g + 0.2 * p;
+                        return p - 0.1 * (g + 0.2 * p + 0.8 * m);
+                      });
   m = v;
-  expect_formula<AdamW>(AdamWOptions{.lr = 0.1, .beta2 = 0.5, .eps = 0.01, .amsgrad = true}, [&](X p, X g, int n) {
-    m = 0.9 * m + 0.1 * g;
-    v = (v + g * g) / 2;
-    top = maximum(top, v);
-    return p * 0.999 - 0.1 * m / (1 - std::pow(0.9, n)) / (sqrt(top / (1 - std::pow(0.5, n))) + 0.01);
-  });
+  expect_formula<AdamW>(
+      AdamWOptions{.lr = 0.1, .beta2 = 0.5, .eps = 0.01, .amsgrad = true}, [&](X p, X g, int n) {
+        m = 0.9 * m + 0.1 * g;
+        v = (v + g * g) / 2;
+        top = maximum(top, v);
+        return p * 0.999 -
+               0.1 * m / (1 - std::pow(0.9, n)) / (sqrt(top / (1 - std::pow(0.5, n))) + 0.01);
+      });
   m = v = top = scalar(0.0);
-  expect_formula<RMSprop>(RMSpropOptions{.alpha = 0.5, .momentum = 0.7, .centered = true}, [&](X p, X g, int) {
-    m = (m + g) / 2;
-    v = (v + g * g) / 2;
-    top = 0.7 * top + g / (sqrt(v - m * m) + 1e-8);
-    return p - 0.01 * top;
-  });
+  expect_formula<RMSprop>(RMSpropOptions{.alpha = 0.5, .momentum = 0.7, .centered = true},
+                          [&](X p, X g, int) {
+                            m = (m + g) / 2;
+                            v = (v + g * g) / 2;
+                            top = 0.7 * top + g / (sqrt(v - m * m) + 1e-8);
+                            return p - 0.01 * top;
+                          });
   v = scalar(0.5);
-  expect_formula<Adagrad>(AdagradOptions{.lr_decay = 1, .initial_accumulator_value = 0.5}, [&](X p, X g, int n) {
-    v = v + g * g;
-    return p - 0.01 / n * g / (sqrt(v) + 1e-10);
-  });
+  expect_formula<Adagrad>(AdagradOptions{.lr_decay = 1, .initial_accumulator_value = 0.5},
+                          [&](X p, X g, int n) {
+                            v = v + g * g;
+                            return p - 0.01 / n * g / (sqrt(v) + 1e-10);
+                          });
 }
 
 TEST(GradientOptimizers, UpdateEachUsedVariableOnceByItsGroup) {
@@ -62,7 +68,10 @@ TEST(GradientOptimizers, UpdateEachUsedVariableOnceByItsGroup) {
 }
 
 struct SignMomentum : GradientOptimizer {
-  explicit SignMomentum(std::vector<Variable> parameters) : GradientOptimizer(std::move(parameters), 0.01) { add_slot("mean"); }
+  explicit SignMomentum(std::vector<Variable> parameters)
+      : GradientOptimizer(std::move(parameters), 0.01) {
+    add_slot("mean");
+  }
   void update(const Update& u) override {
     u.slots[0] += 0.1 * (u.gradient - u.slots[0]);
     u.parameter -= u.lr * sign(u.slots[0]);
@@ -129,8 +138,10 @@ TEST(Schedules, GiveTheirRatesAndResume) {
   expect_rates(ExponentialLR(sgd, 0.5), tensor({1.0, 0.5, 0.25}));
   expect_rates(CosineAnnealingLR(sgd, 3), tensor({1.0, 0.75, 0.25, 0.0}));
   expect_rates(LinearLR(sgd, {0.5, 1, 2}), tensor({0.5, 0.75, 1.0, 1.0}));
-  expect_rates(OneCycleLR(sgd, 4, 6, {0.5, Annealing::linear, 2, 2}), tensor({2.0, 3.0, 4.0, 3.0, 2.0, 1.0, 1.0}));
-  ReduceLROnPlateau plateau(sgd, {.factor = 0.5, .patience = 1}), resumed(sgd, {.factor = 0.5, .patience = 1});
+  expect_rates(OneCycleLR(sgd, 4, 6, {0.5, Annealing::linear, 2, 2}),
+               tensor({2.0, 3.0, 4.0, 3.0, 2.0, 1.0, 1.0}));
+  ReduceLROnPlateau plateau(sgd, {.factor = 0.5, .patience = 1}),
+      resumed(sgd, {.factor = 0.5, .patience = 1});
   for (const double metric : {3, 2, 2}) plateau.step(metric);
   EXPECT_EQ(sgd.lr(), 1);
   resumed.load_state_dict(plateau.state_dict());

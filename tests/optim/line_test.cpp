@@ -17,7 +17,8 @@ TEST(Line, EvaluatesOnceAStepWithOneHostReadAndNoNeedlessBackwardPass) {
     ++forwards;
     return Forward{in, [&](const Tensors& g) { return ++backwards, g; }};
   };
-  Line line = line_of([&](const Tensor& a) { return square(custom_op("counted", {a}, forward)[0] - 3); });
+  Line line =
+      line_of([&](const Tensor& a) { return square(custom_op("counted", {a}, forward)[0] - 3); });
   const int64_t reads = stats(device()).host_reads;
   EXPECT_EQ(line.value(1), 4);
   EXPECT_EQ(line.value(1), 4);
@@ -30,25 +31,31 @@ TEST(Line, EvaluatesOnceAStepWithOneHostReadAndNoNeedlessBackwardPass) {
 }
 
 TEST(Line, CallsNanInfinityAndANumericalErrorTooFar) {
-  Line line = line_of([](const Tensor& a) { return cholesky(reshape(3 - a, {1, 1})) + log(1 - a); });
+  Line line =
+      line_of([](const Tensor& a) { return cholesky(reshape(3 - a, {1, 1})) + log(1 - a); });
   for (const double step : {1, 2, 4}) EXPECT_EQ(line.value(step), HUGE_VAL);
   EXPECT_TRUE(std::isnan(line.point(4).slope));
   EXPECT_ERROR("the direction must have shape []", Line(square, scalar(1.0), ones({2})));
 }
 
 TEST(Searches, MeetTheirConditionsFromAnyFirstStep) {
-  const Function lines[] = {[](const Tensor& a) { return -a / (a * a + 2); },
-                            [](const Tensor& a) { return pow(a + 0.004, 5.0) - 2 * pow(a + 0.004, 4.0); },
-                            [](const Tensor& a) { return exp(20 * a) - 100 * a; },
-                            [](const Tensor& a) { return -log(1 - a) - 50 * a; }};
+  const Function lines[] = {
+      [](const Tensor& a) { return -a / (a * a + 2); },
+      [](const Tensor& a) { return pow(a + 0.004, 5.0) - 2 * pow(a + 0.004, 4.0); },
+      [](const Tensor& a) { return exp(20 * a) - 100 * a; },
+      [](const Tensor& a) { return -log(1 - a) - 50 * a; }};
   for (const Function& phi : lines) {
     for (const double first : {1e-6, 1e-2, 1.0, 1e4}) {
       SCOPED_TRACE(testing::Message() << "line " << &phi - lines << " from " << first);
       Line line = line_of(phi);
       const Point origin = line.origin();
-      const auto decreases = [&](const Point& p, double c1) { return p.step > 0 && p.value <= origin.value + c1 * p.step * origin.slope; };
-      for (const bool interpolate : {false, true}) EXPECT_TRUE(decreases(line.point(Armijo{0.1, 0.5, interpolate}(line, first)), 0.1));
-      const Point strong = line.point(StrongWolfe{0.1, 0.1}(line, first)), weak = line.point(HagerZhang{}(line, first));
+      const auto decreases = [&](const Point& p, double c1) {
+        return p.step > 0 && p.value <= origin.value + c1 * p.step * origin.slope;
+      };
+      for (const bool interpolate : {false, true})
+        EXPECT_TRUE(decreases(line.point(Armijo{0.1, 0.5, interpolate}(line, first)), 0.1));
+      const Point strong = line.point(StrongWolfe{0.1, 0.1}(line, first)),
+                  weak = line.point(HagerZhang{}(line, first));
       EXPECT_TRUE(decreases(strong, 0.1) && std::abs(strong.slope) <= -0.1 * origin.slope);
       EXPECT_TRUE(decreases(weak, 0) && weak.slope >= 0.9 * origin.slope);
     }

@@ -11,7 +11,8 @@ Tensor rosenbrock(const Tensor& x) { return 100 * square(x[1] - square(x[0])) + 
 Tensor start(DType dtype = f64) { return tensor({-1.2, 1.0}, dtype).to(device()); }
 
 std::vector<Direction> directions() {
-  return {direction::ConjugateGradient{}, direction::BFGS{}, direction::LBFGS{}, direction::NewtonCG{}};
+  return {direction::ConjugateGradient{}, direction::BFGS{}, direction::LBFGS{},
+          direction::NewtonCG{}};
 }
 
 void expect_minimum(const Result& result, const Tensor& x, double tolerance) {
@@ -21,11 +22,14 @@ void expect_minimum(const Result& result, const Tensor& x, double tolerance) {
 
 TEST(Minimize, ConvergesWithEveryDirectionSearchDtypeAndScale) {
   for (const Direction& way : directions()) {
-    for (const LineSearch& search : std::vector<LineSearch>{Armijo{}, StrongWolfe{}, HagerZhang{}}) {
+    for (const LineSearch& search :
+         std::vector<LineSearch>{Armijo{}, StrongWolfe{}, HagerZhang{}}) {
       for (const double scale : {1e-12, 1.0, 1e12}) {
         const auto f = [=](const Tensor& x) { return scale * rosenbrock(x); };
-        expect_minimum(minimize(f, start(), {.direction = way, .line_search = search}), ones({2}), 1e-6);
-        expect_minimum(minimize(f, start(f32), {.direction = way, .line_search = search}), ones({2}), 2e-3);
+        expect_minimum(minimize(f, start(), {.direction = way, .line_search = search}), ones({2}),
+                       1e-6);
+        expect_minimum(minimize(f, start(f32), {.direction = way, .line_search = search}),
+                       ones({2}), 2e-3);
       }
     }
   }
@@ -37,7 +41,8 @@ TEST(Minimize, TakesAnyShapeAndKeepsItsDtypeAndDevice) {
     all.emplace_back(direction::Steepest{});
     for (const Direction& way : all) {
       const Tensor goal = 1 + rand(shape, f32, device());
-      const Result result = minimize([&](const Tensor& x) { return sum(cosh(x - goal)); }, zeros_like(goal), {.direction = way});
+      const Result result = minimize([&](const Tensor& x) { return sum(cosh(x - goal)); },
+                                     zeros_like(goal), {.direction = way});
       expect_minimum(result, goal, 1e-3);
       EXPECT_TRUE(result.x.dtype() == f32 && result.gradient.device() == device());
     }
@@ -45,13 +50,21 @@ TEST(Minimize, TakesAnyShapeAndKeepsItsDtypeAndDevice) {
 }
 
 TEST(Minimize, IsNotFooledByAFarStartABadScalingOrAnOffset) {
-  expect_minimum(minimize([](const Tensor& x) { return sum(cosh(x - 1)); }, tensor({80.0, -3.0})), ones({2}), 1e-6);
+  expect_minimum(minimize([](const Tensor& x) { return sum(cosh(x - 1)); }, tensor({80.0, -3.0})),
+                 ones({2}), 1e-6);
   const Tensor scales = tensor({1e-6, 1e6});
-  expect_minimum(minimize([&](const Tensor& x) { return rosenbrock(x / scales); }, tensor({-1.2, 1.0}) * scales), scales, 1e-6);
-  expect_minimum(minimize([](const Tensor& x) { return rosenbrock(x) + 1000; }, tensor({1.003F, 1.006F})), ones({2}), 1e-3);
-  expect_minimum(minimize([](const Tensor& x) { return 10 * x - 4 * sqrt(x); }, scalar(0.5)), scalar(0.04), 1e-6);
-  expect_minimum(minimize([](const Tensor& x) { return square(x - 1e15); }, scalar(0.0)), scalar(1e15), 1e-6);
-  expect_minimum(minimize([](const Tensor& x) { return abs(x - 0.3); }, scalar(2.0)), scalar(0.3), 1e-6);
+  expect_minimum(minimize([&](const Tensor& x) { return rosenbrock(x / scales); },
+                          tensor({-1.2, 1.0}) * scales),
+                 scales, 1e-6);
+  expect_minimum(
+      minimize([](const Tensor& x) { return rosenbrock(x) + 1000; }, tensor({1.003F, 1.006F})),
+      ones({2}), 1e-3);
+  expect_minimum(minimize([](const Tensor& x) { return 10 * x - 4 * sqrt(x); }, scalar(0.5)),
+                 scalar(0.04), 1e-6);
+  expect_minimum(minimize([](const Tensor& x) { return square(x - 1e15); }, scalar(0.0)),
+                 scalar(1e15), 1e-6);
+  expect_minimum(minimize([](const Tensor& x) { return abs(x - 0.3); }, scalar(2.0)), scalar(0.3),
+                 1e-6);
 }
 
 TEST(Minimize, ReportsFailureTrulyAndSoon) {
@@ -62,21 +75,34 @@ TEST(Minimize, ReportsFailureTrulyAndSoon) {
   };
   expect_status(minimize(log, scalar(-1.0)), Status::not_finite);
   for (const LineSearch& search : std::vector<LineSearch>{Armijo{}, StrongWolfe{}, HagerZhang{}}) {
-    expect_status(minimize([](const Tensor& x) { return -sum(x); }, start(), {.line_search = search}), Status::unbounded);
+    expect_status(
+        minimize([](const Tensor& x) { return -sum(x); }, start(), {.line_search = search}),
+        Status::unbounded);
   }
   expect_status(minimize([](const Tensor& x) { return -exp(x); }, scalar(0.0F)), Status::unbounded);
-  expect_status(minimize([](const Tensor& x) { return rosenbrock(2 * x.detach() - x); }, start()), Status::no_progress, "gradcheck");
-  expect_status(minimize([](const Tensor& x) { return rosenbrock(x.detach()); }, start()), Status::no_progress, "gradcheck");
-  expect_status(minimize([](const Tensor& x) { return sum(square(x - 1) - x.detach()); }, zeros({2}, f64)), Status::no_progress, "gradcheck");
-  expect_status(minimize(rosenbrock, start(), {.direction = [](const Iterate& at) { return at.gradient; }}), Status::not_descent);
-  expect_status(minimize(rosenbrock, start(), {.line_search = [](Line&, double) { return 0.0; }}), Status::no_progress);
-  expect_status(minimize(rosenbrock, start(), {.max_iterations = 3}), Status::max_iterations, "after 3 iterations");
-  expect_status(minimize(rosenbrock, start(), {.callback = [](const Iterate& at) { return at.index < 4; }}), Status::stopped, "after 4 iterations");
+  expect_status(minimize([](const Tensor& x) { return rosenbrock(2 * x.detach() - x); }, start()),
+                Status::no_progress, "gradcheck");
+  expect_status(minimize([](const Tensor& x) { return rosenbrock(x.detach()); }, start()),
+                Status::no_progress, "gradcheck");
+  expect_status(
+      minimize([](const Tensor& x) { return sum(square(x - 1) - x.detach()); }, zeros({2}, f64)),
+      Status::no_progress, "gradcheck");
+  expect_status(
+      minimize(rosenbrock, start(), {.direction = [](const Iterate& at) { return at.gradient; }}),
+      Status::not_descent);
+  expect_status(minimize(rosenbrock, start(), {.line_search = [](Line&, double) { return 0.0; }}),
+                Status::no_progress);
+  expect_status(minimize(rosenbrock, start(), {.max_iterations = 3}), Status::max_iterations,
+                "after 3 iterations");
+  expect_status(
+      minimize(rosenbrock, start(), {.callback = [](const Iterate& at) { return at.index < 4; }}),
+      Status::stopped, "after 4 iterations");
   EXPECT_ERROR("minimize: the objective must return one", minimize(square, start()));
 }
 
 TEST(Minimize, NeverClaimsAMinimumInAKinkedValley) {
-  const Result result = minimize([](const Tensor& x) { return 100 * abs(x[1] - square(x[0])) + square(1 - x[0]); }, start());
+  const Result result = minimize(
+      [](const Tensor& x) { return 100 * abs(x[1] - square(x[0])) + square(1 - x[0]); }, start());
   EXPECT_TRUE(result.status != Status::converged || result.value < 1e-8) << result;
 }
 
@@ -111,17 +137,22 @@ TEST(Minimize, ReachesManyBoundsExactlyAndNeverLeavesThem) {
       EXPECT_TRUE(all((x >= 0) & (x <= 0.2)));
       return sum(square(matmul(a, x) - b));
     };
-    const Result result = minimize(f, ones({60}, f64, device()), {.direction = way, .lower = scalar(0), .upper = scalar(0.2)});
-    const Tensor held = ((result.x == 0) & (result.gradient > 0)) | ((result.x == 0.2) & (result.gradient < 0));
+    const Result result = minimize(f, ones({60}, f64, device()),
+                                   {.direction = way, .lower = scalar(0), .upper = scalar(0.2)});
+    const Tensor held =
+        ((result.x == 0) & (result.gradient > 0)) | ((result.x == 0.2) & (result.gradient < 0));
     EXPECT_TRUE(result.status == Status::converged && result.iterations < 250) << result;
     EXPECT_TRUE(sum(held) > 20 && all(held | (abs(result.gradient) < 1e-5)));
   }
-  EXPECT_ERROR("each lower bound", minimize(rosenbrock, start(), {.lower = scalar(1), .upper = scalar(0)}));
+  EXPECT_ERROR("each lower bound",
+               minimize(rosenbrock, start(), {.lower = scalar(1), .upper = scalar(0)}));
 }
 
 TEST(Minimize, MovesAModelsTrainableVariablesWithDerivativesInside) {
   const Variable a(scalar(0.0)), frozen(scalar(2.0), false), x(tensor({1.0, 2.0}));
-  const auto loss = [&] { return sum(square(grad(sum(a * x * x), x, {.create_graph = true}) - 3 * frozen * x)); };
+  const auto loss = [&] {
+    return sum(square(grad(sum(a * x * x), x, {.create_graph = true}) - 3 * frozen * x));
+  };
   EXPECT_EQ(minimize(loss, {a, frozen}).status, Status::converged);
   EXPECT_CLOSE(stack({a, frozen}), tensor({3.0, 2.0}), 1e-8);
 }
@@ -176,9 +207,11 @@ TEST(Descent, ConvergesAndGoesOnWhenTheClosureChanges) {
 
 TEST(LeastSquares, FitsInBothPrecisionsWhateverTheParametersScales) {
   for (const DType dtype : {f32, f64}) {
-    const Tensor t = linspace(0, 4e6, 50, dtype, device()), truth = tensor({2.5e4, -1.3e-6}, dtype).to(device());
+    const Tensor t = linspace(0, 4e6, 50, dtype, device()),
+                 truth = tensor({2.5e4, -1.3e-6}, dtype).to(device());
     const auto model = [&](const Tensor& p) { return p[0] * exp(p[1] * t); };
-    Result fit = least_squares([&](const Tensor& p) { return model(p) - model(truth); }, tensor({1.0, 0.0}, dtype).to(device()));
+    Result fit = least_squares([&](const Tensor& p) { return model(p) - model(truth); },
+                               tensor({1.0, 0.0}, dtype).to(device()));
     fit.x /= truth;
     expect_minimum(fit, ones({2}), dtype == f32 ? 1e-5 : 1e-13);
   }
@@ -187,19 +220,29 @@ TEST(LeastSquares, FitsInBothPrecisionsWhateverTheParametersScales) {
 TEST(LeastSquares, TakesRankDeficiencyBarriersAndLargeResiduals) {
   const Result flat = least_squares([](const Tensor& p) { return sum(p) - 3; }, zeros({2, 2}, f64));
   EXPECT_TRUE(flat.status == Status::converged && flat.value < 1e-28) << flat;
-  expect_minimum(least_squares([](const Tensor& p) { return log(p) + 5; }, scalar(3.0)), scalar(std::exp(-5)), 1e-12);
+  expect_minimum(least_squares([](const Tensor& p) { return log(p) + 5; }, scalar(3.0)),
+                 scalar(std::exp(-5)), 1e-12);
   const auto large = [](const Tensor& p) { return stack({p + 1, -2 * p * p + p - 1}); };
   const Result result = least_squares(large, scalar(1.0));
   EXPECT_TRUE(result.status == Status::converged && abs(result.x) < 1e-6) << result;
 }
 
 TEST(LeastSquares, ReportsFailureTruly) {
-  const auto residuals = [](const Tensor& p) { return stack({10 * (p[1] - square(p[0])), 1 - p[0]}); };
+  const auto residuals = [](const Tensor& p) {
+    return stack({10 * (p[1] - square(p[0])), 1 - p[0]});
+  };
   EXPECT_EQ(least_squares(log, scalar(-1.0)).status, Status::not_finite);
-  EXPECT_EQ(least_squares(residuals, start(), {.max_iterations = 2}).status, Status::max_iterations);
-  EXPECT_EQ(least_squares(residuals, start(), {.callback = [](const Iterate& at) { return at.index < 3; }}).iterations, 3);
-  const Result wrong = least_squares([&](const Tensor& p) { return residuals(2 * p.detach() - p); }, start());
-  EXPECT_TRUE(wrong.status == Status::no_progress && wrong.evaluations < 60 && holds(wrong.note, "gradcheck")) << wrong;
+  EXPECT_EQ(least_squares(residuals, start(), {.max_iterations = 2}).status,
+            Status::max_iterations);
+  EXPECT_EQ(least_squares(residuals, start(),
+                          {.callback = [](const Iterate& at) { return at.index < 3; }})
+                .iterations,
+            3);
+  const Result wrong =
+      least_squares([&](const Tensor& p) { return residuals(2 * p.detach() - p); }, start());
+  EXPECT_TRUE(wrong.status == Status::no_progress && wrong.evaluations < 60 &&
+              holds(wrong.note, "gradcheck"))
+      << wrong;
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ inline testing::AssertionResult holds(const std::string& text, const std::string
   return testing::AssertionFailure() << "\"" << words << "\" is not in: " << text;
 }
 
-inline testing::AssertionResult throws(const std::function<void()>& action, const std::string& words) {
+inline testing::AssertionResult throws(const std::function<void()>& action,
+                                       const std::string& words) {
   try {
     action();
     synchronize(device());
@@ -38,22 +39,28 @@ inline testing::AssertionResult throws(const std::function<void()>& action, cons
 }
 
 /// Equal shapes, and elements within `tolerance` of the largest expected one.
-inline testing::AssertionResult close(const Tensor& got, const Tensor& want, double tolerance = 1e-12) {
+inline testing::AssertionResult close(const Tensor& got, const Tensor& want,
+                                      double tolerance = 1e-12) {
   const Tensor a = got.detach().to(cpu), b = want.detach().to(cpu);
-  if (a.shape() == b.shape() && (b.empty() || allclose(a, b, 0, tolerance * amax(where(isfinite(b), abs(b), 0)).item()))) {
+  if (a.shape() == b.shape() &&
+      (b.empty() || allclose(a, b, 0, tolerance * amax(where(isfinite(b), abs(b), 0)).item()))) {
     return testing::AssertionSuccess();
   }
-  return testing::AssertionFailure() << a.shape() << " " << a << "\nis not close to " << b.shape() << " " << b;
+  return testing::AssertionFailure()
+         << a.shape() << " " << a << "\nis not close to " << b.shape() << " " << b;
 }
 
 inline testing::AssertionResult same(const Tensor& got, const Tensor& want) {
-  if (got.dtype() != want.dtype()) return testing::AssertionFailure() << got.dtype() << " is not " << want.dtype();
+  if (got.dtype() != want.dtype())
+    return testing::AssertionFailure() << got.dtype() << " is not " << want.dtype();
   if (equal(got.to(cpu), want.to(cpu))) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << got.shape() << " " << got << "\nis not " << want.shape() << " " << want;
+  return testing::AssertionFailure()
+         << got.shape() << " " << got << "\nis not " << want.shape() << " " << want;
 }
 
 inline testing::AssertionResult same(const StateDict& got, const StateDict& want) {
-  if (got.size() != want.size()) return testing::AssertionFailure() << got.size() << " entries, not " << want.size();
+  if (got.size() != want.size())
+    return testing::AssertionFailure() << got.size() << " entries, not " << want.size();
   for (const auto& [name, value] : want) {
     if (!got.contains(name)) return testing::AssertionFailure() << name << " is missing";
     if (auto result = same(got.at(name), value); !result) return result << " in " << name;
@@ -66,7 +73,9 @@ inline testing::AssertionResult passes(const GradcheckReport& report) {
 }
 
 /// The same value, with gaps between its elements and its last axis reversed in memory.
-inline Tensor strided(const Tensor& x) { return flip(select(stack({x, flip(x, -1)}, -1), -1, 1), -1); }
+inline Tensor strided(const Tensor& x) {
+  return flip(select(stack({x, flip(x, -1)}, -1), -1, 1), -1);
+}
 
 /// A folder for the length of a test.
 class Scratch {
@@ -79,8 +88,11 @@ class Scratch {
     std::filesystem::remove_all(path_, ignored);
   }
 
-  [[nodiscard]] std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
-  [[nodiscard]] std::filesystem::path write(const std::string& name, const std::string& bytes) const {
+  [[nodiscard]] std::filesystem::path operator/(const std::string& name) const {
+    return path_ / name;
+  }
+  [[nodiscard]] std::filesystem::path write(const std::string& name,
+                                            const std::string& bytes) const {
     std::ofstream(path_ / name, std::ios::binary) << bytes;
     return path_ / name;
   }
@@ -89,11 +101,13 @@ class Scratch {
   }
 
  private:
-  std::filesystem::path path_ = std::filesystem::temp_directory_path() / ("reel-test-" + std::to_string(getpid()));
+  std::filesystem::path path_ =
+      std::filesystem::temp_directory_path() / ("reel-test-" + std::to_string(getpid()));
 };
 
 }  // namespace reel::test
 
-#define EXPECT_ERROR(words, ...) EXPECT_TRUE(reel::test::throws([&] { (void)(__VA_ARGS__); }, words))
+#define EXPECT_ERROR(words, ...) \
+  EXPECT_TRUE(reel::test::throws([&] { (void)(__VA_ARGS__); }, words))
 #define EXPECT_CLOSE(...) EXPECT_TRUE(reel::test::close(__VA_ARGS__))
 #define EXPECT_SAME(...) EXPECT_TRUE(reel::test::same(__VA_ARGS__))

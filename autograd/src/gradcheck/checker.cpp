@@ -133,8 +133,8 @@ class Checker {
     int64_t elements = 0;
     for (const Tensor& input : inputs_) elements += input.numel();
     if (!options_.fast && y.numel() > largest_jacobian / std::max<int64_t>(elements, 1)) {
-      fail("gradcheck", y.numel(), " outputs by ", elements, " inputs are too many to check one by ",
-           "one; use {.fast = true}");
+      fail("gradcheck", y.numel(), " outputs by ", elements,
+           " inputs are too many to check one by ", "one; use {.fast = true}");
     }
     const Backward pass("gradcheck", y, roots);
     analytic_.resize(inputs_.size());
@@ -192,8 +192,8 @@ class Checker {
   }
 
   /// Along `direction`, which moves the elements of input k from `first` on.
-  std::vector<Finding> along(size_t k, size_t first, std::span<const double> direction, double scale,
-                             double reach) {
+  std::vector<Finding> along(size_t k, size_t first, std::span<const double> direction,
+                             double scale, double reach) {
     Numbers slopes;
     for (const Numbers& row : analytic_[k]) {
       const auto from = row.begin() + static_cast<ptrdiff_t>(first);
@@ -241,8 +241,10 @@ class Checker {
     const std::vector<Finding> findings = along(k, j, {&unit, 1}, size, std::max(size, 1.0));
     for (size_t row = 0; row < findings.size(); ++row) {
       note(findings[row], [&] {
-        const std::string output = options_.fast && values_.size() > 1 ? "a random sum of the outputs"
-                                   : "the output" + index_text(shape_, static_cast<int64_t>(row));
+        const std::string output =
+            options_.fast && values_.size() > 1
+                ? "a random sum of the outputs"
+                : "the output" + index_text(shape_, static_cast<int64_t>(row));
         return join("the derivative of ", output, " in ", name_(k),
                     index_text(inputs_[k].shape(), static_cast<int64_t>(j)), " (value ",
                     points_[k][j], ")");

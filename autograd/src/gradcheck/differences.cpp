@@ -10,8 +10,8 @@ namespace {
 
 using Kind = Finding::Kind;
 
-constexpr double rung_ratio = 64;   // between neighbouring steps
-constexpr double safety = 4;        // times the estimated error that a derivative may be off
+constexpr double rung_ratio = 64;    // between neighbouring steps
+constexpr double safety = 4;         // times the estimated error that a derivative may be off
 constexpr double resolution = 1e-6;  // a relative error at which no other step is tried
 
 struct Estimate {
@@ -39,7 +39,8 @@ std::vector<Estimate> estimates_at(const Section& section, double step) {
       central[k] = (ahead[k][i] - behind[k][i]) / std::ldexp(step, 1 - k);
       gap[k] = (ahead[k][i] + behind[k][i]) / std::ldexp(step, -k);
     }
-    const double coarse = (4 * central[1] - central[0]) / 3, fine = (4 * central[2] - central[1]) / 3;
+    const double coarse = (4 * central[1] - central[0]) / 3,
+                 fine = (4 * central[2] - central[1]) / 3;
     const double largest = std::max(std::abs(ahead[0][i]), std::abs(behind[0][i]));
     estimates.push_back({fine + (fine - coarse) / 15,
                          std::abs(fine - coarse) + std::abs(16 * gap[2] - 10 * gap[1] + gap[0]) / 7,

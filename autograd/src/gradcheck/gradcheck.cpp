@@ -37,7 +37,8 @@ void raise_order(Subject& f, Tensors& inputs) {
   };
 }
 
-Outcome check_at_order(Subject f, Tensors inputs, const GradcheckOptions& options, const Namer& name) {
+Outcome check_at_order(Subject f, Tensors inputs, const GradcheckOptions& options,
+                       const Namer& name) {
   const size_t given = inputs.size();
   for (int order = 1; order < options.order; ++order) raise_order(f, inputs);
   return check(f, inputs, options, [&](size_t k) { return k < given ? name(k) : "the cotangent"; });
@@ -107,8 +108,9 @@ class OpExaminer final : public Observer {
       return op(all);
     };
     const Scoped outside_rules(running_entry, nullptr);
-    Outcome outcome = check_at_order(partial, varied, {options_.order, elements > 128, options_.rtol},
-                                     [&](size_t k) { return join("its input ", places[k]); });
+    Outcome outcome =
+        check_at_order(partial, varied, {options_.order, elements > 128, options_.rtol},
+                       [&](size_t k) { return join("its input ", places[k]); });
     if (outcome.wrong.empty() && !outcome.has_kink) return;
     for (const Tensor& output : outputs) suspects.push_back({name, output, outcome});
   }
@@ -130,7 +132,8 @@ std::vector<OpExaminer::Suspect> examine_ops(const Subject& f, const Tensors& in
   const Tensor y = evaluate(followed, inputs, roots);
   const std::vector<Entry*> entries = entries_behind(y);
   const std::unordered_set<const Entry*> behind(entries.begin(), entries.end());
-  std::erase_if(examiner.suspects, [&](const auto& s) { return !behind.contains(entry_of(s.output)); });
+  std::erase_if(examiner.suspects,
+                [&](const auto& s) { return !behind.contains(entry_of(s.output)); });
   return std::move(examiner.suspects);
 }
 
@@ -144,7 +147,8 @@ std::string rounded(double value, int digits) {
 std::string numbers_of(const Evidence& evidence) {
   const Finding& found = evidence.finding;
   return join(evidence.place, " is ", rounded(found.analytic, 10), " by autodiff and ",
-              rounded(found.numeric, 10), " +- ", rounded(found.error, 2), " by finite differences");
+              rounded(found.numeric, 10), " +- ", rounded(found.error, 2),
+              " by finite differences");
 }
 
 std::string likely_cause(const Outcome& outcome) {
@@ -152,12 +156,14 @@ std::string likely_cause(const Outcome& outcome) {
   const double factor = first.analytic / first.numeric;
   if (!std::isfinite(first.analytic)) return "an overflow or 0 / 0 in the derivative's formula";
   const bool is_uniform = std::ranges::all_of(outcome.wrong, [&](const Evidence& each) {
-    const double slack = each.finding.error / each.finding.numeric, own = first.error / first.numeric;
+    const double slack = each.finding.error / each.finding.numeric,
+                 own = first.error / first.numeric;
     const double tolerance = 1e-7 + 8 * (std::abs(slack) + std::abs(own));
-    return std::abs(each.finding.analytic / each.finding.numeric - factor) <= tolerance * std::abs(factor);
+    return std::abs(each.finding.analytic / each.finding.numeric - factor) <=
+           tolerance * std::abs(factor);
   });
   if (!is_uniform) return "a missing or wrong term";
-  std::string cause = factor == 0                 ? "a gradient that is left out"
+  std::string cause = factor == 0                   ? "a gradient that is left out"
                       : std::abs(factor + 1) < 1e-4 ? "the wrong sign"
                                                     : "a constant factor of " + rounded(factor, 6);
   if (outcome.agreeing == 0) return cause;
@@ -168,12 +174,15 @@ GradcheckReport report_at_order(const Subject& f, const Tensors& inputs,
                                 const GradcheckOptions& options, const Namer& name) {
   const Outcome whole = check_at_order(f, inputs, options, name);
   GradcheckReport report{whole.doubt.empty() ? Verdict::pass : Verdict::inconclusive,
-                         whole.max_error, {}, whole.doubt};
+                         whole.max_error,
+                         {},
+                         whole.doubt};
   if (whole.wrong.empty() && !whole.has_blind_input) return report;
 
   // Where rounding drowns the whole, each op alone can still be seen.
   const auto suspects = examine_ops(f, inputs, options);
-  const auto culprit = std::ranges::find_if(suspects, [](const auto& s) { return !s.outcome.wrong.empty(); });
+  const auto culprit =
+      std::ranges::find_if(suspects, [](const auto& s) { return !s.outcome.wrong.empty(); });
   if (whole.wrong.empty() && culprit == suspects.end()) return report;
   report.verdict = Verdict::fail;
   report.reason = whole.wrong.empty() ? "" : numbers_of(whole.wrong[0]) + "\n";
@@ -202,8 +211,8 @@ GradcheckReport report_on(const Subject& f, const Tensors& inputs, GradcheckOpti
     report.max_error = max_error = std::max(max_error, report.max_error);
     if (report) continue;
     if (options.order > 1) {
-      report.reason = join("at order ", options.order, ", where the output is the gradient:\n",
-                           report.reason);
+      report.reason =
+          join("at order ", options.order, ", where the output is the gradient:\n", report.reason);
     }
     break;
   }
@@ -257,11 +266,14 @@ GradcheckReport gradcheck(const Closure& closure, const std::vector<Variable>& v
     }
     return closure();
   };
-  return promoted_report(f, inputs, options, [&](size_t k) { return join("variable ", places[k]); });
+  return promoted_report(f, inputs, options,
+                         [&](size_t k) { return join("variable ", places[k]); });
 }
 
 std::ostream& operator<<(std::ostream& out, Verdict verdict) {
-  return out << (verdict == Verdict::pass ? "pass" : verdict == Verdict::fail ? "fail" : "inconclusive");
+  return out << (verdict == Verdict::pass   ? "pass"
+                 : verdict == Verdict::fail ? "fail"
+                                            : "inconclusive");
 }
 
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report) {

@@ -21,7 +21,8 @@ class Step {
   /// The saved first output, on the tape if the pass is being taped.
   [[nodiscard]] const Tensor& out() {
     if (!modes.recording) return entry_.outputs()[0];
-    if (!taped_out_.defined()) taped_out_ = Access::share(Access::array(entry_.outputs()[0]), &entry_);
+    if (!taped_out_.defined())
+      taped_out_ = Access::share(Access::array(entry_.outputs()[0]), &entry_);
     return taped_out_;
   }
   [[nodiscard]] const Tensor& second_out() const { return entry_.outputs()[1]; }

@@ -140,8 +140,8 @@ Tensor scattered(Step& s) {
   Tensor picked = pick(attrs.op, s.g, attrs.axis, index, attrs.wraps);
   if (!attrs.replaces) return picked;
   // Of several writes to one element, the last one takes the gradient.
-  const Tensor turns = spread_index(arange(index.size(attrs.axis), i64, index.device()), attrs.axis,
-                                    index.shape());
+  const Tensor turns =
+      spread_index(arange(index.size(attrs.axis), i64, index.device()), attrs.axis, index.shape());
   const Tensor last =
       apply(Prim::scatter_add, attrs, zeros(s.g.shape(), i64, index.device()), index, turns);
   return where(pick(attrs.op, last, attrs.axis, index, attrs.wraps) == turns, picked, 0);

@@ -44,7 +44,8 @@ struct AnyNumber {
 
 /// How `var` and `stddev` count.
 struct SpreadOptions {
-  detail::AnyNumber correction = 1;    ///< divide by the count less this: 1 for a sample, 0 for a population
+  detail::AnyNumber correction =
+      1;                 ///< divide by the count less this: 1 for a sample, 0 for a population
   bool keepdim = false;  ///< keep each reduced axis, with size 1
 };
 

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <vector>
 
-
 namespace reel::detail {
 namespace {
 

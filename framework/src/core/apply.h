@@ -10,7 +10,8 @@ namespace reel::detail {
 
 /// Computes a call whose inputs suit its kernel, and tapes it if one is `tracked`.
 template <bool Elementwise>
-[[gnu::always_inline]] inline void run_and_tape(const Call& call, int device, Node* tracked, Tensor* outputs) {
+[[gnu::always_inline]] inline void run_and_tape(const Call& call, int device, Node* tracked,
+                                                Tensor* outputs) {
   // Recorded first: an input that the entry saves is then shared, and so is not written over.
   Tensor entry;
   if (tracked && modes.recording && about(call.prim).signature != Signature::comparison) {
@@ -29,7 +30,8 @@ template <bool Elementwise>
 
 /// `apply` for an elementwise primitive.
 template <size_t N>
-[[gnu::always_inline]] inline Tensor apply_elementwise(Prim prim, const Tensor* const (&inputs)[N], uint32_t donated) {
+[[gnu::always_inline]] inline Tensor apply_elementwise(Prim prim, const Tensor* const (&inputs)[N],
+                                                       uint32_t donated) {
   Node* tracked = nullptr;
   bool is_plain = !modes.observer && !modes.widening;
   for (const Tensor* input : inputs) {

@@ -101,7 +101,8 @@ Layout view_layout(const Layout& x, const ViewAttrs& map) {
     if (map.follows[axis] >= 0) view.strides[map.follows[axis]] += map.step[axis] * x.strides[axis];
   }
   classify(view);
-  view.data = x.as<char>() + (view.numel == 0 ? 0 : offset * static_cast<int64_t>(size_of(x.dtype)));
+  view.data =
+      x.as<char>() + (view.numel == 0 ? 0 : offset * static_cast<int64_t>(size_of(x.dtype)));
   return view;
 }
 

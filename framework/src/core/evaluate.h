@@ -22,7 +22,8 @@ void copy_elements(const Layout& to, const Layout& from);
 
 void evaluate_structured(const Call& call, int device, Tensor* outputs);
 
-[[gnu::always_inline]] inline void evaluate_elementwise(const Call& call, int device, Tensor& output) {
+[[gnu::always_inline]] inline void evaluate_elementwise(const Call& call, int device,
+                                                        Tensor& output) {
   Launch launch;
   launch.prim = call.prim;
   launch.input_count = static_cast<int>(call.inputs.size());
@@ -45,7 +46,8 @@ void evaluate_structured(const Call& call, int device, Tensor* outputs);
     }
   }
   if (!donor) {
-    output = model->rank == 0 ? allocate_scalar(dtype, device) : allocate_like(*model, dtype, device);
+    output =
+        model->rank == 0 ? allocate_scalar(dtype, device) : allocate_like(*model, dtype, device);
   }
   launch.outputs[0] = &layout_of(donor ? *donor : output);
   if (device < 0 && model->numel == 1) {

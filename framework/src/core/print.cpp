@@ -141,7 +141,8 @@ class Printer {
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined";
-  if (tensor.empty()) return out << "[]" << (tensor.ndim() > 1 ? join(" of shape ", tensor.shape()) : "");
+  if (tensor.empty())
+    return out << "[]" << (tensor.ndim() > 1 ? join(" of shape ", tensor.shape()) : "");
   const Tensor host = read_on_host("print", tensor);
   if (!tensor.is_scalar()) return out << Printer(host).text();
   // Rank 0 prints like the number that it is, under the stream's precision and width.

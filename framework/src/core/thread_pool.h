@@ -6,7 +6,8 @@
 
 namespace reel::detail {
 
-/// Calls `task(context, k)` for each k below `count`, on this thread and on any worker that is free.
+/// Calls `task(context, k)` for each k below `count`, on this thread and on any worker that is
+/// free.
 void run_tasks(int count, void (*task)(const void* context, int k), const void* context);
 
 /// How many tasks to make of work that takes one thread about `nanoseconds`: 1 where threads lose.

@@ -30,8 +30,9 @@ class PaddedImage {
     const int64_t count = std::min(width_, columns_.in + columns_.padding) - first;
     const int64_t end = std::min(height_, rows_.in + rows_.padding);
     for (int64_t h = std::max<int64_t>(rows_.padding, 0); h < end && count > 0; ++h) {
-      std::copy_n(image + ((h - rows_.padding) * columns_.in + first - columns_.padding) * channels_,
-                  count * channels_, &elements_[(h * width_ + first) * channels_]);
+      std::copy_n(
+          image + ((h - rows_.padding) * columns_.in + first - columns_.padding) * channels_,
+          count * channels_, &elements_[(h * width_ + first) * channels_]);
     }
     return elements_.data();
   }
@@ -46,7 +47,9 @@ class PaddedImage {
   }
 
  private:
-  static int64_t reach(const Slide& s) { return (s.out - 1) * s.stride + (s.kernel - 1) * s.dilation + 1; }
+  static int64_t reach(const Slide& s) {
+    return (s.out - 1) * s.stride + (s.kernel - 1) * s.dilation + 1;
+  }
 
   Slide rows_, columns_;
   int64_t channels_, height_, width_;
@@ -81,14 +84,16 @@ void correlate(const Sizes& s, const T* x, const T* weights, const T* bias, T* y
     for (int64_t h = 0; h < rows.out; ++h) {
       for (int64_t w = 0; w < columns.out; ++w) patches[h * columns.out + w] = image.patch(h, w);
     }
-    for (int64_t t = 0; t < s.taps(); t += run) runs[t / run] = image.tap(t / columns.kernel, t % columns.kernel);
+    for (int64_t t = 0; t < s.taps(); t += run)
+      runs[t / run] = image.tap(t / columns.kernel, t % columns.kernel);
     for (int64_t n = begin; n < end; ++n) {
       const T* padded = image.load(x + n * s.in_pixels() * s.all_in());
       for (int64_t g = 0; g < s.attrs.groups; ++g) {
-        real_loops<T>(simd()).multiply(
-            {s.out_pixels(), s.out, run * s.in, padded + g * s.in, 0, 1, weights + g * s.patch() * s.out,
-             s.out, 1, y + n * s.out_pixels() * s.all_out() + g * s.out, s.all_out(),
-             bias ? bias + g * s.out : nullptr, 0, patches.data(), runs.data(), s.taps() / run});
+        real_loops<T>(simd()).multiply({s.out_pixels(), s.out, run * s.in, padded + g * s.in, 0, 1,
+                                        weights + g * s.patch() * s.out, s.out, 1,
+                                        y + n * s.out_pixels() * s.all_out() + g * s.out,
+                                        s.all_out(), bias ? bias + g * s.out : nullptr, 0,
+                                        patches.data(), runs.data(), s.taps() / run});
       }
     }
   });
@@ -99,7 +104,8 @@ void forward(const Sizes& s, const T* x, const T* weight, const T* bias, T* y) {
   const int64_t size = s.patch() * s.out;
   const Scratch<T> weights(s.attrs.groups * size);
   for (int64_t g = 0; g < s.attrs.groups; ++g) {
-    real_loops<T>(simd()).transpose(&weights[g * size], s.out, weight + g * size, s.patch(), s.out, s.patch());
+    real_loops<T>(simd()).transpose(&weights[g * size], s.out, weight + g * size, s.patch(), s.out,
+                                    s.patch());
   }
   correlate(s, x, weights.data(), bias, y);
 }
@@ -177,8 +183,8 @@ void add_weight_grad(const Sizes& s, const T* x, const T* dy, int64_t begin, int
       T* sum = sums + g * s.patch() * s.out;
       real_loops<T>(simd()).multiply(
           {s.patch(), s.out, columns.out, padded + g * s.in, 0, image.patch(0, 1),
-           dy + n * s.out_pixels() * s.all_out() + g * s.out, s.all_out(), 1, sum, s.out, sum, s.out,
-           taps.data(), out_rows.data(), rows.out});
+           dy + n * s.out_pixels() * s.all_out() + g * s.out, s.all_out(), 1, sum, s.out, sum,
+           s.out, taps.data(), out_rows.data(), rows.out});
     }
   }
 }
@@ -188,11 +194,13 @@ void weight_grad(const Sizes& s, const T* x, const T* dy, T* dw) {
   // The batch is cut by its size alone, so that the thread count changes no bit.
   const int64_t parts = std::clamp<int64_t>(s.images / 4, 1, 16), size = s.all_out() * s.patch();
   const Scratch<T> sums(parts * size);
-  const double nanoseconds = s.image_nanoseconds() * static_cast<double>(s.images) / static_cast<double>(parts);
+  const double nanoseconds =
+      s.image_nanoseconds() * static_cast<double>(s.images) / static_cast<double>(parts);
   parallel_for(parts, nanoseconds, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       std::fill_n(&sums[part * size], size, T(0));
-      add_weight_grad(s, x, dy, s.images * part / parts, s.images * (part + 1) / parts, &sums[part * size]);
+      add_weight_grad(s, x, dy, s.images * part / parts, s.images * (part + 1) / parts,
+                      &sums[part * size]);
     }
   });
   for (int64_t part = 1; part < parts; ++part) {
@@ -221,14 +229,16 @@ void conv_input_grad(const Launch& launch) {
   const Sizes s = sizes_of(launch, launch.in(1));
   const bool direct = s.attrs.rows.stride == 1 && s.attrs.columns.stride == 1;
   with_real(launch.out().dtype, [&]<class T>(T) {
-    (direct ? input_grad_by_convolution<T> : input_grad_by_patches<T>)(
-        s, launch.in(0).as<T>(), launch.in(1).as<T>(), launch.out().as<T>());
+    (direct ? input_grad_by_convolution<T> : input_grad_by_patches<T>)(s, launch.in(0).as<T>(),
+                                                                       launch.in(1).as<T>(),
+                                                                       launch.out().as<T>());
   });
 }
 
 void conv_weight_grad(const Launch& launch) {
   with_real(launch.out().dtype, [&]<class T>(T) {
-    weight_grad(sizes_of(launch, launch.out()), launch.in(0).as<T>(), launch.in(1).as<T>(), launch.out().as<T>());
+    weight_grad(sizes_of(launch, launch.out()), launch.in(0).as<T>(), launch.in(1).as<T>(),
+                launch.out().as<T>());
   });
 }
 

@@ -33,7 +33,8 @@ void for_each_run(const Loops<N>& loops, int64_t begin, int64_t end, const auto&
   int64_t index[max_rank], offsets[N] = {};
   int64_t rest = begin;
   for (int level = inner; level >= 0; --level) {
-    const int64_t outer = rest < loops.sizes[level] ? 0 : Loops<N>::divide(rest, loops.sizes[level]);
+    const int64_t outer =
+        rest < loops.sizes[level] ? 0 : Loops<N>::divide(rest, loops.sizes[level]);
     index[level] = rest - outer * loops.sizes[level];
     for (int k = 0; k < N; ++k) offsets[k] += index[level] * loops.strides[k][level];
     rest = outer;
@@ -78,16 +79,19 @@ class Source {
   /// Elements [begin, begin + n), in place if they are neighbours or all one; else in `tile`.
   const void* read(int64_t begin, int64_t n, void* tile, bool& repeated) const {
     const int64_t run = loops_.inner_size();
-    if (in_place() && (loops_.depth == 1 || Loops<1>::divide(begin, run) * run + run >= begin + n)) {
+    if (in_place() &&
+        (loops_.depth == 1 || Loops<1>::divide(begin, run) * run + run >= begin + n)) {
       int64_t offset[1];
       loops_.locate(begin, loops_.depth, offset);
       repeated = repeats();
       return input_->as<char>() + offset[0] * static_cast<int64_t>(size_of(input_->dtype));
     }
     with_bits(input_->dtype, [&]<class T>(T) {
-      for_each_run(loops_, begin, begin + n, [&](const int64_t* offset, int64_t done, int64_t count) {
-        copy_run(static_cast<T*>(tile) + done, 1, input_->as<T>() + *offset, loops_.inner_stride(0), count);
-      });
+      for_each_run(loops_, begin, begin + n,
+                   [&](const int64_t* offset, int64_t done, int64_t count) {
+                     copy_run(static_cast<T*>(tile) + done, 1, input_->as<T>() + *offset,
+                              loops_.inner_stride(0), count);
+                   });
     });
     repeated = false;
     return tile;
@@ -142,7 +146,9 @@ bool run_directly(Loop loop, const Launch& launch) {
     if (std::all_of(x.strides, x.strides + x.rank, [](int64_t stride) { return stride == 0; })) {
       repeated |= 1U << k;
     } else if (x.rank == 1 && x.numel <= short_vector) {
-      with_bits(x.dtype, [&]<class T>(T) { copy_run(reinterpret_cast<T*>(packed[k]), 1, x.as<T>(), x.strides[0], x.numel); });
+      with_bits(x.dtype, [&]<class T>(T) {
+        copy_run(reinterpret_cast<T*>(packed[k]), 1, x.as<T>(), x.strides[0], x.numel);
+      });
       in[k] = packed[k];
     } else {
       return false;
@@ -185,7 +191,8 @@ void copy(const Layout& to, const Layout& from) {
   with_bits(to.dtype, [&]<class T>(T) {
     parallel_for(to.numel, 0.2, [&](int64_t begin, int64_t end) {
       for_each_run(loops, begin, end, [&](const int64_t* at, int64_t /*done*/, int64_t n) {
-        copy_run(to.as<T>() + at[0], loops.inner_stride(0), from.as<T>() + at[1], loops.inner_stride(1), n);
+        copy_run(to.as<T>() + at[0], loops.inner_stride(0), from.as<T>() + at[1],
+                 loops.inner_stride(1), n);
       });
     });
   });
@@ -196,7 +203,8 @@ void copy(const Layout& to, const Layout& from) {
 void elementwise(const Launch& launch) {
   const Layout& out = launch.out();
   const DType dtype = launch.in(launch.input_count - 1).dtype;
-  const Loop loop = simd().elementwise[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)];
+  const Loop loop =
+      simd().elementwise[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)];
   if (out.numel <= 16 * tile_size && out.contiguous && run_directly(loop, launch)) return;
   const bool is_costly = launch.prim >= Prim::exp && launch.prim <= Prim::gelu;
   const double nanoseconds = is_costly || launch.prim == Prim::gelu_grad ? 0.2 : 0.05;
@@ -207,7 +215,8 @@ void elementwise(const Launch& launch) {
 void convert(const Launch& launch) {
   const Layout &from = launch.in(0), &to = launch.out();
   if (from.dtype == to.dtype && !(to.dense && from.rank == 0)) return copy(to, from);
-  run_tiles(simd().convert[static_cast<size_t>(from.dtype)][static_cast<size_t>(to.dtype)], launch, 0.2);
+  run_tiles(simd().convert[static_cast<size_t>(from.dtype)][static_cast<size_t>(to.dtype)], launch,
+            0.2);
 }
 
 }  // namespace reel::detail::host

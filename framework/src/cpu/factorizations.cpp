@@ -29,7 +29,9 @@ void for_each_system(const Launch& launch, const auto& solve) {
       a = matrix_at<T>(launch.in(0), index).template cast<double>();
       x = matrix_at<T>(launch.in(launch.input_count - 1), index).template cast<double>();
     });
-    solve(a, x, [&] { return count == 1 ? join("the matrix") : join("matrix ", index, " of the batch"); });
+    solve(a, x, [&] {
+      return count == 1 ? join("the matrix") : join("matrix ", index, " of the batch");
+    });
     with_real(out.dtype, [&]<class T>(T) { matrix_at<T>(out, index) = x.cast<T>(); });
   }
 }
@@ -39,7 +41,8 @@ void for_each_system(const Launch& launch, const auto& solve) {
 void solve(const Launch& launch) {
   for_each_system(launch, [](const Matrix& a, Matrix& x, const auto& which) {
     const Eigen::PartialPivLU<Matrix> lu(a);
-    if ((lu.matrixLU().diagonal().array() == 0).any()) fail<NumericalError>("solve", which(), " is singular");
+    if ((lu.matrixLU().diagonal().array() == 0).any())
+      fail<NumericalError>("solve", which(), " is singular");
     x = lu.solve(x).eval();
   });
 }

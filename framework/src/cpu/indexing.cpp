@@ -76,14 +76,17 @@ void argsort(const Launch& launch) {
       return sorts_before(a.value, b.value, descending) ||
              (!sorts_before(b.value, a.value, descending) && a.index < b.index);
     };
-    parallel_for(launch.out().numel / n, 50 * static_cast<double>(n), [&](int64_t begin, int64_t end) {
-      const Scratch<Item> items(n);
-      for (int64_t row = begin; row < end; ++row) {
-        for (int64_t i = 0; i < n; ++i) items[i] = {launch.in(0).as<T>()[row * n + i], i};
-        std::sort(items.data(), items.data() + n, before);
-        for (int64_t i = 0; i < n; ++i) launch.out().as<int64_t>()[row * n + i] = items[i].index;
-      }
-    });
+    parallel_for(launch.out().numel / n, 50 * static_cast<double>(n),
+                 [&](int64_t begin, int64_t end) {
+                   const Scratch<Item> items(n);
+                   for (int64_t row = begin; row < end; ++row) {
+                     for (int64_t i = 0; i < n; ++i)
+                       items[i] = {launch.in(0).as<T>()[row * n + i], i};
+                     std::sort(items.data(), items.data() + n, before);
+                     for (int64_t i = 0; i < n; ++i)
+                       launch.out().as<int64_t>()[row * n + i] = items[i].index;
+                   }
+                 });
   });
 }
 

@@ -57,12 +57,15 @@ constinit const std::array<std::array<Kernel, dtype_count>, elementwise_count> o
 void run(const Launch& launch) {
   if (is_elementwise(launch.prim)) return elementwise(launch);
 #define REEL_NAME(name, ...) name,
-  static constexpr Kernel kernels[] = {REEL_KERNEL_PRIMITIVES(REEL_NAME) REEL_HOST_PRIMITIVES(REEL_NAME)};
+  static constexpr Kernel kernels[] = {REEL_KERNEL_PRIMITIVES(REEL_NAME)
+                                           REEL_HOST_PRIMITIVES(REEL_NAME)};
 #undef REEL_NAME
   kernels[static_cast<size_t>(launch.prim) - elementwise_count](launch);
 }
 
-void iota(const Launch& launch) { EachIndex{0.5}(launch.out().numel, Iota{launch.out().as<int64_t>()}); }
+void iota(const Launch& launch) {
+  EachIndex{0.5}(launch.out().numel, Iota{launch.out().as<int64_t>()});
+}
 void random(const Launch& launch) { run_random(launch, EachIndex{30}); }
 void searchsorted(const Launch& launch) { run_searchsorted(launch, EachIndex{30}); }
 
@@ -75,7 +78,9 @@ void max_pool_grad(const Launch& launch) {
   run_pool<Prim::max_pool_grad>(launch, true, EachIndex{20});
 }
 void avg_pool(const Launch& launch) { run_pool<Prim::avg_pool>(launch, true, EachIndex{20}); }
-void avg_pool_grad(const Launch& launch) { run_pool<Prim::avg_pool_grad>(launch, true, EachIndex{20}); }
+void avg_pool_grad(const Launch& launch) {
+  run_pool<Prim::avg_pool_grad>(launch, true, EachIndex{20});
+}
 
 void softmax(const Launch& launch) { simd().rows(launch); }
 void softmax_grad(const Launch& launch) { simd().rows(launch); }

@@ -10,8 +10,8 @@ namespace {
 /// C' = B' A', for a C of one row or one column, which is its own transpose in memory.
 template <class T>
 Product<T> transposed(const Product<T>& p) {
-  return {p.n, p.m, p.k, p.b, p.b_column, p.b_step, p.a, p.a_step, p.a_row,
-          p.c, p.m, p.addend, p.m == 1 ? 1 : 0};
+  return {p.n,      p.m,     p.k, p.b, p.b_column, p.b_step,        p.a,
+          p.a_step, p.a_row, p.c, p.m, p.addend,   p.m == 1 ? 1 : 0};
 }
 
 template <class T>
@@ -35,7 +35,8 @@ Product<T> columns_of(Product<T> p, int64_t begin, int64_t end) {
 template <class T>
 void multiply(Product<T> p, double nanoseconds) {
   const RealLoops<T>& loops = real_loops<T>(simd());
-  const bool by_inner_products = (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
+  const bool by_inner_products =
+      (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
   // Vectors run along the columns of C, so a single column is better computed as a row.
   const bool as_row = p.n == 1 && p.a_row == 1 && (!p.addend || p.addend_row == 1);
   if (by_inner_products ? p.n != 1 : as_row) p = transposed(p);
@@ -55,7 +56,8 @@ void matmul(const Launch& launch) {
   const Matrices s(launch);
   with_real(launch.out().dtype, [&]<class T>(T) {
     const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
-    const double nanoseconds = 0.006 * sizeof(T) * static_cast<double>(s.m * s.n) * static_cast<double>(s.k + 4);
+    const double nanoseconds =
+        0.006 * sizeof(T) * static_cast<double>(s.m * s.n) * static_cast<double>(s.k + 4);
     const int64_t count = s.batch.count();
     // A long batch is shared out whole products at a time, a short one product by product.
     const bool shares_batch = count >= 8;

@@ -28,14 +28,16 @@ class Engine {
     columns_ = loops.along_rows ? 1 : loops.kept.inner_size();
     width_ = std::min(columns_, block_width);
     blocks_per_row_ = columns_ <= block_width ? 1 : ceil_div(columns_, block_width);
-    piece_terms_ = loops.terms * width_ <= piece_elements ? piece_elements
-                                                         : std::max<int64_t>(piece_elements / width_, 256);
+    piece_terms_ = loops.terms * width_ <= piece_elements
+                       ? piece_elements
+                       : std::max<int64_t>(piece_elements / width_, 256);
     pieces_ = loops.terms <= piece_terms_ ? 1 : ceil_div(loops.terms, piece_terms_);
   }
 
   void run() const {
     const int64_t blocks = Loops<1>::divide(loops_.outputs, columns_) * blocks_per_row_;
-    const double cost = 0.03 * sizeof(T) * static_cast<double>(std::min(loops_.terms, piece_terms_) * width_) + 10;
+    const double cost =
+        0.03 * sizeof(T) * static_cast<double>(std::min(loops_.terms, piece_terms_) * width_) + 10;
     if (pieces_ == 1) {
       return parallel_for(blocks, cost, [&](int64_t begin, int64_t end) {
         Total totals[block_width];
@@ -48,7 +50,8 @@ class Engine {
     }
     const Scratch<Total> partial(blocks * pieces_ * width_);
     parallel_for(blocks * pieces_, cost, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) gather(block_at(i / pieces_), i % pieces_, &partial[i * width_]);
+      for (int64_t i = begin; i < end; ++i)
+        gather(block_at(i / pieces_), i % pieces_, &partial[i * width_]);
     });
     for (int64_t i = 0; i < blocks; ++i) {
       const Block block = block_at(i);
@@ -80,7 +83,8 @@ class Engine {
   void finish(const Block& block, const Total* totals) const {
     const R reduction = reduction_;
     const int64_t stride = loops_.kept.inner_stride(1);
-    for (int64_t j = 0; j < block.width; ++j) reduction.finish(block.output + j * stride, totals[j]);
+    for (int64_t j = 0; j < block.width; ++j)
+      reduction.finish(block.output + j * stride, totals[j]);
   }
 
   /// Sets the block's totals to those of one piece of its terms.
@@ -146,7 +150,8 @@ void reduce(const Launch& launch) {
       launch.attrs<ReduceAttrs>().reducer == Reducer::sum) {
     return with_real(x.dtype, [&]<class T>(T) {  // one run and one piece: there is nothing to plan
       const T* addend = launch.input_count > 1 ? launch.in(1).as<T>() : nullptr;
-      Reduction<Reducer::sum, T>{x.as<T>(), addend, launch.out().as<T>(), launch.attrs<ReduceAttrs>().scale}
+      Reduction<Reducer::sum, T>{x.as<T>(), addend, launch.out().as<T>(),
+                                 launch.attrs<ReduceAttrs>().scale}
           .finish(0, real_loops<T>(simd()).sum_row(x.as<T>(), x.numel));
     });
   }

@@ -30,7 +30,8 @@ inline constexpr int64_t busy_threads = 1 << 18;
 /// The largest size of a team that is at most `wanted`.
 inline int team_size(int64_t wanted) {
   if (wanted >= block_size) return block_size;
-  return static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, 32))));
+  return static_cast<int>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, 32))));
 }
 
 /// Neighbouring elements that one instruction moves.

@@ -52,7 +52,8 @@ void* Context::allocate(size_t bytes) {
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       throw std::runtime_error("out of memory on gpu:" + std::to_string(device) + ": needs " +
-                               std::to_string(bytes) + " bytes, with " + std::to_string(used_bytes_) + " in use");
+                               std::to_string(bytes) + " bytes, with " +
+                               std::to_string(used_bytes_) + " in use");
     }
     check(status);
   }

@@ -25,12 +25,17 @@ struct PlainConv {
   /// The output that reads input i through tap k, or -1.
   static REEL_DEVICE int64_t reader(const Slide& s, int64_t i, int64_t k) {
     const int64_t shifted = i + s.padding - k * s.dilation;
-    return shifted >= 0 && shifted % s.stride == 0 && shifted / s.stride < s.out ? shifted / s.stride : -1;
+    return shifted >= 0 && shifted % s.stride == 0 && shifted / s.stride < s.out
+               ? shifted / s.stride
+               : -1;
   }
 
   REEL_DEVICE void operator()(int64_t i) const {
     const int64_t ins = weight.channels, outs = y.channels / attrs.groups;  // in a group
-    const Images::Point p = (P == Prim::conv ? y : P == Prim::conv_input_grad ? x : weight).point(i);
+    const Images::Point p = (P == Prim::conv              ? y
+                             : P == Prim::conv_input_grad ? x
+                                                          : weight)
+                                .point(i);
     const Images& window = P == Prim::conv_weight_grad ? y : weight;
     const int64_t depth = P == Prim::conv ? ins : P == Prim::conv_input_grad ? outs : batch;
     double total = bias ? bias[p.c] : 0;
@@ -40,15 +45,19 @@ struct PlainConv {
         if constexpr (P == Prim::conv) {
           const int64_t h = tap(attrs.rows, p.h, r), w = tap(attrs.columns, p.w, s);
           if (h < 0 || w < 0) continue;
-          total += first[x.offset({p.n, p.c / outs * ins + d, 0, 0}, h, w)] * second[weight.offset({p.c, d, 0, 0}, r, s)];
+          total += first[x.offset({p.n, p.c / outs * ins + d, 0, 0}, h, w)] *
+                   second[weight.offset({p.c, d, 0, 0}, r, s)];
         } else if constexpr (P == Prim::conv_input_grad) {
-          const int64_t h = reader(attrs.rows, p.h, r), w = reader(attrs.columns, p.w, s), c = p.c / ins * outs + d;
+          const int64_t h = reader(attrs.rows, p.h, r), w = reader(attrs.columns, p.w, s),
+                        c = p.c / ins * outs + d;
           if (h < 0 || w < 0) continue;
-          total += first[y.offset({p.n, c, 0, 0}, h, w)] * second[weight.offset({c, p.c % ins, 0, 0}, r, s)];
+          total += first[y.offset({p.n, c, 0, 0}, h, w)] *
+                   second[weight.offset({c, p.c % ins, 0, 0}, r, s)];
         } else {
           const int64_t h = tap(attrs.rows, r, p.h), w = tap(attrs.columns, s, p.w);
           if (h < 0 || w < 0) continue;
-          total += first[x.offset({d, p.n / outs * ins + p.c, 0, 0}, h, w)] * second[y.offset({d, p.n, 0, 0}, r, s)];
+          total += first[x.offset({d, p.n / outs * ins + p.c, 0, 0}, h, w)] *
+                   second[y.offset({d, p.n, 0, 0}, r, s)];
         }
       }
     }
@@ -60,12 +69,15 @@ template <Prim P>
 void convolve(const Launch& launch) {
   if (convolve_by_cudnn(launch)) return;
   const auto [x, weight, y] = conv_operands(launch);
-  const auto images = [](const Layout& t) { return Images{t.sizes[1], t.sizes[2], t.sizes[3], false}; };
+  const auto images = [](const Layout& t) {
+    return Images{t.sizes[1], t.sizes[2], t.sizes[3], false};
+  };
   with_real(x.dtype, [&]<class T>(T) {
     const T* bias = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
     each_index(launch.out().numel,
-               PlainConv<P, T>{launch.in(0).as<T>(), launch.in(1).as<T>(), bias, launch.out().as<T>(),
-                               launch.attrs<ConvAttrs>(), images(x), images(weight), images(y), x.sizes[0]});
+               PlainConv<P, T>{launch.in(0).as<T>(), launch.in(1).as<T>(), bias,
+                               launch.out().as<T>(), launch.attrs<ConvAttrs>(), images(x),
+                               images(weight), images(y), x.sizes[0]});
   });
 }
 
@@ -76,8 +88,12 @@ void conv_input_grad(const Launch& launch) { convolve<Prim::conv_input_grad>(lau
 void conv_weight_grad(const Launch& launch) { convolve<Prim::conv_weight_grad>(launch); }
 
 void max_pool(const Launch& launch) { run_pool<Prim::max_pool>(launch, false, EachIndex()); }
-void max_pool_grad(const Launch& launch) { run_pool<Prim::max_pool_grad>(launch, false, EachIndex()); }
+void max_pool_grad(const Launch& launch) {
+  run_pool<Prim::max_pool_grad>(launch, false, EachIndex());
+}
 void avg_pool(const Launch& launch) { run_pool<Prim::avg_pool>(launch, false, EachIndex()); }
-void avg_pool_grad(const Launch& launch) { run_pool<Prim::avg_pool_grad>(launch, false, EachIndex()); }
+void avg_pool_grad(const Launch& launch) {
+  run_pool<Prim::avg_pool_grad>(launch, false, EachIndex());
+}
 
 }  // namespace reel::detail::cuda

@@ -11,7 +11,8 @@ namespace reel::detail::cuda {
 namespace {
 
 void check(cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(std::string("cuBLAS: ") + cublasGetStatusString(status));
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw std::runtime_error(std::string("cuBLAS: ") + cublasGetStatusString(status));
 }
 
 cublasHandle_t handle() {
@@ -74,18 +75,21 @@ void multiply(const Launch& launch, const auto& single, const auto& batched) {
     copy(out, launch.in(2));
   }
   const T alpha = 1, beta = adds ? 1 : 0;
-  const T *left = static_cast<const T*>(b.data), *right = static_cast<const T*>(a.data);  // C' = B' A'
+  const T *left = static_cast<const T*>(b.data),
+          *right = static_cast<const T*>(a.data);  // C' = B' A'
   const int64_t count = s.batch.count();
-  check(count == 1 ? single(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left, b.leading, right,
-                            a.leading, &beta, out.as<T>(), s.n)
-                   : batched(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left, b.leading, b.batch_stride,
-                             right, a.leading, a.batch_stride, &beta, out.as<T>(), s.n, s.m * s.n, count));
+  check(count == 1 ? single(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left,
+                            b.leading, right, a.leading, &beta, out.as<T>(), s.n)
+                   : batched(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left,
+                             b.leading, b.batch_stride, right, a.leading, a.batch_stride, &beta,
+                             out.as<T>(), s.n, s.m * s.n, count));
 }
 
 }  // namespace
 
 void multiply_by_cublas(const Launch& launch) {
-  if (launch.out().dtype == f32) return multiply<float>(launch, cublasSgemm_64, cublasSgemmStridedBatched_64);
+  if (launch.out().dtype == f32)
+    return multiply<float>(launch, cublasSgemm_64, cublasSgemmStridedBatched_64);
   multiply<double>(launch, cublasDgemm_64, cublasDgemmStridedBatched_64);
 }
 

@@ -40,17 +40,23 @@ class Plan {
     };
     set(x_, x);
     set(y_, y);
-    check(cudnnSetFilter4dDescriptor(weight_.get(), type, CUDNN_TENSOR_NCHW, narrow(weight.sizes[0]),
-                                     narrow(weight.sizes[1]), narrow(rows.kernel), narrow(columns.kernel)));
-    check(cudnnSetConvolution2dDescriptor(slide_.get(), narrow(rows.padding), narrow(columns.padding), narrow(rows.stride),
-                                          narrow(columns.stride), narrow(rows.dilation), narrow(columns.dilation),
-                                          CUDNN_CROSS_CORRELATION, type));
+    check(cudnnSetFilter4dDescriptor(weight_.get(), type, CUDNN_TENSOR_NCHW,
+                                     narrow(weight.sizes[0]), narrow(weight.sizes[1]),
+                                     narrow(rows.kernel), narrow(columns.kernel)));
+    check(cudnnSetConvolution2dDescriptor(slide_.get(), narrow(rows.padding),
+                                          narrow(columns.padding), narrow(rows.stride),
+                                          narrow(columns.stride), narrow(rows.dilation),
+                                          narrow(columns.dilation), CUDNN_CROSS_CORRELATION, type));
     check(cudnnSetConvolutionGroupCount(slide_.get(), narrow(groups)));
-    check(cudnnSetConvolutionMathType(slide_.get(), x.dtype == f32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
-    // A transposed convolution with much output padding is not the gradient of any that cuDNN knows.
+    check(cudnnSetConvolutionMathType(slide_.get(),
+                                      x.dtype == f32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
+    // A transposed convolution with much output padding is not the gradient of any that cuDNN
+    // knows.
     int n = 0, c = 0, h = 0, w = 0;
-    is_usable_ = cudnnGetConvolution2dForwardOutputDim(slide_.get(), x_.get(), weight_.get(), &n, &c, &h, &w) == CUDNN_STATUS_SUCCESS &&
-                 h == rows.out && w == columns.out && ask_workspace(launch.prim) == CUDNN_STATUS_SUCCESS;
+    is_usable_ = cudnnGetConvolution2dForwardOutputDim(slide_.get(), x_.get(), weight_.get(), &n,
+                                                       &c, &h, &w) == CUDNN_STATUS_SUCCESS &&
+                 h == rows.out && w == columns.out &&
+                 ask_workspace(launch.prim) == CUDNN_STATUS_SUCCESS;
   }
 
   [[nodiscard]] bool run(const Launch& launch) const {
@@ -64,15 +70,18 @@ class Plan {
       const T alpha = 1, beta = has_bias ? 1 : 0;
       const void *first = launch.in(0).data, *second = launch.in(1).data;
       if (launch.prim == Prim::conv) {
-        return cudnnConvolutionForward(handle_, &alpha, x_.get(), first, weight_.get(), second, slide_.get(), forward,
-                                       workspace.data(), workspace_bytes_, &beta, y_.get(), out.data);
+        return cudnnConvolutionForward(handle_, &alpha, x_.get(), first, weight_.get(), second,
+                                       slide_.get(), forward, workspace.data(), workspace_bytes_,
+                                       &beta, y_.get(), out.data);
       }
       if (launch.prim == Prim::conv_input_grad) {
-        return cudnnConvolutionBackwardData(handle_, &alpha, weight_.get(), second, y_.get(), first, slide_.get(), to_input,
-                                            workspace.data(), workspace_bytes_, &beta, x_.get(), out.data);
+        return cudnnConvolutionBackwardData(handle_, &alpha, weight_.get(), second, y_.get(), first,
+                                            slide_.get(), to_input, workspace.data(),
+                                            workspace_bytes_, &beta, x_.get(), out.data);
       }
-      return cudnnConvolutionBackwardFilter(handle_, &alpha, x_.get(), first, y_.get(), second, slide_.get(), to_weight,
-                                            workspace.data(), workspace_bytes_, &beta, weight_.get(), out.data);
+      return cudnnConvolutionBackwardFilter(handle_, &alpha, x_.get(), first, y_.get(), second,
+                                            slide_.get(), to_weight, workspace.data(),
+                                            workspace_bytes_, &beta, weight_.get(), out.data);
     });
     if (status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000) return false;
     check(status);
@@ -86,19 +95,26 @@ class Plan {
 
   cudnnStatus_t ask_workspace(Prim prim) {
     if (prim == Prim::conv) {
-      return cudnnGetConvolutionForwardWorkspaceSize(handle_, x_.get(), weight_.get(), slide_.get(), y_.get(), forward, &workspace_bytes_);
+      return cudnnGetConvolutionForwardWorkspaceSize(handle_, x_.get(), weight_.get(), slide_.get(),
+                                                     y_.get(), forward, &workspace_bytes_);
     }
     if (prim == Prim::conv_input_grad) {
-      return cudnnGetConvolutionBackwardDataWorkspaceSize(handle_, weight_.get(), y_.get(), slide_.get(), x_.get(), to_input, &workspace_bytes_);
+      return cudnnGetConvolutionBackwardDataWorkspaceSize(
+          handle_, weight_.get(), y_.get(), slide_.get(), x_.get(), to_input, &workspace_bytes_);
     }
-    return cudnnGetConvolutionBackwardFilterWorkspaceSize(handle_, x_.get(), y_.get(), slide_.get(), weight_.get(), to_weight, &workspace_bytes_);
+    return cudnnGetConvolutionBackwardFilterWorkspaceSize(
+        handle_, x_.get(), y_.get(), slide_.get(), weight_.get(), to_weight, &workspace_bytes_);
   }
 
   cudnnHandle_t handle_;
-  std::shared_ptr<cudnnTensorStruct> x_ = descriptor(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
-  std::shared_ptr<cudnnTensorStruct> y_ = descriptor(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
-  std::shared_ptr<cudnnFilterStruct> weight_ = descriptor(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
-  std::shared_ptr<cudnnConvolutionStruct> slide_ = descriptor(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
+  std::shared_ptr<cudnnTensorStruct> x_ =
+      descriptor(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  std::shared_ptr<cudnnTensorStruct> y_ =
+      descriptor(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  std::shared_ptr<cudnnFilterStruct> weight_ =
+      descriptor(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
+  std::shared_ptr<cudnnConvolutionStruct> slide_ =
+      descriptor(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
   size_t workspace_bytes_ = 0;
   bool is_usable_ = false;
 };
@@ -124,8 +140,24 @@ bool convolve_by_cudnn(const Launch& launch) {
   Library& library = *static_cast<Library*>(current->cudnn.get());
   if (library.plans.size() > 4096) library.plans.clear();
   const auto& [r, c, groups] = launch.attrs<ConvAttrs>();
-  const std::array<int64_t, 18> key{static_cast<int64_t>(launch.prim), static_cast<int64_t>(x.dtype), x.sizes[0], x.sizes[1], y.sizes[1], groups,
-      r.in, r.out, r.kernel, r.stride, r.padding, r.dilation, c.in, c.out, c.kernel, c.stride, c.padding, c.dilation};
+  const std::array<int64_t, 18> key{static_cast<int64_t>(launch.prim),
+                                    static_cast<int64_t>(x.dtype),
+                                    x.sizes[0],
+                                    x.sizes[1],
+                                    y.sizes[1],
+                                    groups,
+                                    r.in,
+                                    r.out,
+                                    r.kernel,
+                                    r.stride,
+                                    r.padding,
+                                    r.dilation,
+                                    c.in,
+                                    c.out,
+                                    c.kernel,
+                                    c.stride,
+                                    c.padding,
+                                    c.dilation};
   return library.plans.try_emplace(key, library.handle, launch).first->second.run(launch);
 }
 

@@ -17,7 +17,8 @@ struct Input {
   explicit Input(const Layout& x)
       : data(x.device < 0 ? nullptr : x.as<T>()),
         value(x.device < 0 ? *x.as<T>() : T()),
-        repeats(std::all_of(x.strides, x.strides + x.rank, [](int64_t stride) { return stride == 0; })) {}
+        repeats(std::all_of(x.strides, x.strides + x.rank,
+                            [](int64_t stride) { return stride == 0; })) {}
 
   [[nodiscard]] REEL_DEVICE T at(int64_t offset) const { return data ? data[offset] : value; }
 
@@ -75,7 +76,8 @@ struct Flat {
     if ((i + 1) * n > count) {
       REEL_UNROLL(1)
       for (int64_t j = i * n; j < count; ++j) {
-        map.out[j] = M::of(map.a.at(map.a.repeats ? 0 : j), map.b.at(map.b.repeats ? 0 : j), map.c.at(map.c.repeats ? 0 : j));
+        map.out[j] = M::of(map.a.at(map.a.repeats ? 0 : j), map.b.at(map.b.repeats ? 0 : j),
+                           map.c.at(map.c.repeats ? 0 : j));
       }
       return;
     }
@@ -95,7 +97,8 @@ void run_map(const Launch& launch) {
               Input<Rest>(launch.in(Arity - 1))};
   if constexpr (HasFlatPath) {
     const auto is_flat = [&](const auto& input, int i) {
-      return input.repeats || (same_order(launch.in(i), out) && is_aligned<width_of<M>>(input.data));
+      return input.repeats ||
+             (same_order(launch.in(i), out) && is_aligned<width_of<M>>(input.data));
     };
     if (out.dense && is_aligned<width_of<M>>(map.out) && is_flat(map.a, 0) &&
         is_flat(map.b, Arity > 1 ? 1 : 0) && is_flat(map.c, Arity - 1)) {
@@ -111,7 +114,8 @@ template <Prim P>
 void run_primitive(const Launch& launch) {
   with_type(launch.in(about(P).arity - 1).dtype, [&]<class T>(T) {
     if constexpr (takes_type<P, T>) {
-      run_map<scalar_math::Function<P>, about(P).arity, ResultOf<P, T>, FirstOf<P, T>, T, std::is_floating_point_v<T>>(launch);
+      run_map<scalar_math::Function<P>, about(P).arity, ResultOf<P, T>, FirstOf<P, T>, T,
+              std::is_floating_point_v<T>>(launch);
     }
   });
 }
@@ -133,7 +137,8 @@ struct Post {
   REEL_DEVICE void operator()(const Team& team, int64_t /*i*/) const {
     const auto send = [&](int lane) {
       uint64_t word = 0;
-      for (size_t k = 0, at = 8 * static_cast<size_t>(lane); k < 8 && at + k < bytes; ++k) word |= uint64_t{from[at + k]} << 8 * k;
+      for (size_t k = 0, at = 8 * static_cast<size_t>(lane); k < 8 && at + k < bytes; ++k)
+        word |= uint64_t{from[at + k]} << 8 * k;
       mailbox->words[lane] = word;
       publish();
       return 0;
@@ -165,7 +170,8 @@ void convert(const Launch& launch) {
 
 void post(const void* from, size_t bytes, uint64_t ticket) {
   const auto lanes = static_cast<int>(std::bit_ceil((bytes + 7) / 8));
-  each_team(1, lanes, Post{static_cast<const unsigned char*>(from), bytes, current->faults.mailbox, ticket});
+  each_team(1, lanes,
+            Post{static_cast<const unsigned char*>(from), bytes, current->faults.mailbox, ticket});
 }
 
 }  // namespace reel::detail::cuda

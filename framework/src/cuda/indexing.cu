@@ -23,14 +23,17 @@ struct MergePass {
     const int64_t mine = from ? from[i] : at, start = at & -run;
     const T value = values[row + mine];
     const auto precedes = [&](int64_t other, bool wins_ties) {
-      return wins_ties ? !sorts_before(value, values[row + other], descending) : sorts_before(values[row + other], value, descending);
+      return wins_ties ? !sorts_before(value, values[row + other], descending)
+                       : sorts_before(values[row + other], value, descending);
     };
     int64_t place = start;
     if (!from) {
-      for (int64_t k = start; k < start + run && k < length; ++k) place += precedes(k, k < at) ? 1 : 0;
+      for (int64_t k = start; k < start + run && k < length; ++k)
+        place += precedes(k, k < at) ? 1 : 0;
     } else {
       const int64_t begin = std::min(start ^ run, length), end = std::min(begin + run, length);
-      const int64_t stop = partition_point(begin, end, [&](int64_t k) { return precedes(from[row + k], k < at); });
+      const int64_t stop =
+          partition_point(begin, end, [&](int64_t k) { return precedes(from[row + k], k < at); });
       place = (start & ~run) + (at - start) + (stop - begin);
     }
     to[row + place] = mine;
@@ -43,9 +46,11 @@ void sort_rows(const T* values, int64_t* order, int64_t count, int64_t length, b
   while (first_run << merges < length) ++merges;
   const Temporary<int64_t> spare(merges == 0 ? 0 : count);
   int64_t* const buffers[] = {order, spare.data()};  // the last pass writes the first
-  each_index(count, MergePass<T>{values, nullptr, buffers[merges % 2], length, first_run, descending});
+  each_index(count,
+             MergePass<T>{values, nullptr, buffers[merges % 2], length, first_run, descending});
   for (int64_t run = first_run; merges > 0; run *= 2, --merges) {
-    each_index(count, MergePass<T>{values, buffers[merges % 2], buffers[1 - merges % 2], length, run, descending});
+    each_index(count, MergePass<T>{values, buffers[merges % 2], buffers[1 - merges % 2], length,
+                                   run, descending});
   }
 }
 
@@ -79,8 +84,10 @@ struct Lines {
   int64_t count, length, index_stride, source_stride;
 
   Lines(int axis, const Layout& table, const Layout& index, const Layout& source)
-      : count(index.numel / index.sizes[axis]), length(index.sizes[axis]),
-        index_stride(index.strides[axis]), source_stride(source.strides[axis]) {
+      : count(index.numel / index.sizes[axis]),
+        length(index.sizes[axis]),
+        index_stride(index.strides[axis]),
+        source_stride(source.strides[axis]) {
     for (int k = 0; k < index.rank; ++k) {
       if (k != axis && index.strides[k] != 0) distinct.nest(index.sizes[k], {index.strides[k]});
     }
@@ -89,7 +96,8 @@ struct Lines {
       if (k == axis) continue;
       const bool varies = index.strides[k] != 0;
       if (varies) row_stride /= index.sizes[k];
-      all.nest(index.sizes[k], {table.strides[k], index.strides[k], source.strides[k], varies ? row_stride : 0});
+      all.nest(index.sizes[k],
+               {table.strides[k], index.strides[k], source.strides[k], varies ? row_stride : 0});
     }
     all.close();
     distinct.close();
@@ -124,7 +132,9 @@ struct Scatter {
     int64_t at[4];
     lines.all.locate(i - turn * lines.count, lines.all.depth, at);
     const auto position = [&](int64_t k) { return order ? order[at[3] * lines.length + k] : k; };
-    const auto given = [&](int64_t k) { return plan.index[at[1] + position(k) * lines.index_stride]; };
+    const auto given = [&](int64_t k) {
+      return plan.index[at[1] + position(k) * lines.index_stride];
+    };
     const int64_t index = checked(plan, faults, given(turn));
     if (index < 0) return;
     for (int64_t k = turn - 1; k >= (order ? turn - 1 : 0) && k >= 0; --k) {
@@ -146,21 +156,26 @@ struct Scatter {
 
 }  // namespace
 
-void iota(const Launch& launch) { each_index(launch.out().numel, Iota{launch.out().as<int64_t>()}); }
+void iota(const Launch& launch) {
+  each_index(launch.out().numel, Iota{launch.out().as<int64_t>()});
+}
 void random(const Launch& launch) { run_random(launch, EachIndex()); }
 void searchsorted(const Launch& launch) { run_searchsorted(launch, EachIndex()); }
 
 void argsort(const Launch& launch) {
   const Layout& out = launch.out();
   with_type(launch.in(0).dtype, [&]<class T>(T) {
-    sort_rows(launch.in(0).as<T>(), out.as<int64_t>(), out.numel, row_length(out), launch.attrs<SortAttrs>().descending);
+    sort_rows(launch.in(0).as<T>(), out.as<int64_t>(), out.numel, row_length(out),
+              launch.attrs<SortAttrs>().descending);
   });
 }
 
 void gather(const Launch& launch) {
   const Layout &table = launch.in(0), &out = launch.out();
   const IndexLoops plan(launch.attrs<IndexAttrs>(), table, launch.in(1), out);
-  with_bits(out.dtype, [&]<class T>(T) { each_index(out.numel, Gather<T>{plan, current->faults, table.as<T>(), out.as<T>()}); });
+  with_bits(out.dtype, [&]<class T>(T) {
+    each_index(out.numel, Gather<T>{plan, current->faults, table.as<T>(), out.as<T>()});
+  });
 }
 
 void scatter_add(const Launch& launch) {
@@ -168,14 +183,16 @@ void scatter_add(const Launch& launch) {
   if (index.numel == 0) return;
   const IndexLoops plan(launch.attrs<IndexAttrs>(), table, index, source);
   const Lines lines(plan.attrs.axis, table, index, source);
-  const int64_t key_count = lines.length <= 4 * first_run ? 0 : lines.distinct.count() * lines.length;
+  const int64_t key_count =
+      lines.length <= 4 * first_run ? 0 : lines.distinct.count() * lines.length;
   const Temporary<int64_t> keys(key_count), order(key_count);
   if (key_count > 0) {
     each_index(key_count, CollectKeys{plan, lines, keys.data()});
     sort_rows(keys.data(), order.data(), key_count, lines.length, false);
   }
   with_type(table.dtype, [&]<class T>(T) {
-    each_index(index.numel, Scatter<T>{plan, lines, current->faults, order.data(), source.as<T>(), table.as<T>()});
+    each_index(index.numel, Scatter<T>{plan, lines, current->faults, order.data(), source.as<T>(),
+                                       table.as<T>()});
   });
 }
 

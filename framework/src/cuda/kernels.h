@@ -22,7 +22,8 @@ inline Layout packed_like(Layout model, void* memory) {
   model.data = memory;
   model.contiguous = model.dense = true;
   int64_t stride = 1;
-  for (int axis = model.rank - 1; axis >= 0; stride *= model.sizes[axis--]) model.strides[axis] = stride;
+  for (int axis = model.rank - 1; axis >= 0; stride *= model.sizes[axis--])
+    model.strides[axis] = stride;
   return model;
 }
 
@@ -31,7 +32,8 @@ inline void copy_along(const Layout& to, const Layout& vector, int axis) {
   Layout spread = to;
   spread.data = vector.data;
   spread.contiguous = spread.dense = false;
-  for (int each = 0; each < to.rank; ++each) spread.strides[each] = each == axis ? vector.strides[0] : 0;
+  for (int each = 0; each < to.rank; ++each)
+    spread.strides[each] = each == axis ? vector.strides[0] : 0;
   copy(to, spread);
 }
 

@@ -25,7 +25,8 @@ struct SmallProduct {
     const auto share = [&](int lane) {
       T total = 0;
       REEL_UNROLL(8)
-      for (int k = lane; k < static_cast<int>(s.k); k += team.size) total += left[k * s.a_step] * right[k * s.b_step];
+      for (int k = lane; k < static_cast<int>(s.k); k += team.size)
+        total += left[k * s.a_step] * right[k * s.b_step];
       return total;
     };
     const T total = team.fold(share, [](T x, T y) { return x + y; });
@@ -46,7 +47,8 @@ void matmul(const Launch& launch) {
   with_real(launch.out().dtype, [&]<class T>(T) {
     const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
     each_team(outputs, team_size(std::min(wanted, s.k / 4)),
-              SmallProduct<T>{s, launch.in(0).as<T>(), launch.in(1).as<T>(), addend, launch.out().as<T>()});
+              SmallProduct<T>{s, launch.in(0).as<T>(), launch.in(1).as<T>(), addend,
+                              launch.out().as<T>()});
   });
 }
 

@@ -60,31 +60,40 @@ constexpr GpuModule table{
     .version = gpu_module_version,
     .primitives = primitive_count,
     .count_devices = [](int* count) { return guarded([&] { check(cudaGetDeviceCount(count)); }); },
-    .allocate = [](int device, size_t bytes, void** memory) {
-      return on_device(device, [&](Context& context) { *memory = context.allocate(bytes); });
-    },
-    .deallocate = [](int device, void* memory, size_t bytes) {
-      guarded([&] {  // with no call to the driver, which may be gone
-        Context& context = context_of(device);
-        const std::lock_guard lock(context.mutex);
-        context.deallocate(memory, bytes);
-      });
-    },
-    .release_cache = [](int device) { return on_device(device, [](Context& context) { context.release_cache(); }); },
-    .system_allocations = [](int device) {
-      int64_t count = 0;
-      on_device(device, [&](const Context& context) { count = context.system_allocations; });
-      return count;
-    },
-    .upload = [](int device, void* to, const void* from, size_t bytes) {
-      return on_device(device, [&](Context& context) { context.upload(to, from, bytes); });
-    },
-    .download = [](int device, void* to, const void* from, size_t bytes) {
-      return on_device(device, [&](Context& context) { context.download(to, from, bytes); });
-    },
-    .launch = [](int device, const Launch* launch) {
-      return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });
-    },
+    .allocate =
+        [](int device, size_t bytes, void** memory) {
+          return on_device(device, [&](Context& context) { *memory = context.allocate(bytes); });
+        },
+    .deallocate =
+        [](int device, void* memory, size_t bytes) {
+          guarded([&] {  // with no call to the driver, which may be gone
+            Context& context = context_of(device);
+            const std::lock_guard lock(context.mutex);
+            context.deallocate(memory, bytes);
+          });
+        },
+    .release_cache =
+        [](int device) {
+          return on_device(device, [](Context& context) { context.release_cache(); });
+        },
+    .system_allocations =
+        [](int device) {
+          int64_t count = 0;
+          on_device(device, [&](const Context& context) { count = context.system_allocations; });
+          return count;
+        },
+    .upload =
+        [](int device, void* to, const void* from, size_t bytes) {
+          return on_device(device, [&](Context& context) { context.upload(to, from, bytes); });
+        },
+    .download =
+        [](int device, void* to, const void* from, size_t bytes) {
+          return on_device(device, [&](Context& context) { context.download(to, from, bytes); });
+        },
+    .launch =
+        [](int device, const Launch* launch) {
+          return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });
+        },
     .has_kernel = [](Prim prim) { return kernel_of(prim) != nullptr; },
 };
 

@@ -29,7 +29,8 @@ struct Pass {
   [[nodiscard]] REEL_DEVICE Total gather(const T* x, int64_t first, int64_t step) const {
     Total total = R::identity();
     int64_t k = first;
-    for (const int64_t stride = loops.reduced.inner_stride(0); loops.reduced.depth == 1 && k + 7 * step < loops.terms; k += 8 * step) {
+    for (const int64_t stride = loops.reduced.inner_stride(0);
+         loops.reduced.depth == 1 && k + 7 * step < loops.terms; k += 8 * step) {
       T loaded[8];  // all in flight at once
       for (int j = 0; j < 8; ++j) loaded[j] = x[(k + j * step) * stride];
       for (const T value : loaded) total = R::combine(total, R::term(value));
@@ -41,7 +42,9 @@ struct Pass {
   /// The same over bundles of terms. The last may be short.
   [[nodiscard]] REEL_DEVICE Total gather_bundles(const T* x, int64_t first, int64_t step) const {
     Total total = R::identity();
-    const auto load = [&](int64_t k) { return *reinterpret_cast<const Bundle<T, width>*>(term(x, k * width)); };
+    const auto load = [&](int64_t k) {
+      return *reinterpret_cast<const Bundle<T, width>*>(term(x, k * width));
+    };
     const auto add = [&](const Bundle<T, width>& bundle) {
       const T* v = bundle.items;
       if constexpr (R::reducer == Reducer::sum && width == 4) {
@@ -93,7 +96,8 @@ struct ByThreads {
   Pass<R> pass;
 
   REEL_DEVICE void operator()(int64_t i) const {
-    const int64_t piece = Loops<1>::divide(i, pass.loops.outputs), output = i - piece * pass.loops.outputs;
+    const int64_t piece = Loops<1>::divide(i, pass.loops.outputs),
+                  output = i - piece * pass.loops.outputs;
     int64_t at[2];
     pass.loops.kept.locate(output, pass.loops.kept.depth, at);
     pass.deliver(output, at[1], piece, pass.gather(pass.reduction.x + at[0], piece, pass.pieces));
@@ -107,7 +111,8 @@ struct JoinPieces {
   REEL_DEVICE void operator()(const Team& team, int64_t output) const {
     const auto share = [&](int lane) {
       auto total = R::identity();
-      for (int64_t k = lane; k < pass.pieces; k += team.size) total = R::combine(total, pass.partial[output * pass.pieces + k]);
+      for (int64_t k = lane; k < pass.pieces; k += team.size)
+        total = R::combine(total, pass.partial[output * pass.pieces + k]);
       return total;
     };
     const auto total = team.fold(share, R::combine);
@@ -123,22 +128,29 @@ bool suits_bundles(const T* x, const ReduceLoops& loops) {
   const Loops<1>& reduced = loops.reduced;
   bool fits = Width > 1 && reduced.inner_stride(0) == 1 && is_aligned<Width>(x) &&
               (reduced.depth == 1 || reduced.inner_size() % Width == 0);
-  for (int level = 0; level + 1 < reduced.depth; ++level) fits = fits && reduced.strides[0][level] % Width == 0;
-  for (int level = 0; level < loops.kept.depth; ++level) fits = fits && loops.kept.strides[0][level] % Width == 0;
+  for (int level = 0; level + 1 < reduced.depth; ++level)
+    fits = fits && reduced.strides[0][level] % Width == 0;
+  for (int level = 0; level < loops.kept.depth; ++level)
+    fits = fits && loops.kept.strides[0][level] % Width == 0;
   return fits;
 }
 
 template <class R>
 void run_reduction(const R& reduction, const ReduceLoops& loops) {
   // For a small tensor, one launch counts for more than the order of its reads.
-  const bool is_small = loops.outputs * loops.terms <= busy_threads && loops.terms <= 32 * block_size;
+  const bool is_small =
+      loops.outputs * loops.terms <= busy_threads && loops.terms <= 32 * block_size;
   const bool by_teams = loops.along_rows || is_small;
   const int size = by_teams ? team_size(loops.terms / (is_small ? 2 : 8)) : 1;
-  const int64_t pieces = is_small ? 1 : std::clamp<int64_t>(loops.terms / (16 * size), 1, ceil_div(busy_threads, loops.outputs * size));
+  const int64_t pieces = is_small
+                             ? 1
+                             : std::clamp<int64_t>(loops.terms / (16 * size), 1,
+                                                   ceil_div(busy_threads, loops.outputs * size));
   const Temporary<typename R::Total> partial(pieces == 1 ? 0 : loops.outputs * pieces);
   const Pass<R> pass{reduction, loops, pieces, partial.data()};
   if (by_teams) {
-    each_team(loops.outputs * pieces, size, ByTeams<R>{pass, suits_bundles<Pass<R>::width>(reduction.x, loops)});
+    each_team(loops.outputs * pieces, size,
+              ByTeams<R>{pass, suits_bundles<Pass<R>::width>(reduction.x, loops)});
   } else {
     each_index(loops.outputs * pieces, ByThreads<R>{pass});
   }
@@ -187,7 +199,9 @@ void reduce(const Launch& launch) {
 
 void cumsum(const Launch& launch) {
   const int64_t length = row_length(launch.out());
-  const auto run = [&]<class T>(T) { scan(launch.in(0).as<T>(), launch.out().as<T>(), launch.out().numel / length, length); };
+  const auto run = [&]<class T>(T) {
+    scan(launch.in(0).as<T>(), launch.out().as<T>(), launch.out().numel / length, length);
+  };
   is_floating(launch.out().dtype) ? with_real(launch.out().dtype, run) : run(int64_t{});
 }
 

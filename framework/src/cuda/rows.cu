@@ -56,7 +56,9 @@ struct RowTeam {
     return fold(n, -infinity<T>, body, [](T a, T b) { return maximum(a, b); });
   }
   [[nodiscard]] REEL_DEVICE bool leads() const { return team.is_lane(0); }
-  [[nodiscard]] REEL_DEVICE bool owns(int64_t i) const { return team.is_lane(static_cast<int>(i % team.size)); }
+  [[nodiscard]] REEL_DEVICE bool owns(int64_t i) const {
+    return team.is_lane(static_cast<int>(i % team.size));
+  }
 };
 
 template <class T, class Kernel>
@@ -67,7 +69,8 @@ struct EachRow {
   REEL_DEVICE void operator()(const Team& team, int64_t row) const {
     if constexpr (std::is_same_v<Kernel, CrossEntropyRows<T>>) {
       const int64_t target = kernel.targets[row];
-      if (target != kernel.ignore_index && (target < 0 || target >= kernel.n)) report(faults, op, target, kernel.n);
+      if (target != kernel.ignore_index && (target < 0 || target >= kernel.n))
+        report(faults, op, target, kernel.n);
     }
     kernel(RowTeam<T>{team}, row);
   }
@@ -83,9 +86,11 @@ struct EachElement {
 
 void run_rows(const Launch& launch) {
   with_real(launch.out().dtype, [&]<class T>(T) {
-    with_row_kernel<T>(launch, [&]<class Kernel>(const Kernel& kernel, int64_t rows, int64_t length) {
-      each_team(rows, team_size(length / 2), EachRow<T, Kernel>{kernel, current->faults, about(launch.prim).name});
-    });
+    with_row_kernel<T>(
+        launch, [&]<class Kernel>(const Kernel& kernel, int64_t rows, int64_t length) {
+          each_team(rows, team_size(length / 2),
+                    EachRow<T, Kernel>{kernel, current->faults, about(launch.prim).name});
+        });
   });
 }
 
@@ -100,7 +105,9 @@ void cross_entropy_grad(const Launch& launch) { run_rows(launch); }
 
 void update(const Launch& launch) {
   with_real(launch.out().dtype, [&]<class T>(T) {
-    with_update_step<T>(launch, [&]<class Step>(const Step& step) { each_index(launch.out().numel, EachElement<Step>{step}); });
+    with_update_step<T>(launch, [&]<class Step>(const Step& step) {
+      each_index(launch.out().numel, EachElement<Step>{step});
+    });
   });
 }
 

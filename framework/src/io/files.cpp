@@ -12,7 +12,8 @@ using namespace detail;
 
 bool is_npz(const char* op, const std::filesystem::path& path) {
   std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return std::tolower(c); });
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return std::tolower(c); });
   if (extension != ".npz" && extension != ".safetensors") {
     fail(op, path.string(), " must end in .safetensors or .npz",
          extension == ".npy" ? join("; use ", op, "_npy") : "");

@@ -68,7 +68,8 @@ Tensor read_idx(const std::filesystem::path& path) {
   if (rank > max_rank) file.refuse("has rank ", rank, "; the limit is ", max_rank);
   Shape shape;
   for (int axis = 0; axis < rank; ++axis) {
-    shape.push_back(static_cast<int64_t>(unsigned_from(file.read_text("the header", 4).data(), 4, true)));
+    shape.push_back(
+        static_cast<int64_t>(unsigned_from(file.read_text("the header", 4).data(), 4, true)));
   }
   Tensor result = file.read_tensor("the data", shape, types.at(magic[2]));
   if (file.read(nullptr, 1) != 0) file.refuse("has more data than its header announces");

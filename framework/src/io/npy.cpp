@@ -25,12 +25,14 @@ class Header {
 
   [[nodiscard]] Stored stored() const {
     const std::string_view rest = after("descr");
-    if (rest.starts_with('[')) source_.refuse("holds a structured array; save each field by itself");
+    if (rest.starts_with('['))
+      source_.refuse("holds a structured array; save each field by itself");
     const std::string_view name = between(rest, '\'', '\'');
     if (name.find('O') != std::string_view::npos) {
       source_.refuse("holds an object array of pickled Python values; save an array of numbers");
     }
-    for (const std::string_view known : {"b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"}) {
+    for (const std::string_view known :
+         {"b1", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"}) {
       if (name.size() == 3 && name.ends_with(known) && name.find_first_of("<>|=") == 0) {
         return {known[0], static_cast<size_t>(known[1] - '0'), name[0] == '>'};
       }
@@ -47,7 +49,8 @@ class Header {
   [[nodiscard]] std::vector<int64_t> sizes() const {
     std::vector<int64_t> all;
     for (std::string_view rest = between(after("shape"), '(', ')'); !rest.empty();) {
-      const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), all.emplace_back());
+      const auto [end, error] =
+          std::from_chars(rest.data(), rest.data() + rest.size(), all.emplace_back());
       rest.remove_prefix(static_cast<size_t>(end - rest.data()));
       if (rest.starts_with('L')) rest.remove_prefix(1);  // a long of Python 2
       if (error != std::errc() || !(rest.empty() || rest.starts_with(','))) refuse();
@@ -86,7 +89,8 @@ std::string npy_header(const Tensor& tensor) {
   for (const int64_t size : tensor.shape()) text += join(size, ", ");
   text += "), }";
   text.append(63 - (text.size() + 10) % 64, ' ') += '\n';  // the elements start at a multiple of 64
-  const char lead[] = {1, 0, static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256)};
+  const char lead[] = {1, 0, static_cast<char>(text.size() % 256),
+                       static_cast<char>(text.size() / 256)};
   return join(magic, std::string_view(lead, sizeof lead), text);
 }
 
@@ -96,7 +100,8 @@ Tensor read_npy(Source& source) {
   const int version = static_cast<unsigned char>(start[6]);
   if (version < 1 || version > 3) source.refuse("has format version ", version, "; 1 to 3 load");
   const size_t digits = version == 1 ? 2 : 4;
-  const uint64_t length = unsigned_from(source.read_text("the header", digits).data(), digits, false);
+  const uint64_t length =
+      unsigned_from(source.read_text("the header", digits).data(), digits, false);
   source.require("the header", length);
   if (length > longest_header) source.refuse("has a header of over ", longest_header, " bytes");
   const Header header(source, source.read_text("the header", length));

@@ -43,7 +43,8 @@ StateDict read_npz(const std::filesystem::path& path) {
   FileSource file("load", path);
   constexpr size_t deflate_ratio = 1032;  // the most that it can compress
   size_t credit = file.remaining() * deflate_ratio;
-  if (file.read_text("the header", 2) != "PK") file.refuse("is not a .npz file: it is no ZIP archive");
+  if (file.read_text("the header", 2) != "PK")
+    file.refuse("is not a .npz file: it is no ZIP archive");
   int code = 0;
   const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
   if (!archive) file.refuse("is truncated or damaged: its ZIP directory cannot be read");
@@ -56,7 +57,8 @@ StateDict read_npz(const std::filesystem::path& path) {
     std::string_view name = member.name;
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     if (name.ends_with(".npy")) name.remove_suffix(4);
-    if (member.size > credit) file.refuse("is damaged: \"", name, "\" claims more than the file can hold");
+    if (member.size > credit)
+      file.refuse("is damaged: \"", name, "\" claims more than the file can hold");
     credit -= member.size;
     MemberSource source(path, archive.get(), member);
     if (!tensors.emplace(name, read_npy(source)).second) file.refuse("holds \"", name, "\" twice");
@@ -72,20 +74,26 @@ void write_npz(const std::filesystem::path& path, const StateDict& tensors) {
   const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> memory(
       zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
   std::deque<std::string> members;
-  Archive archive(memory ? zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr) : nullptr, zip_discard);
+  Archive archive(memory ? zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr) : nullptr,
+                  zip_discard);
   const auto check = [&](bool succeeded) {
     if (succeeded) return;
-    fail("save", "cannot write ", path.string(), ": ", archive ? zip_strerror(archive.get()) : "out of memory");
+    fail("save", "cannot write ", path.string(), ": ",
+         archive ? zip_strerror(archive.get()) : "out of memory");
   };
   check(archive != nullptr);
   zip_source_keep(memory.get());
   for (const auto& [name, tensor] : tensors) {
-    if (name.find('\0') != std::string::npos) fail("save", "a name in a .npz cannot hold a zero byte");
-    const std::string& bytes = members.emplace_back(join(npy_header(tensor), HostBytes(tensor).view()));
+    if (name.find('\0') != std::string::npos)
+      fail("save", "a name in a .npz cannot hold a zero byte");
+    const std::string& bytes =
+        members.emplace_back(join(npy_header(tensor), HostBytes(tensor).view()));
     zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
-    const zip_int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(), source, ZIP_FL_ENC_UTF_8);
+    const zip_int64_t index =
+        zip_file_add(archive.get(), (name + ".npy").c_str(), source, ZIP_FL_ENC_UTF_8);
     if (index < 0) zip_source_free(source);
-    check(index >= 0 && zip_set_file_compression(archive.get(), static_cast<zip_uint64_t>(index), ZIP_CM_STORE, 0) == 0);
+    check(index >= 0 && zip_set_file_compression(archive.get(), static_cast<zip_uint64_t>(index),
+                                                 ZIP_CM_STORE, 0) == 0);
   }
   check(zip_close(archive.get()) == 0);
   static_cast<void>(archive.release());  // closing freed it

@@ -15,9 +15,10 @@ namespace reel::detail {
 Replacement::Replacement(const char* op, const std::filesystem::path& path) : op_(op), path_(path) {
   std::error_code unresolved;  // a link stays a link, and its target is replaced
   if (auto target = std::filesystem::canonical(path, unresolved); !unresolved) path_ = target;
-  struct stat old {};
+  struct stat old{};
   const bool exists = stat(path_.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) fail(op, "cannot write ", path.string(), ": it is not a file");
+  if (exists && !S_ISREG(old.st_mode))
+    fail(op, "cannot write ", path.string(), ": it is not a file");
   temporary_ = path_.parent_path() / join(".reel-", std::random_device()(), ".tmp");
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                      exists ? old.st_mode & 0777 : 0666);
@@ -55,7 +56,8 @@ void Replacement::commit() {
 HostBytes::HostBytes(const Tensor& tensor) : packed_(contiguous(read_on_host("save", tensor))) {}
 
 std::string_view HostBytes::view() const {
-  return {layout_of(packed_).as<char>(), static_cast<size_t>(packed_.numel()) * size_of(packed_.dtype())};
+  return {layout_of(packed_).as<char>(),
+          static_cast<size_t>(packed_.numel()) * size_of(packed_.dtype())};
 }
 
 }  // namespace reel::detail

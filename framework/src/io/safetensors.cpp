@@ -55,9 +55,12 @@ Item item_of(const FileSource& file, const std::string& name, const json& entry)
     file.refuse("has a damaged header: \"", name, "\" has no valid dtype, shape and data_offsets");
   }
   const auto type_name = dtype.get<std::string>();
-  const auto* type = std::ranges::find_if(types, [&](const auto& each) { return each.first == type_name; });
-  if (type == std::end(types)) file.refuse("holds \"", name, "\" as ", type_name, ", which does not load");
-  if (shape.size() > max_rank) file.refuse("holds \"", name, "\" of rank ", shape.size(), "; the limit is ", max_rank);
+  const auto* type =
+      std::ranges::find_if(types, [&](const auto& each) { return each.first == type_name; });
+  if (type == std::end(types))
+    file.refuse("holds \"", name, "\" as ", type_name, ", which does not load");
+  if (shape.size() > max_rank)
+    file.refuse("holds \"", name, "\" of rank ", shape.size(), "; the limit is ", max_rank);
   return {name, type->second, shape.get<std::vector<int64_t>>(), {offsets[0], offsets[1]}};
 }
 
@@ -74,7 +77,8 @@ StateDict read_safetensors(const std::filesystem::path& path) {
   StateDict tensors;
   for (size_t next = 0; const auto& [name, stored, shape, offsets] : items) {
     if (offsets != std::pair(next, next + file.bytes_of(shape, stored))) {
-      file.refuse("has a damaged header: the offsets of \"", name, "\" do not fit its shape and its neighbours");
+      file.refuse("has a damaged header: the offsets of \"", name,
+                  "\" do not fit its shape and its neighbours");
     }
     tensors.emplace(name, file.read_tensor(join("\"", name, "\""), shape, stored));
     next = offsets.second;
@@ -83,11 +87,13 @@ StateDict read_safetensors(const std::filesystem::path& path) {
   return tensors;
 }
 
-void write_safetensors(const std::filesystem::path& path, const StateDict& tensors, const Metadata& metadata) {
+void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
+                       const Metadata& metadata) {
   if (tensors.contains(metadata_key)) fail("save", "the name ", metadata_key, " is reserved");
   // The widest elements first, so that each tensor is aligned for a reader that maps the file.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(), [](const auto& each) { return size_of(each.second.dtype()); });
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& each) { return size_of(each.second.dtype()); });
   json header = json::object();
   if (!metadata.empty()) header[metadata_key] = metadata;
   for (size_t start = 0; const auto& [name, tensor] : ordered) {
@@ -105,7 +111,8 @@ void write_safetensors(const std::filesystem::path& path, const StateDict& tenso
   }
   text.append(-text.size() % 8, ' ');
   const uint64_t length = text.size();
-  if (length > longest_header) fail("save", "the header of ", path.string(), " would be over ", longest_header, " bytes");
+  if (length > longest_header)
+    fail("save", "the header of ", path.string(), " would be over ", longest_header, " bytes");
   Replacement file("save", path);
   file.write({reinterpret_cast<const char*>(&length), sizeof length});
   file.write(text);

@@ -35,7 +35,8 @@ float from_half(uint64_t bits) {
 uint64_t widened(uint64_t bits, Stored stored) {
   const size_t spare = 64 - 8 * stored.bytes;
   if (stored.kind == 'b') return bits != 0 ? 1 : 0;
-  if (stored.kind == 'i') return static_cast<uint64_t>(static_cast<int64_t>(bits << spare) >> spare);
+  if (stored.kind == 'i')
+    return static_cast<uint64_t>(static_cast<int64_t>(bits << spare) >> spare);
   if (stored.kind == 'h') return bits << 16;
   return stored.kind == 'f' && stored.bytes == 2 ? std::bit_cast<uint32_t>(from_half(bits)) : bits;
 }
@@ -73,12 +74,15 @@ Tensor Source::read_tensor(const std::string& what, const Shape& shape, Stored s
   read_exactly(what, elements, bytes);
   const size_t width = size_of(result.dtype());
   const bool may_overflow = stored.kind == 'u' && stored.bytes == 8;
-  if (width == stored.bytes && (!stored.big_endian || width == 1) && stored.kind != 'b' && !may_overflow) {
+  if (width == stored.bytes && (!stored.big_endian || width == 1) && stored.kind != 'b' &&
+      !may_overflow) {
     return result;
   }
   for (size_t i = bytes / stored.bytes; i-- > 0;) {  // from the end, since elements may grow
-    const uint64_t bits = widened(unsigned_from(elements + i * stored.bytes, stored.bytes, stored.big_endian), stored);
-    if (may_overflow && bits > INT64_MAX) refuse("holds an integer in ", what, " that is too large for i64");
+    const uint64_t bits = widened(
+        unsigned_from(elements + i * stored.bytes, stored.bytes, stored.big_endian), stored);
+    if (may_overflow && bits > INT64_MAX)
+      refuse("holds an integer in ", what, " that is too large for i64");
     std::memcpy(elements + i * width, &bits, width);
   }
   return result;

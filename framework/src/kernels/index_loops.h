@@ -13,7 +13,8 @@ struct IndexLoops {
   const int64_t* index;
   int64_t table_stride;
 
-  IndexLoops(const IndexAttrs& given, const Layout& table, const Layout& indices, const Layout& other)
+  IndexLoops(const IndexAttrs& given, const Layout& table, const Layout& indices,
+             const Layout& other)
       : attrs(given), index(indices.as<int64_t>()), table_stride(table.strides[given.axis]) {
     for (int axis = 0; axis < indices.rank; ++axis) {
       loops.nest(indices.sizes[axis], {axis == attrs.axis ? 0 : table.strides[axis],

@@ -24,7 +24,8 @@ struct Matrices {
     b_step = b.strides[attrs.transpose_b ? columns : rows];
     b_column = b.strides[attrs.transpose_b ? rows : columns];
     addend_row = attrs.row_addend ? 0 : n;
-    for (int axis = 0; axis < rows; ++axis) batch.nest(a.sizes[axis], {a.strides[axis], b.strides[axis]});
+    for (int axis = 0; axis < rows; ++axis)
+      batch.nest(a.sizes[axis], {a.strides[axis], b.strides[axis]});
     batch.close();
   }
 };

@@ -25,7 +25,8 @@ REEL_HD inline Span window_of(const Slide& s, bool adaptive, int64_t o) {
 REEL_HD inline Span windows_over(const Slide& s, bool adaptive, int64_t i) {
   if (adaptive) return {i * s.out / s.in, ceil_div((i + 1) * s.out, s.in)};
   const int64_t past = i + s.padding - (s.kernel - 1) * s.dilation;
-  return {past <= 0 ? 0 : ceil_div(past, s.stride), std::min((i + s.padding) / s.stride + 1, s.out)};
+  return {past <= 0 ? 0 : ceil_div(past, s.stride),
+          std::min((i + s.padding) / s.stride + 1, s.out)};
 }
 
 /// One axis's factor in the divisor of the average at output `o`.

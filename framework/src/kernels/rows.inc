@@ -51,12 +51,12 @@ struct SoftmaxGradRows {
     T* out = dx + row * n;
     if (attrs.log) {
       const V total(team.sum(n, [&](auto at) REEL_LAMBDA { return at.load(g); }));
-      team.each(n, [&](auto at) REEL_LAMBDA {
-        at.store(out, at.load(g) - chain(total, exp(at.load(p))));
-      });
+      team.each(n, [&](auto at)
+                       REEL_LAMBDA { at.store(out, at.load(g) - chain(total, exp(at.load(p)))); });
     } else {
       const V mean(team.sum(n, [&](auto at) REEL_LAMBDA { return chain(at.load(g), at.load(p)); }));
-      team.each(n, [&](auto at) REEL_LAMBDA { at.store(out, chain(at.load(g) - mean, at.load(p))); });
+      team.each(n,
+                [&](auto at) REEL_LAMBDA { at.store(out, chain(at.load(g) - mean, at.load(p))); });
     }
   }
 };
@@ -184,7 +184,8 @@ void with_row_kernel(const Launch& launch, Run run) {
     case Prim::softmax:
       return run(SoftmaxRows<T>{in(0), out(0), n, launch.attrs<SoftmaxAttrs>()}, rows, n);
     case Prim::softmax_grad:
-      return run(SoftmaxGradRows<T>{in(0), in(1), out(0), n, launch.attrs<SoftmaxAttrs>()}, rows, n);
+      return run(SoftmaxGradRows<T>{in(0), in(1), out(0), n, launch.attrs<SoftmaxAttrs>()}, rows,
+                 n);
     case Prim::layer_norm:
       return run(LayerNormRows<T>{in(0), in(1), in(2), out(0), out(1), n,
                                   T(launch.attrs<LayerNormAttrs>().eps)},
@@ -196,9 +197,9 @@ void with_row_kernel(const Launch& launch, Run run) {
                                      launch.attrs<CrossEntropyAttrs>().ignore_index},
                  rows, n);
     default:
-      return run(CrossEntropyGradRows<T>{in(0), launch.in(0).strides[0], in(1),
-                                         launch.in(2).as<int64_t>(), out(0), n,
-                                         launch.attrs<CrossEntropyAttrs>().ignore_index},
-                 rows, n);
+      return run(
+          CrossEntropyGradRows<T>{in(0), launch.in(0).strides[0], in(1), launch.in(2).as<int64_t>(),
+                                  out(0), n, launch.attrs<CrossEntropyAttrs>().ignore_index},
+          rows, n);
   }
 }

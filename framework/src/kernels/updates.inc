@@ -1,5 +1,5 @@
-// The optimizers' fused updates, with PyTorch's formulas. Included like rows.inc. Each is a function
-// of one position `at`, which loads and stores numbers or packs of them.
+// The optimizers' fused updates, with PyTorch's formulas. Included like rows.inc. Each is a
+// function of one position `at`, which loads and stores numbers or packs of them.
 
 /// What all rules have: their tensors, and the weight decay that joins the gradient.
 template <class T>
@@ -135,7 +135,8 @@ struct AdagradStep {
   UpdateOperands<T> u;
 
   explicit AdagradStep(const Launch& launch) : u(launch) {
-    u.rate = T(u.lr_of(launch) / (1 + (u.step_of(launch) - 1) * launch.attrs<UpdateAttrs>().dampening));
+    u.rate =
+        T(u.lr_of(launch) / (1 + (u.step_of(launch) - 1) * launch.attrs<UpdateAttrs>().dampening));
   }
 
   template <class At>

@@ -20,7 +20,8 @@ Tensor joined(const char* op, Tensors pieces, int axis) {
     require_same_device(op, pieces[0], piece);
     Shape shape = piece.shape();
     if (shape.size() == first.size()) shape.set(axis, first[axis]);
-    if (shape != first) fail(op, "shapes ", first, " and ", piece.shape(), " differ beside axis ", axis);
+    if (shape != first)
+      fail(op, "shapes ", first, " and ", piece.shape(), " differ beside axis ", axis);
     dtype = std::max(dtype, piece.dtype());
   }
   std::vector<const Tensor*> inputs;
@@ -89,16 +90,19 @@ Tensor stack(const Tensors& tensors, int axis) {
 Tensor repeat(const Tensor& x, const Shape& repeats) {
   const char* op = "repeat";
   const int rank = rank_of(repeats);
-  if (rank < layout_of(op, x).rank) fail(op, "shape ", x.shape(), " needs a count for each axis, got ", repeats);
+  if (rank < layout_of(op, x).rank)
+    fail(op, "shape ", x.shape(), " needs a count for each axis, got ", repeats);
   count_of(op, repeats);
   Tensor y = x;
   while (y.ndim() < rank) y = unsqueeze(y, 0);
   for (int axis = rank - 1; axis >= 0; --axis) {
     if (repeats[axis] == 1) continue;
     Shape shape = y.shape();
-    const int64_t outer = count_of(op, sub_shape(shape, 0, axis)), inner = count_of(op, sub_shape(shape, axis, rank));
+    const int64_t outer = count_of(op, sub_shape(shape, 0, axis)),
+                  inner = count_of(op, sub_shape(shape, axis, rank));
     shape.set(axis, count_of(op, {shape[axis], repeats[axis]}));
-    y = reshape(broadcast_to(op, reshape(y, {outer, 1, inner}), {outer, repeats[axis], inner}), shape);
+    y = reshape(broadcast_to(op, reshape(y, {outer, 1, inner}), {outer, repeats[axis], inner}),
+                shape);
   }
   return y;
 }
@@ -112,9 +116,13 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, double value) {
   for (int i = 0; i < pairs; ++i) {
     const int axis = rank - 1 - i;
     constexpr int64_t limit = int64_t{1} << 60;  // past any valid size, and safe to add
-    const int64_t before = std::clamp(widths[2 * i], -limit, limit), after = std::clamp(widths[2 * i + 1], -limit, limit);
-    const int64_t length = x.size(axis) + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
-    if (length < 0) fail("pad", "widths ", before, " and ", after, " crop more than axis ", axis, " of shape ", x.shape(), " has");
+    const int64_t before = std::clamp(widths[2 * i], -limit, limit),
+                  after = std::clamp(widths[2 * i + 1], -limit, limit);
+    const int64_t length =
+        x.size(axis) + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
+    if (length < 0)
+      fail("pad", "widths ", before, " and ", after, " crop more than axis ", axis, " of shape ",
+           x.shape(), " has");
     kept.start[axis] = std::max<int64_t>(-before, 0);
     kept.to.set(axis, length);
     place.start[axis] = std::max<int64_t>(before, 0);

@@ -35,11 +35,13 @@ Labels labels_of(std::string term, const auto& dots) {
   if (at != std::string::npos) term.erase(at, 3);
   for (const char c : term) {
     if ((c < 'a' || c > 'z') && (c < 'A' || c > 'Z')) {
-      fail(op, "the equation takes letters, commas, one \"->\" and one \"...\" a term, got '", std::string(1, c), "'");
+      fail(op, "the equation takes letters, commas, one \"->\" and one \"...\" a term, got '",
+           std::string(1, c), "'");
     }
   }
   if (at == std::string::npos) return term;
-  return term.insert(at, batch_labels.substr(max_rank - std::max(dots(static_cast<int>(term.size())), 0)));
+  return term.insert(
+      at, batch_labels.substr(max_rank - std::max(dots(static_cast<int>(term.size())), 0)));
 }
 
 struct Term {
@@ -54,7 +56,8 @@ class Contraction {
     const size_t arrow = equation.find("->");
     const std::string inputs = equation.substr(0, arrow) + ',';
     const auto count = static_cast<size_t>(std::ranges::count(inputs, ','));
-    if (count != operands.size()) fail(op, "\"", equation, "\" has ", count, " terms, got ", operands.size(), " operands");
+    if (count != operands.size())
+      fail(op, "\"", equation, "\" has ", count, " terms, got ", operands.size(), " operands");
     for (const Tensor& operand : operands) dtype_ = std::max(dtype_, layout_of(op, operand).dtype);
 
     Labels named;
@@ -63,7 +66,8 @@ class Contraction {
       const std::string term = inputs.substr(start, inputs.find(',', start) - start);
       start += term.size() + 1;
       const Labels labels = labels_of(term, [&](int letters) { return operand.ndim() - letters; });
-      if (labels.size() != operand.shape().size()) fail(op, "\"", term, "\" does not fit shape ", operand.shape());
+      if (labels.size() != operand.shape().size())
+        fail(op, "\"", term, "\" does not fit shape ", operand.shape());
       add(operand.to(dtype_), labels);
       named += labels;
     }
@@ -75,7 +79,8 @@ class Contraction {
     while (terms_.size() > 1) contract_cheapest_pair();
     Shape shape;
     for (const char label : output_) shape.push_back(sizes_.at(label));
-    const Labels present = those_of(output_, [&](char label) { return has(terms_[0].labels, label); });
+    const Labels present =
+        those_of(output_, [&](char label) { return has(terms_[0].labels, label); });
     return reshape(arranged(terms_[0], present), shape);
   }
 
@@ -89,7 +94,8 @@ class Contraction {
       const int64_t size = operand.size(axis);
       int64_t& known = sizes_.try_emplace(label, size).first->second;
       if (known == 1) known = size;
-      if ((size != 1 && size != known) || size != operand.size(static_cast<int>(labels.find(label)))) {
+      if ((size != 1 && size != known) ||
+          size != operand.size(static_cast<int>(labels.find(label)))) {
         fail(op, "the sizes of '", has(Labels(batch_labels), label) ? "..." : std::string(1, label),
              "' differ, at axis ", axis, " of shape ", operand.shape());
       }
@@ -105,17 +111,20 @@ class Contraction {
   }
 
   void read_output(const char* given, const Labels& named) {
-    const Labels batch = those_of(Labels(batch_labels), [&](char label) { return has(named, label); });
+    const Labels batch =
+        those_of(Labels(batch_labels), [&](char label) { return has(named, label); });
     if (given) {
       output_ = labels_of(given, [&](int /*letters*/) { return static_cast<int>(batch.size()); });
     } else {
-      output_ = those_of(named, [&](char c) { return !has(batch, c) && std::ranges::count(named, c) == 1; });
+      output_ = those_of(
+          named, [&](char c) { return !has(batch, c) && std::ranges::count(named, c) == 1; });
       std::ranges::sort(output_ += batch);
     }
     if (output_.size() > max_rank) fail_rank(op, output_.size());
     for (const char label : output_) {
       if (!has(named, label) || std::ranges::count(output_, label) > 1) {
-        fail(op, "'", std::string(1, label), "' must be in an operand, and only once in the output");
+        fail(op, "'", std::string(1, label),
+             "' must be in an operand, and only once in the output");
       }
     }
   }
@@ -135,7 +144,8 @@ class Contraction {
       if (!is_needed(term.labels[axis], i, i)) axes.push_back(static_cast<int>(axis));
     }
     if (axes.empty()) return;
-    term = {sum(term.values, axes).to(dtype_), those_of(term.labels, [&](char c) { return is_needed(c, i, i); })};
+    term = {sum(term.values, axes).to(dtype_),
+            those_of(term.labels, [&](char c) { return is_needed(c, i, i); })};
   }
 
   [[nodiscard]] double extent(const Labels& labels) const {
@@ -154,7 +164,8 @@ class Contraction {
   void contract_cheapest_pair() {
     size_t first = 0, second = 1;
     const auto cost = [&](size_t a, size_t b) {
-      return extent(terms_[a].labels + those_of(terms_[b].labels, [&](char c) { return !has(terms_[a].labels, c); }));
+      return extent(terms_[a].labels +
+                    those_of(terms_[b].labels, [&](char c) { return !has(terms_[a].labels, c); }));
     };
     for (size_t a = 0; a < terms_.size(); ++a) {
       for (size_t b = a + 1; b < terms_.size(); ++b) {
@@ -174,7 +185,8 @@ class Contraction {
     const Labels columns = those_of(b.labels, [&](char c) { return !has(shared, c); });
     const auto matrices = [&](const Term& term, const Labels& down, const Labels& across) {
       const auto size = [&](const Labels& labels) { return static_cast<int64_t>(extent(labels)); };
-      return reshape(arranged(term, batch + down + across), {size(batch), size(down), size(across)});
+      return reshape(arranged(term, batch + down + across),
+                     {size(batch), size(down), size(across)});
     };
     const Tensor left = matrices(a, rows, inner), right = matrices(b, inner, columns);
     const Labels labels = batch + rows + columns;

@@ -19,8 +19,9 @@ Tensor truth_of(const char* op, const Operand& x) { return as_tensor(op, x, bool
 Tensor divided(const char* op, Prim prim, const Operand& a, const Operand& b) {
   const DType dtype = result_type(op, {&a, &b});
   if (!is_floating(dtype)) {
-    const bool by_zero = Access::is_number(b) ? Access::number(b).integer == 0
-                                              : static_cast<bool>(any(as_tensor(op, b, dtype) == 0));
+    const bool by_zero = Access::is_number(b)
+                             ? Access::number(b).integer == 0
+                             : static_cast<bool>(any(as_tensor(op, b, dtype) == 0));
     if (by_zero) fail(op, "integer division by zero");
   }
   return binary(op, prim, a, b);
@@ -57,7 +58,8 @@ Tensor reciprocal(const Tensor& x) { return binary("reciprocal", Prim::div, 1, x
 Tensor rsqrt(const Tensor& x) { return 1 / unary("rsqrt", Prim::sqrt, x); }
 
 Tensor neg(const Tensor& x) {
-  if (layout_of("neg", x).dtype == boolean) fail("neg", "is not defined for bools; use ~ or logical_not");
+  if (layout_of("neg", x).dtype == boolean)
+    fail("neg", "is not defined for bools; use ~ or logical_not");
   return unary("neg", Prim::neg, x);
 }
 
@@ -84,10 +86,13 @@ Tensor le(Operand a, Operand b) { return binary("le", Prim::le, a, b); }
 Tensor gt(Operand a, Operand b) { return binary("gt", Prim::lt, b, a); }
 Tensor ge(Operand a, Operand b) { return binary("ge", Prim::le, b, a); }
 Tensor remainder(Operand a, Operand b) { return divided("remainder", Prim::remainder, a, b); }
-Tensor floor_divide(Operand a, Operand b) { return divided("floor_divide", Prim::floor_divide, a, b); }
+Tensor floor_divide(Operand a, Operand b) {
+  return divided("floor_divide", Prim::floor_divide, a, b);
+}
 
 Tensor logical_and(Operand a, Operand b) {
-  return binary("logical_and", Prim::minimum, truth_of("logical_and", a), truth_of("logical_and", b));
+  return binary("logical_and", Prim::minimum, truth_of("logical_and", a),
+                truth_of("logical_and", b));
 }
 
 Tensor logical_or(Operand a, Operand b) {
@@ -154,10 +159,12 @@ bool equal(const Tensor& a, const Tensor& b) {
 }
 
 bool allclose(const Tensor& a, const Tensor& b, double rtol, double atol) {
-  broadcast_shapes("allclose", as_floating("allclose", a).shape(), as_floating("allclose", b).shape());
+  broadcast_shapes("allclose", as_floating("allclose", a).shape(),
+                   as_floating("allclose", b).shape());
   const Tensor x = a.detach().to(f64), y = b.detach().to(f64);
   const Tensor finite = isfinite(y), target = where(finite, y, 0);
-  return static_cast<bool>(all((x == y) | (finite & (abs(x - target) <= atol + rtol * abs(target)))));
+  return static_cast<bool>(
+      all((x == y) | (finite & (abs(x - target) <= atol + rtol * abs(target)))));
 }
 
 Tensor operator-(const Tensor& x) { return neg(x); }

@@ -29,15 +29,18 @@ Tensor sequence(Scalar start, Scalar stop, Scalar step, MaybeDType dtype, Device
     fail("arange", "cannot count from ", start, " to ", stop, " in steps of ", step);
   }
   if (!whole) {
-    const Tensor counts = count_up("arange", std::max<int64_t>(static_cast<int64_t>(steps), 0), device);
+    const Tensor counts =
+        count_up("arange", std::max<int64_t>(static_cast<int64_t>(steps), 0), device);
     return (counts.to(f64) * step.as<double>() + start.as<double>()).to(dtype.value_or(f32));
   }
   // In unsigned arithmetic, where no distance overflows.
   const bool rises = step.integer > 0;
-  const auto high = (rises ? stop : start).as<uint64_t>(), low = (rises ? start : stop).as<uint64_t>();
+  const auto high = (rises ? stop : start).as<uint64_t>(),
+             low = (rises ? start : stop).as<uint64_t>();
   const uint64_t stride = rises ? step.as<uint64_t>() : -step.as<uint64_t>();
   const bool none = rises ? stop.integer <= start.integer : stop.integer >= start.integer;
-  Tensor values = count_up("arange", none ? 0 : static_cast<int64_t>((high - low - 1) / stride + 1), device);
+  Tensor values =
+      count_up("arange", none ? 0 : static_cast<int64_t>((high - low - 1) / stride + 1), device);
   if (step.integer != 1) values *= step.integer;
   if (start.integer != 0) values += start.integer;
   return values.to(dtype.value_or(i64));
@@ -47,8 +50,12 @@ Tensor sequence(Scalar start, Scalar stop, Scalar step, MaybeDType dtype, Device
 
 using namespace detail;
 
-Tensor zeros(const Shape& shape, DType dtype, Device device) { return filled("zeros", shape, 0, dtype, device); }
-Tensor ones(const Shape& shape, DType dtype, Device device) { return filled("ones", shape, 1, dtype, device); }
+Tensor zeros(const Shape& shape, DType dtype, Device device) {
+  return filled("zeros", shape, 0, dtype, device);
+}
+Tensor ones(const Shape& shape, DType dtype, Device device) {
+  return filled("ones", shape, 1, dtype, device);
+}
 Tensor zeros_like(const Tensor& like) { return full_like(like, 0); }
 Tensor ones_like(const Tensor& like) { return full_like(like, 1); }
 
@@ -59,6 +66,8 @@ Tensor linspace(double start, double stop, int64_t steps, DType dtype, Device de
   return where(2 * i < steps, start + i * step, stop - (steps - 1 - i) * step).to(dtype);
 }
 
-Tensor eye(int64_t n, DType dtype, Device device) { return diag(filled("eye", {n}, 1, dtype, device)); }
+Tensor eye(int64_t n, DType dtype, Device device) {
+  return diag(filled("eye", {n}, 1, dtype, device));
+}
 
 }  // namespace reel

@@ -18,11 +18,15 @@ ViewAttrs corner(const char* op, const char* what, const Tensor& x, const Tensor
     fits = index.size(each) <= x.size(each);
     map.to.set(each, index.size(each));
   }
-  if (!fits) fail(op, "an index of shape ", index.shape(), " does not fit into ", what, " of shape ", x.shape());
+  if (!fits)
+    fail(op, "an index of shape ", index.shape(), " does not fit into ", what, " of shape ",
+         x.shape());
   return map;
 }
 
-Tensor viewed(const Tensor& x, const ViewAttrs& map) { return map.to == map.from ? x : apply(Prim::view, map, x); }
+Tensor viewed(const Tensor& x, const ViewAttrs& map) {
+  return map.to == map.from ? x : apply(Prim::view, map, x);
+}
 
 }  // namespace
 
@@ -34,7 +38,8 @@ Tensor pick_slices(const char* op, const Tensor& x, int axis, const Tensor& inde
   const Tensor local = join_device(index, x.device());
   require_same_device(op, x, local);
   const Shape shape = x.shape();
-  if (x.ndim() - 1 + index.ndim() > max_rank) fail_rank(op, shape.size() - 1 + index.shape().size());
+  if (x.ndim() - 1 + index.ndim() > max_rank)
+    fail_rank(op, shape.size() - 1 + index.shape().size());
   const Shape head = sub_shape(shape, 0, axis, index.shape());
   return reshape(pick(op, x, axis, spread_index(flatten(local), axis, shape), wraps),
                  sub_shape(head, 0, rank_of(head), sub_shape(shape, axis + 1, x.ndim())));
@@ -93,7 +98,8 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
   layout_of(op, x);
   const Shape shape = broadcast_shapes(op, x.shape(), mask.shape());
   const Tensor chosen = true_positions(op, broadcast_to(op, join_device(mask, x.device()), shape));
-  return pick_slices(op, flatten(broadcast_to(op, join_device(x, mask.device()), shape)), 0, chosen);
+  return pick_slices(op, flatten(broadcast_to(op, join_device(x, mask.device()), shape)), 0,
+                     chosen);
 }
 
 Tensor nonzero(const Tensor& x) {
@@ -124,7 +130,8 @@ Tensor one_hot(const Tensor& index, int64_t classes) {
 
 ValuesAndIndices sort(const Tensor& x, int axis, SortOptions options) {
   layout_of("sort", x);
-  const Tensor order = along_axis("sort", Prim::argsort, SortAttrs{options.descending}, x.detach(), axis);
+  const Tensor order =
+      along_axis("sort", Prim::argsort, SortAttrs{options.descending}, x.detach(), axis);
   return {gather(x, axis, order), order};
 }
 

@@ -25,7 +25,8 @@ Tensor integer_product(const Tensor& a, const Tensor& b) {
 
 void require_square(const char* op, const Tensor& a) {
   require_floating(op, a);
-  if (a.ndim() < 2 || a.size(-1) != a.size(-2)) fail(op, "needs square matrices, got shape ", a.shape());
+  if (a.ndim() < 2 || a.size(-1) != a.size(-2))
+    fail(op, "needs square matrices, got shape ", a.shape());
 }
 
 /// Solves on the CPU, wherever the matrices live.
@@ -41,8 +42,10 @@ Tensor solved(const char* op, Prim prim, Attributes attributes, const Tensor& a,
 
 }  // namespace
 
-Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b, Tensor addend) {
-  if (!addend.defined()) return apply(Prim::matmul, MatmulAttrs{transpose_a, transpose_b, false}, a, b);
+Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b,
+               Tensor addend) {
+  if (!addend.defined())
+    return apply(Prim::matmul, MatmulAttrs{transpose_a, transpose_b, false}, a, b);
   const MatmulAttrs attrs{transpose_a, transpose_b, addend.ndim() == 1};
   return apply(Prim::matmul, attrs, a, b, std::move(addend));
 }
@@ -56,13 +59,15 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   for (const Tensor* each : {&a, &b}) require_rank(op, "each operand", *each, 1, max_rank);
   require_same_dtype(op, a, b);
   require_same_device(op, a, b);
-  if (a.size(-1) != b.size(b.ndim() == 1 ? 0 : -2)) fail(op, "inner sizes differ: ", a.shape(), " and ", b.shape());
+  if (a.size(-1) != b.size(b.ndim() == 1 ? 0 : -2))
+    fail(op, "inner sizes differ: ", a.shape(), " and ", b.shape());
   if (a.ndim() == 1 && b.ndim() == 1) return dot(a, b);
   if (a.ndim() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
   if (b.ndim() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.ndim() > 2 && b.ndim() == 2) {
     // One tall product, whose gradient for b needs no sum over the batch.
-    return reshape(matmul(flatten(a, 0, -2), b), sub_shape(a.shape(), 0, a.ndim() - 1, {b.size(1)}));
+    return reshape(matmul(flatten(a, 0, -2), b),
+                   sub_shape(a.shape(), 0, a.ndim() - 1, {b.size(1)}));
   }
   if (a.ndim() == 2 && b.ndim() == 2 && is_floating(a.dtype())) return product(a, false, b, false);
   const auto [left, right] = in_one_batch(op, a, b);
@@ -98,8 +103,11 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions opti
   const char* op = "solve_triangular";
   require_square(op, a);
   require_rank(op, "the right-hand side", b, 2, max_rank);
-  if (options.left) return solved(op, Prim::solve_triangular, TriangularAttrs{options.upper, options.unitriangular}, a, b);
-  return transpose(solve_triangular(transpose(a), transpose(b), {!options.upper, true, options.unitriangular}));
+  if (options.left)
+    return solved(op, Prim::solve_triangular, TriangularAttrs{options.upper, options.unitriangular},
+                  a, b);
+  return transpose(
+      solve_triangular(transpose(a), transpose(b), {!options.upper, true, options.unitriangular}));
 }
 
 }  // namespace reel

@@ -19,7 +19,9 @@ int kind_of(DType dtype) { return dtype == boolean ? 0 : is_floating(dtype) ? 2 
 bool holds(DType dtype, Scalar number) {
   if (is_floating(dtype) || dtype == boolean) return true;
   if (number.dtype == f64) number.real = std::trunc(number.real);
-  return dtype == u8 ? number.fits<uint8_t>() : dtype == i32 ? number.fits<int32_t>() : number.fits<int64_t>();
+  return dtype == u8    ? number.fits<uint8_t>()
+         : dtype == i32 ? number.fits<int32_t>()
+                        : number.fits<int64_t>();
 }
 
 Tensor number_as(Scalar number, DType dtype) {
@@ -32,7 +34,8 @@ Tensor number_as(Scalar number, DType dtype) {
 /// One input of an elementwise call: the operand's own tensor where that will do.
 class Input {
  public:
-  [[gnu::always_inline]] Input(const Operand& operand, DType dtype) : donated_(!Access::is_borrowed(operand)) {
+  [[gnu::always_inline]] Input(const Operand& operand, DType dtype)
+      : donated_(!Access::is_borrowed(operand)) {
     if (Access::is_number(operand)) {
       replace(number_as(Access::number(operand), dtype));
     } else if (tensor_ = &Access::tensor(operand); layout().dtype != dtype) {
@@ -53,7 +56,8 @@ class Input {
       agree = agree && (!ranked || same_sizes(*ranked, input->layout()));
       ranked = &input->layout();
     }
-    if (!agree) [[unlikely]] broadcast(op, all);
+    if (!agree) [[unlikely]]
+      broadcast(op, all);
     uint32_t donated = donate_first ? 1 : 0;
     for (size_t i = 0; i < std::size(all); ++i) donated |= uint32_t{all[i]->donated_} << i;
     const Tensor* const inputs[] = {first.tensor_, rest.tensor_...};

@@ -34,7 +34,9 @@ Tensor draw(const char* op, const RandomAttrs& attrs) {
 
 using namespace detail;
 
-void manual_seed(uint64_t seed) { generator().write(tensor({static_cast<int64_t>(seed), int64_t{0}})); }
+void manual_seed(uint64_t seed) {
+  generator().write(tensor({static_cast<int64_t>(seed), int64_t{0}}));
+}
 
 Tensor rng_state() { return generator().read(); }
 
@@ -85,7 +87,8 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement) {
   const Tensor totals = cumsum(w / amax(w, -1, {.keepdim = true}), -1);
   Shape shape = w.shape();
   shape.set(-1, samples);
-  return apply(Prim::searchsorted, {}, totals / narrow(totals, -1, -1, 1), rand(shape, f64, w.device()));
+  return apply(Prim::searchsorted, {}, totals / narrow(totals, -1, -1, 1),
+               rand(shape, f64, w.device()));
 }
 
 }  // namespace reel

@@ -49,7 +49,8 @@ Tensor euclidean_norm(const Over& over, const Tensor& x) {
   if (x.dtype() == f32 || over.terms == 0) return over(Reducer::norm, x);  // squared in f64
   // Scaling by a power of 2 is exact, and is needed only near the ends of the range.
   const Tensor peak = over.keeping()(Reducer::max, abs(x.detach()));
-  const Tensor scale = where(peak > 0x1p480, scalar(0x1p600), where(peak < 0x1p-480, scalar(0x1p-600), scalar(1.0)));
+  const Tensor scale =
+      where(peak > 0x1p480, scalar(0x1p600), where(peak < 0x1p-480, scalar(0x1p-600), scalar(1.0)));
   const Tensor norm = over(Reducer::norm, x / scale);
   return norm * reshape(scale, norm.shape());
 }
@@ -77,7 +78,8 @@ double degrees_of_freedom(const Over& over, SpreadOptions options) {
   return std::max(static_cast<double>(over.terms) - options.correction.value, 0.0);
 }
 
-Tensor position_of(const char* op, Reducer reducer, const Tensor& input, std::optional<int> axis, bool keepdim) {
+Tensor position_of(const char* op, Reducer reducer, const Tensor& input, std::optional<int> axis,
+                   bool keepdim) {
   const int rank = layout_of(op, input).rank;
   const int along = axis ? wrap_axis_or_scalar(op, *axis, rank) : 0;
   const Tensor x = axis && rank > 0 ? input.detach() : flatten(input.detach());
@@ -100,9 +102,11 @@ ValuesAndIndices picked(const char* op, Reducer reducer, const Tensor& x, int ax
 
 }  // namespace
 
-Tensor reduce(const Tensor& x, Reducer reducer, uint32_t axes, bool keepdim, double scale, Tensor addend) {
+Tensor reduce(const Tensor& x, Reducer reducer, uint32_t axes, bool keepdim, double scale,
+              Tensor addend) {
   const ReduceAttrs attrs{x.shape(), reducer, keepdim, axes, scale};
-  return addend.defined() ? apply(Prim::reduce, attrs, x, std::move(addend)) : apply(Prim::reduce, attrs, x);
+  return addend.defined() ? apply(Prim::reduce, attrs, x, std::move(addend))
+                          : apply(Prim::reduce, attrs, x);
 }
 
 Tensor unreduce(const Tensor& reduced, const ReduceAttrs& attrs) {
@@ -184,12 +188,14 @@ Tensor vector_norm(const Tensor& x, double ord, const Axes& axes, ReduceOptions 
 
 Tensor var(const Tensor& x, const Axes& axes, SpreadOptions options) {
   const Over over("var", x, axes, options.keepdim);
-  return over(Reducer::sum, square(deviations(over, as_floating(over.op, x))), 1 / degrees_of_freedom(over, options));
+  return over(Reducer::sum, square(deviations(over, as_floating(over.op, x))),
+              1 / degrees_of_freedom(over, options));
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, SpreadOptions options) {
   const Over over("stddev", x, axes, options.keepdim);
-  return euclidean_norm(over, deviations(over, as_floating(over.op, x))) / std::sqrt(degrees_of_freedom(over, options));
+  return euclidean_norm(over, deviations(over, as_floating(over.op, x))) /
+         std::sqrt(degrees_of_freedom(over, options));
 }
 
 Tensor argmax(const Tensor& x, std::optional<int> axis, ReduceOptions options) {
@@ -214,11 +220,13 @@ Tensor cumsum(const Tensor& x, int axis) {
 }
 
 Tensor softmax(const Tensor& x, int axis) {
-  return along_axis("softmax", Prim::softmax, SoftmaxAttrs{false, false}, as_floating("softmax", x), axis);
+  return along_axis("softmax", Prim::softmax, SoftmaxAttrs{false, false}, as_floating("softmax", x),
+                    axis);
 }
 
 Tensor log_softmax(const Tensor& x, int axis) {
-  return along_axis("log_softmax", Prim::softmax, SoftmaxAttrs{true, false}, as_floating("log_softmax", x), axis);
+  return along_axis("log_softmax", Prim::softmax, SoftmaxAttrs{true, false},
+                    as_floating("log_softmax", x), axis);
 }
 
 }  // namespace reel

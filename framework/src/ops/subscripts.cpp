@@ -59,17 +59,20 @@ class SubscriptReader {
   [[nodiscard]] Tensor set(const Tensor& x, const Tensor& values) const {
     if (indices_.empty()) return replace(Prim::overwrite, map_, {&x}, fitted(values, map_.to));
     const Tensor chosen = positions();
-    const bool direct = indices_.size() == 1 && indices_[0].axis == place_ && indices_[0].axes == 1 && shows_all();
+    const bool direct =
+        indices_.size() == 1 && indices_[0].axis == place_ && indices_[0].axes == 1 && shows_all();
     const Tensor part = direct ? Tensor() : permute(apply(Prim::view, map_, x), order());
     const Tensor copy = direct ? Tensor() : merged(part);
     const Tensor& table = direct ? x : copy;
 
     const Tensor index = spread_index(flatten(chosen), place_, table.shape());
     const Shape head = sub_shape(table.shape(), 0, place_, chosen.shape());
-    const Shape shape = sub_shape(head, 0, rank_of(head), sub_shape(table.shape(), place_ + 1, table.ndim()));
+    const Shape shape =
+        sub_shape(head, 0, rank_of(head), sub_shape(table.shape(), place_ + 1, table.ndim()));
     const Tensor source = broadcast_to(op_, fitted(join_device(values, x.device()), shape), shape);
     const IndexAttrs attrs{op_, place_, table.size(place_), false, true};
-    Tensor result = replace(Prim::scatter_add, attrs, {&table, &index}, reshape(source, index.shape()));
+    Tensor result =
+        replace(Prim::scatter_add, attrs, {&table, &index}, reshape(source, index.shape()));
     if (direct) return result;
     const std::vector<int> axes = order();
     std::vector<int> back(axes.size());
@@ -88,9 +91,11 @@ class SubscriptReader {
   [[nodiscard]] int axes_named(std::span<const Subscript> subscripts) const {
     int named = 0, ellipses = 0;
     for (const Subscript& each : subscripts) {
-      const bool is_mask = each.kind_ == Kind::tensor && layout_of(op_, each.tensor_).dtype == boolean;
+      const bool is_mask =
+          each.kind_ == Kind::tensor && layout_of(op_, each.tensor_).dtype == boolean;
       if (each.kind_ == Kind::ellipsis && ++ellipses > 1) fail(op_, "takes at most one ellipsis");
-      if (each.kind_ != Kind::ellipsis && each.kind_ != Kind::new_axis) named += is_mask ? each.tensor_.ndim() : 1;
+      if (each.kind_ != Kind::ellipsis && each.kind_ != Kind::new_axis)
+        named += is_mask ? each.tensor_.ndim() : 1;
     }
     return named;
   }
@@ -111,9 +116,11 @@ class SubscriptReader {
     const auto end = [&](std::optional<int64_t> given, int64_t open) {
       return given ? std::clamp(*given < 0 ? *given + size : *given, least, most) : open;
     };
-    const int64_t start = end(range.start, step > 0 ? least : most), stop = end(range.stop, step > 0 ? most : least);
+    const int64_t start = end(range.start, step > 0 ? least : most),
+                  stop = end(range.stop, step > 0 ? most : least);
     const int64_t distance = std::max<int64_t>(step > 0 ? stop - start : start - stop, 0);
-    keep_range(map_, axis_++, start, step, Loops<1>::divide(distance + std::abs(step) - 1, std::abs(step)));
+    keep_range(map_, axis_++, start, step,
+               Loops<1>::divide(distance + std::abs(step) - 1, std::abs(step)));
   }
 
   void read_tensor(const Tensor& index) {
@@ -123,9 +130,11 @@ class SubscriptReader {
       return keep(1);
     }
     if (index.shape() != sub_shape(map_.from, axis_, axis_ + index.ndim())) {
-      fail(op_, "a mask of shape ", index.shape(), " does not match shape ", map_.from, " from axis ", axis_);
+      fail(op_, "a mask of shape ", index.shape(), " does not match shape ", map_.from,
+           " from axis ", axis_);
     }
-    indices_.push_back({true_positions(op_, index), first, std::max(index.ndim(), 1), index.numel()});
+    indices_.push_back(
+        {true_positions(op_, index), first, std::max(index.ndim(), 1), index.numel()});
     index.is_scalar() ? add_axis() : keep(index.ndim());
   }
 
@@ -160,8 +169,10 @@ class SubscriptReader {
     Tensor total = scalar(int64_t{0});
     for (const auto& [values, axis, axes, size] : indices_) {
       // Picking from zeros checks the range on the device, with no host read.
-      const Tensor zero = pick_slices(op_, expand(zeros({}, i64, values.device()), {size}), 0, values, true);
-      total = binary(op_, Prim::add, total * size, zero + remainder(values, std::max<int64_t>(size, 1)));
+      const Tensor zero =
+          pick_slices(op_, expand(zeros({}, i64, values.device()), {size}), 0, values, true);
+      total = binary(op_, Prim::add, total * size,
+                     zero + remainder(values, std::max<int64_t>(size, 1)));
     }
     return total;
   }
@@ -173,7 +184,8 @@ class SubscriptReader {
   }
 
   /// Applies a primitive to `leading` and then `values`, donating the first.
-  static Tensor replace(Prim prim, Attributes attributes, std::initializer_list<const Tensor*> leading, const Tensor& values) {
+  static Tensor replace(Prim prim, Attributes attributes,
+                        std::initializer_list<const Tensor*> leading, const Tensor& values) {
     const Tensor* inputs[3];
     *std::ranges::copy(leading, inputs).out = &values;
     Tensor result;
@@ -199,7 +211,8 @@ Tensor Tensor::index(std::span<const Subscript> subscripts) const {
 
 void Tensor::set(std::span<const Subscript> subscripts, const Operand& value) & {
   const Tensor values = detail::as_tensor("set", value, layout("set").dtype);
-  if (!values.is_scalar() || values.device().is_gpu()) detail::require_same_device("set", *this, values);
+  if (!values.is_scalar() || values.device().is_gpu())
+    detail::require_same_device("set", *this, values);
   *this = detail::SubscriptReader("set", *this, subscripts).set(*this, values);
 }
 

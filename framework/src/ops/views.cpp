@@ -83,7 +83,8 @@ Tensor flatten(const Tensor& x, int start, int end) {
   if (start > end) fail("flatten", "the first axis, ", start, ", comes after the last, ", end);
   if (rank == 0) return reshape(x, {1});
   const int64_t merged = count_of("flatten", sub_shape(shape, start, end + 1));
-  return reshape(x, sub_shape(sub_shape(shape, 0, start, {merged}), 0, start + 1, sub_shape(shape, end + 1, rank)));
+  return reshape(x, sub_shape(sub_shape(shape, 0, start, {merged}), 0, start + 1,
+                              sub_shape(shape, end + 1, rank)));
 }
 
 Tensor squeeze(const Tensor& x, const Axes& axes) {
@@ -150,7 +151,8 @@ Tensor narrow(const Tensor& x, int axis, int64_t start, int64_t length) {
   axis = wrap_axis("narrow", axis, layout_of("narrow", x).rank);
   const int64_t size = x.size(axis), first = start < 0 ? start + size : start;
   if (first < 0 || length < 0 || length > size - first) {
-    fail("narrow", length, " indices from ", start, " do not lie within axis ", axis, " of shape ", x.shape());
+    fail("narrow", length, " indices from ", start, " do not lie within axis ", axis, " of shape ",
+         x.shape());
   }
   return view(x, range_view(x.shape(), axis, first, length));
 }
@@ -175,7 +177,8 @@ Tensors split(const Tensor& x, int64_t size, int axis) {
   const int64_t total = x.size(wrap_axis("split", axis, layout_of("split", x).rank));
   if (size < 0 || (size == 0 && total != 0)) fail("split", "needs a positive size, got ", size);
   std::vector<int64_t> sizes;
-  for (int64_t left = total; left > 0 || sizes.empty(); left -= size) sizes.push_back(std::min(left, size));
+  for (int64_t left = total; left > 0 || sizes.empty(); left -= size)
+    sizes.push_back(std::min(left, size));
   return split(x, sizes, axis);
 }
 
@@ -189,7 +192,8 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
     start += size;
   }
   if (pieces.size() != sizes.size() || start != total) {
-    fail("split", "the sizes must be at least 0 and add up to ", total, ", the size of axis ", axis);
+    fail("split", "the sizes must be at least 0 and add up to ", total, ", the size of axis ",
+         axis);
   }
   return pieces;
 }

@@ -25,7 +25,8 @@ std::string_view trimmed(std::string_view text) {
 }
 
 void Records::skip_spaces() {
-  while (rest_.starts_with(' ') || (rest_.starts_with('\t') && separator_ != '\t')) rest_.remove_prefix(1);
+  while (rest_.starts_with(' ') || (rest_.starts_with('\t') && separator_ != '\t'))
+    rest_.remove_prefix(1);
 }
 
 std::string_view Records::plain_cell() {
@@ -39,7 +40,8 @@ std::string_view Records::plain_cell() {
 std::string_view Records::quoted_cell() {
   size_t end = rest_.find('"', 1);
   bool has_escapes = false;
-  for (; end != std::string_view::npos && rest_.substr(end).starts_with("\"\""); has_escapes = true) {
+  for (; end != std::string_view::npos && rest_.substr(end).starts_with("\"\"");
+       has_escapes = true) {
     end = rest_.find('"', end + 2);
   }
   if (end == std::string_view::npos) {

@@ -17,7 +17,7 @@ class Records {
 
   /// Without quotes, the spaces around them, or empty ones at the end. Valid until `next`.
   std::vector<std::string_view> cells;
-  int64_t line = 0;          // on which the record starts, from 1
+  int64_t line = 0;  // on which the record starts, from 1
   bool has_bad_quote = false;
 
  private:

@@ -65,7 +65,8 @@ std::string contents_of(const std::filesystem::path& path) {
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.find('\0') != std::string::npos) {
-    fail(op, path.string(), " is not UTF-8 text (UTF-16, or a spreadsheet?); save it as CSV in UTF-8");
+    fail(op, path.string(),
+         " is not UTF-8 text (UTF-16, or a spreadsheet?); save it as CSV in UTF-8");
   }
   return text;
 }
@@ -73,13 +74,17 @@ std::string contents_of(const std::filesystem::path& path) {
 class TableReader {
  public:
   TableReader(const std::filesystem::path& path, const CsvOptions& options)
-      : name_(path.string()), options_(options), text_(contents_of(path)), dialect_(dialect_of(text_)),
+      : name_(path.string()),
+        options_(options),
+        text_(contents_of(path)),
+        dialect_(dialect_of(text_)),
         records_(text_, dialect_.separator) {}
 
   Table read() {
     read_header();
     choose_columns();
-    values_.reserve(std::min(static_cast<size_t>(std::ranges::count(text_, '\n')) * features_.size(), text_.size() / 2));
+    values_.reserve(std::min(
+        static_cast<size_t>(std::ranges::count(text_, '\n')) * features_.size(), text_.size() / 2));
     for (; records_.next(); ++rows_) read_row();
     if (records_.has_bad_quote) refuse("line ", records_.line, ": a quote is never closed");
     if (rows_ == 0) refuse("has a header and no rows");
@@ -108,7 +113,8 @@ class TableReader {
   [[noreturn]] void refuse(const auto&... cause) const { fail(op, name_, " ", cause...); }
 
   [[nodiscard]] std::string text_of(const Place& place) const {
-    return join("line ", place.line, ", column \"", header_[place.column], "\": \"", place.cell.substr(0, 40), "\"");
+    return join("line ", place.line, ", column \"", header_[place.column], "\": \"",
+                place.cell.substr(0, 40), "\"");
   }
 
   /// The header is the first record that is about as full as most, and names the target. Failing
@@ -117,9 +123,14 @@ class TableReader {
     const std::string_view wanted = trimmed(options_.target);
     for (int read = 0; read < 100 && records_.next(); ++read) {
       const auto& cells = records_.cells;
-      const auto filled = static_cast<size_t>(std::ranges::count_if(cells, [](auto cell) { return !cell.empty(); }));
-      if (cells.size() + 1 < dialect_.width || (2 * filled <= dialect_.width && filled < cells.size()) || (filled == 1 && dialect_.width > 1)) continue;
-      const bool names_target = std::ranges::any_of(cells, [&](auto cell) { return same_but_for_case(cell, wanted); });
+      const auto filled = static_cast<size_t>(
+          std::ranges::count_if(cells, [](auto cell) { return !cell.empty(); }));
+      if (cells.size() + 1 < dialect_.width ||
+          (2 * filled <= dialect_.width && filled < cells.size()) ||
+          (filled == 1 && dialect_.width > 1))
+        continue;
+      const bool names_target =
+          std::ranges::any_of(cells, [&](auto cell) { return same_but_for_case(cell, wanted); });
       if (!wanted.empty() && !names_target && !header_.empty()) continue;
       if (!names_target && cells.size() < dialect_.width) continue;
       header_.assign(cells.begin(), cells.end());
@@ -130,7 +141,8 @@ class TableReader {
     size_t numbers = 0;  // but for pandas' default names, 0, 1, 2 and so on
     for (size_t k = 0; k < header_.size(); ++k) {
       const auto value = with_comma(header_[k]);
-      numbers += value && header_[k] != join(k) && header_[k] != join(static_cast<int64_t>(k) - 1) ? 1 : 0;
+      numbers +=
+          value && header_[k] != join(k) && header_[k] != join(static_cast<int64_t>(k) - 1) ? 1 : 0;
     }
     if (2 * numbers > header_.size() && (wanted.empty() || with_comma(wanted) || !find(wanted))) {
       refuse("starts with numbers; add a line of column names above them");
@@ -139,7 +151,9 @@ class TableReader {
 
   [[nodiscard]] std::optional<size_t> find(std::string_view name) const {
     for (const bool exactly : {true, false}) {
-      const auto matches = [&](std::string_view each) { return exactly ? each == name : same_but_for_case(each, name); };
+      const auto matches = [&](std::string_view each) {
+        return exactly ? each == name : same_but_for_case(each, name);
+      };
       const auto count = std::ranges::count_if(header_, matches);
       if (count > 1) refuse("has ", count, " columns named \"", name, "\"; rename all but one");
       if (count == 1) return std::ranges::find_if(header_, matches) - header_.begin();
@@ -150,13 +164,16 @@ class TableReader {
   [[nodiscard]] size_t column_named(std::string_view name) const {
     if (const auto column = find(trimmed(name))) return *column;
     std::string names;
-    for (size_t k = 0; k < header_.size() && k < 30; ++k) names += join(k > 0 ? ", \"" : "\"", header_[k], "\"");
-    refuse("has no column \"", name, "\"; its columns are ", names, header_.size() > 30 ? ", ..." : "");
+    for (size_t k = 0; k < header_.size() && k < 30; ++k)
+      names += join(k > 0 ? ", \"" : "\"", header_[k], "\"");
+    refuse("has no column \"", name, "\"; its columns are ", names,
+           header_.size() > 30 ? ", ..." : "");
   }
 
   void choose_columns() {
     std::vector<bool> is_taken(header_.size());
-    if (!trimmed(options_.target).empty()) is_taken[*(target_ = column_named(options_.target))] = true;
+    if (!trimmed(options_.target).empty())
+      is_taken[*(target_ = column_named(options_.target))] = true;
     for (const std::string& name : options_.ignore) is_taken[column_named(name)] = true;
     for (const std::string& name : options_.features) features_.push_back(column_named(name));
     for (size_t k = 0; options_.features.empty() && k < header_.size(); ++k) {
@@ -170,7 +187,8 @@ class TableReader {
 
   std::optional<double> number_in(std::string_view cell, int64_t line, size_t column) {
     if (const auto value = with_point(cell)) {
-      if (!first_point_ && cell.find('.') != std::string_view::npos) first_point_ = {line, column, std::string(cell)};
+      if (!first_point_ && cell.find('.') != std::string_view::npos)
+        first_point_ = {line, column, std::string(cell)};
       return value;
     }
     const auto value = with_comma(cell);
@@ -184,29 +202,33 @@ class TableReader {
     if (value && (options_.dtype == f64 || std::abs(*value) <= FLT_MAX)) return *value;
     const std::string place = text_of({line, column, std::string(cell)});
     if (value) refuse(place, " is too large for f32");
-    if (is_missing(cell)) refuse(place, " is a missing value; fill it in, or drop the row or the column");
+    if (is_missing(cell))
+      refuse(place, " is a missing value; fill it in, or drop the row or the column");
     refuse(place, " is not a number; ", advice);
   }
 
   void read_row() {
     const int64_t line = records_.line;
     if (records_.cells.size() > header_.size()) {
-      refuse("line ", line, " has ", records_.cells.size(), " cells and the header ", header_.size(),
-             "; quote cells that hold the separator, and name each column");
+      refuse("line ", line, " has ", records_.cells.size(), " cells and the header ",
+             header_.size(), "; quote cells that hold the separator, and name each column");
     }
     for (const size_t column : features_) {
-      values_.push_back(checked_number(cell_at(column), line, column, "correct it, or ignore the column"));
+      values_.push_back(
+          checked_number(cell_at(column), line, column, "correct it, or ignore the column"));
     }
     for (const size_t column : unnamed_) {
       const std::string_view cell = cell_at(column);
       if (cell.empty() || cell == join(rows_) || cell == join(rows_ + 1)) continue;
-      refuse("line ", line, ": column ", column + 1, " has a value and no name; name it, or ignore \"\"");
+      refuse("line ", line, ": column ", column + 1,
+             " has a value and no name; name it, or ignore \"\"");
     }
     if (!target_) return;
     const std::string_view cell = cell_at(*target_);
     if (is_missing(cell)) checked_number(cell, line, *target_, "");
     auto found = labels_.find(cell);
-    if (found == labels_.end()) found = labels_.emplace(cell, Label{std::ssize(labels_), line}).first;
+    if (found == labels_.end())
+      found = labels_.emplace(cell, Label{std::ssize(labels_), line}).first;
     ++found->second.count;
     row_labels_.push_back(found->second.number);
   }
@@ -221,24 +243,28 @@ class TableReader {
     if (is_numeric) {
       std::ranges::sort(sorted, {}, [](const auto* each) { return each->second.line; });
     } else if (numeric_rows == rows_) {
-      std::ranges::stable_sort(sorted, {}, [](const auto* each) { return with_comma(each->first); });
+      std::ranges::stable_sort(sorted, {},
+                               [](const auto* each) { return with_comma(each->first); });
     }
     std::vector<double> meanings(sorted.size());
     for (const auto* each : sorted) {
       const auto& [cell, label] = *each;
-      meanings[label.number] = is_numeric ? checked_number(cell, label.line, *target_, "most targets are; correct it, or ask for classes")
-                                          : static_cast<double>(table.class_names.size());
+      meanings[label.number] =
+          is_numeric ? checked_number(cell, label.line, *target_,
+                                      "most targets are; correct it, or ask for classes")
+                     : static_cast<double>(table.class_names.size());
       if (!is_numeric) table.class_names.push_back(cell);
     }
-    const auto targets = row_labels_ | std::views::transform([&](int64_t k) { return meanings[k]; });
+    const auto targets =
+        row_labels_ | std::views::transform([&](int64_t k) { return meanings[k]; });
     table.targets = tensor(targets, is_numeric ? options_.dtype : i64);
   }
 
   void check_decimal_marks() const {
     if (!first_comma_) return;
     if (first_point_) {
-      refuse("has both marks in its numbers, in ", text_of(*first_point_), " and in ", text_of(*first_comma_),
-             "; save it without thousands separators");
+      refuse("has both marks in its numbers, in ", text_of(*first_point_), " and in ",
+             text_of(*first_comma_), "; save it without thousands separators");
     }
     if (!has_sure_comma_ && dialect_.separator != ';') {
       refuse(text_of(*first_comma_), " may have a decimal comma or a thousands separator; save it ",

@@ -100,7 +100,8 @@ Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& wei
                  const OptionalTensor& bias, const ConvOptions& options) {
   const Frame frame(op, x, spatial);
   const Tensor w = checked_weight(op, frame, weight, spatial, bias, options.groups, false);
-  const auto both = frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  const auto both =
+      frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
   frame.require_windows(both);
   const ConvAttrs attrs{both[0], both[1], options.groups};
   return frame.restored(bias ? apply(Prim::conv, attrs, frame.images, w, bias.value)
@@ -138,11 +139,13 @@ Tensor averaged(const char* op, int spatial, const Tensor& x, const Shape& kerne
 
 }  // namespace
 
-Tensor conv1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, const ConvOptions& options) {
+Tensor conv1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+              const ConvOptions& options) {
   return convolved("conv1d", 1, x, weight, bias, options);
 }
 
-Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, const ConvOptions& options) {
+Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+              const ConvOptions& options) {
   return convolved("conv2d", 2, x, weight, bias, options);
 }
 
@@ -151,20 +154,25 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTen
   const char* op = "conv_transpose2d";
   const Frame frame(op, x, 2);
   const Tensor w = checked_weight(op, frame, weight, 2, bias, options.groups, true);
-  auto both = frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  auto both =
+      frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
   const Pair extra = frame.pair("the output padding", options.output_padding, 0);
   for (int k = 0; k < 2; ++k) {
     Slide& s = both[k];
     if (extra[k] >= std::max(s.stride, s.dilation)) {
-      fail(op, "the output padding must be less than the stride or the dilation, got ", options.output_padding);
+      fail(op, "the output padding must be less than the stride or the dilation, got ",
+           options.output_padding);
     }
     s.out = s.in;
-    s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding + (s.kernel - 1) * s.dilation + extra[k] + 1;
+    s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding +
+           (s.kernel - 1) * s.dilation + extra[k] + 1;
     if (s.in < (frame.images.size(0) == 0 ? 0 : 1) || s.out < 1) {
-      fail(op, "an input of shape ", x.shape(), " with padding ", options.padding, " leaves no output");
+      fail(op, "an input of shape ", x.shape(), " with padding ", options.padding,
+           " leaves no output");
     }
   }
-  Tensor y = apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, frame.images, w);
+  Tensor y =
+      apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, frame.images, w);
   if (bias) y += reshape(bias.value, {-1, 1, 1});
   return frame.restored(y);
 }
@@ -191,7 +199,8 @@ Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
   require_pixels(op, x, frame.images);
   const Pair out = frame.pair("the output size", output_size, 0);
   if (out == Pair{1, 1}) return mean(x, {-2, -1}, {.keepdim = true});
-  const PoolAttrs attrs{{x.size(-2), out[0], 1, 1, 0, 1}, {x.size(-1), out[1], 1, 1, 0, 1}, true, false};
+  const PoolAttrs attrs{
+      {x.size(-2), out[0], 1, 1, 0, 1}, {x.size(-1), out[1], 1, 1, 0, 1}, true, false};
   return frame.restored(apply(Prim::avg_pool, attrs, frame.images));
 }
 

@@ -23,7 +23,8 @@ Tensor detail::attention_weights(const char* op, const Tensor& query, const Tens
   const auto width = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
   Tensor scores = matmul(query * options.scale.value_or(1 / std::sqrt(width)), transpose(key));
   if (options.is_causal) {
-    scores += triu(full({query.size(-2), key.size(-2)}, -HUGE_VAL, scores.dtype(), key.device()), 1);
+    scores +=
+        triu(full({query.size(-2), key.size(-2)}, -HUGE_VAL, scores.dtype(), key.device()), 1);
   }
   if (options.attn_mask.defined()) {
     const Tensor mask = additive_mask(op, options.attn_mask, true, scores.dtype());

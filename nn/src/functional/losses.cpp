@@ -10,7 +10,9 @@ using namespace detail;
 
 Tensor reduced(const char* op, const Tensor& losses, Reduction reduction) {
   if (reduction == Reduction::batchmean) fail(op, "batchmean is a reduction of kl_div alone");
-  return reduction == Reduction::none ? losses : reduction == Reduction::sum ? sum(losses) : mean(losses);
+  return reduction == Reduction::none  ? losses
+         : reduction == Reduction::sum ? sum(losses)
+                                       : mean(losses);
 }
 
 void require_pair(const char* op, const Tensor& input, const Tensor& target) {
@@ -35,7 +37,8 @@ struct Classes {
   Shape places;  // of the targets
   Tensor rows, weight;
 
-  Classes(const char* name, const Tensor& scores, Tensor class_weights) : op(name), weight(std::move(class_weights)) {
+  Classes(const char* name, const Tensor& scores, Tensor class_weights)
+      : op(name), weight(std::move(class_weights)) {
     require_rank(op, "the input", scores, 1, max_rank);
     require_floating(op, scores);
     const Shape shape = scores.shape();
@@ -61,7 +64,8 @@ struct Classes {
   }
 
   /// A mean divides by the sum of `counts`.
-  [[nodiscard]] Tensor finished(const Tensor& losses, const Tensor& counts, Reduction reduction) const {
+  [[nodiscard]] Tensor finished(const Tensor& losses, const Tensor& counts,
+                                Reduction reduction) const {
     if (reduction == Reduction::mean) return sum(losses) / sum(counts);
     return reduced(op, reshape(losses, places), reduction);
   }
@@ -95,21 +99,25 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, HuberOptions option
   const double delta = options.delta;
   if (!(delta > 0)) fail(op, "needs a positive delta, got ", delta);
   const Tensor gap = difference(op, input, target), size = abs(gap);
-  return reduced(op, where(size < delta, square(gap) / 2, delta * (size - delta / 2)), options.reduction);
+  return reduced(op, where(size < delta, square(gap) / 2, delta * (size - delta / 2)),
+                 options.reduction);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllOptions& options) {
   const Classes classes("nll_loss", log_probabilities, options.weight);
-  return classes.likelihood_loss(classes.rows, target, {{}, options.ignore_index, options.reduction});
+  return classes.likelihood_loss(classes.rows, target,
+                                 {{}, options.ignore_index, options.reduction});
 }
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+Tensor cross_entropy(const Tensor& logits, const Tensor& target,
+                     const CrossEntropyOptions& options) {
   const char* op = "cross_entropy";
   const Classes classes(op, logits, options.weight);
   const double share = options.label_smoothing;
   if (!(share >= 0 && share <= 1)) fail(op, "label_smoothing must be from 0 to 1, got ", share);
   if (is_floating(layout_of(op, target).dtype) && target.shape() == logits.shape()) {
-    const Tensor soft = Classes::as_rows(target) * (1 - share) + share / static_cast<double>(classes.rows.size(1));
+    const Tensor soft =
+        Classes::as_rows(target) * (1 - share) + share / static_cast<double>(classes.rows.size(1));
     const Tensor terms = weighted(op, soft * log_softmax(classes.rows, 1), classes.weight);
     return reduced(op, reshape(-sum(terms, 1), classes.places), options.reduction);
   }
@@ -121,7 +129,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
   return classes.finished(fused[0], fused[2], options.reduction);
 }
 
-Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BinaryOptions& options) {
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
+                            const BinaryOptions& options) {
   const char* op = "binary_cross_entropy";
   require_pair(op, input, target);
   require_floating(op, input);

@@ -24,7 +24,8 @@ int first_normalized(const char* op, const Tensor& x, const Shape& shape) {
   require_floating(op, x);
   const int first = x.ndim() - rank_of(shape);
   if (shape.size() == 0 || first < 0 || sub_shape(x.shape(), first, x.ndim()) != shape) {
-    fail(op, "needs an input that ends in at least one axis, of shape ", shape, ", got ", x.shape());
+    fail(op, "needs an input that ends in at least one axis, of shape ", shape, ", got ",
+         x.shape());
   }
   return first;
 }
@@ -40,7 +41,9 @@ int64_t checked_channels(const char* op, const Tensor& x, const OptionalTensor& 
 }
 
 /// A vector as the channels of a tensor like x.
-Tensor by_channel(const Tensor& vector, const Tensor& x) { return spread_index(vector, 1, x.shape()); }
+Tensor by_channel(const Tensor& vector, const Tensor& x) {
+  return spread_index(vector, 1, x.shape());
+}
 
 Tensor normalized_rows(const Tensor& rows, const OptionalTensor& weight, const OptionalTensor& bias,
                        double eps) {
@@ -78,7 +81,8 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
   if (bias) y += by_channel(bias.value, x);
   if (measures && running_mean) {
     const NoGrad no_grad;
-    const double share = options.momentum, unbias = static_cast<double>(count) / static_cast<double>(count - 1);
+    const double share = options.momentum,
+                 unbias = static_cast<double>(count) / static_cast<double>(count - 1);
     running_mean->assign((1 - share) * *running_mean + share * centre);
     running_var->assign((1 - share) * *running_var + share * unbias * variance);
   }

@@ -17,7 +17,8 @@ Box::Box(const char* op, const Tensor& lower, const Tensor& upper, const Tensor&
   };
   lower_ = fitted(lower, -HUGE_VAL);
   upper_ = fitted(upper, HUGE_VAL);
-  if (!all(lower_ <= upper_)) fail(op, "each lower bound must be at most its upper bound, and none NaN");
+  if (!all(lower_ <= upper_))
+    fail(op, "each lower bound must be at most its upper bound, and none NaN");
 }
 
 Tensor Box::clamped(const Tensor& x) const { return is_open() ? x : clamp(x, lower_, upper_); }

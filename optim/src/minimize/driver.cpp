@@ -25,25 +25,39 @@ Tensor relative_size(const Tensor& move, const Tensor& x, double start_size) {
 }  // namespace
 
 Driver::Driver(const char* op, optim::MinimizeOptions options)
-    : op_(op), options_(std::move(options)), search_(options_.line_search.value_or(options_.direction.default_search())) {
+    : op_(op),
+      options_(std::move(options)),
+      search_(options_.line_search.value_or(options_.direction.default_search())) {
   require_at_least_zero(op, "max_iterations", options_.max_iterations);
   require_at_least_zero(op, "gradient_tolerance", options_.gradient_tolerance.value_or(0));
 }
 
 optim::Iterate Driver::iterate_at(const Scene& scene) const {
   const auto& [objective, box, here] = scene;
-  const auto free_part = [box, x = here.x, push = box.is_open() ? Tensor() : -here.gradient](const Tensor& v) {
+  const auto free_part = [box, x = here.x,
+                          push = box.is_open() ? Tensor() : -here.gradient](const Tensor& v) {
     return v.defined() ? box.unblocked(v, x, push) : v;
   };
-  const auto hvp = [=, whole = objective.hvp_at(here.x)](const Tensor& v) { return free_part(whole(free_part(v))); };
-  return {index(), objective.evaluations(), here.x, free_part(here.gradient), displacement_,
-          free_part(gradient_change_), here.value, numbers_.last_step, hvp};
+  const auto hvp = [=, whole = objective.hvp_at(here.x)](const Tensor& v) {
+    return free_part(whole(free_part(v)));
+  };
+  return {index(),
+          objective.evaluations(),
+          here.x,
+          free_part(here.gradient),
+          displacement_,
+          free_part(gradient_change_),
+          here.value,
+          numbers_.last_step,
+          hvp};
 }
 
-std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, double first_step, bool& descends) {
+std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, double first_step,
+                                           bool& descends) {
   const auto& [objective, box, here] = scene;
   if (!box.is_open()) way = box.unblocked(box.unblocked(way, here.x, -here.gradient), here.x, way);
-  auto [slope, length, x_size] = read_together(inner(here.gradient, way), vector_norm(way), largest(here.x));
+  auto [slope, length, x_size] =
+      read_together(inner(here.gradient, way), vector_norm(way), largest(here.x));
   descends = slope < 0 && std::isfinite(slope + length);
   if (!descends) return {};
   if (!(first_step > 0) || std::isinf(first_step)) {
@@ -58,7 +72,8 @@ std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, doubl
       slope = bent_slope;
     }
   }
-  const auto trials = std::make_shared<Trials>(objective, here, slope, way, box.max_step(here.x, way), box);
+  const auto trials =
+      std::make_shared<Trials>(objective, here, slope, way, box.max_step(here.x, way), box);
   optim::Line line(trials);
   double step = std::min(search_(line, std::min(first_step, line.max_step())), line.max_step());
   // A search that reads values alone cannot see a gradient that is not finite.
@@ -67,9 +82,9 @@ std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, doubl
     Sample& to = trials->sample(step);
     objective.differentiate(to);
     to.value = line.value(step);
-    const auto [gradient_size, size, moved] =
-        read_together(largest(box.is_open() ? to.gradient : box.unblocked(to.gradient, to.x, -to.gradient)), largest(to.x),
-                      relative_size(to.x - here.x, to.x, numbers_.start_size));
+    const auto [gradient_size, size, moved] = read_together(
+        largest(box.is_open() ? to.gradient : box.unblocked(to.gradient, to.x, -to.gradient)),
+        largest(to.x), relative_size(to.x - here.x, to.x, numbers_.start_size));
     if (!std::isfinite(gradient_size + size) || (tries > 0 && to.value > here.value)) continue;
     if (moved == 0) break;
     return Move{std::move(to), step, gradient_size, size, moved, step == line.max_step()};
@@ -94,17 +109,20 @@ Status Driver::accept(const Scene& scene, Move move) {
   } else {
     ++numbers_.idle_steps;
   }
-  if (move.relative_size <= tolerance_of(scene.objective) && !move.reaches_bound) numbers_.idle_steps = most_idle_steps;
+  if (move.relative_size <= tolerance_of(scene.objective) && !move.reaches_bound)
+    numbers_.idle_steps = most_idle_steps;
   displacement_ = move.to.x - here.x;
   gradient_change_ = move.to.gradient - here.gradient;
   numbers_.last_step = move.step;
   ++numbers_.index;
   here = std::move(move.to);
   const double lowest = -std::pow(here.output.dtype() == f32 ? FLT_MAX : DBL_MAX, 0.8);
-  if (move.x_size > runaway * (1 + numbers_.start_size) || (here.value < lowest && numbers_.start_value > lowest)) {
+  if (move.x_size > runaway * (1 + numbers_.start_size) ||
+      (here.value < lowest && numbers_.start_value > lowest)) {
     return Status::unbounded;
   }
-  return options_.callback && !options_.callback(iterate_at(scene)) ? Status::stopped : Status::running;
+  return options_.callback && !options_.callback(iterate_at(scene)) ? Status::stopped
+                                                                    : Status::running;
 }
 
 // Small steps do not show a minimum: a badly scaled problem makes them too. So Newton's step
@@ -127,23 +145,27 @@ Status Driver::inspect(const Scene& scene, bool may_move) {
     const bool falls = here.value - move->to.value > objective.noise(here.value);
     const bool is_large = move->relative_size > negligible;
     // Slopes alone may vouch for a few steps; more would only wander on a flat floor.
-    const bool is_useful = falls ? is_smooth || is_large
-                                 : is_smooth && (move->gradient_size < numbers_.least_gradient / 2 ||
-                                                 (is_large && numbers_.blind_steps++ < most_blind_steps));
+    const bool is_useful =
+        falls ? is_smooth || is_large
+              : is_smooth && (move->gradient_size < numbers_.least_gradient / 2 ||
+                              (is_large && numbers_.blind_steps++ < most_blind_steps));
     if (is_useful || move->reaches_bound) {
       note_.clear();
       return accept(scene, std::move(*move));
     }
   }
-  return is_smooth && (is_close || inspection.is_at_precision(gain)) ? Status::converged : Status::no_progress;
+  return is_smooth && (is_close || inspection.is_at_precision(gain)) ? Status::converged
+                                                                     : Status::no_progress;
 }
 
 Status Driver::iterate(const Objective& objective, const Box& box, Sample& here, bool may_move) {
   const Scene scene{objective, box, here};
   note_.clear();
-  const Tensor gradient = box.is_open() ? here.gradient : box.unblocked(here.gradient, here.x, -here.gradient);
+  const Tensor gradient =
+      box.is_open() ? here.gradient : box.unblocked(here.gradient, here.x, -here.gradient);
   const auto [gradient_size, x_size] = read_together(largest(gradient), largest(here.x));
-  if (!std::isfinite(here.value) || !std::isfinite(gradient_size + x_size)) return Status::not_finite;
+  if (!std::isfinite(here.value) || !std::isfinite(gradient_size + x_size))
+    return Status::not_finite;
   if (displacement_.defined() && displacement_.shape() != here.x.shape()) {  // some were frozen
     displacement_ = gradient_change_ = Tensor();
     options_.direction.reset();
@@ -151,11 +173,13 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
   for (Tensor* kept : {&displacement_, &gradient_change_}) {
     if (kept->defined()) *kept = kept->to(here.x.device()).to(here.x.dtype());
   }
-  if (index() == 0) numbers_ = {.start_value = here.value, .start_size = x_size, .least_gradient = gradient_size};
+  if (index() == 0)
+    numbers_ = {.start_value = here.value, .start_size = x_size, .least_gradient = gradient_size};
   if (gradient_size <= options_.gradient_tolerance.value_or(0)) {
     // A wrong gradient has zeros too. A start that is one already is taken on trust.
     const bool is_trusted = here.is_taped && (index() == 0 || options_.gradient_tolerance);
-    if (is_trusted || Inspection(objective, box, here, numbers_.start_size).flaw() != Flaw::wrong_gradient) {
+    if (is_trusted ||
+        Inspection(objective, box, here, numbers_.start_size).flaw() != Flaw::wrong_gradient) {
       return Status::converged;
     }
     note_ = note_on(Flaw::wrong_gradient);
@@ -184,15 +208,20 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
 }
 
 const std::pair<const char*, double Driver::Numbers::*> Driver::saved_numbers[] = {
-    {"index", &Numbers::index},           {"last_step", &Numbers::last_step},
-    {"start_value", &Numbers::start_value}, {"start_size", &Numbers::start_size},
-    {"least_gradient", &Numbers::least_gradient}, {"idle_steps", &Numbers::idle_steps}, {"blind_steps", &Numbers::blind_steps}};
+    {"index", &Numbers::index},
+    {"last_step", &Numbers::last_step},
+    {"start_value", &Numbers::start_value},
+    {"start_size", &Numbers::start_size},
+    {"least_gradient", &Numbers::least_gradient},
+    {"idle_steps", &Numbers::idle_steps},
+    {"blind_steps", &Numbers::blind_steps}};
 
 StateDict Driver::state_dict() const {
   StateDict state = with_prefix("direction.", options_.direction.state_dict());
   state.merge(with_prefix("search.", search_.state_dict()));
   for (const auto& [name, member] : saved_numbers) state.emplace(name, scalar(numbers_.*member));
-  if (displacement_.defined()) state.insert({{"displacement", displacement_}, {"gradient_change", gradient_change_}});
+  if (displacement_.defined())
+    state.insert({{"displacement", displacement_}, {"gradient_change", gradient_change_}});
   return state;
 }
 
@@ -210,7 +239,8 @@ void Driver::load_state_dict(const StateDict& state, int64_t variables) {
   search_.load_state_dict(without_prefix("search.", state));
   const StateDict loaded = state_dict();
   for (const auto& [name, value] : state) {
-    if (!loaded.contains(name)) fail("load_state_dict", "the optimizer has no \"", name, "\"; the state is of another kind");
+    if (!loaded.contains(name))
+      fail("load_state_dict", "the optimizer has no \"", name, "\"; the state is of another kind");
   }
 }
 

@@ -13,9 +13,12 @@ class Driver {
  public:
   Driver(const char* op, optim::MinimizeOptions options);
 
-  [[nodiscard]] Box box_for(const Tensor& x) const { return {op_, options_.lower, options_.upper, x}; }
+  [[nodiscard]] Box box_for(const Tensor& x) const {
+    return {op_, options_.lower, options_.upper, x};
+  }
   /// Moves `here`, which has its value and gradient, and returns `running`; or says why not.
-  optim::Status iterate(const Objective& objective, const Box& box, Sample& here, bool may_move = true);
+  optim::Status iterate(const Objective& objective, const Box& box, Sample& here,
+                        bool may_move = true);
 
   [[nodiscard]] int index() const { return static_cast<int>(numbers_.index); }
   [[nodiscard]] const std::string& note() const { return note_; }
@@ -39,13 +42,14 @@ class Driver {
     double index = 0, last_step = 0, start_value = 0, start_size = 0;
     double least_gradient = 0;  // since the value last fell by more than rounding
     double idle_steps = 0;      // that improved neither
-    double blind_steps = 0;  // of Newton, with no fall that values could show
+    double blind_steps = 0;     // of Newton, with no fall that values could show
   };
   static const std::pair<const char*, double Numbers::*> saved_numbers[7];
 
   [[nodiscard]] optim::Iterate iterate_at(const Scene& scene) const;
   [[nodiscard]] std::optional<Move> follow_direction(const Scene& scene, bool& descends);
-  [[nodiscard]] std::optional<Move> search(const Scene& scene, Tensor way, double first_step, bool& descends);
+  [[nodiscard]] std::optional<Move> search(const Scene& scene, Tensor way, double first_step,
+                                           bool& descends);
   optim::Status inspect(const Scene& scene, bool may_move);
   optim::Status accept(const Scene& scene, Move move);
 

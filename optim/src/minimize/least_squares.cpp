@@ -25,7 +25,9 @@ VectorXd on_host(const Tensor& x) {
 }
 
 Tensor like(const Tensor& x, const VectorXd& values) {
-  return tensor(std::span(values.data(), static_cast<size_t>(values.size())), x.shape()).to(x.dtype()).to(x.device());
+  return tensor(std::span(values.data(), static_cast<size_t>(values.size())), x.shape())
+      .to(x.dtype())
+      .to(x.device());
 }
 
 /// The triangular factor of a matrix, with rows of zeros if it is short.
@@ -62,7 +64,8 @@ class LinearModel {
       if (length <= 1.1 * radius && (k == 0 || length >= 0.9 * radius)) return step;
       if (k == 30) return step * std::min(radius / length, 1.0);
       (length > radius ? low : high) = damping;
-      damping += (length - radius) / radius * std::pow(length / upper.transpose().solve(step).norm(), 2);
+      damping +=
+          (length - radius) / radius * std::pow(length / upper.transpose().solve(step).norm(), 2);
       if (!(damping > low && damping < high)) damping = std::sqrt(low * high);
     }
   }
@@ -82,8 +85,11 @@ class LinearModel {
 class Fit {
  public:
   Fit(const Function& residuals, const Tensor& x0, const LeastSquaresOptions& options)
-      : residuals_(residuals), options_(options), objective_(op, [this](const Tensor& x) { return sum_of_squares(x); }),
-        scales_(VectorXd::Zero(x0.numel())), start_size_(largest(x0).item()) {
+      : residuals_(residuals),
+        options_(options),
+        objective_(op, [this](const Tensor& x) { return sum_of_squares(x); }),
+        scales_(VectorXd::Zero(x0.numel())),
+        start_size_(largest(x0).item()) {
     here_.sample.x = x0.detach();
   }
 
@@ -93,8 +99,10 @@ class Fit {
     while (status == Status::running) status = iterate();
     commit(here_.sample.effects);
     const Sample& end = here_.sample;
-    return {end.x, end.gradient.defined() ? end.gradient : full_like(end.x, NAN), end.value, status, iterations_,
-            calls_, jacobians_, note_};
+    return {end.x,       end.gradient.defined() ? end.gradient : full_like(end.x, NAN),
+            end.value,   status,
+            iterations_, calls_,
+            jacobians_,  note_};
   }
 
  private:
@@ -128,11 +136,14 @@ class Fit {
     if (!std::isfinite(at.sample.value)) return false;
     try {
       const Overlay dropped;
-      const Function flat = [&](const Tensor& x) { return flatten(residuals_(reshape(x, at.sample.x.shape()))); };
+      const Function flat = [&](const Tensor& x) {
+        return flatten(residuals_(reshape(x, at.sample.x.shape())));
+      };
       ++calls_;
       ++jacobians_;
       const Tensor columns = transpose(jacobian(flat, flatten(at.sample.x)));
-      if (columns.size(1) != at.residuals.size()) fail(op, "the number of residuals changes from call to call");
+      if (columns.size(1) != at.residuals.size())
+        fail(op, "the number of residuals changes from call to call");
       at.jacobian = on_host(columns).reshaped(columns.size(1), columns.size(0));
     } catch (const NumericalError&) {
       return false;
@@ -148,7 +159,8 @@ class Fit {
 
   /// The rounding error of the sum of squares, if each residual is as exact as its largest term.
   [[nodiscard]] double noise_at(const Position& at, const VectorXd& x) const {
-    const VectorXd errors = epsilon_ * (at.jacobian.cwiseAbs() * x.cwiseAbs() + at.residuals.cwiseAbs());
+    const VectorXd errors =
+        epsilon_ * (at.jacobian.cwiseAbs() * x.cwiseAbs() + at.residuals.cwiseAbs());
     return 4 * errors.dot(at.residuals.cwiseAbs() + errors);
   }
 
@@ -168,7 +180,8 @@ class Fit {
       const double fall = here_.sample.value - trial.sample.value;
       if (promised <= noise && std::abs(fall) <= 4 * noise) {
         // Values tell no more. The digits that remain come from steps that keep getting smaller.
-        if (!linearize(trial) || !(model_at(trial).step_within(2 * radius_).norm() < 0.95 * length)) break;
+        if (!linearize(trial) || !(model_at(trial).step_within(2 * radius_).norm() < 0.95 * length))
+          break;
         return accept(std::move(trial), length);
       }
       const bool is_good = fall > 1e-4 * promised && linearize(trial);
@@ -184,8 +197,9 @@ class Fit {
     const Sample& at = here_.sample;
     ++iterations_;
     if (!options_.callback) return Status::running;
-    const Iterate iterate{iterations_, calls_, at.x, at.gradient, at.x - from.x, at.gradient - from.gradient,
-                          at.value, length, objective_.hvp_at(at.x)};
+    const Iterate iterate{iterations_, calls_,        at.x,
+                          at.gradient, at.x - from.x, at.gradient - from.gradient,
+                          at.value,    length,        objective_.hvp_at(at.x)};
     return options_.callback(iterate) ? Status::running : Status::stopped;
   }
 
@@ -199,7 +213,9 @@ class Fit {
     }
     if (!note_.empty()) return Status::no_progress;
     // With large residuals the linear model promises too much, and the true curvature decides.
-    return promises_nothing || inspection.is_at_precision(inspection.newton_step().gain) ? Status::converged : Status::no_progress;
+    return promises_nothing || inspection.is_at_precision(inspection.newton_step().gain)
+               ? Status::converged
+               : Status::no_progress;
   }
 
   const Function& residuals_;

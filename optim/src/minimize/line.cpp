@@ -14,7 +14,8 @@ optim::Point checked(double step, double value, double slope) {
   return {step, HUGE_VAL, NAN};
 }
 
-std::shared_ptr<Trials> trials_of(const Function& f, const Tensor& x, const Tensor& direction, double max_step) {
+std::shared_ptr<Trials> trials_of(const Function& f, const Tensor& x, const Tensor& direction,
+                                  double max_step) {
   require_floating("Line", x);
   require_shape("Line", "the direction", direction, x.shape());
   if (!(max_step >= 0)) fail("Line", "max_step must be at least 0, got ", max_step);
@@ -29,15 +30,22 @@ std::shared_ptr<Trials> trials_of(const Function& f, const Tensor& x, const Tens
 
 }  // namespace
 
-Trials::Trials(Objective objective, const Sample& origin, double slope, Tensor direction, double max_step, Box box)
-    : origin(checked(0, origin.value, slope)), max_step(max_step), noise(objective.noise(origin.value)),
-      objective_(std::move(objective)), x_(origin.x), direction_(std::move(direction)), box_(std::move(box)),
+Trials::Trials(Objective objective, const Sample& origin, double slope, Tensor direction,
+               double max_step, Box box)
+    : origin(checked(0, origin.value, slope)),
+      max_step(max_step),
+      noise(objective.noise(origin.value)),
+      objective_(std::move(objective)),
+      x_(origin.x),
+      direction_(std::move(direction)),
+      box_(std::move(box)),
       known_{{0, {this->origin, true}}} {}
 
 Sample& Trials::sample(double step) {
   const auto found = std::ranges::find(kept_, step, [](const auto& each) { return each.first; });
   if (found != kept_.end()) return found->second;
-  if (kept_.size() == 3) kept_.erase(kept_.begin() + (kept_[0].second.value < kept_[1].second.value ? 1 : 0));
+  if (kept_.size() == 3)
+    kept_.erase(kept_.begin() + (kept_[0].second.value < kept_[1].second.value ? 1 : 0));
   return kept_.emplace_back(step, objective_.evaluate(box_.moved(x_, direction_, step))).second;
 }
 

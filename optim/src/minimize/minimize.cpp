@@ -25,12 +25,19 @@ Result run(const Objective& objective, const Tensor& x0, MinimizeOptions options
   while (status == Status::running) {
     status = driver.iterate(objective, box, here, driver.index() < limit);
     // A user's search may go uphill. Within rounding, the later point has the better gradient.
-    if (here.value <= best.value + 16 * objective.noise(best.value) || status == Status::converged) best = here;
+    if (here.value <= best.value + 16 * objective.noise(best.value) || status == Status::converged)
+      best = here;
   }
   if (!objective.variables().empty()) unpack(best.x, objective.variables());
   commit(best.effects);
-  return {best.x, best.gradient, best.value, status, driver.index(), objective.evaluations(),
-          objective.gradient_evaluations(), driver.note()};
+  return {best.x,
+          best.gradient,
+          best.value,
+          status,
+          driver.index(),
+          objective.evaluations(),
+          objective.gradient_evaluations(),
+          driver.note()};
 }
 
 Tensor sizes_of(const std::vector<Variable>& variables) {
@@ -40,14 +47,15 @@ Tensor sizes_of(const std::vector<Variable>& variables) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, Status status) {
-  constexpr const char* names[] = {"running", "converged", "max_iterations", "no_progress",
-                                   "not_descent", "not_finite", "unbounded", "stopped"};
+  constexpr const char* names[] = {"running",     "converged",  "max_iterations", "no_progress",
+                                   "not_descent", "not_finite", "unbounded",      "stopped"};
   return out << names[static_cast<size_t>(status)];
 }
 
 std::ostream& operator<<(std::ostream& out, const Result& result) {
-  out << result.status << ": value " << result.value << " after " << result.iterations << " iterations, "
-      << result.evaluations << " evaluations and " << result.gradient_evaluations << " gradients";
+  out << result.status << ": value " << result.value << " after " << result.iterations
+      << " iterations, " << result.evaluations << " evaluations and " << result.gradient_evaluations
+      << " gradients";
   return result.note.empty() ? out : out << "; " << result.note;
 }
 
@@ -55,13 +63,15 @@ Result minimize(const Function& objective, const Tensor& x0, MinimizeOptions opt
   return run(Objective("minimize", objective), x0, std::move(options));
 }
 
-Result minimize(const Closure& loss, const std::vector<Variable>& variables, MinimizeOptions options) {
+Result minimize(const Closure& loss, const std::vector<Variable>& variables,
+                MinimizeOptions options) {
   const Objective objective("minimize", loss, variables);
   return run(objective, pack(objective.variables()), std::move(options));
 }
 
 Descent::Descent(std::vector<Variable> parameters, MinimizeOptions options)
-    : Optimizer(std::move(parameters)), driver_(std::make_shared<Driver>("Descent", std::move(options))) {}
+    : Optimizer(std::move(parameters)),
+      driver_(std::make_shared<Driver>("Descent", std::move(options))) {}
 
 Tensor Descent::step(const Closure& loss) {
   const Objective objective("Descent", loss, parameters());
@@ -97,7 +107,9 @@ void Descent::load_state_dict(const StateDict& state) {
 }
 
 SLS::SLS(std::vector<Variable> parameters, SLSOptions options)
-    : Optimizer(std::move(parameters)), options_(options), step_size_(add_state("step_size", scalar(options.first_step))) {
+    : Optimizer(std::move(parameters)),
+      options_(options),
+      step_size_(add_state("step_size", scalar(options.first_step))) {
   require_positive("SLS", "batches_per_epoch", options.batches_per_epoch);
   require_positive("SLS", "first_step", options.first_step);
   require_fraction("SLS", "c1", options.c1);
@@ -110,7 +122,8 @@ Tensor SLS::step(const Closure& loss) {
   const Objective objective("SLS", loss, parameters());
   Sample origin = objective.evaluate(pack(objective.variables()));
   objective.differentiate(origin);
-  const auto [value, squares] = read_together(origin.output, inner(origin.gradient, origin.gradient));
+  const auto [value, squares] =
+      read_together(origin.output, inner(origin.gradient, origin.gradient));
   origin.value = value;
   double step = step_size();
   if (std::isfinite(value + squares) && step * squares > objective.noise(value)) {

@@ -12,17 +12,20 @@ namespace reel::detail {
 namespace {
 
 Tensor gradient_of(const char* op, const Sample& sample, BackwardOptions options) {
-  return Backward(op, sample.output, {&sample.root, 1}).gradients(ones_like(sample.output), options)[0];
+  return Backward(op, sample.output, {&sample.root, 1})
+      .gradients(ones_like(sample.output), options)[0];
 }
 
 }  // namespace
 
-Objective::Objective(const char* op, Function f) : shared_(std::make_shared<Shared>(Shared{op, std::move(f), {}})) {
+Objective::Objective(const char* op, Function f)
+    : shared_(std::make_shared<Shared>(Shared{op, std::move(f), {}})) {
   if (!shared_->f) fail(op, "the function is empty");
 }
 
 Objective::Objective(const char* op, Closure loss, std::vector<Variable> variables)
-    : Objective(op, loss ? [loss = std::move(loss)](const Tensor& /*x*/) { return loss(); } : Function()) {
+    : Objective(op, loss ? [loss = std::move(loss)](const Tensor& /*x*/) { return loss(); }
+                         : Function()) {
   keep_distinct(variables);
   shared_->variables = trainable(variables);
   if (shared_->variables.empty()) fail(op, "needs a variable that takes a gradient");
@@ -49,9 +52,11 @@ Sample Objective::evaluate(const Tensor& x) const {
     sample.output = full({}, NAN, x.dtype(), x.device());
     return sample;
   }
-  if (!sample.output.defined() || sample.output.numel() != 1 || !is_floating(sample.output.dtype())) {
+  if (!sample.output.defined() || sample.output.numel() != 1 ||
+      !is_floating(sample.output.dtype())) {
     fail(op(), "the objective must return one f32 or f64 element, got ",
-         sample.output.defined() ? join(sample.output.dtype(), " of shape ", sample.output.shape()) : "an undefined tensor");
+         sample.output.defined() ? join(sample.output.dtype(), " of shape ", sample.output.shape())
+                                 : "an undefined tensor");
   }
   note_precision(sample.output.dtype());
   sample.is_taped = sample.output.requires_grad();
@@ -85,7 +90,8 @@ Function Objective::hvp_at(const Tensor& x) const {
       taped->gradient = gradient_of("hvp", *taped, {.create_graph = true});
     }
     ++objective.shared_->gradient_evaluations;
-    return Backward("hvp", taped->gradient, {&taped->root, 1}).gradients(v.to(x.dtype()), {.retain_graph = true})[0];
+    return Backward("hvp", taped->gradient, {&taped->root, 1})
+        .gradients(v.to(x.dtype()), {.retain_graph = true})[0];
   };
 }
 

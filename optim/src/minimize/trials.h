@@ -13,7 +13,8 @@ namespace reel::detail {
 
 class Trials {
  public:
-  Trials(Objective objective, const Sample& origin, double slope, Tensor direction, double max_step, Box box = {});
+  Trials(Objective objective, const Sample& origin, double slope, Tensor direction, double max_step,
+         Box box = {});
 
   optim::Point point(double step, bool with_slope);
   /// That of a step, which is evaluated again if it is no longer kept.

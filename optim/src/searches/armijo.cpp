@@ -16,7 +16,8 @@ double Armijo::operator()(Line& line, double first_step) const {
     if (-promised <= line.noise() && std::abs(rise) <= line.noise()) {
       // Slopes may stand in for values, unless they do not change: that is a wrong gradient.
       const Point point = relative_point(line, step);
-      if (point.value <= c1 * promised) return step == first_step || point.slope > 0.9 * origin.slope || rise < 0 ? step : 0;
+      if (point.value <= c1 * promised)
+        return step == first_step || point.slope > 0.9 * origin.slope || rise < 0 ? step : 0;
     } else if (rise <= c1 * promised) {
       return step;
     }

@@ -15,7 +15,8 @@ inline constexpr int most_trials = 40;
 inline double opening_step(const char* op, const optim::Line& line, double first_step) {
   require_positive(op, "the first step", first_step);
   const optim::Point origin = line.origin();
-  return std::isfinite(origin.value) && origin.slope < 0 ? std::min(first_step, line.max_step()) : 0;
+  return std::isfinite(origin.value) && origin.slope < 0 ? std::min(first_step, line.max_step())
+                                                         : 0;
 }
 
 /// A point whose value counts from the origin's. Where rounding hides that difference, the slopes

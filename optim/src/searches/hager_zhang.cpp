@@ -11,7 +11,8 @@ using namespace detail;
 
 class Search {
  public:
-  Search(const HagerZhang& settings, Line& line) : settings_(settings), line_(line), origin_(line.origin()), low_(origin_), best_(origin_) {}
+  Search(const HagerZhang& settings, Line& line)
+      : settings_(settings), line_(line), origin_(line.origin()), low_(origin_), best_(origin_) {}
 
   double run(double step) {
     bracket(step);
@@ -26,14 +27,17 @@ class Search {
 
  private:
   [[nodiscard]] bool is_over() const { return accepted_ || trials_ >= most_trials; }
-  [[nodiscard]] bool is_low(const Point& p) const { return p.value <= origin_.value + line_.noise(); }
+  [[nodiscard]] bool is_low(const Point& p) const {
+    return p.value <= origin_.value + line_.noise();
+  }
 
   Point trial(double step) {
     ++trials_;
     const Point p = line_.point(step);
     const bool decreases = p.value - origin_.value <= settings_.delta * step * origin_.slope;  // T1
     const bool seems_to = is_low(p) && p.slope <= (2 * settings_.delta - 1) * origin_.slope;   // T2
-    const bool is_far_enough = p.slope >= settings_.sigma * origin_.slope || step == line_.max_step();
+    const bool is_far_enough =
+        p.slope >= settings_.sigma * origin_.slope || step == line_.max_step();
     if ((decreases || seems_to) && is_far_enough) accepted_ = step;
     if (p.value < best_.value) best_ = p;
     return p;
@@ -61,7 +65,8 @@ class Search {
 
   /// B1 to B3.
   void bracket(double step) {
-    for (; high_.step == 0 && !is_over(); step = std::min(5 * step, line_.max_step())) take(trial(step));
+    for (; high_.step == 0 && !is_over(); step = std::min(5 * step, line_.max_step()))
+      take(trial(step));
   }
 
   static double secant(const Point& a, const Point& b) {

@@ -10,7 +10,9 @@ using namespace detail;
 double cubic_minimum(const Point& a, const Point& b) {
   const double bend = a.slope + b.slope - 3 * (a.value - b.value) / (a.step - b.step);
   const double size = std::max({std::abs(bend), std::abs(a.slope), std::abs(b.slope)});
-  const double root = std::copysign(size * std::sqrt(std::pow(bend / size, 2) - a.slope / size * (b.slope / size)), b.step - a.step);
+  const double root =
+      std::copysign(size * std::sqrt(std::pow(bend / size, 2) - a.slope / size * (b.slope / size)),
+                    b.step - a.step);
   return a.step + (b.step - a.step) * ((root - a.slope + bend) / (b.slope - a.slope + 2 * root));
 }
 
@@ -32,7 +34,9 @@ struct Interval {
   /// The four cases of the paper's section 4. All values and slopes are taken less `tilt` times the
   /// step. While the interval is open, the next step lies from `near` to `far`.
   double next_step(const Point& latest, double tilt, double near, double far) {
-    const auto tilted = [=](const Point& p) { return Point{p.step, p.value - tilt * p.step, p.slope - tilt}; };
+    const auto tilted = [=](const Point& p) {
+      return Point{p.step, p.value - tilt * p.step, p.slope - tilt};
+    };
     const Point low = tilted(best), trial = tilted(latest), high = tilted(other);
     const auto distance = [&](double step) { return std::abs(step - trial.step); };
     double cubic = cubic_minimum(low, trial);
@@ -40,7 +44,8 @@ struct Interval {
       other = latest;
       is_closed = true;
       const double parabola = parabola_minimum(low, trial);
-      return std::abs(cubic - low.step) <= std::abs(parabola - low.step) ? cubic : (cubic + parabola) / 2;
+      return std::abs(cubic - low.step) <= std::abs(parabola - low.step) ? cubic
+                                                                         : (cubic + parabola) / 2;
     }
     const double secant = secant_root(low, trial);
     if ((trial.slope < 0) != (low.slope < 0)) {
@@ -49,16 +54,20 @@ struct Interval {
       return distance(cubic) > distance(secant) ? cubic : secant;
     }
     best = latest;
-    if (std::abs(trial.slope) >= std::abs(low.slope)) return is_closed ? cubic_minimum(trial, high) : far;
+    if (std::abs(trial.slope) >= std::abs(low.slope))
+      return is_closed ? cubic_minimum(trial, high) : far;
     if (!((cubic - trial.step) / (trial.step - low.step) > 0)) cubic = is_closed ? high.step : far;
-    if (!is_closed) return std::clamp(distance(cubic) > distance(secant) ? cubic : secant, near, far);
+    if (!is_closed)
+      return std::clamp(distance(cubic) > distance(secant) ? cubic : secant, near, far);
     const double closer = distance(cubic) < distance(secant) ? cubic : secant;
     const double limit = trial.step + 0.66 * (high.step - trial.step);
     return distance(closer) < distance(limit) ? closer : limit;
   }
 
   [[nodiscard]] double width() const { return std::abs(other.step - best.step); }
-  [[nodiscard]] bool holds(double step) const { return (step - best.step) / (other.step - step) > 0; }
+  [[nodiscard]] bool holds(double step) const {
+    return (step - best.step) / (other.step - step) > 0;
+  }
 };
 
 }  // namespace
@@ -91,10 +100,12 @@ double StrongWolfe::operator()(Line& line, double first_step) const {
 
     const bool tilts = seeks_decrease && !decreases && point.value <= interval.best.value;
     const double stride = step - from;
-    step = interval.next_step(point, tilts ? required : 0, trial == 0 ? 0 : step + 1.1 * stride, step + 4 * stride);
+    step = interval.next_step(point, tilts ? required : 0, trial == 0 ? 0 : step + 1.1 * stride,
+                              step + 4 * stride);
     if (interval.is_closed) {
       const double width = interval.width();
-      if (width >= 0.66 * widths[1] || !interval.holds(step)) step = (interval.best.step + interval.other.step) / 2;
+      if (width >= 0.66 * widths[1] || !interval.holds(step))
+        step = (interval.best.step + interval.other.step) / 2;
       widths[1] = std::exchange(widths[0], width);
       const bool is_spent = width <= 1e-10 * step || -width * origin.slope <= line.noise() / 64;
       if (is_spent && (trial >= 4 || !interval.holds(step))) break;

@@ -35,7 +35,8 @@ class Observer {
   template <class... Parameters>
   static void notify(void (Observer::*event)(Parameters...), const auto&... arguments) {
     Observer* const innermost = modes.observer;
-    if (!innermost) [[likely]] return;
+    if (!innermost) [[likely]]
+      return;
     const Scoped unobserved(modes.observer, nullptr);
     for (Observer* each = innermost; each; each = each->outer_) (each->*event)(arguments...);
   }

@@ -14,8 +14,9 @@ namespace {
 
 /// The primitives that call libm for each element, whatever the instruction set.
 constexpr bool is_scalar_only(Prim prim) {
-  constexpr Prim list[] = {Prim::tan,  Prim::asin,  Prim::acos, Prim::atan,         Prim::sinh,
-                           Prim::cosh, Prim::atan2, Prim::pow,  Prim::floor_divide, Prim::remainder};
+  constexpr Prim list[] = {Prim::tan,          Prim::asin,     Prim::acos,  Prim::atan,
+                           Prim::sinh,         Prim::cosh,     Prim::atan2, Prim::pow,
+                           Prim::floor_divide, Prim::remainder};
   return std::ranges::find(list, prim) != std::end(list);
 }
 

@@ -118,7 +118,8 @@ struct MaxPoolImage {
   int64_t channels;
 
   static HWY_INLINE V position(int64_t pixel) {
-    return hn::BitCast(V::Tag(), hn::Set(hn::RebindToSigned<V::Tag>(), static_cast<int32_t>(pixel)));
+    return hn::BitCast(V::Tag(),
+                       hn::Set(hn::RebindToSigned<V::Tag>(), static_cast<int32_t>(pixel)));
   }
   static HWY_INLINE Choice<float> same_bits(V a, V b) {
     const hn::RebindToSigned<V::Tag> bits;
@@ -179,16 +180,18 @@ template <bool Forward>
 void max_pool_f32(const Launch& launch) {
   const Layout &from = launch.in(0), &to = launch.out();
   const Layout& positions = Forward ? launch.out(1) : launch.in(1);
-  const int64_t images = from.sizes[0], from_size = from.numel / images, to_size = to.numel / images;
+  const int64_t images = from.sizes[0], from_size = from.numel / images,
+                to_size = to.numel / images;
   const MaxPoolImage image{launch.attrs<PoolAttrs>(), from.sizes[1]};
-  parallel_for(images, 0.2 * static_cast<double>(from_size + to_size), [&](int64_t begin, int64_t end) {
-    for (int64_t n = begin; n < end; ++n) {
-      const float* in = from.as<float>() + n * from_size;
-      float* out = to.as<float>() + n * to_size;
-      float* found = positions.as<float>() + n * (Forward ? to_size : from_size);
-      Forward ? pool_image(image, in, out, found) : unpool_image(image, in, out, found);
-    }
-  });
+  parallel_for(
+      images, 0.2 * static_cast<double>(from_size + to_size), [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n) {
+          const float* in = from.as<float>() + n * from_size;
+          float* out = to.as<float>() + n * to_size;
+          float* found = positions.as<float>() + n * (Forward ? to_size : from_size);
+          Forward ? pool_image(image, in, out, found) : unpool_image(image, in, out, found);
+        }
+      });
 }
 
 }  // namespace

@@ -26,15 +26,15 @@ HWY_NOINLINE Pack<T> mend(Pack<T> y, Choice<T> regular, Pack<T> x, T (*exact)(T)
 }
 
 // The odd ones return a zero as it is, with its sign.
-#define REEL_GUARDED(name, Name, is_odd, is_regular)                                          \
-  template <class T>                                                                  \
-  HWY_INLINE Pack<T> name(Pack<T> x) {                                                \
-    using V = Pack<T>;                                                                \
-    using Limits [[maybe_unused]] = std::numeric_limits<T>;                           \
-    const Choice<T> regular = is_regular;                                             \
-    V y = hn::Name(typename V::Tag(), pick(regular, x, V(1)).raw); \
-    if (is_odd) y = pick(x == V(0), x, y); \
-    return everywhere(regular) ? y : mend<T>(y, regular, x, std::name);               \
+#define REEL_GUARDED(name, Name, is_odd, is_regular)                    \
+  template <class T>                                                    \
+  HWY_INLINE Pack<T> name(Pack<T> x) {                                  \
+    using V = Pack<T>;                                                  \
+    using Limits [[maybe_unused]] = std::numeric_limits<T>;             \
+    const Choice<T> regular = is_regular;                               \
+    V y = hn::Name(typename V::Tag(), pick(regular, x, V(1)).raw);      \
+    if (is_odd) y = pick(x == V(0), x, y);                              \
+    return everywhere(regular) ? y : mend<T>(y, regular, x, std::name); \
   }
 REEL_GUARDED(log, Log, false, V(Limits::min()) <= x && x <= V(Limits::max()))
 REEL_GUARDED(log1p, Log1p, true, V(-0.99) <= x && x <= V(Limits::max() / 2))
@@ -86,7 +86,8 @@ struct ExpParts {
     const V shifted = fma(x, V(1.44269504088896340736), rounder);
     const V n = shifted - rounder;
     const hn::RebindToUnsigned<typename V::Tag> bits;
-    power = hn::BitCast(typename V::Tag(), hn::ShiftLeft<fraction_bits>(hn::BitCast(bits, shifted.raw)));
+    power = hn::BitCast(typename V::Tag(),
+                        hn::ShiftLeft<fraction_bits>(hn::BitCast(bits, shifted.raw)));
     // Taylor's series on |r| <= ln(2) / 2. ln(2) is split so that n times its head is exact.
     if constexpr (sizeof(T) == 4) {
       const V r = fma(n, V(2.12194440054690583e-4), fma(n, V(-0.693359375), x));
@@ -94,8 +95,10 @@ struct ExpParts {
     } else {
       const V r = fma(n, V(-1.90821492927058770002e-10), fma(n, V(-0x1.62e42feep-1), x));
       const V s = r * r;
-      const V even = polynomial(s, 1. / 2, 1. / 24, 1. / 720, 1. / 40320, 1. / 3628800, 1. / 479001600);
-      const V odd = polynomial(s, 1. / 6, 1. / 120, 1. / 5040, 1. / 362880, 1. / 39916800, 1. / 6227020800);
+      const V even =
+          polynomial(s, 1. / 2, 1. / 24, 1. / 720, 1. / 40320, 1. / 3628800, 1. / 479001600);
+      const V odd =
+          polynomial(s, 1. / 6, 1. / 120, 1. / 5040, 1. / 362880, 1. / 39916800, 1. / 6227020800);
       rest = fma(s, fma(r, odd, even), r);
     }
   }
@@ -140,8 +143,8 @@ HWY_INLINE Pack<T> erf(Pack<T> x) {
     const V size = fabs(x), s = x * x;
     const V above = polynomial(s, 1.12837911, 0.190406963, 0.0527487919, 0.00376563938,
                                0.000284883427, 2.05008632e-06);
-    const V below = polynomial(s, 1, 0.502076507, 0.114109322, 0.0149692614, 0.00116254133,
-                               3.80917409e-05);
+    const V below =
+        polynomial(s, 1, 0.502076507, 0.114109322, 0.0149692614, 0.00116254133, 3.80917409e-05);
     const V y = size * above / below;
     return copysign(pick(V(3.92) < size || V(1) < y, V(1), y), x);
   }

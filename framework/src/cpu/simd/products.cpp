@@ -14,7 +14,7 @@ namespace reel::detail::host::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t tile_rows = 6;
-constexpr int64_t block_depth = 256;  // a panel of B stays in L1
+constexpr int64_t block_depth = 256;            // a panel of B stays in L1
 constexpr int64_t block_rows = 24 * tile_rows;  // a block of A stays in L2
 constexpr int64_t block_columns = 1024;
 
@@ -143,7 +143,9 @@ void multiply_block(const Product<T>& p) {
   constexpr int64_t lanes = Pack<T>::lanes, full = 2 * lanes;
   const int64_t depth = p.k * p.segment_count;
   // Strides of many cache lines crowd a few sets of the cache; a copy pays if it is read often.
-  const auto crowds = [&](int64_t step) { return step * sizeof(T) % 256 == 0 && depth * step > 8192; };
+  const auto crowds = [&](int64_t step) {
+    return step * sizeof(T) % 256 == 0 && depth * step > 8192;
+  };
   const bool packs_b = (p.b_column != 1 && p.n > 1) || (p.m > 4 * tile_rows && crowds(p.b_step));
   const bool packs_a = p.a_row == 1 && !p.rows && p.n > 4 * full && crowds(p.a_step);
   const bool keeps_panels = packs_b && p.m > block_rows;
@@ -222,7 +224,8 @@ void multiply_by_vector(const Product<T>& p) {
       V sums[together] = {V(0), V(0), V(0), V(0)};
       int64_t i = start;
       for (; i + V::lanes <= end; i += V::lanes) {
-        for (int r = 0; r < together; ++r) sums[r] = fma(V::load(a[r] + i), V::load(p.b + i), sums[r]);
+        for (int r = 0; r < together; ++r)
+          sums[r] = fma(V::load(a[r] + i), V::load(p.b + i), sums[r]);
       }
       for (int r = 0; r < together; ++r) {
         if (i < end) sums[r] = fma(V::load(a[r] + i, end - i), V::load(p.b + i, end - i), sums[r]);

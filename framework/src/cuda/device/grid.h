@@ -53,16 +53,20 @@ __device__ inline bool claim(int* word) { return atomicCAS(word, 0, 1) == 0; }
 __device__ inline void publish() { __threadfence_system(); }
 
 template <class Body>
-__global__ void __launch_bounds__(block_size) index_kernel(int64_t count, const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(block_size)
+    index_kernel(int64_t count, const __grid_constant__ Body body) {
   const int64_t stride = int64_t{gridDim.x} * block_size;
   for (int64_t i = int64_t{blockIdx.x} * block_size + threadIdx.x; i < count; i += stride) body(i);
 }
 
 template <class Body>
-__global__ void __launch_bounds__(block_size) team_kernel(int64_t count, int shift, const __grid_constant__ Body body) {
+__global__ void __launch_bounds__(block_size)
+    team_kernel(int64_t count, int shift, const __grid_constant__ Body body) {
   const Team team{static_cast<int>(threadIdx.x) & ((1 << shift) - 1), 1 << shift};
   const int64_t stride = int64_t{gridDim.x} * block_size >> shift;
-  for (int64_t i = (int64_t{blockIdx.x} * block_size + threadIdx.x) >> shift; i < count; i += stride) body(team, i);
+  for (int64_t i = (int64_t{blockIdx.x} * block_size + threadIdx.x) >> shift; i < count;
+       i += stride)
+    body(team, i);
 }
 
 inline unsigned blocks_for(int64_t threads) {
@@ -81,7 +85,8 @@ void each_index(int64_t count, const Body& body) {
 template <class Body>
 void each_team(int64_t count, int size, const Body& body) {
   if (count == 0) return;
-  team_kernel<<<blocks_for(count * size), block_size, 0, current->stream>>>(count, __builtin_ctz(size), body);
+  team_kernel<<<blocks_for(count * size), block_size, 0, current->stream>>>(
+      count, __builtin_ctz(size), body);
   check(cudaGetLastError());
 }
 

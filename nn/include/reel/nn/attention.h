@@ -66,7 +66,8 @@ struct EncodeOptions {
 class TransformerEncoderLayer : public Module {
  public:
   /// For `d_model` features in `nhead` heads.
-  TransformerEncoderLayer(int64_t d_model, int64_t nhead, TransformerEncoderLayerOptions options = {});
+  TransformerEncoderLayer(int64_t d_model, int64_t nhead,
+                          TransformerEncoderLayerOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& src, const EncodeOptions& options = {}) const;
 

@@ -1,5 +1,6 @@
 // What PyTorch keeps in torch.nn.functional, but for the losses. Images are [N, C, H, W] and
-// sequences [N, C, L]; the batch axis may be left out. A window's size is one number or one an axis.
+// sequences [N, C, L]; the batch axis may be left out. A window's size is one number or one an
+// axis.
 #pragma once
 
 #include <reel/indexing.h>

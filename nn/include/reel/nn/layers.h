@@ -69,7 +69,8 @@ struct ConvTranspose2dOptions {
 class ConvTranspose2d : public Module {
  public:
   /// From `in` channels to `out`.
-  ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel, ConvTranspose2dOptions options = {});
+  ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel,
+                  ConvTranspose2dOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
 

@@ -30,7 +30,8 @@ class HeldRule {
           return {};
         }),
         load_([]([[maybe_unused]] std::any& held, [[maybe_unused]] const StateDict& state) {
-          if constexpr (requires(R r, StateDict s) { r.load_state_dict(s); }) as<R>(held).load_state_dict(state);
+          if constexpr (requires(R r, StateDict s) { r.load_state_dict(s); })
+            as<R>(held).load_state_dict(state);
         }) {}
 
   template <class R>
@@ -59,7 +60,9 @@ class LineSearch : public detail::HeldRule {
     requires(!std::same_as<S, LineSearch> && SearchRule<S>)
   LineSearch(S rule)
       : HeldRule(std::in_place, std::move(rule)),
-        search_([](std::any& held, Line& line, double step) -> double { return as<S>(held)(line, step); }) {}
+        search_([](std::any& held, Line& line, double step) -> double {
+          return as<S>(held)(line, step);
+        }) {}
 
   /// Searches.
   double operator()(Line& line, double first_step) { return search_(rule_, line, first_step); }

@@ -1,0 +1,55 @@
+"""Runs clang-tidy on each C++ file of a build. Passes are remembered beside ccache's own files."""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TIDY = "clang-tidy-19"
+GCC_ONLY = ("-Wshadow=local", "-Wno-restrict", "-mmemset-strategy", "-mtls-dialect", "-Werror")
+
+
+def output_of(*command: str, cwd: str | None = None) -> bytes:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, cwd=cwd).stdout
+
+
+def check(unit: dict[str, str], settings: bytes, passes: Path) -> bool:
+    compiler, *words = shlex.split(unit["command"])
+    flags = [word for word in words[: words.index("-o")] if not word.startswith(GCC_ONLY)]
+    # With comments, which may silence a check, and with no line markers, which hold paths.
+    source = output_of(
+        compiler, *flags, "-E", "-C", "-P", "-dD", unit["file"], cwd=unit["directory"]
+    )
+    stamp = passes / hashlib.sha256(settings + source.replace(os.getcwdb(), b"")).hexdigest()
+    if stamp.exists():
+        return True
+    command = [TIDY, "--quiet", unit["file"], "--", *flags]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=unit["directory"])
+    if run.returncode == 0:
+        stamp.touch()
+    else:
+        print(run.stdout or run.stderr, flush=True)
+    return run.returncode == 0
+
+
+def main() -> int:
+    commands = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
+    # CUDA kernels are checked as the tests build them, for the host.
+    units = {each["file"]: each for each in commands if "nvcc" not in each["command"]}
+    settings = output_of(TIDY, "--version") + b"".join(
+        Path(name).read_bytes() for name in (".clang-tidy", "tests/.clang-tidy")
+    )
+    passes = Path(output_of("ccache", "--get-config", "cache_dir").decode().strip(), "reel-tidy")
+    passes.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda unit: check(unit, settings, passes), units.values()))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

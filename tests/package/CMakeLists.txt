@@ -1,0 +1,11 @@
+# A user's project: builds each of PROGRAMS against the installed package, as a test.
+cmake_minimum_required(VERSION 3.20)
+project(user LANGUAGES CXX)
+find_package(reel REQUIRED)
+enable_testing()
+foreach(source ${PROGRAMS})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE reel::reel)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

@@ -1,0 +1,181 @@
+"""reel-train, as a user runs it."""
+
+import argparse
+import csv
+import json
+import os
+import pty
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from programs import command, metrics, output, refusal
+from safetensors.numpy import load_file
+
+TRAIN = "reel-train"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+@pytest.fixture
+def table(tmp_path: Path) -> Path:
+    """`kind` and `size` both follow from two columns of very different scales."""
+    draws = np.random.default_rng(0).normal(size=(601, 2))
+    path = tmp_path / "table.csv"
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["a", "b", "kind", "size"])
+        for a, b in draws:
+            writer.writerow([5000 + 1000 * a, b / 1000, "=1+1" if a > b else "x,y", 70 + 9 * a - b])
+    return path
+
+
+def classify(table: Path) -> list[object]:
+    return ["--data", table, "--target", "KIND", "--ignore", "size"]
+
+
+def model_file(folder: Path, layers: list[object]) -> Path:
+    (folder / "model.json").write_text(json.dumps({"layers": layers}))
+    return folder / "model.json"
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "sls", "lbfgs"])
+def test_classifies_a_table_and_predicts_by_column_name(table: Path, optimizer: str) -> None:
+    run = table.parent / "run"
+    arguments = [*classify(table), "--optimizer", optimizer, "--epochs", 10, "--gradcheck"]
+    said = output(TRAIN, *arguments, "--out", run)
+    assert "classification" in said and "gradcheck: pass" in said and "\r" not in said
+    assert metrics(run)[-1]["test_accuracy"] > 0.95
+    assert len(ElementTree.parse(run / "curves.svg").findall(".//{*}polyline")) == 3
+    (run / "new.csv").write_text("note;B;a\nup;-0,001;6000\ndown;0,001;4000\n")
+    rows = list(csv.DictReader(output(TRAIN, "predict", run, run / "new.csv").splitlines()))
+    assert [row["prediction"] for row in rows] == ["'=1+1", "x,y"]
+    (run / "new.csv").write_text("a,c\n1,2\n")
+    assert 'no column "b"' in refusal(TRAIN, "predict", run, run / "new.csv")
+
+
+def test_regresses_in_the_targets_own_units(table: Path) -> None:
+    run = table.parent / "run"
+    arguments = ["--data", table, "--target", "size", "--ignore", "kind", "--model", "linear"]
+    assert "regression" in output(TRAIN, *arguments, "--optimizer", "lbfgs", "--out", run)
+    assert metrics(run)[-1]["test_rmse"] < 1e-3
+    (run / "new.csv").write_text("a,b\n6000,0.002\n")
+    output(TRAIN, "predict", run, run / "new.csv", "--out", run / "said.csv")
+    assert float((run / "said.csv").read_text().split()[1]) == pytest.approx(77, abs=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["npz", "idx"])
+def test_trains_a_cnn_on_arrays(tmp_path: Path, kind: str) -> None:
+    labels = np.arange(200, dtype=np.uint8) % 2 * 7
+    images = np.random.default_rng(0).integers(0, 99, (200, 8, 8), dtype=np.uint8)
+    images[labels == 7, :4] += 150
+    np.savez(tmp_path / "set.npz", X=images, y=labels)
+    for name, array in (("a-images-idx3-ubyte", images), ("a-labels-idx1-ubyte", labels)):
+        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / name).write_bytes(header + array.tobytes())
+    data, run = tmp_path / "set.npz" if kind == "npz" else tmp_path, tmp_path / "run"
+    output(TRAIN, "--data", data, "--model", "cnn", "--epochs", 10, "--out", run)
+    assert metrics(run)[-1]["test_accuracy"] == 1
+    assert output(TRAIN, "predict", run, tmp_path / "set.npz").split()[2].startswith("7,")
+
+
+def test_falls_back_on_generated_data_and_draws_a_bar_on_a_terminal(tmp_path: Path) -> None:
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"REEL_FASHION_MNIST": str(tmp_path / "missing")}
+    subprocess.run(
+        command(TRAIN, "--epochs", 1), stdout=terminal, env=environment, cwd=tmp_path, check=True
+    )
+    said = os.read(reader, 1 << 16).decode()
+    assert "generated set" in said and "rows/s" in said and "s left" in said and "....]" in said
+    assert metrics(tmp_path / "runs/1")[0]["test_accuracy"] > 0.5
+
+
+def test_names_what_is_wrong_with_a_model(table: Path) -> None:
+    def refused(*layers: object) -> str:
+        model = model_file(table.parent, list(layers))
+        return refusal(TRAIN, *classify(table), "--model", model, "--out", table.parent / "run")
+
+    assert 'layer 2 of the model: unknown key "bais"' in refused(
+        "ReLU", {"type": "Linear", "bais": 1}
+    )
+    assert 'unknown type "Lineal"' in refused("Lineal")
+    assert '"out_features" must be a whole number' in refused(
+        {"type": "linear", "out_features": 2.5}
+    )
+    assert "must have weights and end in 2 outputs" in refused(
+        {"type": "Linear", "out_features": 3}
+    )
+
+
+def test_never_overwrites_unasked_or_resumes_another_run(table: Path) -> None:
+    arguments = [*classify(table), "--epochs", 2, "--out", table.parent / "run"]
+    output(TRAIN, *arguments)
+    before = (table.parent / "run" / CHECKPOINT).read_bytes()
+    assert "--overwrite" in refusal(TRAIN, *arguments)
+    assert "cannot resume with 4" in refusal(TRAIN, *arguments, "--resume", "--seed", 4)
+    table.write_text(table.read_text() + "1,2,=1+1,3\n")
+    assert "not the data" in refusal(TRAIN, *arguments, "--resume")
+    assert (table.parent / "run" / CHECKPOINT).read_bytes() == before
+    output(TRAIN, *arguments, "--overwrite")
+    output(TRAIN, "--resume", "--epochs", 3, "--out", table.parent / "run")
+    assert [line["epoch"] for line in metrics(table.parent / "run")] == [1, 2, 3]
+
+
+def test_a_diverging_run_stops_and_keeps_a_finite_checkpoint(table: Path) -> None:
+    run = table.parent / "run"
+    arguments = ["--data", table, "--target", "size", "--ignore", "kind", "--optimizer", "sgd"]
+    assert "not finite" in refusal(TRAIN, *arguments, "--lr", 100, "--out", run)
+    assert all(np.isfinite(each).all() for each in load_file(run / CHECKPOINT).values())
+
+
+@pytest.mark.parametrize(
+    ("method", "kills", "how"),
+    [
+        (["--schedule", "onecycle", "--checkpoint-seconds", 0.01], 20, signal.SIGKILL),
+        (["--optimizer", "sls"], 3, signal.SIGINT),
+        (["--optimizer", "lbfgs", "--batch-size", 60], 3, signal.SIGINT),
+    ],
+)
+def test_resumes_to_the_same_bits(table: Path, method: list[object], kills: int, how: int) -> None:
+    layers = [{"type": "Linear", "out_features": 200}, "BatchNorm1d", "ReLU", "Dropout", "Linear"]
+    arguments = [*classify(table), "--model", model_file(table.parent, layers), "--epochs", 6]
+    arguments += method if "--batch-size" in method else [*method, "--batch-size", 4]
+    whole = table.parent / "whole"
+    start = time.monotonic()
+    output(TRAIN, *arguments, "--out", whole)
+    seconds, moments, cut_short = time.monotonic() - start, random.Random(0), 0
+    for attempt in range(kills):
+        run = table.parent / f"run{attempt}"
+        process = subprocess.Popen(
+            command(TRAIN, *arguments, "--out", run), stdout=subprocess.DEVNULL
+        )
+        time.sleep(moments.uniform(0, 0.7 * seconds))
+        process.send_signal(how)
+        cut_short += process.wait() != 0
+        output(TRAIN, *arguments, "--out", run, "--resume")
+        assert {file.name: file.read_bytes() for file in run.iterdir()} == {
+            file.name: file.read_bytes() for file in whole.iterdir()
+        }
+    assert cut_short > 0
+
+
+def test_the_character_transformer_beats_the_bigram_baseline() -> None:
+    said = output("char_transformer", argparse.__file__, 300)
+    loss, baseline = (float(part.split()[-1]) for part in said.splitlines()[-1].split(","))
+    assert loss < baseline
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "epochs", "batch", "accuracy"), [("mlp", 5, 128, 0.86), ("cnn", 3, 64, 0.88)]
+)
+def test_fashion_mnist(
+    tmp_path: Path, model: str, epochs: int, batch: int, accuracy: float
+) -> None:
+    arguments = ["--model", model, "--epochs", epochs, "--batch-size", batch, "--out", tmp_path]
+    assert "generated" not in output(TRAIN, *arguments)
+    assert metrics(tmp_path)[-1]["test_accuracy"] >= accuracy
