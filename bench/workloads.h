@@ -1,4 +1,4 @@
-// The ten workloads that docs/workloads.md defines.
+// The ten workloads that peers/README.md defines.
 #pragma once
 
 #include <reel/reel.h>

@@ -127,12 +127,12 @@ void Backward::discover() {
 // Cuts each edge that leads to no wanted slot.
 void Backward::prune() {
   for (size_t k = 0; k < targets_.size(); ++k) slots_[edges_[1 + k]].wanted = true;
-  for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
-    for (int32_t& edge : std::span(edges_).subspan(slot->first_edge, slot->entry->input_count)) {
+  for (Slot& slot : slots_ | std::views::reverse) {
+    for (int32_t& edge : std::span(edges_).subspan(slot.first_edge, slot.entry->input_count)) {
       if (edge >= 0 && !slots_[edge].wanted && !slots_[edge].runs) edge = -1;
-      slot->runs = slot->runs || edge >= 0;
+      slot.runs = slot.runs || edge >= 0;
     }
-    if (slot->entry->kind == Kind::leaf && !slot->wanted) depends_on_others_ = true;
+    if (slot.entry->kind == Kind::leaf && !slot.wanted) depends_on_others_ = true;
   }
 }
 

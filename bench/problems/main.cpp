@@ -1,6 +1,7 @@
 // reel-problems FOLDER: runs the minimizers, with default settings, on the reference problems in
 // that folder and prints a table. It fails if a target is missed.
 #include <CLI/CLI.hpp>
+#include <chrono>
 #include <cmath>
 #include <fstream>
 #include <iostream>
@@ -197,6 +198,23 @@ Row stochastic_armijo(const std::filesystem::path& data) {
           accuracy >= 0.83};
 }
 
+/// L-BFGS's own time for one direction with a full history, in nanoseconds a variable.
+double direction_cost(int64_t n) {
+  direction::LBFGS rule;
+  const Tensor curvatures = linspace(1, 100, n, f64);
+  double least = HUGE_VAL;
+  for (int k = 0; k < 3 * rule.history; ++k) {
+    const Tensor x = randn({n}, f64), s = randn({n}, f64);
+    const Iterate at{
+        .x = x, .gradient = curvatures * x, .displacement = s, .gradient_change = curvatures * s};
+    const auto start = std::chrono::steady_clock::now();
+    rule(at);
+    const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
+    if (k >= rule.history) least = std::min(least, took.count());
+  }
+  return least / static_cast<double>(n);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -206,7 +224,7 @@ int main(int argc, char** argv) try {
   app.add_option("folder", folder, "With nist.json, mgh.json, line_search.json and robustness.json")
       ->required();
   app.add_option("--data", data, "Fashion-MNIST, for the last row")->capture_default_str();
-  app.add_flag("--no-training", quick, "Leaves out the last row");
+  app.add_flag("--no-training", quick, "Leaves out the last row and the timing");
   app.add_flag("--verbose", verbose, "Prints each run");
   CLI11_PARSE(app, argc, argv);
 
@@ -219,6 +237,12 @@ int main(int argc, char** argv) try {
   for (const Row& row : rows)
     std::cout << "| " << row.set << " | " << row.outcome
               << (row.meets_target ? " | met |\n" : " | MISSED |\n");
+  set_num_threads(1);
+  for (int64_t n = 100'000; !quick && n <= 1'000'000; n *= 10) {
+    std::cout << text("\nL-BFGS's own work at ", n, " variables: ", direction_cost(n),
+                      " ns a variable and iteration");
+  }
+  std::cout << '\n';
   return std::ranges::all_of(rows, &Row::meets_target) ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "reel-problems: " << error.what() << '\n';

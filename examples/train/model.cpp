@@ -61,7 +61,9 @@ class Keys {
   }
 
  private:
-  static bool is_count(const Json& v) { return v.is_number_integer() && v >= -1 && v <= INT32_MAX; }
+  static bool is_count(const Json& v) {
+    return v.is_number() && v >= -1 && v <= INT32_MAX && v == v.get<int>();
+  }
 
   Json value(const char* key, const Json& otherwise, const char* kind, const auto& is_valid) {
     known_.insert(key);
@@ -146,7 +148,7 @@ struct Builder {
          }},
         {"adaptiveavgpool2d", [&] { return AdaptiveAvgPool2d(keys.sizes("output_size")); }}};
     std::string type = lowercase(keys.type());
-    std::erase(type, '_');
+    std::erase_if(type, [](char c) { return c == '_' || c == ' '; });
     if (stateless.contains(type)) {
       add(stateless.at(type)());
     } else if (type == "dropout") {

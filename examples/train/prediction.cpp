@@ -1,4 +1,5 @@
 // reel-train predict.
+#include <algorithm>
 #include <iostream>
 #include <regex>
 
@@ -37,7 +38,7 @@ std::string lines_for(const Encoding& encoding, const Tensor& outputs) {
   lines.precision(9);
   if (encoding.has_classes()) {
     std::vector<std::string> cells;
-    for (const std::string& name : encoding.class_names) cells.push_back(csv_cell(name));
+    std::ranges::transform(encoding.class_names, std::back_inserter(cells), csv_cell);
     const auto [chances, classes] = max(softmax(outputs, 1).to(cpu), 1);
     for (int64_t row = 0; row < classes.numel(); ++row)
       lines << cells[classes[row].item<size_t>()] << ',' << chances[row].item() << '\n';

@@ -63,6 +63,7 @@ TEST(Csv, NamesTheLineAndTheColumnOfWhatItCannotRead) {
 
 TEST(Csv, DoesNotGuessWhereAFileIsAmbiguous) {
   EXPECT_ERROR("thousands separator", read("a,kind\n\"1,234\",x\n"));
+  EXPECT_ERROR("may be one class or two", read("a,kind\n1,oak\n2,Oak\n"));
   EXPECT_ERROR("both marks", read("a;kind\n1.234;x\n2,5;y\n"));
   EXPECT_ERROR("starts with numbers", read("5.1,3.5\n4.9,3.0\n", {}));
   EXPECT_ERROR("2 columns named \"kind\"", read("Kind,a,KIND\n1,2,3\n"));

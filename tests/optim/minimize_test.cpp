@@ -192,6 +192,15 @@ TYPED_TEST(Transaction, CommitsOneEvaluationAStepOrNothing) {
   EXPECT_SAME(net.state_dict(), weights);
 }
 
+TEST(SLS, KeepsItsStepSizeWhereRoundingHidesEveryChange) {
+  const Variable x(scalar(1.0F));
+  SLS sls({x});
+  sls.step([&] { return (1e-3 * square(x) + 1e4) - 1e4; });
+  EXPECT_GE(sls.step_size(), 1);
+  for (int k = 0; k < 3; ++k) sls.step([&] { return 1e8 * square(x); });
+  EXPECT_LT(abs(x).item(), 1);
+}
+
 TEST(Descent, ConvergesAndGoesOnWhenTheClosureChanges) {
   const Variable x(start());
   Descent descent({x});

@@ -46,7 +46,7 @@ def model_file(folder: Path, layers: list[object]) -> Path:
 @pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "sls", "lbfgs"])
 def test_classifies_a_table_and_predicts_by_column_name(table: Path, optimizer: str) -> None:
     run = table.parent / "run"
-    arguments = [*classify(table), "--optimizer", optimizer, "--epochs", 10, "--gradcheck"]
+    arguments = [*classify(table), "--optimizer", optimizer, "--epochs", 20, "--gradcheck"]
     said = output(TRAIN, *arguments, "--out", run)
     assert "classification" in said and "gradcheck: pass" in said and "\r" not in said
     assert metrics(run)[-1]["test_accuracy"] > 0.95

@@ -40,15 +40,10 @@ concept Integer = std::integral<T> && !std::same_as<T, bool>;
 /// The smallest dtype that holds the values of the C++ type T.
 template <Number T>
 inline constexpr DType dtype_of = [] {
-  if constexpr (std::same_as<T, bool>) {
-    return boolean;
-  } else if constexpr (std::floating_point<T>) {
-    return sizeof(T) == 4 ? f32 : f64;
-  } else if constexpr (std::is_unsigned_v<T>) {
-    return sizeof(T) == 1 ? u8 : sizeof(T) == 2 ? i32 : i64;
-  } else {
-    return sizeof(T) <= 4 ? i32 : i64;
-  }
+  if (std::same_as<T, bool>) return boolean;
+  if (std::floating_point<T>) return sizeof(T) == 4 ? f32 : f64;
+  if (std::is_unsigned_v<T>) return sizeof(T) == 1 ? u8 : sizeof(T) == 2 ? i32 : i64;
+  return sizeof(T) <= 4 ? i32 : i64;
 }();
 
 /// Prints "bool", "u8", "i32", "i64", "f32" or "f64".

@@ -17,7 +17,7 @@ namespace {
 /// The module's full path: AddressSanitizer's dlopen would not search the program's RUNPATH.
 std::string module_path() {
   if (const char* chosen = std::getenv("REEL_CUDA_MODULE")) return chosen;
-  const std::string name = "libreel_cuda.so";
+  const char* name = "libreel_cuda.so";
   void* program = dlopen(nullptr, RTLD_LAZY);
   Dl_serinfo sizes{};
   if (dlinfo(program, RTLD_DI_SERINFOSIZE, &sizes) != 0) return name;
@@ -25,7 +25,7 @@ std::string module_path() {
   if (dlinfo(program, RTLD_DI_SERINFO, memory.data()) != 0) return name;
   const Dl_serpath* folders = memory[0].dls_serpath;
   for (unsigned i = 0; i < sizes.dls_cnt; ++i) {
-    const std::string path = std::string(folders[i].dls_name) + "/" + name;
+    std::string path = std::string(folders[i].dls_name) + "/" + name;
     if (access(path.c_str(), R_OK) == 0) return path;
   }
   return name;

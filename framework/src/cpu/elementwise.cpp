@@ -42,7 +42,8 @@ void for_each_run(const Loops<N>& loops, int64_t begin, int64_t end, const auto&
   for (int64_t at = begin;;) {
     const int64_t n = std::min(end - at, loops.sizes[inner] - index[inner]);
     body(offsets, at - begin, n);
-    if ((at += n) == end) return;
+    at += n;
+    if (at == end) return;
     for (int level = inner;; --level) {
       if (level < inner && ++index[level] < loops.sizes[level]) {
         for (int k = 0; k < N; ++k) offsets[k] += loops.strides[k][level];

@@ -96,7 +96,7 @@ void write_npz(const std::filesystem::path& path, const StateDict& tensors) {
                                                  ZIP_CM_STORE, 0) == 0);
   }
   check(zip_close(archive.get()) == 0);
-  static_cast<void>(archive.release());  // closing freed it
+  std::ignore = archive.release();  // closing freed it
   if (tensors.empty()) {
     file.write(std::string("PK\5\6").append(18, '\0'));  // libzip writes no empty archive
   } else {

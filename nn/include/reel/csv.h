@@ -15,7 +15,7 @@ struct CsvOptions {
   std::vector<std::string> ignore = {};    ///< columns to leave out, which may hold anything
   DType dtype = f32;                       ///< of the numbers: f32 or f64
   std::vector<std::string> features = {};  ///< if given, these columns alone, in this order
-  bool classes = false;                    ///< the target holds labels, even if they are numbers
+  bool classes = false;                    ///< each distinct target is a class, numbers too
 };
 
 /// The columns of a file.

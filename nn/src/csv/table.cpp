@@ -239,6 +239,7 @@ class TableReader {
     for (const auto& [cell, label] : labels_) numeric_rows += with_comma(cell) ? label.count : 0;
     const bool is_numeric = !options_.classes && 2 * numeric_rows > rows_;
     std::vector<const decltype(labels_)::value_type*> sorted;
+    sorted.reserve(labels_.size());
     for (const auto& each : labels_) sorted.push_back(&each);
     if (is_numeric) {
       std::ranges::sort(sorted, {}, [](const auto* each) { return each->second.line; });
@@ -246,6 +247,7 @@ class TableReader {
       std::ranges::stable_sort(sorted, {},
                                [](const auto* each) { return with_comma(each->first); });
     }
+    if (!is_numeric && !options_.classes) check_spellings();
     std::vector<double> meanings(sorted.size());
     for (const auto* each : sorted) {
       const auto& [cell, label] = *each;
@@ -258,6 +260,20 @@ class TableReader {
     const auto targets =
         row_labels_ | std::views::transform([&](int64_t k) { return meanings[k]; });
     table.targets = tensor(targets, is_numeric ? options_.dtype : i64);
+  }
+
+  /// Single letters may differ by case alone; words that do are more likely one class, mistyped.
+  void check_spellings() const {
+    std::map<std::string, Place> seen;
+    for (const auto& [cell, label] : labels_) {
+      std::string plain = cell.substr(0, cell.find_last_not_of('.') + 1);
+      std::ranges::transform(plain, plain.begin(), [](unsigned char c) { return std::tolower(c); });
+      const Place place{label.line, *target_, cell};
+      if (const auto [first, is_new] = seen.emplace(plain, place); !is_new && plain.size() > 1) {
+        refuse(text_of(first->second), " and ", text_of(place),
+               " may be one class or two; spell them ", "alike, or ask for classes to keep both");
+      }
+    }
   }
 
   void check_decimal_marks() const {

@@ -22,7 +22,7 @@ Tensor elu(const Tensor& x, double alpha) {
   return where(x > 0, x, negative);
 }
 
-Tensor gelu(const Tensor& x, GeluOptions options) {
+Tensor GeluFunction::operator()(const Tensor& x, GeluOptions options) const {
   if (options.approximate == Approximation::none) return unary("gelu", Prim::gelu, x);
   const Tensor real = as_floating("gelu", x);
   constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
@@ -30,7 +30,7 @@ Tensor gelu(const Tensor& x, GeluOptions options) {
   return real * sigmoid(2 * slope * real * (1 + 0.044715 * square(real)));
 }
 
-Tensor softplus(const Tensor& x, SoftplusOptions options) {
+Tensor SoftplusFunction::operator()(const Tensor& x, SoftplusOptions options) const {
   const Tensor scaled = as_floating("softplus", x) * options.beta;
   return where(scaled > options.threshold, x, log1p(exp(scaled)) / options.beta);
 }

@@ -117,7 +117,8 @@ SLS::SLS(std::vector<Variable> parameters, SLSOptions options)
 }
 
 // Where the authors' search gives up after 100 trials and takes a step of 1e-6 unchecked, this one
-// stays put, and the next batch goes on from the size that it reached.
+// stays put. The next batch goes on from the size that it reached, unless values had stopped
+// changing: rounding says nothing about the right size.
 Tensor SLS::step(const Closure& loss) {
   const Objective objective("SLS", loss, parameters());
   Sample origin = objective.evaluate(pack(objective.variables()));
@@ -125,19 +126,23 @@ Tensor SLS::step(const Closure& loss) {
   const auto [value, squares] =
       read_together(origin.output, inner(origin.gradient, origin.gradient));
   origin.value = value;
-  double step = step_size();
-  if (std::isfinite(value + squares) && step * squares > objective.noise(value)) {
-    Trials trials(objective, origin, -squares, -origin.gradient, HUGE_VAL);
-    step = std::min(step * std::exp2(1.0 / options_.batches_per_epoch), double{FLT_MAX});
-    for (int tries = 0; tries < 100; ++tries, step *= options_.shrink) {
-      if (trials.point(step, false).value > value - options_.c1 * step * squares) continue;
-      unpack(trials.sample(step).x, objective.variables());
+  const double grown =
+      std::min(step_size() * std::exp2(1.0 / options_.batches_per_epoch), double{FLT_MAX});
+  double step = std::isfinite(value + squares) && squares > 0 ? grown : 0;
+  Trials trials(objective, origin, -squares, -origin.gradient, HUGE_VAL);
+  bool was_unchanged = false;
+  for (int tries = 0; step > 0 && tries < 100; ++tries, step *= options_.shrink) {
+    const double fall = value - trials.point(step, false).value;
+    const bool is_unchanged = std::abs(fall) <= trials.noise;
+    if (std::exchange(was_unchanged, is_unchanged) && is_unchanged) {
+      step = tries == 1 ? grown : 0;  // too small to show from the start: then it must grow
       break;
     }
-  } else if (squares > 0) {
-    step *= std::exp2(1.0 / options_.batches_per_epoch);  // too small to show, so it must grow
+    if (fall < options_.c1 * step * squares) continue;
+    unpack(trials.sample(step).x, objective.variables());
+    break;
   }
-  step_size_.assign(scalar(step));
+  if (step > 0) step_size_.assign(scalar(step));
   commit(origin.effects);
   return origin.output;
 }

@@ -21,8 +21,10 @@ struct Access {
   /// A tensor that takes a new reference to each part that is not null.
   static Tensor share(Array* array, Node* node) {
     Tensor tensor;
-    if ((tensor.array_ = array)) array->refs.retain();
-    if ((tensor.node_ = node)) node->refs.retain();
+    tensor.array_ = array;
+    tensor.node_ = node;
+    if (array) array->refs.retain();
+    if (node) node->refs.retain();
     return tensor;
   }
 

@@ -50,7 +50,7 @@ class MultiheadAttention : public Module {
 struct TransformerEncoderLayerOptions {
   int64_t dim_feedforward = 2048;  ///< the width of the hidden layer
   double dropout = 0.1;            ///< on the attention weights, the hidden layer and both branches
-  Function activation = relu;      ///< of the hidden layer, such as `GELU`'s function
+  Function activation = relu;      ///< of the hidden layer, such as `gelu`
   double layer_norm_eps = 1e-5;    ///< added to the variance
   bool batch_first = false;        ///< the batch axis comes before the sequence's
   bool norm_first = false;         ///< normalize before each branch, and not after its sum

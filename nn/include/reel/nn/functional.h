@@ -50,7 +50,10 @@ struct GeluOptions {
   Approximation approximate = Approximation::none;  ///< by `erf`, or by a `tanh` of a cubic
 };
 /// x times the standard normal distribution function of x.
-[[nodiscard]] Tensor gelu(const Tensor& x, GeluOptions options = {});
+inline constexpr struct GeluFunction {
+  /// An object, so that it passes for a function of one tensor, as `relu` does.
+  [[nodiscard]] Tensor operator()(const Tensor& x, GeluOptions options = {}) const;
+} gelu;
 
 /// The form of `softplus`.
 struct SoftplusOptions {
@@ -58,7 +61,10 @@ struct SoftplusOptions {
   double threshold = 20;  ///< where `beta * x` is above this, the result is x
 };
 /// log(1 + exp(beta * x)) / beta.
-[[nodiscard]] Tensor softplus(const Tensor& x, SoftplusOptions options = {});
+inline constexpr struct SoftplusFunction {
+  /// An object, as `gelu` is.
+  [[nodiscard]] Tensor operator()(const Tensor& x, SoftplusOptions options = {}) const;
+} softplus;
 
 /// While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 [[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
