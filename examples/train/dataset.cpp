@@ -168,8 +168,11 @@ void split_off_test(Raw& raw, const Recipe& recipe) {
 }
 
 /// To mean 0 and deviation 1: each column of a matrix, or all elements of anything else alike.
+/// Pixels share one scale in any shape, and a few million elements are enough to find that.
 StateDict standardization(const Tensor& x) {
-  const Tensor values = x.ndim() == 2 ? x.to(f64) : flatten(x.to(f32));
+  const bool by_column = x.ndim() == 2 && x.dtype() != u8;
+  const Tensor values =
+      by_column ? x.to(f64) : flatten(x[slice({}, {}, x.numel() / 2'000'000 + 1)].to(f32));
   const Tensor deviation = stddev(values, 0, {.correction = 0});
   return {{"shift", mean(values, 0)}, {"scale", where(deviation > 0, deviation, 1)}};
 }
@@ -241,11 +244,9 @@ Dataset load_dataset(Recipe& recipe) {
               raw.test,
               {raw.feature_names, raw.class_names, {shape.begin(), shape.end()}, {}},
               {}};
-  const StateDict pixels{{"shift", scalar(0.0F)}, {"scale", scalar(255.0F)}};
-  set.encoding.scaling =
-      with_prefix("input_", set.train.x.dtype() == u8 ? pixels : standardization(set.train.x));
+  set.encoding.scaling = with_prefix("input_", standardization(set.train.x));
   if (!classifies) {
-    for (Batch* part : {&set.train, &set.test}) part->y = flatten(unsqueeze(part->y, 1), 1);
+    for (Batch* part : {&set.train, &set.test}) part->y = flatten(unsqueeze(part->y.to(f64), 1), 1);
     set.encoding.scaling.merge(with_prefix("target_", standardization(set.train.y)));
   }
   set.description = text(

@@ -14,6 +14,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <unordered_map>
 
 #include "csv/records.h"
 
@@ -104,9 +105,10 @@ class TableReader {
     size_t column;
     std::string cell;
   };
+  /// One distinct cell of the target column.
   struct Label {
-    int64_t number;  // in the order of first sight
-    int64_t line;
+    std::string cell;
+    int64_t line;  // where it first stands
     int64_t count = 0;
   };
 
@@ -226,49 +228,49 @@ class TableReader {
     if (!target_) return;
     const std::string_view cell = cell_at(*target_);
     if (is_missing(cell)) checked_number(cell, line, *target_, "");
-    auto found = labels_.find(cell);
-    if (found == labels_.end())
-      found = labels_.emplace(cell, Label{std::ssize(labels_), line}).first;
-    ++found->second.count;
-    row_labels_.push_back(found->second.number);
+    auto found = label_numbers_.find(cell);
+    if (found == label_numbers_.end()) {
+      labels_.push_back({std::string(cell), line});
+      found = label_numbers_.emplace(labels_.back().cell, labels_.size() - 1).first;
+    }
+    ++labels_[found->second].count;
+    row_labels_.push_back(found->second);
   }
 
   /// A target is numeric if most of its cells are; any other is then a slip, and not a class.
   void read_targets(Table& table) {
     int64_t numeric_rows = 0;
-    for (const auto& [cell, label] : labels_) numeric_rows += with_comma(cell) ? label.count : 0;
+    for (const Label& label : labels_) numeric_rows += with_comma(label.cell) ? label.count : 0;
     const bool is_numeric = !options_.classes && 2 * numeric_rows > rows_;
-    std::vector<const decltype(labels_)::value_type*> sorted;
-    sorted.reserve(labels_.size());
-    for (const auto& each : labels_) sorted.push_back(&each);
-    if (is_numeric) {
-      std::ranges::sort(sorted, {}, [](const auto* each) { return each->second.line; });
-    } else if (numeric_rows == rows_) {
-      std::ranges::stable_sort(sorted, {},
-                               [](const auto* each) { return with_comma(each->first); });
+    std::vector<double> meanings(labels_.size());
+    for (size_t k = 0; is_numeric && k < labels_.size(); ++k) {
+      meanings[k] = checked_number(labels_[k].cell, labels_[k].line, *target_,
+                                   "most targets are; correct it, or ask for classes");
     }
-    if (!is_numeric && !options_.classes) check_spellings();
-    std::vector<double> meanings(sorted.size());
-    for (const auto* each : sorted) {
-      const auto& [cell, label] = *each;
-      meanings[label.number] =
-          is_numeric ? checked_number(cell, label.line, *target_,
-                                      "most targets are; correct it, or ask for classes")
-                     : static_cast<double>(table.class_names.size());
-      if (!is_numeric) table.class_names.push_back(cell);
+    if (!is_numeric) {
+      if (!options_.classes) check_spellings();
+      std::vector<size_t> order(labels_.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::sort(order, {}, [&](size_t k) {
+        const std::string_view cell = labels_[k].cell;
+        return std::pair(numeric_rows == rows_ ? *with_comma(cell) : 0, cell);
+      });
+      for (const size_t k : order) {
+        meanings[k] = static_cast<double>(table.class_names.size());
+        table.class_names.push_back(labels_[k].cell);
+      }
     }
-    const auto targets =
-        row_labels_ | std::views::transform([&](int64_t k) { return meanings[k]; });
+    const auto targets = row_labels_ | std::views::transform([&](size_t k) { return meanings[k]; });
     table.targets = tensor(targets, is_numeric ? options_.dtype : i64);
   }
 
   /// Single letters may differ by case alone; words that do are more likely one class, mistyped.
   void check_spellings() const {
     std::map<std::string, Place> seen;
-    for (const auto& [cell, label] : labels_) {
+    for (const auto& [cell, line, count] : labels_) {
       std::string plain = cell.substr(0, cell.find_last_not_of('.') + 1);
       std::ranges::transform(plain, plain.begin(), [](unsigned char c) { return std::tolower(c); });
-      const Place place{label.line, *target_, cell};
+      const Place place{line, *target_, cell};
       if (const auto [first, is_new] = seen.emplace(plain, place); !is_new && plain.size() > 1) {
         refuse(text_of(first->second), " and ", text_of(place),
                " may be one class or two; spell them ", "alike, or ask for classes to keep both");
@@ -298,8 +300,9 @@ class TableReader {
   std::optional<size_t> target_;
   int64_t rows_ = 0;
   std::vector<double> values_;
-  std::map<std::string, Label, std::less<>> labels_;
-  std::vector<int64_t> row_labels_;
+  std::deque<Label> labels_;
+  std::unordered_map<std::string_view, size_t> label_numbers_;
+  std::vector<size_t> row_labels_;
   std::optional<Place> first_point_, first_comma_;
   bool has_sure_comma_ = false;
 };
