@@ -106,6 +106,14 @@ TEST(Minimize, NeverClaimsAMinimumInAKinkedValley) {
   EXPECT_TRUE(result.status != Status::converged || result.value < 1e-8) << result;
 }
 
+TEST(Minimize, GivesUpAtTheEdgeOfTheDomain) {
+  for (const Function& steep : {Function(reel::sqrt), Function(reel::log)}) {
+    const Result result =
+        minimize([&](const Tensor& x) { return sum(steep(x)); }, tensor({1.2, 3.0}));
+    EXPECT_TRUE(result.status == Status::no_progress && result.evaluations < 300) << result;
+  }
+}
+
 TEST(Minimize, StopsAtAGivenGradientTolerance) {
   const Result loose = minimize(rosenbrock, start(), {.gradient_tolerance = 1e-2});
   EXPECT_TRUE(loose.status == Status::converged && amax(abs(loose.gradient)) <= 1e-2);

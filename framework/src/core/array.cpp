@@ -101,6 +101,8 @@ Layout view_layout(const Layout& x, const ViewAttrs& map) {
     if (map.follows[axis] >= 0) view.strides[map.follows[axis]] += map.step[axis] * x.strides[axis];
   }
   classify(view);
+  // An empty view may have no memory at all, so nothing may step away from its address.
+  if (view.numel == 0) std::memset(view.strides, 0, sizeof view.strides);
   view.data =
       x.as<char>() + (view.numel == 0 ? 0 : offset * static_cast<int64_t>(size_of(x.dtype)));
   return view;

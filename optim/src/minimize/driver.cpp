@@ -12,7 +12,7 @@ namespace {
 
 using optim::Status;
 
-constexpr double most_idle_steps = 5, most_blind_steps = 3;
+constexpr double most_idle_steps = 5, most_blind_steps = 3, most_creep = 16;
 constexpr double runaway = 1e20;  // times the size of the start
 
 /// A move of x that is negligible, relative to its scales.
@@ -87,7 +87,8 @@ std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, doubl
         largest(to.x), relative_size(to.x - here.x, to.x, numbers_.start_size));
     if (!std::isfinite(gradient_size + size) || (tries > 0 && to.value > here.value)) continue;
     if (moved == 0) break;
-    return Move{std::move(to), step, gradient_size, size, moved, step == line.max_step()};
+    return Move{std::move(to),       step, gradient_size, size, moved, step == line.max_step(),
+                trials->went_too_far};
   }
   return {};
 }
@@ -109,8 +110,10 @@ Status Driver::accept(const Scene& scene, Move move) {
   } else {
     ++numbers_.idle_steps;
   }
-  if (move.relative_size <= tolerance_of(scene.objective) && !move.reaches_bound)
-    numbers_.idle_steps = most_idle_steps;
+  const bool is_negligible =
+      move.relative_size <= tolerance_of(scene.objective) && !move.reaches_bound;
+  if (is_negligible) numbers_.idle_steps = most_idle_steps;
+  numbers_.creep = is_negligible ? numbers_.creep + (move.went_too_far ? most_creep / 2 : 1) : 0;
   displacement_ = move.to.x - here.x;
   gradient_change_ = move.to.gradient - here.gradient;
   numbers_.last_step = move.step;
@@ -140,6 +143,13 @@ Status Driver::inspect(const Scene& scene, bool may_move) {
   const bool is_close = relative_size(step, here.x, numbers_.start_size).item() <= negligible &&
                         gain <= objective.epsilon() * span;
   if (is_close && is_smooth && !options_.gradient_tolerance) return Status::converged;
+  if (numbers_.creep >= most_creep) {
+    numbers_.creep = 0;
+    if (is_smooth) note_ = "only negligible steps succeed, as at the edge of the function's domain";
+    if (!is_smooth || !inspection.is_at_precision(gain)) return Status::no_progress;
+    note_.clear();
+    return Status::converged;
+  }
   bool descends = false;
   if (auto move = may_move ? search(scene, step, 1, descends) : std::nullopt) {
     const bool falls = here.value - move->to.value > objective.noise(here.value);
@@ -214,7 +224,8 @@ const std::pair<const char*, double Driver::Numbers::*> Driver::saved_numbers[] 
     {"start_size", &Numbers::start_size},
     {"least_gradient", &Numbers::least_gradient},
     {"idle_steps", &Numbers::idle_steps},
-    {"blind_steps", &Numbers::blind_steps}};
+    {"blind_steps", &Numbers::blind_steps},
+    {"creep", &Numbers::creep}};
 
 StateDict Driver::state_dict() const {
   StateDict state = with_prefix("direction.", options_.direction.state_dict());

@@ -36,15 +36,16 @@ class Driver {
   struct Move {
     Sample to;
     double step, gradient_size, x_size, relative_size;
-    bool reaches_bound;
+    bool reaches_bound, went_too_far;
   };
   struct Numbers {
     double index = 0, last_step = 0, start_value = 0, start_size = 0;
     double least_gradient = 0;  // since the value last fell by more than rounding
     double idle_steps = 0;      // that improved neither
     double blind_steps = 0;     // of Newton, with no fall that values could show
+    double creep = 0;  // negligible steps in a row; one beside non-finite values counts for several
   };
-  static const std::pair<const char*, double Numbers::*> saved_numbers[7];
+  static const std::pair<const char*, double Numbers::*> saved_numbers[8];
 
   [[nodiscard]] optim::Iterate iterate_at(const Scene& scene) const;
   [[nodiscard]] std::optional<Move> follow_direction(const Scene& scene, bool& descends);

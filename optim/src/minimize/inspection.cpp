@@ -23,13 +23,12 @@ Tensor Inspection::free_part(const Tensor& v) const {
   return box_.unblocked(v, here_.x, -here_.gradient);
 }
 
-// A random move of each element by about that share of its scale.
-Tensor Inspection::wobble(double share, uint64_t seed) const {
+// A random move of each element by about its size in `sizes`.
+Tensor Inspection::wobble(const Tensor& sizes, uint64_t seed) const {
   const Overlay dropped;
   manual_seed(seed);
   const Tensor draws = rand_like(here_.x) - 0.5;
-  return box_.interior((draws + sign(draws) / 2) * share * scales_of(here_.x, start_size_, 1e-2),
-                       here_.x);
+  return box_.interior((draws + sign(draws) / 2) * sizes, here_.x);
 }
 
 // It works in units of each element's scale, and with a gradient of length 1.
@@ -64,7 +63,7 @@ void Inspection::measure_noise() {
   if (value_noise_ >= 0) return;
   value_noise_ = objective_.noise(here_.value);
   for (uint64_t seed = 1; seed <= 3; ++seed) {
-    const Tensor move = wobble(8 * objective_.epsilon(), seed);
+    const Tensor move = wobble(8 * objective_.epsilon() * here_.x, seed);
     const Sample near = objective_.complete(here_.x + move);
     const double change = largest(free_part(near.gradient - here_.gradient)).item();
     if (!std::isfinite(near.value + change)) continue;
@@ -91,7 +90,8 @@ Flaw Inspection::flaw() {
   struct Span {
     double rise, simpson, bend;  // of the value across it; the same by the slopes; of the slope
   };
-  const Tensor way = wobble(std::pow(objective_.epsilon(), 0.25), 0);
+  const Tensor way =
+      wobble(std::pow(objective_.epsilon(), 0.25) * scales_of(here_.x, start_size_, 1e-2), 0);
   const auto across = [&](double reach) {
     const Sample a = objective_.complete(here_.x - reach * way),
                  b = objective_.complete(here_.x + reach * way);

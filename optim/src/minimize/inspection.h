@@ -34,7 +34,7 @@ class Inspection {
 
  private:
   [[nodiscard]] Tensor free_part(const Tensor& v) const;
-  [[nodiscard]] Tensor wobble(double share, uint64_t seed) const;
+  [[nodiscard]] Tensor wobble(const Tensor& sizes, uint64_t seed) const;
   void measure_noise();
 
   const Objective& objective_;

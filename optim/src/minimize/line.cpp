@@ -64,6 +64,7 @@ optim::Point Trials::point(double step, bool with_slope) {
     result = checked(step, trial.output.item(), 0);
   }
   trial.value = result.value;
+  went_too_far = went_too_far || std::isinf(result.value);
   known_[step] = {result, with_slope || std::isinf(result.value)};
   return result;
 }

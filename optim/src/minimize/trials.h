@@ -23,6 +23,7 @@ class Trials {
   const optim::Point origin;
   const double max_step, noise;
   int evaluations = 0;
+  bool went_too_far = false;
 
  private:
   struct Known {
