@@ -19,7 +19,7 @@ struct Settings {
   std::vector<std::string> workloads;
   int threads = 1;
   double seconds = 2;
-  bool stock_malloc = false;
+  bool stock_malloc = false, profile = false;
 };
 
 double now() {
@@ -37,8 +37,10 @@ void pin_to_last_cpus(int count) {
 /// Whether its check agrees.
 bool measure(const bench::Workload& workload, const Settings& settings) {
   const reel::Device device = settings.device == "cuda" ? reel::gpu() : reel::cpu;
-  const bench::Case work = workload.build(device);
+  const bench::Case work = workload.build({device, settings.peer == "reel-compiled"});
+  const double built = now();
   double last = work.unit();
+  const double first_call = now() - built;
   const auto round = [&] {
     work.reset();
     synchronize(device);
@@ -54,12 +56,19 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   std::ranges::sort(samples);
   const double median = (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 
+  if (settings.profile) {
+    work.reset();
+    const reel::Profiler profiler;
+    for (int k = 0; k < workload.units; ++k) last = work.unit();
+    std::cerr << profiler << '\n';
+  }
+
   const double check = work.check(last);
   const auto agreed = nlohmann::json::parse(bench::checks).at(workload.name);
   const double value = agreed.at("value"), rtol = agreed.at("rtol");
   const bool agrees = std::abs(check - value) <= rtol * std::abs(value);
-  std::cerr << workload.name << " " << settings.variant << ": " << median << " us, check " << check
-            << (agrees ? "\n" : " DISAGREES\n");
+  std::cerr << workload.name << " " << settings.variant << ": " << median << " us, first call "
+            << 1e3 * first_call << " ms, check " << check << (agrees ? "\n" : " DISAGREES\n");
   std::cout << nlohmann::ordered_json{{"workload", workload.name},
                                       {"peer", settings.peer},
                                       {"threads", settings.threads},
@@ -80,7 +89,7 @@ int main(int argc, char** argv) try {
   Settings settings;
   CLI::App app("Times reel on the benchmark workloads.");
   app.option_defaults()->always_capture_default();
-  app.add_option("--peer", settings.peer)->check(CLI::IsMember({"reel-eager"}));
+  app.add_option("--peer", settings.peer)->check(CLI::IsMember({"reel-eager", "reel-compiled"}));
   app.add_option("--workload", settings.workloads, "Default: all")->check(CLI::IsMember(names));
   app.add_option("--threads", settings.threads, "Pins the process to its last N CPUs")
       ->check(CLI::PositiveNumber);
@@ -89,6 +98,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::NonNegativeNumber);
   app.add_option("--variant", settings.variant)->check(CLI::IsMember({"default"}));
   app.add_flag("--stock-malloc", settings.stock_malloc, "Leaves malloc untuned");
+  app.add_flag("--profile", settings.profile, "Also prints where the time of a round goes");
   CLI11_PARSE(app, argc, argv);
 
   if (!settings.stock_malloc) {

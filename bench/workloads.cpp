@@ -60,23 +60,38 @@ std::shared_ptr<nn::Sequential> mlp(const std::vector<int64_t>& widths, DType dt
   return net;
 }
 
-template <class Optimizer>
-Case training(const std::shared_ptr<nn::Module>& net, Optimizer given, const Closure& loss) {
-  const auto optimizer = std::make_shared<Optimizer>(std::move(given));
-  return {[=] { return optimizer->step(loss).item(); },
-          [=, weights = net->state_dict(), state = optimizer->state_dict()] {
-            net->load_state_dict(weights);
-            optimizer->load_state_dict(state);
-          }};
+/// Builds the case around `functions` as they are, or compiled.
+Case with(Setting setting, const auto& build, const auto&... functions) {
+  return setting.is_compiled ? build(compile(functions, {.strict = true})...) : build(functions...);
 }
 
-Case scalar_chain(Device device) {
+using Loss = std::function<Tensor(const Tensor& x, const Tensor& y)>;
+
+template <class Optimizer>
+Case training(Setting setting, const std::shared_ptr<nn::Module>& net, Optimizer given,
+              const Tensor& x, const Tensor& y, const Loss& loss) {
+  const auto optimizer = std::make_shared<Optimizer>(std::move(given));
+  const auto build = [&](const auto& step) -> Case {
+    return {[=] { return step(x, y).item(); },
+            [=, weights = net->state_dict(), state = optimizer->state_dict()] {
+              net->load_state_dict(weights);
+              optimizer->load_state_dict(state);
+            }};
+  };
+  return with(setting, build, [=](const Tensor& inputs, const Tensor& targets) {
+    return optimizer->step([&] { return loss(inputs, targets); });
+  });
+}
+
+Case scalar_chain(Setting setting) {
+  const Device device = setting.device;
   const Variable x(scalar(0.5).to(device));
-  return {[x, w = scalar(1.001).to(device), b = scalar(1e-4).to(device)] {
+  const auto build = [](const auto& slope) { return Case{[=] { return slope().item(); }}; };
+  return with(setting, build, [x, w = scalar(1.001).to(device), b = scalar(1e-4).to(device)] {
     Tensor y = x;
     for (int k = 0; k < 250; ++k) y = tanh(sin(y * w) + b);
-    return grad(y, x).item();
-  }};
+    return grad(y, x);
+  });
 }
 
 Tensor rosenbrock(const Tensor& x) {
@@ -84,70 +99,95 @@ Tensor rosenbrock(const Tensor& x) {
   return sum(100 * square(b - square(a)) + square(1 - a));
 }
 
-Case armijo(Device device) {
-  const Tensor start =
-      repeat(tensor({-1.2, 1.0}), 50).to(device) + uniform<double>(100, {100}, -0.1, 0.1, device);
-  return {[start] {
-    Tensor x = start;
-    double value = 0;
-    for (int iteration = 0; iteration < 200; ++iteration) {
-      const Tensor from = x;
-      const auto [f, g] = value_and_grad(rosenbrock, from);
-      const double f0 = f.item(), slope = dot(g, g).item();
-      double t = 1;
-      for (int k = 0; k < 50; ++k, t /= 2) {
-        x = from - t * g;
-        value = rosenbrock(x).item();
-        if (value <= f0 - 1e-4 * t * slope) break;
+Case armijo(Setting setting) {
+  const Tensor start = repeat(tensor({-1.2, 1.0}), 50).to(setting.device) +
+                       uniform<double>(100, {100}, -0.1, 0.1, setting.device);
+  const auto build = [&](const auto& descend, const auto& trial) {
+    return Case{[=] {
+      Tensor x = start;
+      double value = 0;
+      for (int iteration = 0; iteration < 200; ++iteration) {
+        const Tensor from = x;
+        const auto [f, g, gg] = descend(from);
+        const double f0 = f.item(), slope = gg.item();
+        double t = 1;
+        for (int k = 0; k < 50; ++k, t /= 2) {
+          auto [candidate, height] = trial(from, g, scalar(t));
+          x = std::move(candidate);
+          value = height.item();
+          if (value <= f0 - 1e-4 * t * slope) break;
+        }
       }
-    }
-    return value;
-  }};
+      return value;
+    }};
+  };
+  const auto descend = [](const Tensor& x) {
+    const auto [f, g] = value_and_grad(rosenbrock, x);
+    return std::tuple(f, g, dot(g, g));
+  };
+  const auto trial = [](const Tensor& x, const Tensor& g, const Tensor& t) {
+    Tensor candidate = x - t * g;
+    Tensor height = rosenbrock(candidate);
+    return std::pair(std::move(candidate), std::move(height));
+  };
+  return with(setting, build, descend, trial);
 }
 
-Case mlp_tiny(Device device) {
+Case mlp_tiny(Setting setting) {
+  const Device device = setting.device;
   const auto net = mlp<nn::Tanh>({2, 32, 32, 1}, f32, device);
-  const Tensor x = uniform(1, {32, 2}, -1, 1, device), y = uniform(2, {32, 1}, -1, 1, device);
-  return training(net, optim::Adam(net->parameters()), [=] { return nn::mse_loss((*net)(x), y); });
+  return training(setting, net, optim::Adam(net->parameters()), uniform(1, {32, 2}, -1, 1, device),
+                  uniform(2, {32, 1}, -1, 1, device),
+                  [=](const Tensor& x, const Tensor& y) { return nn::mse_loss((*net)(x), y); });
 }
 
-Case mlp_mnist(Device device) {
+Case mlp_mnist(Setting setting) {
+  const Device device = setting.device;
   const auto net = mlp<nn::ReLU>({784, 128, 10}, f32, device);
-  const Tensor x = uniform(1, {64, 784}, 0, 1, device), y = labels(2, {64}, 10, device);
-  return training(net, optim::Adam(net->parameters()),
-                  [=] { return nn::cross_entropy((*net)(x), y); });
+  return training(setting, net, optim::Adam(net->parameters()), uniform(1, {64, 784}, 0, 1, device),
+                  labels(2, {64}, 10, device), [=](const Tensor& x, const Tensor& y) {
+                    return nn::cross_entropy((*net)(x), y);
+                  });
 }
 
-Case cnn(Device device) {
+Case cnn(Setting setting) {
   using namespace nn;
+  const Device device = setting.device;
   const auto net = std::make_shared<Sequential>(Conv2d(1, 16, 3, {.padding = 1}), ReLU(),
                                                 MaxPool2d(2), Conv2d(16, 32, 3, {.padding = 1}),
                                                 ReLU(), MaxPool2d(2), Flatten(), Linear(1568, 10));
   initialize(*net, f32, device);
-  const Tensor x = uniform(1, {64, 1, 28, 28}, -1, 1, device), y = labels(2, {64}, 10, device);
-  return training(net, optim::SGD(net->parameters(), {.lr = 0.05, .momentum = 0.9}),
-                  [=] { return cross_entropy((*net)(x), y); });
+  return training(setting, net, optim::SGD(net->parameters(), {.lr = 0.05, .momentum = 0.9}),
+                  uniform(1, {64, 1, 28, 28}, -1, 1, device), labels(2, {64}, 10, device),
+                  [=](const Tensor& x, const Tensor& y) { return cross_entropy((*net)(x), y); });
 }
 
-Case pinn(Device device) {
+Case pinn(Setting setting) {
+  const Device device = setting.device;
   const auto net = mlp<nn::Tanh>({2, 20, 20, 20, 20, 1}, f64, device);
   const Variable x(uniform<double>(1, {1000, 1}, -1, 1, device)),
       t(uniform<double>(2, {1000, 1}, 0, 1, device));
   const auto gradients = std::make_shared<Tensors>();
-  const auto unit = [=, parameters = net->parameters()] {
-    const Tensor u = (*net)(cat({x, t}, 1));
-    const Tensors du = grad(sum(u), {x, t}, {.create_graph = true});
-    const Tensor u_xx = grad(sum(du[0]), x, {.create_graph = true});
-    const Tensor loss = mean(square(du[1] + u * du[0] - 0.01 / std::numbers::pi * u_xx));
-    *gradients = grad(loss, parameters);
-    return loss.item();
-  };
   const auto check = [=](double loss) {
     double squares = 0;
     for (const Tensor& gradient : *gradients) squares += sum(square(gradient)).item();
     return loss + std::sqrt(squares);
   };
-  return {.unit = unit, .check = check};
+  const auto build = [&](const auto& evaluate) {
+    const auto unit = [=] {
+      Tensor loss;
+      std::tie(loss, *gradients) = evaluate();
+      return loss.item();
+    };
+    return Case{.unit = unit, .check = check};
+  };
+  return with(setting, build, [=, parameters = net->parameters()] {
+    const Tensor u = (*net)(cat({x, t}, 1));
+    const Tensors du = grad(sum(u), {x, t}, {.create_graph = true});
+    const Tensor u_xx = grad(sum(du[0]), x, {.create_graph = true});
+    const Tensor loss = mean(square(du[1] + u * du[0] - 0.01 / std::numbers::pi * u_xx));
+    return std::pair(loss.detach(), grad(loss, parameters));
+  });
 }
 
 struct Block : nn::Module {
@@ -176,56 +216,68 @@ struct Transformer : nn::Module {
   Tensor operator()(const Tensor& x) const { return body(tokens(x) + positions.weight); }
 };
 
-Case transformer(Device device) {
+Case transformer(Setting setting) {
+  const Device device = setting.device;
   const auto net = std::make_shared<Transformer>();
   initialize(*net, f32, device, 2);
-  const Tensor x = labels(1, {16, 64}, 64, device), y = labels(2, {16 * 64}, 64, device);
-  return training(net, optim::AdamW(net->parameters(), {.weight_decay = 0.1}),
-                  [=] { return nn::cross_entropy(flatten((*net)(x), 0, 1), y); });
+  return training(setting, net, optim::AdamW(net->parameters(), {.weight_decay = 0.1}),
+                  labels(1, {16, 64}, 64, device), labels(2, {16 * 64}, 64, device),
+                  [=](const Tensor& x, const Tensor& y) {
+                    return nn::cross_entropy(flatten((*net)(x), 0, 1), y);
+                  });
 }
 
-Case sum_squares(Device device) {
-  return {[x = uniform(1, {1 << 24}, -1, 1, device)] { return sum(square(x)).item(); }};
+Case sum_squares(Setting setting) {
+  const Tensor data = uniform(1, {1 << 24}, -1, 1, setting.device);
+  const auto build = [&](const auto& f) { return Case{[=] { return f(data).item(); }}; };
+  return with(setting, build, [](const Tensor& x) { return sum(square(x)); });
 }
 
-Case sum_except_dim(Device device) {
-  return {[x = uniform(1, {64, 32, 56, 56}, -1, 1, device)] {
-    double digest = 0, weight = 0;
-    for (const float total : sum(x, except(1)).to_vector<float>())
-      digest += ++weight * total * total;
-    return digest;
-  }};
+Case sum_except_dim(Setting setting) {
+  const Tensor data = uniform(1, {64, 32, 56, 56}, -1, 1, setting.device);
+  const auto build = [&](const auto& f) {
+    return Case{[=] {
+      const Tensor totals = f(data);
+      double digest = 0, weight = 0;
+      for (const float total : totals.to_vector<float>()) digest += ++weight * total * total;
+      return digest;
+    }};
+  };
+  return with(setting, build, [](const Tensor& x) { return sum(x, except(1)); });
 }
 
-Case gradient_check(Device device) {
+Case gradient_check(Setting setting) {
+  const Device device = setting.device;
   const auto net = mlp<nn::Tanh>({8, 16, 1}, f64, device);
   const Tensor x = uniform<double>(1, {16, 8}, -1, 1, device),
                y = uniform<double>(2, {16, 1}, -1, 1, device);
-  return {[=, parameters = net->parameters()] {
-    const auto loss = [&] { return nn::mse_loss((*net)(x), y); };
-    const Tensors gradients = grad(loss(), parameters);
-    const NoGrad no_grad;
-    double squares = 0;
-    for (size_t k = 0; k < parameters.size(); ++k) {
-      const Tensor centre = parameters[k].detach();
-      const auto values = centre.to_vector<double>(), analytic = gradients[k].to_vector<double>();
-      for (size_t i = 0; i < values.size(); ++i) {
-        const auto loss_at = [&](double step) {
-          Tensor moved = flatten(centre);
-          moved.set({i}, values[i] + step);
-          parameters[k].assign(reshape(moved, centre.shape()));
-          return loss().item();
-        };
-        const double numeric = (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6;
-        if (!(std::abs(analytic[i] - numeric) <= 1e-5 + 1e-3 * std::abs(numeric))) {
-          throw Error("gradcheck: a derivative disagrees with its central difference");
+  const auto build = [&](const auto& loss) {
+    return Case{[=, parameters = net->parameters()] {
+      const Tensors gradients = grad(loss(), parameters);
+      const NoGrad no_grad;
+      double squares = 0;
+      for (size_t k = 0; k < parameters.size(); ++k) {
+        const Tensor centre = parameters[k].detach();
+        const auto values = centre.to_vector<double>(), analytic = gradients[k].to_vector<double>();
+        for (size_t i = 0; i < values.size(); ++i) {
+          const auto loss_at = [&](double step) {
+            Tensor moved = flatten(centre);
+            moved.set({i}, values[i] + step);
+            parameters[k].assign(reshape(moved, centre.shape()));
+            return loss().item();
+          };
+          const double numeric = (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6;
+          if (!(std::abs(analytic[i] - numeric) <= 1e-5 + 1e-3 * std::abs(numeric))) {
+            throw Error("gradcheck: a derivative disagrees with its central difference");
+          }
+          squares += numeric * numeric;
         }
-        squares += numeric * numeric;
+        parameters[k].assign(centre);
       }
-      parameters[k].assign(centre);
-    }
-    return std::sqrt(squares);
-  }};
+      return std::sqrt(squares);
+    }};
+  };
+  return with(setting, build, [=] { return nn::mse_loss((*net)(x), y); });
 }
 
 }  // namespace

@@ -15,10 +15,16 @@ struct Case {
   std::function<double(double)> check = [](double last) { return last; };
 };
 
+/// Where and how a workload runs.
+struct Setting {
+  reel::Device device;
+  bool is_compiled;
+};
+
 struct Workload {
   std::string name;
   int units;  // in a round
-  Case (*build)(reel::Device device);
+  Case (*build)(Setting setting);
 };
 
 std::vector<Workload> workloads();

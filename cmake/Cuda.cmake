@@ -32,7 +32,7 @@ list(TRANSFORM reel_cuda_kernels PREPEND ${reel_cuda_folder}/)
 function(reel_cuda_module name grid_folder)
   add_library(${name} MODULE ${reel_cuda_kernels} ${reel_cuda_folder}/context.cpp
               ${reel_cuda_folder}/cublas.cpp ${reel_cuda_folder}/cudnn.cpp
-              ${reel_cuda_folder}/module.cpp ${ARGN})
+              ${reel_cuda_folder}/module.cpp ${reel_cuda_folder}/programs.cpp ${ARGN})
   reel_configure(${name})
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
                         INSTALL_RPATH_USE_LINK_PATH ON)
@@ -40,4 +40,6 @@ function(reel_cuda_module name grid_folder)
                              ${PROJECT_SOURCE_DIR}/framework/src)
   target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${REEL_CUDNN_INCLUDE})
   target_link_libraries(${name} PRIVATE ${REEL_CUDNN_LIBRARY})
+  # Not CUDA::nvrtc, which would tie the module to a driver.
+  target_link_libraries(${name} PRIVATE ${CUDA_nvrtc_LIBRARY})
 endfunction()

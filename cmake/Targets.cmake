@@ -19,6 +19,7 @@ function(reel_configure target)
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
     set(flags -Wall -Wextra -Wpedantic)
   endif()
+  list(APPEND flags -Wno-missing-field-initializers)  # designated initializers leave fields out
   if(REEL_WERROR)
     list(APPEND flags -Werror)
   endif()

@@ -5,14 +5,23 @@ reel_layer(framework SOURCES
   ${simd_sources}
   src/core/apply.cpp src/core/array.cpp src/core/blocks.cpp src/core/cell.cpp src/core/checks.cpp
   src/core/counters.cpp src/core/evaluate.cpp src/core/fail.cpp src/core/gpu.cpp src/core/print.cpp
-  src/core/tensor.cpp src/core/thread_pool.cpp
+  src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
   src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
   src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp
   src/io/files.cpp src/io/idx.cpp src/io/npy.cpp src/io/npz.cpp src/io/replacement.cpp
   src/io/safetensors.cpp src/io/source.cpp src/io/state_dict.cpp
   src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
   src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
-  src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp)
+  src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp
+  src/program/frame.cpp src/program/fuse.cpp src/program/gpu_graph.cpp src/program/gpu_source.cpp
+  src/program/lower.cpp src/program/memory.cpp src/program/plan.cpp src/program/program.cpp
+  src/program/scalar_chain.cpp src/program/simplify.cpp src/program/tiled_chain.cpp)
+
+# Generated CUDA kernels include the one definition of the elementwise functions, as text.
+file(READ src/kernels/functions.inc functions)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/kernels/functions.inc)
+file(CONFIGURE OUTPUT generated/functions_text.inc CONTENT "R\"text(@functions@)text\"\n" @ONLY)
+target_include_directories(reel_framework PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # Highway is used through its headers alone; cpu/simd/dispatch.cpp says why.
 target_include_directories(reel_framework SYSTEM PRIVATE

@@ -8,6 +8,7 @@ reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conforma
 target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
 
 reel_program(reel-tests
+  autograd/compile_test.cpp autograd/random_programs_test.cpp framework/passes_test.cpp
   autograd/functional_test.cpp autograd/gradcheck_test.cpp autograd/tape_test.cpp
   framework/cpu_test.cpp framework/files_test.cpp framework/gpu_test.cpp
   framework/properties_test.cpp framework/reduction_test.cpp framework/tensor_test.cpp
@@ -36,7 +37,9 @@ endif()
 foreach(name ${reel_examples})
   add_test(NAME example_${name} COMMAND example_${name})
 endforeach()
-add_test(NAME bench_checks COMMAND reel-bench --seconds 0)
+foreach(mode eager compiled)
+  add_test(NAME bench_${mode} COMMAND reel-bench --peer reel-${mode} --seconds 0)
+endforeach()
 
 # With NumPy, safetensors and pytest: scripts/test makes such a Python.
 set(REEL_TEST_PYTHON "" CACHE FILEPATH "The Python for the tests of programs and file formats")
@@ -54,10 +57,11 @@ reel_pytest(reel_train test_train.py)
 get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
 if(EXISTS ${shared}/acceptance)
-  foreach(name armijo derivatives minimize reductions scalars training)
+  foreach(name armijo compile derivatives minimize reductions scalars training)
     list(APPEND programs ${shared}/acceptance/${name}.cpp)
   endforeach()
   add_test(NAME conformance COMMAND reel-conformance ${shared}/conformance)
+  add_test(NAME conformance_compiled COMMAND reel-conformance --compiled ${shared}/conformance)
   add_test(NAME problems COMMAND reel-problems ${shared}/problems --no-training)
   reel_pytest(samples outside_samples.py REEL_SAMPLES=${shared}/files)
   if(reel_has_cuda)

@@ -46,7 +46,9 @@ class NanWatcher final : public Observer {
 
 }  // namespace
 
-DetectAnomaly::DetectAnomaly() : watcher_(std::make_unique<NanWatcher>()) {}
+DetectAnomaly::DetectAnomaly() : watcher_(std::make_unique<NanWatcher>()) {
+  note_host_state("DetectAnomaly");
+}
 DetectAnomaly::~DetectAnomaly() = default;
 
 }  // namespace reel

@@ -53,7 +53,8 @@ class Propagation {
   void through_pullback(Tensors gradients) const {
     std::vector<bool> needed(entry_.input_count);
     for (size_t i = 0; i < needed.size(); ++i) needed[i] = edges_[i] >= 0;
-    Tensors results = pull_back(entry_, std::move(gradients), needed);
+    const CustomPayload op = entry_.payload<CustomPayload>();
+    Tensors results = op->pull_back(entry_, std::move(gradients), needed);
     for (size_t i = 0; i < needed.size(); ++i) {
       if (needed[i]) add(static_cast<int>(i), std::move(results[i]));
     }
@@ -78,6 +79,7 @@ class Propagation {
 
 Backward::Backward(const char* op, const Tensor& output, std::span<const Tensor> targets)
     : op_(op), output_(output), targets_(targets) {
+  Observer::notify(&Observer::on_backward, targets);
   discover();
   prune();
 }
@@ -140,7 +142,7 @@ bool Backward::is_opaque() const {
   return std::ranges::any_of(slots_, [](const Slot& slot) {
     const Entry& entry = *slot.entry;
     return slot.runs && entry.kind == Kind::custom && !entry.released &&
-           !entry.payload<CustomPayload>()->differentiable;
+           !entry.payload<CustomPayload>()->can_tape_pullback();
   });
 }
 

@@ -12,6 +12,19 @@ namespace reel {
 namespace detail {
 namespace {
 
+struct CustomOp final : WholeOp, std::enable_shared_from_this<CustomOp> {
+  [[nodiscard]] std::string name() const override { return label; }
+  [[nodiscard]] bool can_tape_pullback() const override { return differentiable; }
+  Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) override;
+
+  std::string label;
+  std::function<Tensors(const Tensors&)> pullback;
+  bool differentiable = false;
+  std::vector<Blank> inputs, outputs;
+  size_t sealed_inputs = 0;  // so many, from the first, have no derivative
+};
+using SharedOp = std::shared_ptr<CustomOp>;
+
 std::vector<Blank> blanks_of(const Tensors& tensors) {
   std::vector<Blank> blanks;
   for (const Tensor& each : tensors) blanks.push_back({each.shape(), each.dtype(), each.device()});
@@ -21,34 +34,28 @@ std::vector<Blank> blanks_of(const Tensors& tensors) {
 Tensor zeros_of(const Blank& blank) { return zeros(blank.shape, blank.dtype, blank.device); }
 
 /// Puts the float `outputs` on the tape, as the results of `op` on `inputs`.
-void tape(CustomPayload op, const Tensors& inputs, Tensors& outputs) {
+void tape(SharedOp op, const Tensors& inputs, Tensors& outputs) {
   std::vector<const Tensor*> links;
   for (const Tensor& input : inputs) links.push_back(&input);
-  Entry* entry = Entry::make(Entry::Kind::custom, links, sizeof op);
-  new (&entry->payload<CustomPayload>()) CustomPayload(std::move(op));
-  const Tensor holder = with_entry({}, entry);
-  const Tensor* const link = &holder;
+  const Tensor whole = tape_whole(std::move(op), links);
   for (size_t k = 0; k < outputs.size(); ++k) {
-    if (!is_floating(outputs[k].dtype())) continue;
-    Entry* projection = Entry::make(Entry::Kind::projection, {&link, 1}, sizeof k);
-    projection->payload<size_t>() = k;
-    outputs[k] = with_entry(outputs[k], projection);
+    if (is_floating(outputs[k].dtype())) project(whole, k, outputs[k]);
   }
 }
 
 /// Calls the user's pullback, and checks what it returns.
 Tensors checked_pullback(const CustomOp& op, const Tensors& gradients) {
-  if (!op.pullback) fail(op.name, "a gradient is needed, but the op has no pullback");
+  if (!op.pullback) fail(op.label, "a gradient is needed, but the op has no pullback");
   Tensors results = op.pullback(gradients);
   if (results.size() != op.inputs.size()) {
-    fail(op.name, "the pullback must return one gradient for each of ", op.inputs.size(),
+    fail(op.label, "the pullback must return one gradient for each of ", op.inputs.size(),
          " inputs, got ", results.size());
   }
   for (size_t i = 0; i < results.size(); ++i) {
     const Blank& input = op.inputs[i];
     if (!results[i].defined() || !is_floating(input.dtype)) results[i] = zeros_of(input);
     if (results[i].shape() != input.shape) {
-      fail(op.name, "the pullback must return shape ", input.shape, " for input ", i, ", got ",
+      fail(op.label, "the pullback must return shape ", input.shape, " for input ", i, ", got ",
            results[i].shape());
     }
     results[i] = results[i].to(input.device).to(input.dtype);
@@ -57,11 +64,11 @@ Tensors checked_pullback(const CustomOp& op, const Tensors& gradients) {
 }
 
 /// A pullback that cannot be taped, as an op of its own on `inputs` and then `gradients`.
-Tensors opaque_pullback(const CustomPayload& op, Tensors inputs, const Tensors& gradients);
+Tensors opaque_pullback(const SharedOp& op, Tensors inputs, const Tensors& gradients);
 
 /// A pullback is linear in the output gradients, so unit vectors reveal its derivative in those:
 /// this is how `jvp` passes an op that has only a pullback.
-Tensors transposed(const CustomPayload& op, const Tensors& inputs, const Tensors& directions) {
+Tensors transposed(const SharedOp& op, const Tensors& inputs, const Tensors& directions) {
   Tensors results(inputs.size()), probe;
   std::ranges::transform(op->outputs, std::back_inserter(probe), zeros_of);
   for (size_t k = 0; k < probe.size(); ++k) {
@@ -82,7 +89,7 @@ Tensors transposed(const CustomPayload& op, const Tensors& inputs, const Tensors
   return results;
 }
 
-Tensors opaque_pullback(const CustomPayload& op, Tensors inputs, const Tensors& gradients) {
+Tensors opaque_pullback(const SharedOp& op, Tensors inputs, const Tensors& gradients) {
   Tensors results;
   {
     const NoGrad no_grad;
@@ -101,23 +108,22 @@ Tensors opaque_pullback(const CustomPayload& op, Tensors inputs, const Tensors& 
   return results;
 }
 
-}  // namespace
-
-Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) {
-  const CustomPayload op = entry.payload<CustomPayload>();
-  for (size_t i = 0; i < op->sealed_inputs; ++i) {
+Tensors CustomOp::pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) {
+  for (size_t i = 0; i < sealed_inputs; ++i) {
     if (!needed[i]) continue;
-    fail(op->name, "a second derivative needs a pullback made of tensor ops on the inputs, ",
+    fail(label, "a second derivative needs a pullback made of tensor ops on the inputs, ",
          "declared with {.differentiable_pullback = true}");
   }
-  gradients.resize(op->outputs.size());
+  gradients.resize(outputs.size());
   for (size_t k = 0; k < gradients.size(); ++k) {
-    gradients[k] = gradients[k].defined() ? contiguous(gradients[k]) : zeros_of(op->outputs[k]);
+    gradients[k] = gradients[k].defined() ? contiguous(gradients[k]) : zeros_of(outputs[k]);
   }
-  if (op->differentiable) return checked_pullback(*op, gradients);
-  return opaque_pullback(op, {entry.inputs(), entry.inputs() + entry.input_count}, gradients);
+  if (differentiable) return checked_pullback(*this, gradients);
+  return opaque_pullback(shared_from_this(), {entry.inputs(), entry.inputs() + entry.input_count},
+                         gradients);
 }
 
+}  // namespace
 }  // namespace detail
 
 Tensors custom_op(const std::string& name, const Tensors& inputs,
@@ -139,10 +145,13 @@ Tensors custom_op(const std::string& name, const Tensors& inputs,
     output = output.detach();
   }
   if (modes.recording && std::ranges::any_of(packed, &Tensor::requires_grad)) {
-    tape(std::make_shared<CustomOp>(CustomOp{name, std::move(result.pullback),
-                                             options.differentiable_pullback, blanks_of(packed),
-                                             blanks_of(result.outputs)}),
-         packed, result.outputs);
+    auto op = std::make_shared<CustomOp>();
+    op->label = name;
+    op->pullback = std::move(result.pullback);
+    op->differentiable = options.differentiable_pullback;
+    op->inputs = blanks_of(packed);
+    op->outputs = blanks_of(result.outputs);
+    tape(std::move(op), packed, result.outputs);
   }
   Observer::notify(&Observer::on_custom_op,
                    CustomCall{name, packed, result.outputs, forward, options});

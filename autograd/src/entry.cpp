@@ -2,7 +2,7 @@
 
 #include <reel/detail/backward.h>
 #include <reel/detail/blocks.h>
-#include <reel/detail/thread_state.h>
+#include <reel/detail/observer.h>
 
 #include <algorithm>
 #include <cstring>
@@ -74,7 +74,7 @@ void Entry::backward(const Tensor& output, const BackwardOptions& options) {
 }
 
 void Entry::release() noexcept {
-  if (kind == Kind::custom) {
+  if (kind == Kind::custom && !released && payload<CustomPayload>()->release()) {
     payload<CustomPayload>().reset();
     released = true;
   }
@@ -111,7 +111,7 @@ std::string Entry::name() const {
     case Kind::root:
       return "argument";
     case Kind::custom:
-      return released ? "a custom op" : payload<CustomPayload>()->name;
+      return released ? "a custom or compiled op" : payload<CustomPayload>()->name();
     default:
       return "output " + std::to_string(payload<size_t>());
   }
@@ -134,7 +134,22 @@ std::vector<Entry*> entries_behind(const Tensor& tensor) {
 Tensor fresh_root(const Tensor& x) {
   const Tensor* const input = &x;
   const size_t links = modes.recording && x.requires_grad() ? 1 : 0;
-  return with_entry(x, Entry::make(Entry::Kind::root, {&input, links}, 0));
+  Tensor root = with_entry(x, Entry::make(Entry::Kind::root, {&input, links}, 0));
+  Observer::notify(&Observer::on_root, root, x);
+  return root;
+}
+
+Tensor tape_whole(CustomPayload op, std::span<const Tensor* const> inputs) {
+  Entry* entry = Entry::make(Entry::Kind::custom, inputs, sizeof op);
+  new (&entry->payload<CustomPayload>()) CustomPayload(std::move(op));
+  return with_entry({}, entry);
+}
+
+void project(const Tensor& whole, size_t position, Tensor& output) {
+  const Tensor* const link = &whole;
+  Entry* projection = Entry::make(Entry::Kind::projection, {&link, 1}, sizeof position);
+  projection->payload<size_t>() = position;
+  Access::node(output) = projection;
 }
 
 }  // namespace reel::detail

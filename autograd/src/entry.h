@@ -15,15 +15,20 @@ struct VariableState;
 /// The payload of a leaf. Weak, since a taped gradient leads back to the leaf.
 using LeafOwner = std::weak_ptr<VariableState>;
 
-/// The payload of a custom op's entry.
-struct CustomOp {
-  std::string name;
-  std::function<Tensors(const Tensors&)> pullback;
-  bool differentiable;
-  std::vector<Blank> inputs, outputs;
-  size_t sealed_inputs = 0;  // so many, from the first, have no derivative
+class Entry;
+
+/// What stands on the tape as one op with its own pullback: a custom op, or a compiled call.
+class WholeOp {
+ public:
+  virtual ~WholeOp() = default;
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual bool can_tape_pullback() const = 0;
+  /// The gradients of the inputs that are `needed`. Undefined tensors stand for zeros.
+  virtual Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) = 0;
+  /// After a pass that retains nothing: whether no later pass may use it.
+  virtual bool release() noexcept { return true; }
 };
-using CustomPayload = std::shared_ptr<CustomOp>;
+using CustomPayload = std::shared_ptr<WholeOp>;
 
 /// A pooled block: this header, the inputs, the saved outputs, then a payload.
 class Entry final : public Node {
@@ -87,8 +92,10 @@ std::vector<Entry*> entries_behind(const Tensor& tensor);
 /// The entry whose gradient this thread is computing, if any.
 inline constinit thread_local const Entry* running_entry = nullptr;
 
-/// The gradients of a custom op's inputs. Undefined `gradients` stand for zeros.
-Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed);
+/// A new entry for `op`, in a tensor with no value.
+Tensor tape_whole(CustomPayload op, std::span<const Tensor* const> inputs);
+/// Puts `output`, which is off the tape, on it as the result at `position` of such an entry.
+void project(const Tensor& whole, size_t position, Tensor& output);
 
 /// What observers are told of a custom op.
 struct CustomCall {

@@ -42,7 +42,7 @@ Tensor VariableState::fitted(const char* op, const Tensor& tensor) const {
 
 void VariableState::add_gradient(Tensor addend) {
   addend = fitted("backward", addend);
-  const std::lock_guard lock(gradient_mutex);
+  const std::lock_guard lock(*gradient.mutex());
   const Tensor& total = gradient.read();
   if (total.defined()) {
     addend = binary("backward", Prim::add, total, std::move(addend), gradient.writes_in_place());
@@ -89,7 +89,7 @@ Tensor Variable::value() const {
 }
 
 Tensor Variable::grad() const {
-  const std::lock_guard lock(state_->gradient_mutex);
+  const std::lock_guard lock(*state_->gradient.mutex());
   return state_->gradient.read();
 }
 
@@ -123,7 +123,7 @@ const Variable& Variable::operator/=(Operand other) const {
 void Variable::set_grad(const Tensor& gradient) const {
   const NoGrad no_grad;
   Tensor fitted = gradient.defined() ? state_->fitted("set_grad", gradient).detach() : Tensor();
-  const std::lock_guard lock(state_->gradient_mutex);
+  const std::lock_guard lock(*state_->gradient.mutex());
   state_->gradient.write(std::move(fitted));
 }
 

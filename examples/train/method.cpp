@@ -7,13 +7,39 @@ namespace train {
 using namespace reel;
 using namespace reel::optim;
 
-Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, int64_t batches) {
+namespace {
+
+constexpr CompileOptions strictly{.strict = true};
+
+/// A line search steers on the host, so it drives a compiled loss, which holds the weight decay.
+Method::Loss searched_step(Optimizer& optimizer, const Method::Loss& loss, double decay) {
+  const auto penalized = [=, parameters = optimizer.parameters()](const Tensor& x,
+                                                                  const Tensor& y) {
+    Tensor total = loss(x, y);
+    for (const Variable& each : parameters) {
+      if (decay > 0 && each.ndim() > 1) total += decay / 2 * sum(square(each));
+    }
+    return total;
+  };
+  return [&optimizer, objective = compile(penalized, strictly)](const Tensor& x, const Tensor& y) {
+    return optimizer.step([&] { return objective(x, y); });
+  };
+}
+
+Method::Loss whole_step(Optimizer& optimizer, const Method::Loss& loss) {
+  const auto step = [&optimizer, loss](const Tensor& x, const Tensor& y) {
+    return optimizer.step([&] { return loss(x, y); });
+  };
+  return compile(step, strictly);
+}
+
+}  // namespace
+
+Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, int64_t batches,
+               const Loss& loss) {
   const double lr = recipe.lr, decay = recipe.weight_decay;
-  if (searches_its_step(recipe)) {
-    if (lr != 0 || recipe.schedule != "none")
-      fail(recipe.optimizer, " finds its own steps, and takes no --lr or --schedule");
-    penalty_ = decay / 2;
-  }
+  if (searches_its_step(recipe) && (lr != 0 || recipe.schedule != "none"))
+    fail(recipe.optimizer, " finds its own steps, and takes no --lr or --schedule");
   if (recipe.optimizer == "lbfgs") optimizer_ = std::make_unique<Descent>(parameters);
   if (recipe.optimizer == "sls")
     optimizer_ = std::make_unique<SLS>(parameters, SLSOptions{static_cast<int>(batches)});
@@ -31,6 +57,8 @@ Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, in
     rated->set_group(biases, {.weight_decay = 0});
     add_schedule(recipe.schedule, *rated, batches * recipe.epochs);
   }
+  step_ = searches_its_step(recipe) ? searched_step(*optimizer_, loss, decay)
+                                    : whole_step(*optimizer_, loss);
 }
 
 void Method::add_schedule(const std::string& name, GradientOptimizer& optimizer, int64_t steps) {
@@ -43,20 +71,12 @@ void Method::add_schedule(const std::string& name, GradientOptimizer& optimizer,
   if (name == "plateau") plateau_.emplace(optimizer, PlateauOptions{.factor = 0.5, .patience = 2});
 }
 
-double Method::step(const Closure& loss) {
-  const Closure penalized = [&] {
-    Tensor total = loss();
-    for (const Variable& each : optimizer_->parameters()) {
-      if (each.ndim() > 1) total += penalty_ * sum(square(each));
-    }
-    return total;
-  };
-  const Closure& objective = penalty_ > 0 ? penalized : loss;
-  double value = optimizer_->step(objective).item();
+double Method::step(const data::Batch& batch) {
+  double value = step_(batch.x, batch.y).item();
   // L-BFGS learns curvature from steps on one batch, so it stays a while.
   const auto* descent = dynamic_cast<const Descent*>(optimizer_.get());
   for (int k = 1; descent && k < 20 && descent->status() == Status::running; ++k)
-    value = optimizer_->step(objective).item();
+    value = step_(batch.x, batch.y).item();
   if (schedule_) schedule_->step();
   return value;
 }

@@ -14,10 +14,13 @@ inline bool searches_its_step(const Recipe& recipe) {
 
 class Method {
  public:
-  Method(const Recipe& recipe, const std::vector<reel::Variable>& parameters, int64_t batches);
+  using Loss = std::function<reel::Tensor(const reel::Tensor& x, const reel::Tensor& y)>;
+
+  Method(const Recipe& recipe, const std::vector<reel::Variable>& parameters, int64_t batches,
+         const Loss& loss);
 
   /// Learns from one batch, and returns its loss.
-  double step(const reel::Closure& loss);
+  double step(const reel::data::Batch& batch);
   void end_epoch(double loss);
   /// Of an optimizer that has one.
   [[nodiscard]] std::optional<double> lr() const;
@@ -33,7 +36,7 @@ class Method {
   std::unique_ptr<reel::optim::Optimizer> optimizer_;
   std::optional<reel::optim::Schedule> schedule_;
   std::optional<reel::optim::ReduceLROnPlateau> plateau_;
-  double penalty_ = 0;  // a line search needs the weight decay in its loss
+  Loss step_;
 };
 
 }  // namespace train

@@ -90,7 +90,8 @@ class Trainer {
         net_(seeded_model(state_, settings.where())),
         dtype_(net_.parameters()[0].dtype()),
         batches_(std::ssize(data::batches(set_.train.x, set_.train.y, batch_options(0)))),
-        method_(state_.recipe, net_.parameters(), batches_) {
+        method_(state_.recipe, net_.parameters(), batches_,
+                [this](const Tensor& x, const Tensor& y) { return loss_of(net_(x), y); }) {
     for (Tensor* each : {&set_.train.x, &set_.train.y, &set_.test.x, &set_.test.y})
       *each = each->to(settings.where());
     if (!state_.generator.defined()) return;
@@ -178,7 +179,7 @@ class Trainer {
       if ((stop_signal != 0 || is_due) && !is_healthy(batch)) diverged("the loss");
       if (stop_signal != 0) return false;
       if (is_due) save();
-      const double loss = method_.step([&] { return loss_of(net_(batch.x), batch.y); });
+      const double loss = method_.step(batch);
       if (!std::isfinite(loss)) diverged("the loss");
       const int64_t rows = batch.x.size(0);
       at = {at.epoch, at.batch + 1, at.loss_sum + loss * static_cast<double>(rows), at.rows + rows};

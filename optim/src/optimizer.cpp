@@ -1,4 +1,5 @@
 #include <reel/detail/backward.h>
+#include <reel/detail/observer.h>
 #include <reel/detail/variable_state.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
@@ -62,7 +63,8 @@ GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr
                                      double weight_decay)
     : Optimizer(std::move(parameters)),
       lr_(add_state("lr", scalar(0.0))),
-      weight_decay_(weight_decay) {
+      weight_decay_(weight_decay),
+      groups_hold_(std::make_shared<Flag>(true)) {
   set_lr(lr);
   for (size_t k = 0; k < parameters_.size(); ++k) {
     members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}});
@@ -93,7 +95,9 @@ void GradientOptimizer::set_group(const std::vector<Variable>& members, Group gr
     }
     places.push_back(found - parameters_.begin());
   }
+  note_host_state("set_group");
   for (const ptrdiff_t place : places) members_[place].group = group;
+  std::exchange(groups_hold_, std::make_shared<Flag>(true))->set(false);
 }
 
 void GradientOptimizer::advance(size_t position, const Tensor& gradient) {
@@ -106,6 +110,7 @@ void GradientOptimizer::advance(size_t position, const Tensor& gradient) {
     if (held.dtype == model.dtype && held.device == model.device) continue;
     VariableState::of(slot).value.write(state.fitted("step", slot));
   }
+  static_cast<void>(groups_hold_->get());
   step += 1;
   const Tensor lr = group.lr_scale == 1 ? held_by(lr_) : lr_ * group.lr_scale;
   update(

@@ -1,3 +1,4 @@
+#include <reel/detail/observer.h>
 #include <reel/factories.h>
 #include <reel/optim/schedules.h>
 
@@ -77,7 +78,10 @@ void Schedule::move_to(int64_t steps, double first_rate) {
   first_rate_ = first_rate;
 }
 
-void Schedule::step() { move_to(steps_ + 1, first_rate_); }
+void Schedule::step() {
+  note_host_state("Schedule::step");
+  move_to(steps_ + 1, first_rate_);
+}
 
 StateDict Schedule::state_dict() const {
   return {{"steps", scalar(steps_)}, {"first_rate", scalar(first_rate_)}};
@@ -109,6 +113,7 @@ ReduceLROnPlateau::ReduceLROnPlateau(GradientOptimizer& optimizer, PlateauOption
 }
 
 void ReduceLROnPlateau::step(double metric) {
+  note_host_state("ReduceLROnPlateau::step");
   const double sign = options_.mode == PlateauOptions::Mode::min ? -1 : 1;
   const double gain = sign * options_.threshold;
   const bool is_relative = options_.threshold_mode == PlateauOptions::ThresholdMode::rel;

@@ -143,17 +143,11 @@ TEST(Cells, AnOverlayHidesWritesUntilTheyAreCommitted) {
   EXPECT_EQ(x.item(), 2);
 }
 
-TEST(Cells, AnObserverSeesReadsWritesAndPrimitives) {
+TEST(Cells, AnObserverSeesFlagsHostReadsAndPrimitives) {
   struct Log final : detail::Observer {
     std::string events;
     void on_apply(const detail::Call& call, std::span<const Tensor> /*outputs*/) override {
       events += about(call.prim).name;
-    }
-    void on_cell_read(const detail::Cell& /*cell*/, const Tensor& /*value*/) override {
-      events += 'R';
-    }
-    void on_cell_write(const detail::Cell& /*cell*/, const Tensor& /*value*/) override {
-      events += 'W';
     }
     void on_flag_read(const detail::Flag& /*flag*/, bool /*value*/) override { events += 'F'; }
     void on_host_read(const char* /*op*/, const Tensor& /*value*/) override { events += 'H'; }
@@ -162,7 +156,7 @@ TEST(Cells, AnObserverSeesReadsWritesAndPrimitives) {
   Log log;
   (void)(exp(x) * 2).item();
   (void)rand({});
-  EXPECT_EQ(log.events, "RFexpmulHRrandomW");
+  EXPECT_EQ(log.events, "FexpmulHrandom");
 }
 
 }  // namespace

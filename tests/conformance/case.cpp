@@ -89,6 +89,32 @@ Operand Run::operand(const std::string& name) const {
   return number_of(value);
 }
 
+Tensors Run::tensors() const {
+  Tensors all;
+  for (const auto& [name, tensor] : tensors_) all.push_back(tensor);
+  return all;
+}
+
+Tensors Run::decoys() const {
+  Tensors all;
+  for (const auto& [name, source] : sources_) {
+    json other = *source;
+    std::reverse(other["data"].begin(), other["data"].end());
+    for (json& each : other["data"]) {
+      if (each.is_number_float()) each = each.get<double>() / 2;
+    }
+    const Tensor decoy = tensor_of(other);
+    all.push_back(tensors_.at(name).requires_grad() ? detail::fresh_root(decoy) : decoy);
+  }
+  return all;
+}
+
+Run Run::with(const Tensors& tensors) const {
+  Run other = *this;
+  for (size_t k = 0; auto& [name, tensor] : other.tensors_) tensor = tensors[k++];
+  return other;
+}
+
 Tensor Run::tensor_of(const json& value) const {
   if (value.is_null()) return {};
   const DType dtype = dtype_of_case(value, variant_.single);

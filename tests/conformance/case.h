@@ -25,6 +25,7 @@ struct Variant {
   bool single;  // f64 tensors become f32
   bool strided;
   Device device;
+  bool compiled = false;
 };
 
 double number_of(const json& value);
@@ -43,6 +44,13 @@ class Run {
   [[nodiscard]] Tensors list(const std::string& name) const;
   [[nodiscard]] Operand operand(const std::string& name) const;
   [[nodiscard]] double real(const std::string& name) const { return number_of((*this)[name]); }
+
+  /// The tensor arguments, in the order of their names.
+  [[nodiscard]] Tensors tensors() const;
+  /// Others of the same forms, with other values.
+  [[nodiscard]] Tensors decoys() const;
+  /// The same call on those tensors.
+  [[nodiscard]] Run with(const Tensors& tensors) const;
 
   [[nodiscard]] Tensor tensor_of(const json& value) const;
   void compare(const std::string& what, const Tensor& got, const json& want,

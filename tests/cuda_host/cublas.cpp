@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "stream.h"
+
 namespace {
 
 bool has_stream = false;
@@ -21,15 +23,18 @@ cublasStatus_t gemm(cublasOperation_t transa, cublasOperation_t transb, int64_t 
       (count > 1 && (stride_a <= 0 || stride_b <= 0 || stride_c < ldc * n))) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  for (; count > 0; --count, a += stride_a, b += stride_b, c += stride_c) {
-    for (int64_t at = 0; at < m * n; ++at) {
-      const int64_t i = at % m, j = at / m;
+  enqueue([=, scale = *alpha, kept = *beta] {
+    for (int64_t at = 0; at < count * m * n; ++at) {
+      const int64_t i = at % m, j = at / m % n, matrix = at / m / n;
+      const T *left = a + matrix * stride_a, *right = b + matrix * stride_b;
       T total = 0;
       for (int64_t p = 0; p < k; ++p)
-        total += a[plain_a ? i + p * lda : p + i * lda] * b[plain_b ? p + j * ldb : j + p * ldb];
-      c[i + j * ldc] = *alpha * total + (*beta == 0 ? 0 : *beta * c[i + j * ldc]);
+        total +=
+            left[plain_a ? i + p * lda : p + i * lda] * right[plain_b ? p + j * ldb : j + p * ldb];
+      T& result = c[matrix * stride_c + i + j * ldc];
+      result = scale * total + (kept == 0 ? 0 : kept * result);
     }
-  }
+  });
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "stream.h"
+
 namespace {
 
 struct Problem {
@@ -58,15 +60,17 @@ struct Problem {
                       const void* beta, void* out) const {
     if (!is_valid) return CUDNN_STATUS_BAD_PARAM;
     const auto run = [&]<class T>(T* result) {
-      const auto& sizes = made == 0 ? x : made == 1 ? w : y;
-      std::vector<double> sums(static_cast<size_t>(sizes[0]) * sizes[1] * sizes[2] * sizes[3]);
-      each_product([&](const std::array<int64_t, 3>& at) {
-        sums[at[made]] += static_cast<const T*>(first)[at[made == 0 ? 1 : 0]] *
-                          static_cast<const T*>(second)[at[made == 2 ? 1 : 2]];
-      });
       const T scale = *static_cast<const T*>(alpha), kept = *static_cast<const T*>(beta);
-      for (size_t i = 0; i < sums.size(); ++i)
-        result[i] = static_cast<T>(scale * sums[i] + (kept == 0 ? 0 : kept * result[i]));
+      enqueue([=, problem = *this] {
+        const auto& sizes = made == 0 ? problem.x : made == 1 ? problem.w : problem.y;
+        std::vector<double> sums(static_cast<size_t>(sizes[0]) * sizes[1] * sizes[2] * sizes[3]);
+        problem.each_product([&](const std::array<int64_t, 3>& at) {
+          sums[at[made]] += static_cast<const T*>(first)[at[made == 0 ? 1 : 0]] *
+                            static_cast<const T*>(second)[at[made == 2 ? 1 : 2]];
+        });
+        for (size_t i = 0; i < sums.size(); ++i)
+          result[i] = static_cast<T>(scale * sums[i] + (kept == 0 ? 0 : kept * result[i]));
+      });
     };
     type == CUDNN_DATA_FLOAT ? run(static_cast<float*>(out)) : run(static_cast<double*>(out));
     return CUDNN_STATUS_SUCCESS;

@@ -1,13 +1,11 @@
 // Stands in for the module's device/grid.h: the same functors run on the host, one index at a time.
-// With REEL_HOST_GRID=backwards they run in reverse, which shows any dependence on their order.
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 #include <utility>
 
 #include "cuda/context.h"
+#include "stream.h"
 
 #define REEL_UNROLL(times)
 
@@ -17,9 +15,7 @@ inline constexpr int block_size = 256;
 
 template <class Body>
 void each_index(int64_t count, const Body& body) {
-  static const char* const order = std::getenv("REEL_HOST_GRID");
-  const bool backwards = order && order == std::string_view("backwards");
-  for (int64_t i = 0; i < count; ++i) body(backwards ? count - 1 - i : i);
+  enqueue([=] { in_grid_order(count, body); });
 }
 
 /// One caller stands for all lanes.
@@ -27,7 +23,7 @@ struct Team {
   int size;
 
   void each_lane(const auto& body) const {
-    each_index(size, [&](int64_t lane) { body(static_cast<int>(lane)); });
+    in_grid_order(size, [&](int64_t lane) { body(static_cast<int>(lane)); });
   }
   [[nodiscard]] bool is_lane(int lane) const { return lane >= 0 && lane < size; }
 
@@ -49,7 +45,7 @@ template <class Body>
 void each_team(int64_t count, int size, const Body& body) {
   const bool is_valid = size == block_size || (size >= 1 && size <= 32 && (size & (size - 1)) == 0);
   if (!is_valid) check(cudaErrorInvalidConfiguration);
-  each_index(count, [&](int64_t i) { body(Team{size}, i); });
+  each_index(count, [=](int64_t i) { body(Team{size}, i); });
 }
 
 }  // namespace reel::detail::cuda

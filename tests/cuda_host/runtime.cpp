@@ -5,6 +5,8 @@
 #include <cstring>
 #include <map>
 
+#include "stream.h"
+
 namespace {
 
 constexpr size_t capacity = size_t{2} << 30;
@@ -64,7 +66,9 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned /*flags*/)
 }
 
 // The default stream does not order with the module's own, so using it is an error.
+// So is a wait during a capture, and here any copy.
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  if (capture) std::abort();
   return stream ? cudaSuccess : cudaErrorInvalidValue;
 }
 cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }

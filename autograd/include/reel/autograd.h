@@ -1,9 +1,11 @@
 // The tensor core and everything that differentiates it.
 #pragma once
 
+#include <reel/compile.h>
 #include <reel/custom_op.h>
 #include <reel/functional.h>
 #include <reel/grad.h>
 #include <reel/gradcheck.h>
 #include <reel/ops.h>
+#include <reel/profiler.h>
 #include <reel/variable.h>

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/timings.h"
+
 namespace reel::detail {
 namespace {
 
@@ -75,6 +77,7 @@ void apply(const Call& call, Tensor* outputs) {
     return apply({call.prim, call.attributes, call.inputs}, outputs);  // it must see the inputs
   }
 
+  const Timed timed(primitive.name, device);
   if (is_elementwise(call.prim)) {
     run_and_tape<true>(call, device, tracked, outputs);
   } else {

@@ -33,7 +33,7 @@ template <size_t N>
 [[gnu::always_inline]] inline Tensor apply_elementwise(Prim prim, const Tensor* const (&inputs)[N],
                                                        uint32_t donated) {
   Node* tracked = nullptr;
-  bool is_plain = !modes.observer && !modes.widening;
+  bool is_plain = !modes.observer && !modes.timings && !modes.widening;
   for (const Tensor* input : inputs) {
     if (Access::node(*input)) tracked = Access::node(*input);
     is_plain &= layout_of(*input).device < 0;

@@ -88,8 +88,7 @@ bool has_order(const Layout& x, Order order) {
   return x.contiguous;
 }
 
-Layout view_layout(const Layout& x, const ViewAttrs& map) {
-  Layout view;
+int64_t view_strides(const Layout& x, const ViewAttrs& map, Layout& view) {
   view.dtype = x.dtype;
   view.device = x.device;
   view.rank = static_cast<uint8_t>(map.to.size());
@@ -101,11 +100,10 @@ Layout view_layout(const Layout& x, const ViewAttrs& map) {
     if (map.follows[axis] >= 0) view.strides[map.follows[axis]] += map.step[axis] * x.strides[axis];
   }
   classify(view);
+  if (view.numel > 0) return offset * static_cast<int64_t>(size_of(x.dtype));
   // An empty view may have no memory at all, so nothing may step away from its address.
-  if (view.numel == 0) std::memset(view.strides, 0, sizeof view.strides);
-  view.data =
-      x.as<char>() + (view.numel == 0 ? 0 : offset * static_cast<int64_t>(size_of(x.dtype)));
-  return view;
+  std::memset(view.strides, 0, sizeof view.strides);
+  return 0;
 }
 
 Tensor share_elements(const Tensor& x, const Layout& layout) {

@@ -80,8 +80,15 @@ inline Tensor allocate_like(const Layout& model, DType dtype, int device) {
 /// Sets `numel`, `contiguous` and `dense` from the sizes and strides.
 void classify(Layout& layout);
 
+/// Sets all but the address of the part of `x` that a map names. Returns its offset in bytes.
+int64_t view_strides(const Layout& x, const ViewAttrs& map, Layout& view);
+
 /// The part of `x` that a map names.
-Layout view_layout(const Layout& x, const ViewAttrs& map);
+inline Layout view_layout(const Layout& x, const ViewAttrs& map) {
+  Layout view;
+  view.data = x.as<char>() + view_strides(x, map, view);
+  return view;
+}
 
 /// A tensor that shows elements of `x` through `layout`.
 Tensor share_elements(const Tensor& x, const Layout& layout);

@@ -74,7 +74,8 @@ struct Sizes {
 
 /// `weights` is [groups, taps, in, out].
 template <class T>
-void correlate(const Sizes& s, const T* x, const T* weights, const T* bias, T* y) {
+void correlate(const Sizes& s, const T* x, const T* weights, const T* bias, T* y,
+               const Epilogue* epilogue = nullptr) {
   const Slide &rows = s.attrs.rows, &columns = s.attrs.columns;
   // A row of the kernel is one run of memory, unless groups or dilation leave gaps in it.
   const int64_t run = s.attrs.groups == 1 && columns.dilation == 1 ? columns.kernel : 1;
@@ -93,21 +94,22 @@ void correlate(const Sizes& s, const T* x, const T* weights, const T* bias, T* y
                                         weights + g * s.patch() * s.out, s.out, 1,
                                         y + n * s.out_pixels() * s.all_out() + g * s.out,
                                         s.all_out(), bias ? bias + g * s.out : nullptr, 0,
-                                        patches.data(), runs.data(), s.taps() / run});
+                                        patches.data(), runs.data(), s.taps() / run, epilogue});
       }
     }
   });
 }
 
 template <class T>
-void forward(const Sizes& s, const T* x, const T* weight, const T* bias, T* y) {
+void forward(const Sizes& s, const T* x, const T* weight, const T* bias, T* y,
+             const Epilogue* epilogue) {
   const int64_t size = s.patch() * s.out;
   const Scratch<T> weights(s.attrs.groups * size);
   for (int64_t g = 0; g < s.attrs.groups; ++g) {
     real_loops<T>(simd()).transpose(&weights[g * size], s.out, weight + g * size, s.patch(), s.out,
                                     s.patch());
   }
-  correlate(s, x, weights.data(), bias, y);
+  correlate(s, x, weights.data(), bias, y, epilogue);
 }
 
 /// At stride 1, dx is the convolution of dy with the kernel turned around.
@@ -218,10 +220,13 @@ Sizes sizes_of(const Launch& launch, const Layout& weight) {
 
 }  // namespace
 
-void conv(const Launch& launch) {
+void conv(const Launch& launch) { conv(launch, nullptr); }
+
+void conv(const Launch& launch, const Epilogue* epilogue) {
   with_real(launch.out().dtype, [&]<class T>(T) {
     forward(sizes_of(launch, launch.in(1)), launch.in(0).as<T>(), launch.in(1).as<T>(),
-            launch.input_count > 2 ? launch.in(2).as<T>() : nullptr, launch.out().as<T>());
+            launch.input_count > 2 ? launch.in(2).as<T>() : nullptr, launch.out().as<T>(),
+            epilogue);
   });
 }
 

@@ -1,9 +1,9 @@
 // Feeds strided and broadcast operands to the SIMD loops, a tile at a time.
 #include <algorithm>
-#include <cstring>
 
 #include "core/thread_pool.h"
 #include "cpu/kernels.h"
+#include "cpu/runs.h"
 #include "cpu/simd/table.h"
 #include "kernels/loops.h"
 
@@ -12,65 +12,12 @@ namespace {
 
 constexpr int64_t tile_size = 512;
 
-template <class T>
-void copy_run(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t n) {
-  if (to_stride == 1 && from_stride == 1) {
-    std::memcpy(to, from, sizeof(T) * n);
-  } else if (to_stride == 1 && from_stride == 0) {
-    std::fill_n(to, n, *from);
-  } else if (to_stride == 1) {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < n; ++i) to[i] = from[i * from_stride];
-  } else {
-    for (int64_t i = 0; i < n; ++i) to[i * to_stride] = from[i * from_stride];
-  }
-}
-
-/// Calls body(offsets, done, n) for each stretch of the innermost loop in [begin, end).
-template <int N>
-void for_each_run(const Loops<N>& loops, int64_t begin, int64_t end, const auto& body) {
-  const int inner = loops.depth - 1;
-  int64_t index[max_rank], offsets[N] = {};
-  int64_t rest = begin;
-  for (int level = inner; level >= 0; --level) {
-    const int64_t outer =
-        rest < loops.sizes[level] ? 0 : Loops<N>::divide(rest, loops.sizes[level]);
-    index[level] = rest - outer * loops.sizes[level];
-    for (int k = 0; k < N; ++k) offsets[k] += index[level] * loops.strides[k][level];
-    rest = outer;
-  }
-  for (int64_t at = begin;;) {
-    const int64_t n = std::min(end - at, loops.sizes[inner] - index[inner]);
-    body(offsets, at - begin, n);
-    at += n;
-    if (at == end) return;
-    for (int level = inner;; --level) {
-      if (level < inner && ++index[level] < loops.sizes[level]) {
-        for (int k = 0; k < N; ++k) offsets[k] += loops.strides[k][level];
-        break;
-      }
-      const int64_t reached = level < inner ? index[level] - 1 : index[level];
-      for (int k = 0; k < N; ++k) offsets[k] -= reached * loops.strides[k][level];
-      index[level] = 0;
-    }
-  }
-}
-
 /// One input, read in the order of the output's memory.
 class Source {
  public:
   void open(const Layout& input, const Layout& out) {
     input_ = &input;
-    loops_.depth = 0;
-    if (input.rank == 0 || same_order(input, out)) {
-      loops_.nest(out.numel, {input.rank == 0 ? 0 : 1});
-    } else if (input.rank == 1) {
-      loops_.nest(out.numel, {input.strides[0]});
-    } else {
-      const auto axes = axes_by_stride(out);
-      for (int i = 0; i < out.rank; ++i) loops_.nest(out.sizes[axes[i]], {input.strides[axes[i]]});
-    }
-    loops_.close();
+    loops_ = loops_in_order_of(out, input);
   }
 
   /// Whether any range of it can be read in place.
@@ -87,13 +34,7 @@ class Source {
       repeated = repeats();
       return input_->as<char>() + offset[0] * static_cast<int64_t>(size_of(input_->dtype));
     }
-    with_bits(input_->dtype, [&]<class T>(T) {
-      for_each_run(loops_, begin, begin + n,
-                   [&](const int64_t* offset, int64_t done, int64_t count) {
-                     copy_run(static_cast<T*>(tile) + done, 1, input_->as<T>() + *offset,
-                              loops_.inner_stride(0), count);
-                   });
-    });
+    gather_range(tile, input_->data, input_->dtype, loops_, begin, n);
     repeated = false;
     return tile;
   }
@@ -207,9 +148,7 @@ void elementwise(const Launch& launch) {
   const Loop loop =
       simd().elementwise[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)];
   if (out.numel <= 16 * tile_size && out.contiguous && run_directly(loop, launch)) return;
-  const bool is_costly = launch.prim >= Prim::exp && launch.prim <= Prim::gelu;
-  const double nanoseconds = is_costly || launch.prim == Prim::gelu_grad ? 0.2 : 0.05;
-  run_tiles(loop, launch, nanoseconds * static_cast<double>(size_of(dtype)));
+  run_tiles(loop, launch, nanoseconds_of(launch.prim, dtype));
 }
 
 /// Only a copy within one dtype may have a strided output.

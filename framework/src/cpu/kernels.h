@@ -23,11 +23,32 @@ inline void run_on_one_element(const Launch& launch) {
   one_element_kernels[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)](launch);
 }
 
+/// A rough cost of one element of an elementwise primitive.
+inline double nanoseconds_of(Prim prim, DType dtype) {
+  const bool is_costly = (prim >= Prim::exp && prim <= Prim::gelu) || prim == Prim::gelu_grad;
+  return (is_costly ? 0.2 : 0.05) * static_cast<double>(size_of(dtype));
+}
+
 void elementwise(const Launch& launch);
 #define REEL_DECLARE(name, ...) void name(const Launch& launch);
 REEL_KERNEL_PRIMITIVES(REEL_DECLARE)
 REEL_HOST_PRIMITIVES(REEL_DECLARE)
 #undef REEL_DECLARE
+
+/// Work on each stretch of a product's result as soon as that is done, while it is in the cache.
+struct Epilogue {
+  void (*run)(const Epilogue& epilogue, int64_t begin, int64_t end);
+  const void* result;
+
+  template <class T>
+  void operator()(const T* first, int64_t count) const {
+    const int64_t begin = first - static_cast<const T*>(result);
+    run(*this, begin, begin + count);
+  }
+};
+
+void matmul(const Launch& launch, const Epilogue* epilogue);
+void conv(const Launch& launch, const Epilogue* epilogue);
 
 /// The instruction sets that the kernels are built for and this CPU has, best first.
 std::vector<std::string> supported_targets();

@@ -33,7 +33,7 @@ Product<T> columns_of(Product<T> p, int64_t begin, int64_t end) {
 }
 
 template <class T>
-void multiply(Product<T> p, double nanoseconds) {
+void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
   const RealLoops<T>& loops = real_loops<T>(simd());
   const bool by_inner_products =
       (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
@@ -42,17 +42,22 @@ void multiply(Product<T> p, double nanoseconds) {
   if (by_inner_products ? p.n != 1 : as_row) p = transposed(p);
   const auto loop = by_inner_products ? loops.multiply_by_vector : loops.multiply;
 
+  if (p.m > 1 && p.n > 1) p.epilogue = std::exchange(epilogue, nullptr);
+
   // Threads split the columns where they can: each part of a split by rows packs all of B.
   const bool by_rows = p.m > 2 * p.n;
   const int64_t band = by_rows ? 24 : 32, bands = ceil_div(by_rows ? p.m : p.n, band);
   parallel_for(bands, nanoseconds / static_cast<double>(bands), [&](int64_t begin, int64_t end) {
     loop(by_rows ? rows_of(p, begin * band, end * band) : columns_of(p, begin * band, end * band));
   });
+  if (epilogue) (*epilogue)(p.c, p.m* p.n);
 }
 
 }  // namespace
 
-void matmul(const Launch& launch) {
+void matmul(const Launch& launch) { matmul(launch, nullptr); }
+
+void matmul(const Launch& launch, const Epilogue* epilogue) {
   const Matrices s(launch);
   with_real(launch.out().dtype, [&]<class T>(T) {
     const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
@@ -69,7 +74,7 @@ void matmul(const Launch& launch) {
                      launch.in(1).as<T>() + at[1], s.b_step, s.b_column,
                      launch.out().as<T>() + i * s.m * s.n, s.n,
                      addend ? addend + i * s.m * s.addend_row : nullptr, s.addend_row},
-                    shares_batch ? 0 : nanoseconds);
+                    shares_batch ? 0 : nanoseconds, epilogue);
       }
     });
   });

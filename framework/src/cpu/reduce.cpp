@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/thread_pool.h"
+#include "cpu/folds.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/table.h"
 #include "kernels/loops.h"
@@ -15,7 +16,6 @@ namespace {
 
 constexpr int64_t piece_elements = 1 << 16;
 constexpr int64_t block_width = 1024;  // of the totals that a pass over columns keeps in L1
-constexpr int64_t fold_width = 64;     // that short rows are gathered into, to fill the vectors
 
 template <class R>
 class Engine {
@@ -97,43 +97,9 @@ class Engine {
       int64_t offset[1];
       reduced.locate(at, reduced.depth, offset);
       const int64_t n = reduced.depth == 1 ? end - at : std::min(end - at, run - at % run);
-      fold(totals, reduction_.x + block.input + *offset, n, block.width);
+      fold_rows<R>(totals, reduction_.x + block.input + *offset, n, reduced.inner_stride(0),
+                   block.width, block.width == 1 ? 1 : loops_.kept.inner_stride(0));
       at += n;
-    }
-  }
-
-  /// Combines `rows` steps of the innermost reduced loop into the totals.
-  void fold(Total* totals, const T* x, int64_t rows, int64_t width) const {
-    const int64_t stride = loops_.reduced.inner_stride(0);
-    const int64_t across = width == 1 ? 1 : loops_.kept.inner_stride(0);
-    if constexpr (std::is_floating_point_v<T>) {
-      const RealLoops<T>& simd_loops = real_loops<T>(simd());
-      const auto fold_columns = simd_loops.fold_columns[static_cast<size_t>(R::reducer)];
-      if (R::reducer == Reducer::sum && width == 1 && stride == 1) {
-        *totals += simd_loops.sum_row(x, rows);
-        return;
-      }
-      if (across == 1 && stride == width && width < 8 && rows * width >= 4 * fold_width) {
-        const int64_t group = fold_width / width, wide = group * width, whole = rows / group;
-        Total gathered[fold_width];
-        std::fill_n(gathered, wide, R::identity());
-        fold_columns(gathered, x, whole, wide, wide);
-        for (int64_t j = 0; j < wide; j += width) {
-          for (int64_t k = 0; k < width; ++k) totals[k] = R::combine(totals[k], gathered[j + k]);
-        }
-        x += whole * wide;
-        rows -= whole * group;
-      }
-      if (across == 1) return fold_columns(totals, x, rows, stride, width);
-    }
-    if (width == 1) {
-      Total total = *totals;
-      for (int64_t i = 0; i < rows; ++i) total = R::combine(total, R::term(x[i * stride]));
-      *totals = total;
-      return;
-    }
-    for (int64_t i = 0; i < rows; ++i, x += stride) {
-      for (int64_t j = 0; j < width; ++j) totals[j] = R::combine(totals[j], R::term(x[j * across]));
     }
   }
 

@@ -62,6 +62,10 @@ void* Context::allocate(size_t bytes) {
 }
 
 void Context::deallocate(void* memory, size_t bytes) {
+  if (graph_memory) {
+    graph_memory->emplace_back(memory, bytes);
+    return;
+  }
   const int size_class = size_class_of(bytes);
   free_blocks_[size_class].push_back(memory);
   cached_bytes_ += bytes_of_class(size_class);

@@ -41,10 +41,12 @@ class Context {
   void download(void* to, const void* from, size_t bytes);
 
   const int device;
-  std::mutex mutex;
+  std::recursive_mutex mutex;  // a capture holds it across its launches
   cudaStream_t stream = nullptr;
   Faults faults{};
   int64_t system_allocations = 0;
+  /// Set while a graph is captured: memory freed meanwhile goes here, as the graph will use it.
+  std::vector<std::pair<void*, size_t>>* graph_memory = nullptr;
   std::shared_ptr<void> cublas, cudnn;  // made on first use, by their own files
 
  private:

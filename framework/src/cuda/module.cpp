@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cuda/kernels.h"
+#include "cuda/programs.h"
 #include "kernels/gpu_module.h"
 
 namespace reel::detail::cuda {
@@ -95,6 +96,33 @@ constexpr GpuModule table{
           return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });
         },
     .has_kernel = [](Prim prim) { return kernel_of(prim) != nullptr; },
+    .compile =
+        [](int device, const char* source, int kernels, void** library) {
+          return on_device(device, [&](Context&) { *library = new Library(source, kernels); });
+        },
+    .launch_compiled =
+        [](int device, void* library, int kernel, int64_t threads, void* const* addresses) {
+          return on_device(device, [&](Context&) {
+            static_cast<Library*>(library)->launch(kernel, threads, addresses);
+          });
+        },
+    .free_library =
+        [](int device, void* library) {
+          on_device(device, [&](Context&) { delete static_cast<Library*>(library); });
+        },
+    .capture =
+        [](int device, bool (*work)(void*), void* context, void** graph) {
+          return on_device(device,
+                           [&](Context&) { *graph = Graph::capture(work, context).release(); });
+        },
+    .launch_graph =
+        [](int device, void* graph) {
+          return on_device(device, [&](Context&) { static_cast<Graph*>(graph)->launch(); });
+        },
+    .free_graph =
+        [](int device, void* graph) {
+          on_device(device, [&](Context&) { delete static_cast<Graph*>(graph); });
+        },
 };
 
 }  // namespace

@@ -84,6 +84,22 @@ struct EachElement {
   REEL_DEVICE void operator()(int64_t i) const { step(Position{i}); }
 };
 
+/// For a graph, whose step count and learning rate lie in device memory. A thread takes several
+/// elements, to spread the cost of their powers.
+template <class Step>
+struct ScheduledElements {
+  Step unscheduled;
+  UpdateAttrs attrs;
+  const double *number, *lr;
+  int64_t count, threads;
+
+  REEL_DEVICE void operator()(int64_t i) const {
+    Step step = unscheduled;
+    step.schedule(attrs, *number, *lr);
+    for (; i < count; i += threads) step(Position{i});
+  }
+};
+
 void run_rows(const Launch& launch) {
   with_real(launch.out().dtype, [&]<class T>(T) {
     with_row_kernel<T>(
@@ -105,8 +121,16 @@ void cross_entropy_grad(const Launch& launch) { run_rows(launch); }
 
 void update(const Launch& launch) {
   with_real(launch.out().dtype, [&]<class T>(T) {
-    with_update_step<T>(launch, [&]<class Step>(const Step& step) {
-      each_index(launch.out().numel, EachElement<Step>{step});
+    with_update_step<T>(launch, [&]<class Step>(Step step) {
+      const auto& attrs = launch.attrs<UpdateAttrs>();
+      const double *number = launch.in(2).as<double>(), *lr = launch.in(3).as<double>();
+      const int64_t count = launch.out().numel;
+      if (launch.in(2).device < 0) {
+        step.schedule(attrs, *number, *lr);
+        return each_index(count, EachElement<Step>{step});
+      }
+      const int64_t threads = std::min(count, busy_threads / 2);
+      each_index(threads, ScheduledElements<Step>{step, attrs, number, lr, count, threads});
     });
   });
 }

@@ -9,7 +9,7 @@
 namespace reel::detail {
 
 /// Changes with this table, Launch, Layout, the primitives or their attributes.
-inline constexpr uint32_t gpu_module_version = 1;
+inline constexpr uint32_t gpu_module_version = 2;
 
 /// Functions that return `const char*` give null on success, else a message that lasts until the
 /// thread's next call. Work on one device runs in the order of the calls.
@@ -26,6 +26,17 @@ struct GpuModule {
   const char* (*download)(int device, void* to, const void* from, size_t bytes);
   const char* (*launch)(int device, const Launch* launch);
   bool (*has_kernel)(Prim prim);
+
+  /// Compiles source that defines the kernels k0, k1 and so on, each over an array of addresses.
+  const char* (*compile)(int device, const char* source, int kernels, void** library);
+  const char* (*launch_compiled)(int device, void* library, int kernel, int64_t threads,
+                                 void* const* addresses);
+  void (*free_library)(int device, void* library);
+  /// Makes a graph of the launches of `work(context)`, which returns whether it succeeded. Nothing
+  /// runs yet. `*graph` stays null if the launches cannot be captured.
+  const char* (*capture)(int device, bool (*work)(void* context), void* context, void** graph);
+  const char* (*launch_graph)(int device, void* graph);
+  void (*free_graph)(int device, void* graph);
 };
 
 /// The module's one exported function, which returns its table.

@@ -87,6 +87,21 @@ Loops<N> loops_over(const std::array<const Layout*, N>& operands) {
   return loops;
 }
 
+/// How `input`, which has the shape of `out` or rank 0, is read in the order of out's dense memory.
+inline Loops<1> loops_in_order_of(const Layout& out, const Layout& input) {
+  Loops<1> loops;
+  if (input.rank == 0 || same_order(input, out)) {
+    loops.nest(out.numel, {input.rank == 0 ? 0 : 1});
+  } else if (input.rank == 1) {
+    loops.nest(out.numel, {input.strides[0]});
+  } else {
+    const auto axes = axes_by_stride(out);
+    for (int i = 0; i < out.rank; ++i) loops.nest(out.sizes[axes[i]], {input.strides[axes[i]]});
+  }
+  loops.close();
+  return loops;
+}
+
 /// A reduction as two nests: size-1 axes are dropped, and neighbours in memory merged.
 struct ReduceLoops {
   Loops<2> kept;     // input, output

@@ -40,12 +40,14 @@ struct RandomBlocks {
   T* out;
   int64_t count;
   uint64_t seed, draw;
+  const uint64_t* state;  // in their stead, where a graph must not freeze them
   RandomAttrs::Kind kind;
   int64_t low;
   uint64_t span;
 
   REEL_HD void operator()(int64_t block) const {
-    const Philox bits(seed, static_cast<uint64_t>(block), draw);
+    const Philox bits(state ? state[0] : seed, static_cast<uint64_t>(block),
+                      state ? state[1] : draw);
     T values[width];
     for (int k = 0; k < width; ++k) {
       if constexpr (std::is_integral_v<T>) {
@@ -75,9 +77,12 @@ void run_random(const Launch& launch, auto run) {
     const auto& attrs = launch.attrs<RandomAttrs>();
     const Layout& state = launch.in(0);
     const int64_t count = launch.out().numel;
+    const uint64_t* words = state.as<uint64_t>();
+    const bool is_here = state.device < 0;
     run(ceil_div(count, RandomBlocks<T>::width),
-        RandomBlocks<T>{launch.out().as<T>(), count, state.as<uint64_t>()[0],
-                        state.as<uint64_t>()[state.strides[0]], attrs.kind, attrs.low, attrs.span});
+        RandomBlocks<T>{launch.out().as<T>(), count, is_here ? words[0] : 0,
+                        is_here ? words[state.strides[0]] : 0, is_here ? nullptr : words,
+                        attrs.kind, attrs.low, attrs.span});
   };
   is_floating(launch.out().dtype) ? with_real(launch.out().dtype, fill) : fill(int64_t{});
 }

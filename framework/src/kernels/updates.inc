@@ -1,5 +1,6 @@
 // The optimizers' fused updates, with PyTorch's formulas. Included like rows.inc. Each is a
-// function of one position `at`, which loads and stores numbers or packs of them.
+// function of one position `at`, which loads and stores numbers or packs of them, once `schedule`
+// has given it the number of the step and the learning rate.
 
 /// What all rules have: their tensors, and the weight decay that joins the gradient.
 template <class T>
@@ -9,7 +10,7 @@ struct UpdateOperands {
   T* new_parameter;
   const T* state[3] = {};
   T* new_state[3] = {};
-  T coupled_decay, momentum, smoothing, rest, eps, rate;
+  T coupled_decay, momentum, smoothing, rest, eps, rate = 0;
 
   explicit UpdateOperands(const Launch& launch)
       : parameter(launch.in(0).as<T>()),
@@ -25,11 +26,7 @@ struct UpdateOperands {
     smoothing = T(attrs.smoothing);
     rest = T(1 - attrs.smoothing);
     eps = T(attrs.eps);
-    rate = T(lr_of(launch));
   }
-
-  static double step_of(const Launch& launch) { return *launch.in(2).as<double>(); }
-  static double lr_of(const Launch& launch) { return *launch.in(3).as<double>(); }
 
   template <class At, class V>
   REEL_FN V decayed_gradient(At at, V p) const {
@@ -49,12 +46,12 @@ struct UpdateOperands {
 template <class T>
 struct SgdStep {
   UpdateOperands<T> u;
-  T gradient_share;
-  bool nesterov;
+  T gradient_share = 1;
+  bool nesterov = false;
 
-  explicit SgdStep(const Launch& launch) : u(launch) {
-    const auto& attrs = launch.attrs<UpdateAttrs>();
-    gradient_share = T(u.step_of(launch) == 1 ? 1 : 1 - attrs.dampening);  // the first is undamped
+  REEL_HD void schedule(const UpdateAttrs& attrs, double step, double lr) {
+    u.rate = T(lr);
+    gradient_share = T(step == 1 ? 1 : 1 - attrs.dampening);  // the first is undamped
     nesterov = attrs.nesterov;
   }
 
@@ -76,11 +73,9 @@ struct SgdStep {
 template <class T>
 struct AdamStep {
   UpdateOperands<T> u;
-  T gradient_share, shrink;
+  T gradient_share = 1, shrink = 1;
 
-  explicit AdamStep(const Launch& launch) : u(launch) {
-    const auto& attrs = launch.attrs<UpdateAttrs>();
-    const double step = u.step_of(launch), lr = u.lr_of(launch);
+  REEL_HD void schedule(const UpdateAttrs& attrs, double step, double lr) {
     // Both bias corrections move into the rate and eps, which saves a division an element.
     const double root = std::sqrt(1 - std::pow(attrs.smoothing, step));
     u.rate = T(lr * root / (1 - std::pow(attrs.momentum, step)));
@@ -109,10 +104,12 @@ template <class T>
 struct RmspropStep {
   UpdateOperands<T> u;
 
-  explicit RmspropStep(const Launch& launch) : u(launch) {
-    if (launch.attrs<UpdateAttrs>().momentum != 0) return;
-    std::swap(u.state[1], u.state[2]);
-    std::swap(u.new_state[1], u.new_state[2]);
+  REEL_HD void schedule(const UpdateAttrs& attrs, double /*step*/, double lr) {
+    u.rate = T(lr);
+    if (attrs.momentum != 0) return;
+    u.state[2] = u.state[1];
+    u.new_state[2] = u.new_state[1];
+    u.state[1] = nullptr;
   }
 
   template <class At>
@@ -134,9 +131,8 @@ template <class T>
 struct AdagradStep {
   UpdateOperands<T> u;
 
-  explicit AdagradStep(const Launch& launch) : u(launch) {
-    u.rate =
-        T(u.lr_of(launch) / (1 + (u.step_of(launch) - 1) * launch.attrs<UpdateAttrs>().dampening));
+  REEL_HD void schedule(const UpdateAttrs& attrs, double step, double lr) {
+    u.rate = T(lr / (1 + (step - 1) * attrs.dampening));
   }
 
   template <class At>
@@ -151,14 +147,15 @@ struct AdagradStep {
 
 template <class T, class Run>
 void with_update_step(const Launch& launch, Run run) {
+  const UpdateOperands<T> operands(launch);
   switch (launch.attrs<UpdateAttrs>().rule) {
     case UpdateAttrs::Rule::sgd:
-      return run(SgdStep<T>(launch));
+      return run(SgdStep<T>{operands});
     case UpdateAttrs::Rule::adam:
-      return run(AdamStep<T>(launch));
+      return run(AdamStep<T>{operands});
     case UpdateAttrs::Rule::rmsprop:
-      return run(RmspropStep<T>(launch));
+      return run(RmspropStep<T>{operands});
     default:
-      return run(AdagradStep<T>(launch));
+      return run(AdagradStep<T>{operands});
   }
 }

@@ -4,7 +4,6 @@
 #include <reel/detail/cell.h>
 #include <reel/variable.h>
 
-#include <mutex>
 #include <vector>
 
 namespace reel::detail {
@@ -20,10 +19,9 @@ struct VariableState {
   void add_gradient(Tensor addend);
 
   Cell value;  // dense, and off the tape
-  Cell gradient;
+  Cell gradient = Cell::guarded();
   Flag requires_grad;
   Tensor leaf;  // holds the tape entry alone
-  std::mutex gradient_mutex;
 };
 
 /// Leaves each cell in the list once, at its first place.

@@ -55,7 +55,7 @@ struct IotaAttrs {
   Blank blank;
 };
 
-/// random: state -> draws, next state. The states are i64 [2] on the CPU.
+/// random: state -> draws, next state. The states are i64 [2], on the CPU but for a GPU's graph.
 struct RandomAttrs {
   enum class Kind : uint8_t { uniform, normal, integer };
   Blank blank;
@@ -141,8 +141,8 @@ struct CrossEntropyAttrs {
 };
 
 /// update: parameter, gradient, step, lr, [up to three states] -> parameter, [those states].
-/// Step (counted from 1) and lr are rank-0 f64 tensors on the CPU. kernels/updates.inc gives the
-/// states of each rule.
+/// Step (counted from 1) and lr are rank-0 f64 tensors, placed like those. kernels/updates.inc
+/// gives the states of each rule.
 struct UpdateAttrs {
   enum class Rule : uint8_t { sgd, adam, rmsprop, adagrad };
   Rule rule;

@@ -21,6 +21,7 @@ class RefCount {
   /// True for the last owner, who skips the locked instruction: nobody else can be counting.
   bool release() { return unique() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
   [[nodiscard]] bool unique() const { return count_.load(std::memory_order_acquire) == 1; }
+  [[nodiscard]] int owners() const { return count_.load(std::memory_order_relaxed); }
 
  private:
   std::atomic<int32_t> count_ = 1;

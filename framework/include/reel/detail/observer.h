@@ -1,4 +1,4 @@
-// Watches what one thread computes, reads and writes.
+// Watches what one thread computes and reads. Cells are watched through an Overlay.
 #pragma once
 
 #include <reel/detail/apply.h>
@@ -6,7 +6,6 @@
 
 namespace reel::detail {
 
-class Cell;
 class Flag;
 struct CustomCall;  // of the autograd layer
 struct RuleResult;  // likewise
@@ -21,13 +20,19 @@ class Observer {
   virtual ~Observer() { modes.observer = outer_; }
 
   virtual void on_apply(const Call& /*call*/, std::span<const Tensor> /*outputs*/) {}
-  virtual void on_cell_read(const Cell& /*cell*/, const Tensor& /*value*/) {}
-  virtual void on_cell_write(const Cell& /*cell*/, const Tensor& /*value*/) {}
   virtual void on_flag_read(const Flag& /*flag*/, bool /*value*/) {}
+  /// Comes before the write.
+  virtual void on_flag_write(const Flag& /*flag*/) {}
   /// Also comes before each shape or error that depends on values.
   virtual void on_host_read(const char* /*op*/, const Tensor& /*value*/) {}
+  /// `op` keeps state outside of cells.
+  virtual void on_host_state(const char* /*op*/) {}
   /// Comes after the op, whose inner work is not observed.
   virtual void on_custom_op(const CustomCall& /*call*/) {}
+  /// `root` is the value of `x` under a fresh tape entry.
+  virtual void on_root(const Tensor& /*root*/, const Tensor& /*x*/) {}
+  /// A backward pass is planned: towards `targets`, or towards all Variables if there are none.
+  virtual void on_backward(std::span<const Tensor> /*targets*/) {}
   /// A derivative rule has produced a gradient.
   virtual void on_gradient(const RuleResult& /*result*/) {}
 
@@ -44,5 +49,7 @@ class Observer {
  private:
   Observer* outer_;
 };
+
+inline void note_host_state(const char* op) { Observer::notify(&Observer::on_host_state, op); }
 
 }  // namespace reel::detail

@@ -8,11 +8,13 @@ namespace reel::detail {
 
 class Observer;
 class Overlay;
+class Timings;
 
 struct ThreadModes {
   bool recording = true;  // false under NoGrad
   bool widening = false;  // in gradcheck: an f32 tensor that meets an f64 one is promoted
   Observer* observer = nullptr;
+  Timings* timings = nullptr;  // of a Profiler
   Overlay* overlay = nullptr;
   uint64_t sequence = 0;  // of the newest tape entry
 };

@@ -107,7 +107,11 @@ void update_with(const K& step, int64_t count) {
 
 template <class T>
 void update_of(const Launch& launch) {
-  with_update_step<T>(launch, [&](const auto& step) { update_with<T>(step, launch.out().numel); });
+  with_update_step<T>(launch, [&](auto step) {
+    step.schedule(launch.attrs<UpdateAttrs>(), *launch.in(2).as<double>(),
+                  *launch.in(3).as<double>());
+    update_with<T>(step, launch.out().numel);
+  });
 }
 
 /// Max pooling and its gradient on one channels-last f32 image. Positions ride in float lanes.

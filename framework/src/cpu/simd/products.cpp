@@ -178,6 +178,10 @@ void multiply_block(const Product<T>& p) {
       if (p.addend) part.addend = p.addend + row * p.addend_row + column;
       part.n > lanes ? multiply_panel<T, 2>(part) : multiply_panel<T, 1>(part);
     }
+    const int64_t together = p.n == p.c_row ? part.m : 1;
+    for (int64_t i = row; p.epilogue && i < row + part.m; i += together) {
+      (*p.epilogue)(p.c + i * p.c_row, together * p.n);
+    }
   }
 }
 
@@ -206,6 +210,7 @@ void multiply(const Product<T>& p) {
         part.addend = part.c;
         part.addend_row = p.c_row;
       }
+      if (start + share < extent) part.epilogue = nullptr;
       multiply_block(part);
     }
   }

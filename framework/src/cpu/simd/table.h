@@ -26,6 +26,7 @@ struct Product {
   const int64_t* rows = nullptr;  // if set, row(i) is rows[i] and not i * a_row
   const int64_t* segments = nullptr;
   int64_t segment_count = 1;
+  const Epilogue* epilogue = nullptr;
 };
 
 template <class T>

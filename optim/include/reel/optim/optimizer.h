@@ -6,9 +6,14 @@
 #include <reel/variable.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
+
+namespace reel::detail {
+class Flag;
+}
 
 namespace reel::optim {
 
@@ -105,6 +110,7 @@ class GradientOptimizer : public Optimizer {
   Variable lr_;
   double weight_decay_;
   std::vector<Member> members_;
+  std::shared_ptr<detail::Flag> groups_hold_;  // until they change: it guards a recorded step
 };
 
 /// Scales all gradients by min(1, max_norm / (norm + 1e-6)), and returns their norm from before.

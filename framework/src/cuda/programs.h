@@ -1,0 +1,41 @@
+// What compiled programs need of a GPU: kernels from source, and graphs. All of it runs under the
+// lock of the current context.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda/context.h"
+
+namespace reel::detail::cuda {
+
+/// Kernels k0, k1 and so on, compiled by NVRTC for this device. Each takes an array of addresses.
+class Library {
+ public:
+  Library(const char* source, int kernel_count);
+  void launch(int kernel, int64_t threads, void* const* addresses) const;
+
+ private:
+  std::vector<char> cubin_;
+  std::shared_ptr<CUlib_st> library_;
+  std::vector<cudaKernel_t> kernels_;
+};
+
+class Graph {
+ public:
+  /// Null if `work` returns false, or does something that cannot be captured.
+  static std::unique_ptr<Graph> capture(bool (*work)(void*), void* context);
+
+  Graph() = default;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  void launch() const;
+
+ private:
+  cudaGraphExec_t executable_ = nullptr;
+  std::vector<std::pair<void*, size_t>> memory_;  // its kernels' temporaries
+};
+
+}  // namespace reel::detail::cuda

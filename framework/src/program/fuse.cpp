@@ -1,0 +1,254 @@
+// Fusion. A chain goes through the dense memory of its results, so reshapes do not break it.
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "core/array.h"
+#include "program/plan.h"
+
+namespace reel::detail {
+namespace {
+
+using Kind = Buffer::Kind;
+
+/// A copy into another order is left to its own kernel, which moves squares.
+bool is_mappable(const PlanStep& step) {
+  if (step.prim != Prim::convert) return is_elementwise(step.prim);
+  const Loops<1> access = access_of(step, step.inputs[0]);
+  return step.inputs[0].dtype != step.outputs[0].dtype || step.device() >= 0 ||
+         (access.depth == 1 && (access.inner_stride(0) == 0 || access.inner_stride(0) == 1));
+}
+
+/// A reduction as a fold inside a chain, and a plain reduction of the pieces that the fold leaves.
+class SplitReduction {
+ public:
+  explicit SplitReduction(const PlanStep& step) : step_(step) {
+    const Layout& x = step.inputs[0];
+    const uint32_t reduced = step.attributes.as<ReduceAttrs>().axes;
+    int64_t output_strides[max_rank];
+    for (int64_t axis = x.rank - 1, stride = 1; axis >= 0; --axis) {
+      output_strides[axis] =
+          reduced >> axis & 1 ? 0 : std::exchange(stride, stride * x.sizes[axis]);
+    }
+    const auto order = axes_by_stride(x);
+    for (int i = 0; i < x.rank; ++i) axes_.nest(x.sizes[order[i]], {output_strides[order[i]]});
+    const int last = axes_.depth - 1;
+    if (last < 0) return;
+    rows_axis_ = axes_.strides[0][last] == 0 ? last : last - 1;
+    if (rows_axis_ < 0 || axes_.strides[0][rows_axis_] != 0) return;
+    const int64_t rows = axes_.sizes[rows_axis_],
+                  columns = rows_axis_ == last ? 1 : axes_.sizes[last];
+    // A CPU's piece is worth a task. On a GPU each element of a piece is one thread's.
+    const int64_t each = x.device < 0 ? std::max<int64_t>((1 << 16) / columns, 64)
+                                      : std::clamp<int64_t>(x.numel >> 16, 4, 64);
+    folding = {rows, columns, ceil_div(rows, each)};
+    axes_.sizes[rows_axis_] = folding.pieces;
+  }
+
+  /// The step that folds. Adds the step that joins its pieces to `joins`, if one is needed.
+  PlanStep fold(Plan& plan, std::vector<PlanStep>& joins) const {
+    PlanStep fold = step_, join = step_;
+    fold.inputs.resize(1);
+    ReduceAttrs attrs = step_.attributes.as<ReduceAttrs>();
+    // The kept axes go in the order of the output, and the reduced ones after them.
+    std::vector<int> order(static_cast<size_t>(axes_.depth));
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int axis) { return axes_.strides[0][axis]; });
+    Layout pieces = step_.outputs[0];
+    pieces.rank = static_cast<uint8_t>(axes_.depth);
+    attrs.axes = 0;
+    for (int k = 0; k < axes_.depth; ++k) {
+      pieces.sizes[k] = axes_.sizes[order[k]];
+      pieces.strides[k] = std::accumulate(axes_.sizes + order[k] + 1, axes_.sizes + axes_.depth,
+                                          int64_t{1}, std::multiplies());
+      attrs.axes |= uint32_t{axes_.strides[0][order[k]] == 0} << k;
+    }
+    classify(pieces);
+    if (step_.inputs.size() == 1 && pieces.contiguous && pieces.numel == step_.outputs[0].numel) {
+      return fold;
+    }
+    join.inputs[0] = fold.outputs[0] = plan.add(Kind::temporary, pieces);
+    attrs.scale = 1;
+    join.attributes = Attributes(attrs);
+    join.joins_pieces = true;
+    joins.push_back(std::move(join));
+    return fold;
+  }
+
+  Folding folding;  // with no rows if the reduction does not suit a chain
+
+ private:
+  const PlanStep& step_;
+  Loops<1> axes_;  // in the order of memory, with their strides in the output
+  int rows_axis_ = -1;
+};
+
+/// A chain is open until a step outside reads from it. Open chains do not depend on each other, so
+/// any two can merge, and each can run where its last member stood.
+class Fuser {
+ public:
+  explicit Fuser(Plan& plan) : plan_(plan), chain_of_(plan.buffers.size(), -1) {
+    for (PlanStep& step : std::exchange(plan.steps, {})) {
+      if (step.prim == Prim::reduce && add_reduction(step)) continue;
+      if (is_mappable(step)) {
+        add_map(std::move(step));
+        continue;
+      }
+      for (const Place& input : step.inputs) close(input);
+      groups_.push_back({std::move(step), {}, turns_++, false});
+    }
+    std::ranges::sort(groups_, {}, &Group::turn);
+    for (Group& group : groups_) {
+      if (group.step.is_chain() && group.step.chain.empty()) continue;
+      plan.steps.push_back(std::move(group.step));
+      std::ranges::move(group.joins, std::back_inserter(plan.steps));
+    }
+  }
+
+ private:
+  struct Group {
+    PlanStep step;
+    std::vector<PlanStep> joins;
+    int turn;
+    bool is_open;
+  };
+
+  void close(const Place& input) {
+    if (chain_of_[input.buffer] >= 0) groups_[chain_of_[input.buffer]].is_open = false;
+  }
+
+  /// The open chain that `step` could join by reading `input`, or -1. Closes one that it cannot.
+  int joinable(const PlanStep& step, const Place& input) {
+    const int index = chain_of_[input.buffer];
+    if (index < 0 || !groups_[index].is_open) return -1;
+    const PlanStep& chain = groups_[index].step;
+    // Tiles must fit the cache, and a GPU's kernel its arguments; scalars have no such bound.
+    const size_t most = step.device() < 0 && step.count() == 1 ? SIZE_MAX : 40;
+    if (chain.count() == step.count() && chain.phase == step.phase && chain.chain.size() < most &&
+        chain.device() == step.device() && plan_.reads_in_order(step, input) &&
+        !is_folded_.contains(input.buffer)) {
+      return index;
+    }
+    close(input);
+    return -1;
+  }
+
+  void add_map(PlanStep step) {
+    for (const Place& input : step.inputs) joinable(step, input);
+    int chosen = -1;
+    for (const Place& input : step.inputs) {
+      const int index = joinable(step, input);
+      if (index >= 0 && index != chosen) chosen = chosen < 0 ? index : merge(chosen, index);
+    }
+    if (chosen < 0) {
+      chosen = static_cast<int>(groups_.size());
+      groups_.push_back({{.phase = step.phase}, {}, 0, true});
+    }
+    append(chosen, std::move(step));
+  }
+
+  bool add_reduction(const PlanStep& step) {
+    if (step.inputs.size() > 1) close(step.inputs[1]);
+    const int index = joinable(step, step.inputs[0]);
+    const SplitReduction split(step);
+    if (index < 0 || split.folding.rows == 0) return false;
+    Group& group = groups_[index];
+    if (group.step.folding.rows != 0 && group.step.folding != split.folding) return false;
+    group.step.folding = split.folding;
+    PlanStep fold = split.fold(plan_, group.joins);
+    chain_of_.resize(plan_.buffers.size(), -1);
+    chain_of_[step.outputs[0].buffer] = index;
+    is_folded_.insert(step.outputs[0].buffer);
+    append(index, std::move(fold));
+    return true;
+  }
+
+  /// The chain that holds both, or else `a` with `b` closed.
+  int merge(int a, int b) {
+    const PlanStep &first = groups_[a].step, &second = groups_[b].step;
+    const bool is_scalar = first.device() < 0 && first.count() == 1;
+    if ((first.folding.rows != 0 && second.folding.rows != 0 && first.folding != second.folding) ||
+        (!is_scalar && first.chain.size() + second.chain.size() >= 40)) {
+      groups_[b].is_open = false;
+      return a;
+    }
+    if (first.chain.size() < second.chain.size()) std::swap(a, b);
+    if (groups_[b].step.folding.rows != 0) groups_[a].step.folding = groups_[b].step.folding;
+    for (PlanStep& member : std::exchange(groups_[b].step.chain, {})) append(a, std::move(member));
+    for (PlanStep& join : std::exchange(groups_[b].joins, {})) {
+      chain_of_[join.outputs[0].buffer] = a;
+      groups_[a].joins.push_back(std::move(join));
+    }
+    return a;
+  }
+
+  void append(int index, PlanStep member) {
+    chain_of_[member.outputs[0].buffer] = index;
+    groups_[index].step.chain.push_back(std::move(member));
+    groups_[index].turn = turns_++;
+  }
+
+  Plan& plan_;
+  std::vector<Group> groups_;
+  std::vector<int> chain_of_;  // by buffer
+  std::unordered_set<int> is_folded_;
+  int turns_ = 0;
+};
+
+/// The step that writes each buffer, or -1.
+std::vector<int> writers_of(const Plan& plan) {
+  std::vector<int> writers(plan.buffers.size(), -1);
+  for (int at = 0; at < std::ssize(plan.steps); ++at) {
+    each_output(plan.steps[at], [&](const Place& output) { writers[output.buffer] = at; });
+  }
+  return writers;
+}
+
+}  // namespace
+
+void fuse_chains(Plan& plan) {
+  const Fuser fuser(plan);
+  const std::vector<int> writers = writers_of(plan);
+  std::vector<bool> leaves(plan.buffers.size());
+  for (int at = 0; at < std::ssize(plan.steps); ++at) {
+    each_input(plan.steps[at], [&](const Place& input) {
+      if (writers[input.buffer] != at) leaves[input.buffer] = true;
+    });
+  }
+  for (const PlanStep& step : plan.steps) {
+    for (const PlanStep& member : step.chain) {
+      Kind& kind = plan.buffers[member.outputs[0].buffer].kind;
+      if (kind == Kind::temporary && !leaves[member.outputs[0].buffer]) kind = Kind::unstored;
+    }
+  }
+}
+
+void attach_epilogues(Plan& plan) {
+  std::vector<int> writers = writers_of(plan);
+  for (int at = 0; at < std::ssize(plan.steps); ++at) {
+    PlanStep& step = plan.steps[at];
+    if (!step.is_chain() || step.device() >= 0 || step.count() == 1 || step.folding.rows) continue;
+    int latest = -1;
+    each_input(step, [&](const Place& input) {
+      if (writers[input.buffer] != at) latest = std::max(latest, writers[input.buffer]);
+    });
+    if (latest < 0) continue;
+    PlanStep& product = plan.steps[latest];
+    bool fits = (product.prim == Prim::matmul || product.prim == Prim::conv) &&
+                product.chain.empty() && product.phase == step.phase;
+    for (const PlanStep& member : step.chain) {
+      for (const Place& input : member.inputs) {
+        fits = fits && (writers[input.buffer] != latest ||
+                        (input.numel == step.count() && plan.reads_in_order(member, input)));
+      }
+    }
+    if (!fits) continue;
+    each_output(step, [&](const Place& output) { writers[output.buffer] = latest; });
+    product.chain = std::exchange(step.chain, {});
+  }
+  std::erase_if(plan.steps,
+                [](const PlanStep& step) { return step.is_chain() && step.chain.empty(); });
+}
+
+}  // namespace reel::detail

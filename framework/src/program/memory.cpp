@@ -1,0 +1,215 @@
+// Places temporaries in one workspace for each device, by their lifetimes.
+#include <algorithm>
+#include <climits>
+#include <map>
+#include <set>
+
+#include "program/plan.h"
+
+namespace reel::detail {
+namespace {
+
+using Kind = Buffer::Kind;
+
+/// Hands out the smallest gap that fits, and joins neighbouring gaps.
+class Arena {
+ public:
+  int64_t take(int64_t bytes) {
+    const auto fit = by_size_.lower_bound({bytes, 0});
+    if (fit == by_size_.end()) {
+      const bool ends_free = !gaps_.empty() && end_of(*gaps_.rbegin()) == size;
+      const int64_t start = ends_free ? remove(std::prev(gaps_.end())) : size;
+      size = start + bytes;
+      return start;
+    }
+    const auto [length, start] = *fit;
+    remove(gaps_.find(start));
+    if (length > bytes) give_back(start + bytes, length - bytes);
+    return start;
+  }
+
+  void give_back(int64_t start, int64_t bytes) {
+    int64_t end = start + bytes;
+    if (const auto next = gaps_.find(end); next != gaps_.end()) {
+      end = end_of(*next);
+      remove(next);
+    }
+    const auto later = gaps_.lower_bound(start);
+    if (later != gaps_.begin() && end_of(*std::prev(later)) == start)
+      start = remove(std::prev(later));
+    gaps_.emplace(start, end - start);
+    by_size_.emplace(end - start, start);
+  }
+
+  int64_t size = 0;
+
+ private:
+  using Gaps = std::map<int64_t, int64_t>;  // start, length
+
+  static int64_t end_of(const Gaps::value_type& gap) { return gap.first + gap.second; }
+
+  int64_t remove(Gaps::iterator gap) {
+    const auto [start, length] = *gap;
+    by_size_.erase({length, start});
+    gaps_.erase(gap);
+    return start;
+  }
+
+  Gaps gaps_;
+  std::set<std::pair<int64_t, int64_t>> by_size_;
+};
+
+/// The input that a kernel can write its output `k` over, or -1.
+int reusable_input(const PlanStep& step, size_t k) {
+  switch (step.prim) {
+    case Prim::update:
+      return k == 0 ? 0 : static_cast<int>(k) + 3;
+    case Prim::overwrite:
+    case Prim::scatter_add:
+    case Prim::softmax_grad:
+      return 0;
+    case Prim::reduce:
+      return step.inputs.size() > 1 ? 1 : -1;
+    case Prim::matmul:
+      return step.inputs.size() > 2 && !step.attributes.as<MatmulAttrs>().row_addend ? 2 : -1;
+    default:
+      return -1;
+  }
+}
+
+/// Whether the step is right with buffer `to`, which it writes, in the memory of `from`.
+bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
+  const Buffer &target = plan.buffers[to], &source = plan.buffers[from];
+  if (target.bytes() != source.bytes() || target.layout.numel != source.layout.numel ||
+      target.layout.device != source.layout.device) {
+    return false;
+  }
+  int reads = 0;
+  each_input(step, [&](const Place& input) { reads += input.buffer == from ? 1 : 0; });
+  for (size_t k = 0; k < step.outputs.size(); ++k) {
+    if (step.outputs[k].buffer != to) continue;
+    const int i = reusable_input(step, k);
+    return i >= 0 && reads == 1 && step.inputs[i].buffer == from && plan.covers(step.inputs[i]) &&
+           same_order(step.inputs[i], step.outputs[k]);
+  }
+  // In a chain, every read must be of the element at hand, and come before the write.
+  for (const PlanStep& member : step.chain) {
+    for (const Place& input : member.inputs) {
+      const bool is_safe = input.numel == member.count() && plan.reads_in_order(member, input);
+      reads -= input.buffer == from && is_safe ? 1 : 0;
+    }
+    if (member.outputs[0].buffer == to) return reads == 0 && member.prim != Prim::reduce;
+  }
+  return false;
+}
+
+class Planner {
+ public:
+  explicit Planner(Plan& plan)
+      : plan_(plan), first_(plan.buffers.size(), -1), last_(plan.buffers.size(), -1) {
+    for (int at = 0; at < std::ssize(plan.steps); ++at) {
+      const PlanStep& step = plan.steps[at];
+      each_output(step, [&](const Place& output) {
+        if (first_[output.buffer] < 0) first_[output.buffer] = at;
+        last_[output.buffer] = at;
+      });
+      each_input(step, [&](const Place& input) {
+        // The second phase may run again, so it spares what the first has left.
+        const int writer = first_[input.buffer];
+        last_[input.buffer] = writer >= 0 && plan.steps[writer].phase != step.phase ? INT_MAX : at;
+      });
+    }
+  }
+
+  void place_temporaries() {
+    std::vector<bool> holds(plan_.buffers.size());  // memory that is still to be given back
+    for (int at = 0; at < std::ssize(plan_.steps); ++at) {
+      const PlanStep& step = plan_.steps[at];
+      each_output(step, [&](const Place& output) {
+        Buffer& buffer = plan_.buffers[output.buffer];
+        if (buffer.kind != Kind::temporary || first_[output.buffer] != at) return;
+        int donor = -1;
+        if (step.count() > 1) {
+          each_input(step, [&](const Place& input) {
+            const int from = input.buffer;
+            if (donor >= 0 || !holds[from] || last_[from] != at) return;
+            if (may_share(plan_, step, output.buffer, from)) donor = from;
+          });
+        }
+        if (donor >= 0) holds[donor] = false;
+        buffer.offset =
+            donor >= 0 ? plan_.buffers[donor].offset : arena_of(buffer).take(room_for(buffer));
+        holds[output.buffer] = true;
+      });
+      const auto release = [&](const Place& place) {
+        if (!holds[place.buffer] || last_[place.buffer] != at) return;
+        const Buffer& buffer = plan_.buffers[place.buffer];
+        arena_of(buffer).give_back(buffer.offset, room_for(buffer));
+        holds[place.buffer] = false;
+      };
+      each_input(step, release);
+      each_output(step, release);
+    }
+    for (const int k : {0, 1}) plan_.workspace_bytes[k] = arenas_[k].size;
+  }
+
+  /// State is written in place only once nothing can fail, so that an error leaves it whole.
+  void choose_overwrites() {
+    int safe_from = 0;
+    std::map<int, int> free_inputs;  // position, buffer
+    for (int buffer = 0; buffer < std::ssize(plan_.buffers); ++buffer) {
+      const Buffer& each = plan_.buffers[buffer];
+      if (each.kind == Kind::input) free_inputs.emplace(each.input, buffer);
+    }
+    for (const Plan::Result& result : plan_.results) {
+      if (result.phase > 0) return;
+      const int buffer = result.place.buffer;
+      if (buffer >= 0 && plan_.buffers[buffer].kind == Kind::input) {
+        free_inputs.erase(plan_.buffers[buffer].input);
+      }
+    }
+    for (int at = 0; at < std::ssize(plan_.steps); ++at) {
+      const PlanStep& step = plan_.steps[at];
+      const bool is_sure = step.is_chain() ? step.folding.rows == 0 : step.prim == Prim::update;
+      if (!is_sure && (step.device() < 0 || step.prim == Prim::transfer)) safe_from = at + 1;
+    }
+    for (const auto& [place, phase, replaces] : plan_.results) {
+      const auto found = free_inputs.find(replaces);
+      if (place.buffer < 0 || found == free_inputs.end()) continue;
+      Buffer& buffer = plan_.buffers[place.buffer];
+      const int from = found->second, at = first_[place.buffer];
+      Place old = plan_.whole(from);
+      old.buffer = place.buffer;
+      if (buffer.kind == Kind::result && buffer.input < 0 && at >= safe_from &&
+          plan_.covers(place) && same_place(old, place) && old.dtype == place.dtype &&
+          old.device == place.device &&
+          (last_[from] < at ||
+           (last_[from] == at && may_share(plan_, plan_.steps[at], place.buffer, from)))) {
+        buffer.input = replaces;
+      }
+    }
+  }
+
+ private:
+  Arena& arena_of(const Buffer& buffer) { return arenas_[buffer.layout.device < 0 ? 0 : 1]; }
+
+  /// Whole cache lines on the CPU, and what cuBLAS and cuDNN like best on a GPU.
+  static int64_t room_for(const Buffer& buffer) {
+    const int64_t unit = buffer.layout.device < 0 ? 64 : 256;
+    return ceil_div(std::max<int64_t>(buffer.bytes(), 1), unit) * unit;
+  }
+
+  Plan& plan_;
+  std::vector<int> first_, last_;  // the steps between which each buffer lives
+  Arena arenas_[2];
+};
+
+}  // namespace
+
+void plan_memory(Plan& plan) {
+  Planner planner(plan);
+  planner.place_temporaries();
+  planner.choose_overwrites();
+}
+
+}  // namespace reel::detail

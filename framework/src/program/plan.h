@@ -1,0 +1,134 @@
+// The form that the passes work on: kernels over buffers. Views have become strides and offsets.
+#pragma once
+
+#include <reel/detail/program.h>
+
+#include <vector>
+
+#include "kernels/loops.h"
+
+namespace reel::detail {
+
+/// Memory that one step writes, or that is there from the start.
+struct Buffer {
+  enum class Kind : uint8_t {
+    temporary,  // in the workspace
+    unstored,   // lives only inside a chain
+    input,
+    constant,
+    result,
+  };
+
+  Kind kind;
+  Layout layout;       // dense, unless it is an input or a constant
+  Tensor constant;     // of a constant
+  int input = -1;      // of an input, its position; of a result, the input that it may overwrite
+  int64_t offset = 0;  // of a temporary, in its device's workspace
+
+  [[nodiscard]] int64_t bytes() const {
+    return layout.numel * static_cast<int64_t>(size_of(layout.dtype));
+  }
+};
+
+/// An operand. Its `data` is not set.
+struct Place : Layout {
+  int buffer = -1;
+  int64_t offset = 0;  // in bytes
+};
+
+/// A chain's elements, in the order of memory, are slabs of `rows` by `columns`. Its reductions
+/// fold the rows of each slab into `pieces` partial rows.
+struct Folding {
+  int64_t rows = 0, columns = 0, pieces = 0;
+  bool operator==(const Folding&) const = default;
+};
+
+/// A kernel, a chain of elementwise steps and reductions that runs as one, or a product followed by
+/// such a chain.
+struct PlanStep {
+  Prim prim = Prim::convert;
+  StoredAttributes attributes;
+  std::vector<Place> inputs, outputs;  // none for a chain alone
+  std::vector<PlanStep> chain;
+  Folding folding;
+  int phase = 0;
+  bool joins_pieces = false;  // it finishes a reduction of the chain before it
+
+  [[nodiscard]] bool is_chain() const { return outputs.empty(); }
+  [[nodiscard]] int device() const { return is_chain() ? chain[0].device() : outputs[0].device; }
+  /// How many elements it computes, if it is elementwise, a reduction or a chain.
+  [[nodiscard]] int64_t count() const {
+    return is_chain() ? chain[0].count() : (prim == Prim::reduce ? inputs : outputs)[0].numel;
+  }
+};
+
+/// Calls `f` with each input, or each output, of a step and of its chain.
+template <class S>
+void each_input(S& step, const auto& f) {
+  for (auto& place : step.inputs) f(place);
+  for (auto& member : step.chain) each_input(member, f);
+}
+template <class S>
+void each_output(S& step, const auto& f) {
+  for (auto& place : step.outputs) f(place);
+  for (auto& member : step.chain) each_output(member, f);
+}
+
+struct Plan {
+  struct Result {
+    Place place;  // of no buffer, if it is undefined
+    int phase, replaces;
+  };
+
+  std::vector<Buffer> buffers;
+  std::vector<PlanStep> steps;
+  std::vector<Result> results;
+  int gpu = -1;                     // the one that it uses, if any
+  int64_t workspace_bytes[2] = {};  // on the CPU and on that GPU
+
+  /// All of a new buffer.
+  Place add(Buffer::Kind kind, const Layout& layout, Tensor constant = {});
+  [[nodiscard]] Place whole(int buffer) const { return {buffers[buffer].layout, buffer}; }
+  /// Whether `place` shows each element of its dense buffer once.
+  [[nodiscard]] bool covers(const Place& place) const;
+  /// Whether a member of a chain reads `input` element by element, as its buffer lies in memory.
+  [[nodiscard]] bool reads_in_order(const PlanStep& member, const Place& input) const;
+};
+
+/// How a member of a chain reads one of its inputs, as the chain goes through its elements.
+inline Loops<1> access_of(const PlanStep& member, const Place& input) {
+  return loops_in_order_of(member.prim == Prim::reduce ? input : member.outputs[0], input);
+}
+
+/// Whether both are the same elements of one buffer, in the same shape.
+bool same_place(const Place& a, const Place& b);
+/// Whether some values make it throw.
+bool checks_values(Prim prim);
+/// Such as "sub+square+sum".
+std::string name_of(const PlanStep& step);
+
+// The passes, in the order in which they run.
+
+/// Computes once what depends on constants alone, as far as that is small.
+void fold_constants(Trace& trace);
+Plan lower(const Trace& trace);
+/// Computes once what is computed twice.
+void merge_common_steps(Plan& plan);
+/// Drops the steps that no result needs and that cannot throw.
+void drop_dead_steps(Plan& plan);
+/// Makes `matmul(a, b) + c` one step.
+void absorb_addends(Plan& plan);
+/// Gives each result a buffer that its own phase writes.
+void settle_results(Plan& plan);
+/// Joins elementwise steps to each other and to the reductions that follow them.
+void fuse_chains(Plan& plan);
+/// Runs a chain inside the CPU product that feeds it.
+void attach_epilogues(Plan& plan);
+/// Puts the host's steps first, and sends the numbers that a GPU needs from them in one upload.
+void stage_host_values(Plan& plan);
+/// Lets buffers share memory where their lifetimes allow, and results take over their inputs.
+void plan_memory(Plan& plan);
+/// Spells out the steps that are made of copies.
+void expand_copies(Plan& plan);
+
+}  // namespace reel::detail

@@ -1,0 +1,111 @@
+// Each pass of a program, alone.
+#include "compile/tracer.h"
+#include "program/plan.h"
+#include "support/helpers.h"
+
+namespace reel::detail {
+namespace {
+
+using Body = std::function<Tensors(const Tensor& a, const Tensor& b)>;
+
+/// The first result replaces the first input.
+Trace traced(const Body& body, const Shape& shape = {64, 64}) {
+  const Tensor a = randn(shape), b = randn(shape);
+  Tracer tracer;
+  const Tensor first = tracer.add_input(a), second = tracer.add_input(b);
+  for (int replaced = 0; const Tensor& result : body(first, second))
+    tracer.add_result(result, replaced--);
+  return tracer.script.trace;
+}
+
+Plan after(std::initializer_list<void (*)(Plan&)> passes, const Trace& trace) {
+  Plan plan = lower(trace);
+  for (const auto pass : passes) pass(plan);
+  return plan;
+}
+
+std::string names(const Plan& plan) {
+  std::string text;
+  for (const PlanStep& step : plan.steps) text += (text.empty() ? "" : ", ") + name_of(step);
+  return text;
+}
+
+#define TRACE(...)                                                                \
+  traced([]([[maybe_unused]] const Tensor& a, [[maybe_unused]] const Tensor& b) { \
+    return Tensors{__VA_ARGS__};                                                  \
+  })
+
+TEST(Passes, LoweringTurnsViewsIntoStrides) {
+  const Plan plan = lower(TRACE(exp(transpose(a)[2]), flatten(transpose(b))));
+  EXPECT_EQ(names(plan), "exp, copy");
+  EXPECT_EQ(plan.steps[0].inputs[0].offset, 8);
+  EXPECT_EQ(plan.steps[0].inputs[0].strides[0], 64);
+}
+
+TEST(Passes, SmallConstantsAreComputedOnce) {
+  Trace trace = TRACE(a * exp(triu(ones({64, 64}))), exp(ones({1000, 1000})));
+  fold_constants(trace);
+  EXPECT_EQ(names(lower(trace)), "mul, copy, exp");
+}
+
+TEST(Passes, DeadStepsGoUnlessTheyCanThrow) {
+  const Trace trace = traced([](const Tensor& a, const Tensor& b) {
+    const Tensors unused{exp(sin(a)), index_select(a, 0, tensor({int64_t{1}}))};
+    return Tensors{cos(b)};
+  });
+  EXPECT_EQ(names(after({drop_dead_steps}, trace)), "gather, cos");
+}
+
+TEST(Passes, CommonStepsAreMergedAndNoOthers) {
+  const Trace trace =
+      TRACE(sum(2 * a, 0), sum(2 * a, 0), sum(2 * a, 1), mean(2 * a, 0), 3 * a, 2 * transpose(a));
+  EXPECT_EQ(names(after({merge_common_steps}, trace)), "mul, sum, sum, sum, mul, mul");
+}
+
+TEST(Passes, AProductTakesInTheSumThatAloneUsesIt) {
+  EXPECT_EQ(names(after({absorb_addends}, TRACE(matmul(a, b) + b[0], a + matmul(b, a)))),
+            "matmul, matmul");
+  const Trace shared = traced([](const Tensor& a, const Tensor& b) {
+    const Tensor product = matmul(a, b);
+    return Tensors{product + a, product};
+  });
+  EXPECT_EQ(names(after({absorb_addends}, shared)), "matmul, add");
+}
+
+TEST(Passes, ChainsFuseWithEachOtherAndWithAReduction) {
+  const Plan plan = after({settle_results, fuse_chains, plan_memory},
+                          TRACE(sum(square(flatten(exp(a) - sin(b))))));
+  EXPECT_EQ(names(plan).size(), std::string("exp+sin+sub+square+sum").size()) << names(plan);
+  EXPECT_EQ(plan.steps.size(), 1U);
+  EXPECT_EQ(plan.workspace_bytes[0], 0);
+}
+
+TEST(Passes, AChainEndsWhereItsResultIsReadInAnotherOrder) {
+  EXPECT_EQ(names(after({settle_results, fuse_chains}, TRACE(sin(flip(exp(-a), 0))))),
+            "neg+exp, sin");
+}
+
+TEST(Passes, BiasAndActivationRunInsideTheProduct) {
+  const Trace trace = TRACE(nn::relu(matmul(a, b) + b[0]));
+  EXPECT_EQ(names(after({absorb_addends, settle_results, fuse_chains, attach_epilogues}, trace)),
+            "matmul+relu");
+}
+
+TEST(Passes, BuffersShareMemoryWhenTheirLivesAllow) {
+  const Trace trace = TRACE(matmul(matmul(matmul(matmul(matmul(a, b), b), b), b), b));
+  EXPECT_EQ(after({settle_results, plan_memory}, trace).workspace_bytes[0], 2 * 64 * 64 * 4);
+}
+
+TEST(Passes, AResultTakesOverOnlyAnInputThatIsDoneWith) {
+  const auto overwrites = [](const Trace& trace) {
+    const Plan plan = after({settle_results, fuse_chains, plan_memory}, trace);
+    return plan.buffers[plan.results[0].place.buffer].input == 0;
+  };
+  EXPECT_TRUE(overwrites(TRACE(a - 2 * b)));
+  EXPECT_FALSE(overwrites(TRACE(a - transpose(a))));
+  EXPECT_FALSE(overwrites(TRACE(a - b, a)));
+  EXPECT_FALSE(overwrites(TRACE(a - b, exp(a))));
+}
+
+}  // namespace
+}  // namespace reel::detail
