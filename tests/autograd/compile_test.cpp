@@ -333,8 +333,8 @@ TEST(Compile, ServesSeveralThreadsEachWithItsOwnGenerator) {
     for (const Tensor& each : draws) EXPECT_SAME(each, rand({64}, f64, device()));
   };
   {
-    std::vector<std::jthread> threads;
-    for (uint64_t seed = 0; seed < 4; ++seed) threads.emplace_back(work, seed);
+    std::array<std::jthread, 4> threads;
+    for (uint64_t seed = 0; seed < threads.size(); ++seed) threads[seed] = std::jthread(work, seed);
   }
   EXPECT_SAME(w.grad(), full({64}, 400, f64));
 }

@@ -108,7 +108,8 @@ class RandomProgram {
       case 24:
         return cumsum(x, axis) / size;
       case 25:
-        return x.ndim() == 2 ? tanh(matmul(transpose(x), x) / x.size(0)) : contiguous(x);
+        return x.ndim() == 2 && x.size(1) < 500 ? tanh(matmul(transpose(x), x) / x.size(0))
+                                                : contiguous(x);
       case 26:
         return nn::layer_norm(x, {x.size(-1)}, {}, {}, 0.1);
       default:

@@ -201,6 +201,7 @@ Recording::Recording(const CallSignature& call, const RecordedBody& body, CallRe
   is_taped = std::ranges::any_of(script.result_links, [](int link) { return link >= 0; });
   if (!spent.empty()) {
     std::vector<const Tensor*> held;
+    held.reserve(script.sources.size());
     for (const Script::Source& source : script.sources) held.push_back(&source.held);
     spent_entry = tape_whole(std::make_shared<Released>(), held);
     entry_of(spent_entry)->release();

@@ -21,9 +21,10 @@ Tensors Script::rerun(std::span<const Tensor> inputs, std::span<const Tensor> en
   for (size_t at = 0; const Trace::Op& op : trace.ops) {
     const Wiring& wiring = wirings[at++];
     Tensors operands(op.inputs.size());
-    std::vector<const Tensor*> list;
+    std::vector<const Tensor*> list(operands.size());
     for (size_t k = 0; k < operands.size(); ++k) {
-      list.push_back(&(operands[k] = tensor_of(op.inputs[k], wiring.inputs[k])));
+      operands[k] = tensor_of(op.inputs[k], wiring.inputs[k]);
+      list[k] = &operands[k];
     }
     const Scoped taping(modes.recording, wiring.output >= 0);
     Outputs outputs;

@@ -58,6 +58,10 @@ class Pool {
     return true;
   }
 
+  [[nodiscard]] bool is_awake() const {
+    return sleepers_.load(std::memory_order_relaxed) == 0 && announced_ > 0;
+  }
+
  private:
   /// The caller takes tasks from the front and workers from the back, so that from one kernel to
   /// the next each core tends to get the same part of a tensor.
@@ -84,7 +88,9 @@ class Pool {
     } catch (const std::system_error&) {
       wanted_ = hired_;  // the system has no more threads to give
     }
-    if (std::exchange(announced_, wanted) != wanted) wanted_.notify_all();
+    if (announced_ == wanted) return;
+    announced_ = wanted;
+    wanted_.notify_all();
   }
 
   [[noreturn]] void serve(int number) {
@@ -92,7 +98,9 @@ class Pool {
       if (const int wanted = wanted_; number >= wanted) {
         wanted_.wait(wanted);
       } else if (!work(false) && !spin_until([&] { return unclaimed_.load() != 0; })) {
+        ++sleepers_;
         unclaimed_.wait(0);
+        --sleepers_;
       }
     }
   }
@@ -105,7 +113,8 @@ class Pool {
   std::atomic<bool> busy_ = false;
   std::atomic_flag failed_;
   std::exception_ptr error_;
-  int hired_ = 0, announced_ = 0;
+  int hired_ = 0;
+  alignas(64) std::atomic<int> announced_ = 0, sleepers_ = 0;
 };
 
 /// Never destroyed, as its workers never end. A forked child has none of them, and starts anew.
@@ -127,6 +136,10 @@ void run_tasks(int count, void (*task)(const void*, int), const void* context) {
 int task_count(double nanoseconds) {
   const int threads = num_threads();
   if (threads == 1) return 1;
+  // Waking a worker and moving data to its core must pay. Once it is at work, its half of the data
+  // is best left with it, even for a short kernel.
+  if (nanoseconds < 60e3)
+    return pool().is_awake() ? std::min(threads, static_cast<int>(nanoseconds / 4e3)) : 1;
   // Several tasks a thread even out a late start, as long as each is worth its set-up.
   const auto worthwhile = static_cast<int>(std::min(nanoseconds / 25e3, 4.0 * threads));
   return worthwhile < threads ? worthwhile : worthwhile / threads * threads;

@@ -17,7 +17,7 @@ int task_count(double nanoseconds);
 /// the ranges end. `item_nanoseconds` is a rough cost of one index.
 template <class Body>
 void parallel_for(int64_t count, double item_nanoseconds, const Body& body) {
-  constexpr double least_shared = 60e3;  // waking a worker and moving data to its core must pay
+  constexpr double least_shared = 8e3;  // `task_count` asks more of a worker that sleeps
   const double total = static_cast<double>(count) * item_nanoseconds;
   const int64_t tasks = total < least_shared ? 1 : std::min<int64_t>(task_count(total), count);
   if (tasks <= 1) return body(int64_t{0}, count);

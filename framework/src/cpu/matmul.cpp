@@ -44,9 +44,10 @@ void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
 
   if (p.m > 1 && p.n > 1) p.epilogue = std::exchange(epilogue, nullptr);
 
-  // Threads split the columns where they can: each part of a split by rows packs all of B.
-  const bool by_rows = p.m > 2 * p.n;
-  const int64_t band = by_rows ? 24 : 32, bands = ceil_div(by_rows ? p.m : p.n, band);
+  // Each part of a split by rows packs all of B, but keeps its tiles wide and its rows on one core.
+  const bool by_rows = p.m >= p.n || (p.b_column == 1 && p.m >= 48);
+  const int64_t band = by_rows ? (p.m > 512 ? 24 : 6) : 64,
+                bands = ceil_div(by_rows ? p.m : p.n, band);
   parallel_for(bands, nanoseconds / static_cast<double>(bands), [&](int64_t begin, int64_t end) {
     loop(by_rows ? rows_of(p, begin * band, end * band) : columns_of(p, begin * band, end * band));
   });

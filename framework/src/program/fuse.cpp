@@ -141,17 +141,25 @@ class Fuser {
       const int index = joinable(step, input);
       if (index >= 0 && index != chosen) chosen = chosen < 0 ? index : merge(chosen, index);
     }
-    if (chosen < 0) {
-      chosen = static_cast<int>(groups_.size());
-      groups_.push_back({{.phase = step.phase}, {}, 0, true});
-    }
+    if (chosen < 0) chosen = open_chain(step.phase);
     append(chosen, std::move(step));
+  }
+
+  int open_chain(int phase) {
+    groups_.push_back({{.phase = phase}, {}, 0, true});
+    return static_cast<int>(groups_.size()) - 1;
   }
 
   bool add_reduction(const PlanStep& step) {
     if (step.inputs.size() > 1) close(step.inputs[1]);
-    const int index = joinable(step, step.inputs[0]);
+    const Place& x = step.inputs[0];
+    int index = joinable(step, x);
     const SplitReduction split(step);
+    // Alone, it still gains from reading a large input in the order of its memory.
+    if (index < 0 && x.device < 0 && plan_.covers(x) && split.folding.rows >= 64 &&
+        plan_.buffers[x.buffer].bytes() >= least_streamed_bytes) {
+      index = open_chain(step.phase);
+    }
     if (index < 0 || split.folding.rows == 0) return false;
     Group& group = groups_[index];
     if (group.step.folding.rows != 0 && group.step.folding != split.folding) return false;

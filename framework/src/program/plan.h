@@ -36,6 +36,9 @@ struct Place : Layout {
   int64_t offset = 0;  // in bytes
 };
 
+/// From this size on, a CPU's chain takes an input to come from beyond its own caches.
+inline constexpr int64_t least_streamed_bytes = int64_t{2} << 20;
+
 /// A chain's elements, in the order of memory, are slabs of `rows` by `columns`. Its reductions
 /// fold the rows of each slab into `pieces` partial rows.
 struct Folding {

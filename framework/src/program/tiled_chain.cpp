@@ -1,181 +1,208 @@
 #include <reel/detail/blocks.h>
 
 #include "core/thread_pool.h"
-#include "cpu/folds.h"
 #include "cpu/runs.h"
+#include "cpu/simd/table.h"
 #include "program/chains.h"
+#include "program/fold.h"
 
 namespace reel::detail {
 namespace {
 
+using host::Loop;
+using host::MultiplyAnd;
+
 constexpr int64_t tile_bytes = 4096, scratch_bytes = 32768;
 constexpr int most_values = 164;  // a chain has 41 members at most, with three inputs each
 
-/// One reduction of a chain. It is given the elements of each piece in order.
-struct Fold {
-  void (*absorb)(const Fold& fold, void* totals, const void* x, int64_t at, int64_t n, void* out);
-  Folding folding;
-  int64_t piece_rows;
-  double scale;
-};
-
-template <class R>
-void absorb(const Fold& fold, void* memory, const void* first, int64_t at, int64_t n, void* out) {
-  using T = typename R::Element;
-  auto* totals = static_cast<typename R::Total*>(memory);
-  const auto* x = static_cast<const T*>(first);
-  const R reduction{nullptr, nullptr, static_cast<T*>(out), fold.scale};
-  const auto [rows, columns, pieces] = fold.folding;
-  const auto divide = [](int64_t a, int64_t b) {
-    return a < b ? 0 : b == 1 ? a : Loops<1>::divide(a, b);
-  };
-  const int64_t line = divide(at, columns), slab = divide(line, rows);
-  int64_t column = at - line * columns, row = line - slab * rows;
-  int64_t piece = divide(row, fold.piece_rows), target = (slab * pieces + piece) * columns;
-  while (n > 0) {
-    const int64_t begin = piece * fold.piece_rows, end = std::min(rows, begin + fold.piece_rows);
-    if (row == begin && column == 0) std::fill_n(totals, columns, R::identity());
-    const bool is_whole = column == 0 && n >= columns;
-    const int64_t height = is_whole ? std::min(divide(n, columns), end - row) : 1;
-    const int64_t width = std::min(n, columns - column);
-    host::fold_rows<R>(totals + column, x, height, columns, width, 1);
-    x += height * width;
-    n -= height * width;
-    if ((column += width) < columns) return;
-    column = 0;
-    if ((row += height) < end) continue;
-    for (int64_t j = 0; j < columns; ++j) reduction.finish(target++, totals[j]);
-    ++piece;
-    if (row == rows) row = piece = 0;
+/// Asks for as many bytes of the next 32 KiB, from its eight pages in turn. One stream alone leaves
+/// the memory half idle, as the processor's own prefetcher stops at the end of each page.
+void prefetch_ahead(const void* first, int64_t bytes) {
+  constexpr uintptr_t line = 64, page = 4096, pages = 8, block = pages * page;
+  const auto start = reinterpret_cast<uintptr_t>(first);
+  for (uintptr_t at = (start + pages * line - 1) & -(pages * line); at < start + bytes;
+       at += pages * line) {
+    const uintptr_t ahead = (at & -block) + block + at % block / pages;
+    for (uintptr_t k = 0; k < pages; ++k) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k * page), 0,
+                         2);  // NOLINT(performance-no-int-to-ptr)
+    }
   }
 }
 
-Fold fold_of(const PlanStep& member, const Folding& folding) {
-  const auto& attrs = member.attributes.as<ReduceAttrs>();
-  Fold fold{nullptr, folding, ceil_div(folding.rows, folding.pieces), attrs.scale};
-  const Layout *in = member.inputs.data(), *out = member.outputs.data();
-  with_reduction({Prim::reduce, 1, &attrs, {in}, {out}},
-                 [&]<class R>(const R& /*reduction*/) { fold.absorb = absorb<R>; });
-  return fold;
+/// The loop of each member, or null for a reduction. A product that only a sum uses joins that sum,
+/// and is left with no inputs.
+std::vector<Loop> choose_loops(const PlanStep& step, ChainOperands& chain) {
+  const auto operand_count = static_cast<int>(chain.operands.size());
+  std::vector<int> uses(static_cast<size_t>(chain.value_count)), products(uses.size(), -1);
+  for (const auto& member : chain.members) {
+    for (const int value : member.inputs) ++uses[value];
+  }
+  std::vector<Loop> loops;
+  for (int at = 0; const PlanStep& member : step.chain) {
+    auto& [output, inputs] = chain.members[at];
+    const Prim prim = member.prim;
+    const DType dtype = member.inputs.back().dtype;
+    const auto from = static_cast<size_t>(dtype), to = static_cast<size_t>(member.outputs[0].dtype);
+    loops.push_back(prim == Prim::reduce ? nullptr
+                    : prim == Prim::convert
+                        ? host::simd().convert[from][to]
+                        : host::simd().elementwise[static_cast<size_t>(prim)][from]);
+    for (int k = 0; (prim == Prim::add || prim == Prim::sub) && k < 2 && inputs.size() == 2; ++k) {
+      if (products[inputs[k]] < 0) continue;
+      const std::vector<int> factors = std::exchange(chain.members[products[inputs[k]]].inputs, {});
+      inputs = {factors.front(), factors.back(), inputs[1 - k]};
+      const auto way = static_cast<size_t>(prim == Prim::add ? MultiplyAnd::add
+                                           : k == 0          ? MultiplyAnd::subtract
+                                                             : MultiplyAnd::subtract_from);
+      loops.back() = (dtype == f32 ? host::simd().floats.multiply_and
+                                   : host::simd().doubles.multiply_and)[way];
+    }
+    if (output < operand_count) {
+      std::ranges::fill(products, -1);  // the store may be over one of their factors
+    } else if ((prim == Prim::mul || prim == Prim::square) && is_floating(dtype) &&
+               uses[output] == 1) {
+      products[output] = at;
+    }
+    ++at;
+  }
+  return loops;
 }
 
 class TiledChain final : public ChainKernel {
  public:
-  TiledChain(const PlanStep& step, const ChainOperands& chain)
+  TiledChain(const PlanStep& step, ChainOperands chain)
       : operands_(chain.operands), count_(step.count()), folding_(step.folding) {
+    const std::vector<Loop> loops = choose_loops(step, chain);
     Registers registers(chain);
-    std::vector<bool> repeats(static_cast<size_t>(chain.value_count));
-    int64_t widest = 1;
-    for (int k = 0; k < std::ssize(operands_); ++k) repeats[k] = operands_[k].repeats();
-    for (int at = 0; at < std::ssize(chain.members); ++at) {
-      translate(step, chain, at, registers, repeats);
-      const PlanStep& member = step.chain[at];
-      for (const DType dtype : {member.inputs.back().dtype, member.outputs[0].dtype}) {
-        widest = std::max(widest, static_cast<int64_t>(size_of(dtype)));
-      }
-      nanoseconds_ += host::nanoseconds_of(member.prim, member.inputs.back().dtype);
-    }
-    const int64_t room =
-        std::min(tile_bytes, scratch_bytes / std::max(registers.count, 1) / 64 * 64);
-    tile_ = room / widest;
-    if (folding_.columns > 1 && folding_.columns <= tile_) tile_ -= tile_ % folding_.columns;
-    for (int value = 0; value < chain.value_count; ++value) {
-      if (registers.of(value) >= 0) in_scratch_.push_back({value, registers.of(value) * room});
-    }
-    for (int k = 0; k < std::ssize(operands_); ++k) {
-      const auto& operand = operands_[k];
-      const bool advances =
-          operand.is_flat() && !std::ranges::count(folds_, k, &Instruction::output);
-      if (registers.of(k) >= 0) continue;
-      in_memory_.push_back({k, advances ? static_cast<int64_t>(size_of(operand.place.dtype)) : 0});
-    }
+    translate(step, chain, loops, registers);
+    lay_out(step, registers, chain.value_count);
     // Tasks end where pieces do, and depend on the shape alone.
     const int64_t slab = folding_.rows * folding_.columns;
-    task_size_ = slab == 0 ? tile_ : std::max<int64_t>(8 * tile_ / slab, 1) * slab;
-    if (folding_.pieces > 1)
+    if (folding_.pieces > 1) {
       task_size_ = ceil_div(folding_.rows, folding_.pieces) * folding_.columns;
-    task_count_ =
-        folding_.pieces > 1 ? count_ / slab * folding_.pieces : ceil_div(count_, task_size_);
+      task_count_ = count_ / slab * folding_.pieces;
+    } else {
+      task_size_ = slab == 0 ? tile_ : std::max<int64_t>(32 * tile_ / slab, 1) * slab;
+      task_count_ = ceil_div(count_, task_size_);
+    }
   }
 
   void run(void* const* addresses) const override {
     if (task_count_ == 1) return run_range(addresses, 0, count_);
-    parallel_for(task_count_, nanoseconds_ * static_cast<double>(task_size_),
-                 [&](int64_t begin, int64_t end) {
-                   if (folds_.empty()) return run_range(addresses, start_of(begin), start_of(end));
-                   for (int64_t k = begin; k < end; ++k)
-                     run_range(addresses, start_of(k), start_of(k + 1));
-                 });
+    const auto work = [&](int64_t begin, int64_t end) {
+      if (folds_.empty()) return run_range(addresses, start_of(begin), start_of(end));
+      for (int64_t k = begin; k < end; ++k) run_range(addresses, start_of(k), start_of(k + 1));
+    };
+    parallel_for(task_count_, nanoseconds_ * static_cast<double>(task_size_), work);
   }
 
   void run_range(void* const* addresses, int64_t begin, int64_t end) const override {
     constexpr int64_t few = 256;
-    const int64_t total_count = std::ssize(folds_) * folding_.columns;
-    if (total_count > few)
-      return run_tiles(addresses, begin, end, Scratch<double>(total_count).data());
+    if (total_count_ > few)
+      return run_tiles(addresses, begin, end, Scratch<double>(total_count_).data());
     double totals[few];
     run_tiles(addresses, begin, end, totals);
   }
 
  private:
   struct Instruction {
-    host::Loop loop;  // or null, to gather operand `output`
+    Loop loop;  // or null, to gather operand `output`
     int output, inputs[3];
-    unsigned repeated;
+    unsigned flags;
     bool is_single;  // all its elements are equal, so it computes one
-    Fold fold;       // of a reduction
+  };
+  struct Reduction {
+    Fold fold;
+    int input, output;
   };
   struct Slot {
     int value;
     int64_t bytes;  // from one element to the next in memory, or to its register in the scratch
   };
 
-  void translate(const PlanStep& step, const ChainOperands& chain, int at, Registers& registers,
-                 std::vector<bool>& repeats) {
-    const PlanStep& member = step.chain[at];
-    const auto& [output, inputs] = chain.members[at];
-    const int operand_count = static_cast<int>(operands_.size());
-    Instruction instruction{.output = output};
-    for (size_t k = 0; k < inputs.size(); ++k) {
-      const int value = instruction.inputs[k] = inputs[k];
-      instruction.repeated |= unsigned{repeats[value]} << k;
-      if (value >= operand_count || repeats[value] || operands_[value].is_flat()) continue;
-      if (registers.of(value) >= 0) continue;
-      registers.take(value);
-      instructions_.push_back({.output = value});
+  void translate(const PlanStep& step, const ChainOperands& chain, const std::vector<Loop>& loops,
+                 Registers& registers) {
+    const auto operand_count = static_cast<int>(operands_.size());
+    std::vector<bool> repeats(static_cast<size_t>(chain.value_count)), is_folded(repeats);
+    for (int k = 0; k < operand_count; ++k) repeats[k] = operands_[k].repeats();
+    for (size_t at = 0; at < loops.size(); ++at) {
+      if (loops[at]) continue;
+      // Reductions run after all else, so their inputs keep their registers.
+      const auto& [output, inputs] = chain.members[at];
+      folds_.push_back({Fold(step.chain[at], folding_), inputs[0], output});
+      is_folded[inputs[0]] = true;
+      total_count_ += folding_.columns;
     }
-    if (member.prim == Prim::reduce) {
-      // It runs after all else, so its input keeps its register.
-      instruction.fold = fold_of(member, folding_);
-      folds_.push_back(instruction);
-      return;
-    }
-    const auto from = static_cast<size_t>(member.inputs.back().dtype);
-    instruction.loop =
-        member.prim == Prim::convert
-            ? host::simd().convert[from][static_cast<size_t>(member.outputs[0].dtype)]
-            : host::simd().elementwise[static_cast<size_t>(member.prim)][from];
-    const auto is_folded = [&](int value) {
-      for (size_t k = 0; k < chain.members.size(); ++k) {
-        if (step.chain[k].prim == Prim::reduce && chain.members[k].inputs[0] == value) return true;
+    for (int at = 0; at < std::ssize(loops); ++at) {
+      const auto& [output, inputs] = chain.members[at];
+      if (!loops[at] || inputs.empty()) continue;
+      Instruction instruction{loops[at], output};
+      for (size_t k = 0; k < inputs.size(); ++k) {
+        const int value = instruction.inputs[k] = inputs[k];
+        instruction.flags |= unsigned{repeats[value]} << k;
+        const bool is_strided =
+            value < operand_count && !repeats[value] && !operands_[value].is_flat();
+        if (!is_strided || registers.of(value) >= 0) continue;
+        registers.take(value);
+        instructions_.push_back({.output = value});
       }
-      return false;
-    };
-    if (output >= operand_count) {
-      repeats[output] = instruction.repeated + 1 == 1U << inputs.size() && !is_folded(output);
-      instruction.is_single = repeats[output];
-      registers.take(output);
+      if (output >= operand_count) {
+        instruction.is_single = instruction.flags + 1 == 1U << inputs.size() && !is_folded[output];
+        repeats[output] = instruction.is_single;
+        instruction.flags |= host::has_room;
+        registers.take(output);
+      }
+      for (const int value : inputs) {
+        if (!is_folded[value]) registers.release(value, at);
+      }
+      instructions_.push_back(instruction);
     }
-    for (const int value : inputs) {
-      if (!is_folded(value)) registers.release(value, at);
+  }
+
+  /// Chooses the size of a tile, and where each value's tile lies.
+  void lay_out(const PlanStep& step, const Registers& registers, int value_count) {
+    int64_t widest = 1;
+    for (const PlanStep& member : step.chain) {
+      const DType dtype = member.inputs.back().dtype;
+      widest =
+          std::max<int64_t>(widest, std::max(size_of(dtype), size_of(member.outputs[0].dtype)));
+      nanoseconds_ += host::nanoseconds_of(member.prim, dtype);
     }
-    instructions_.push_back(instruction);
+    for (int k = 0; k < std::ssize(operands_); ++k) {
+      if (registers.of(k) >= 0) continue;
+      const auto& [place, access, is_written] = operands_[k];
+      const bool advances =
+          operands_[k].is_flat() && !std::ranges::count(folds_, k, &Reduction::output);
+      in_memory_.push_back({k, advances ? static_cast<int64_t>(size_of(place.dtype)) : 0});
+      const bool streams = count_ * in_memory_.back().bytes >= least_streamed_bytes;
+      if (streams && !is_written && step.is_chain()) streams_.push_back(in_memory_.back());
+    }
+    // Short tiles keep the prefetches flowing.
+    const int64_t room = std::min(streams_.empty() ? tile_bytes : tile_bytes / 2,
+                                  scratch_bytes / std::max(registers.count, 1) / 64 * 64);
+    tile_ = room / widest;
+    if (folding_.columns > 1 && folding_.columns <= tile_) tile_ -= tile_ % folding_.columns;
+    for (int value = 0; value < value_count; ++value) {
+      if (registers.of(value) >= 0) in_scratch_.push_back({value, registers.of(value) * room});
+    }
   }
 
   [[nodiscard]] int64_t start_of(int64_t task) const {
     if (folding_.pieces <= 1) return std::min(task * task_size_, count_);
     const int64_t slab = folding_.rows * folding_.columns;
     return task / folding_.pieces * slab + std::min(task % folding_.pieces * task_size_, slab);
+  }
+
+  void gather(int operand, void* tile, const void* first, int64_t begin, int64_t n) const {
+    const auto& [place, access, is_written] = operands_[operand];
+    if (access.depth > 1 || access.inner_stride(0) != 2 || !is_floating(place.dtype)) {
+      return host::gather_range(tile, first, place.dtype, access, begin, n);
+    }
+    with_real(place.dtype, [&]<class T>(T) {
+      const void* const from = static_cast<const T*>(first) + 2 * begin;
+      host::real_loops<T>(host::simd()).every_second(tile, &from, host::has_room, n);
+    });
   }
 
   void run_tiles(void* const* addresses, int64_t begin, int64_t end, double* totals) const {
@@ -187,29 +214,28 @@ class TiledChain final : public ChainKernel {
       for (const auto [value, bytes] : in_memory_) {
         at[value] = static_cast<char*>(addresses[value]) + begin * bytes;
       }
+      for (const auto [value, bytes] : streams_) prefetch_ahead(at[value], n * bytes);
       for (const Instruction& each : instructions_) {
         if (each.loop) [[likely]] {
           const void* const in[] = {at[each.inputs[0]], at[each.inputs[1]], at[each.inputs[2]]};
-          each.loop(at[each.output], in, each.repeated, each.is_single ? 1 : n);
+          each.loop(at[each.output], in, each.flags, each.is_single ? 1 : n);
         } else {
-          const auto& [place, access, is_written] = operands_[each.output];
-          host::gather_range(at[each.output], addresses[each.output], place.dtype, access, begin,
-                             n);
+          gather(each.output, at[each.output], addresses[each.output], begin, n);
         }
       }
-      for (int64_t k = 0; const Instruction& each : folds_) {
-        each.fold.absorb(each.fold, totals + k++ * folding_.columns, at[each.inputs[0]], begin, n,
-                         at[each.output]);
+      for (int64_t k = 0; const auto& [fold, input, output] : folds_) {
+        fold.absorb(fold, totals + k++ * folding_.columns, at[input], begin, n, at[output]);
       }
     }
   }
 
   std::vector<ChainOperands::Operand> operands_;
-  std::vector<Instruction> instructions_, folds_;
-  std::vector<Slot> in_memory_, in_scratch_;
+  std::vector<Instruction> instructions_;
+  std::vector<Reduction> folds_;
+  std::vector<Slot> in_memory_, in_scratch_, streams_;
   int64_t count_;
   Folding folding_;
-  int64_t tile_, task_size_, task_count_;
+  int64_t tile_, task_size_, task_count_, total_count_ = 0;
   double nanoseconds_ = 0;  // for each element
 };
 

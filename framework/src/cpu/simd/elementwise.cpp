@@ -20,37 +20,76 @@ constexpr bool is_scalar_only(Prim prim) {
   return std::ranges::find(list, prim) != std::end(list);
 }
 
-template <Prim P, class T>
+/// `F::of` on packs. A repeated input is a pack that is read again and again, so that one loop
+/// serves every case.
+template <class F, class T, int Arity>
 void packed_loop(void* result, const void* const* in, unsigned repeated, int64_t n) {
   using V = Pack<T>;
   T* out = static_cast<T*>(result);
-  const T* a = static_cast<const T*>(in[0]);
-  const T* b = static_cast<const T*>(in[about(P).arity - 1]);
-  const auto at = [](V x, [[maybe_unused]] V y) HWY_ATTR {
-    if constexpr (about(P).arity == 1) {
-      return Function<P>::of(x);
-    } else {
-      return Function<P>::of(x, y);
-    }
+  const T* from[Arity];
+  int64_t steps[Arity];
+  T copies[Arity][V::lanes];
+#pragma GCC unroll 3
+  for (int k = 0; k < Arity; ++k) {
+    from[k] = static_cast<const T*>(in[k]);
+    steps[k] = V::lanes;
+    if (!(repeated >> k & 1)) continue;
+    V(*from[k]).store(copies[k]);
+    from[k] = copies[k];
+    steps[k] = 0;
+  }
+  const auto of = [](const auto& load) HWY_ATTR {
+    if constexpr (Arity == 1) return F::of(load(0));
+    if constexpr (Arity == 2) return F::of(load(0), load(1));
+    if constexpr (Arity == 3) return F::of(load(0), load(1), load(2));
   };
-  // A repeated input is a pack that is read again and again, so one loop serves every case.
-  T a_copies[V::lanes], b_copies[V::lanes];
-  int64_t a_step = V::lanes, b_step = V::lanes;
-  if (repeated & 1) {
-    V(*a).store(a_copies);
-    a = a_copies;
-    a_step = 0;
+  for (; n >= V::lanes; n -= V::lanes, out += V::lanes) {
+    of([&](int k) HWY_ATTR {
+      return V::load(std::exchange(from[k], from[k] + steps[k]));
+    }).store(out);
   }
-  if (repeated & 2) {
-    V(*b).store(b_copies);
-    b = b_copies;
-    b_step = 0;
-  }
-  for (; n >= V::lanes; n -= V::lanes, out += V::lanes, a += a_step, b += b_step) {
-    at(V::load(a), V::load(b)).store(out);
-  }
+  if (n == 0) return;
   // Spare lanes hold 1, which is in every function's fast range.
-  if (n > 0) at(V::load(a, n).first(n, V(1)), V::load(b, n).first(n, V(1))).store(out, n);
+  const V last = of([&](int k) HWY_ATTR { return V::load(from[k], n).first(n, V(1)); });
+  repeated& has_room ? last.store(out) : last.store(out, n);
+}
+
+template <MultiplyAnd Way>
+struct ProductAnd {
+  template <class V>
+  static HWY_INLINE V of(V a, V b, V c) {
+    const V product = rounded(a * b);
+    return Way == MultiplyAnd::add        ? product + c
+           : Way == MultiplyAnd::subtract ? product - c
+                                          : c - product;
+  }
+};
+
+template <class T>
+void every_second(void* result, const void* const* in, unsigned /*repeated*/, int64_t n) {
+  T* out = static_cast<T*>(result);
+  const T* x = static_cast<const T*>(in[0]);
+#if HWY_TARGET != HWY_SCALAR
+  using V = Pack<T>;
+  for (; n > V::lanes; n -= V::lanes, out += V::lanes, x += 2 * V::lanes) {
+    V(hn::ConcatEven(typename V::Tag(), V::load(x + V::lanes).raw, V::load(x).raw)).store(out);
+  }
+  const int64_t left = 2 * n - 1;
+  const V high = left > V::lanes ? V::load(x + V::lanes, left - V::lanes) : V(0);
+  V(hn::ConcatEven(typename V::Tag(), high.raw, V::load(x, std::min(left, V::lanes)).raw))
+      .store(out);
+#else
+  for (int64_t i = 0; i < n; ++i) out[i] = x[2 * i];
+#endif
+}
+
+template <class T>
+void add_chain_loops(RealLoops<T>& loops) {
+  using enum MultiplyAnd;
+  const Loop list[] = {packed_loop<ProductAnd<add>, T, 3>, packed_loop<ProductAnd<subtract>, T, 3>,
+                       packed_loop<ProductAnd<subtract_from>, T, 3>};
+  std::ranges::copy(list, loops.multiply_and);
+  loops.every_second = every_second<T>;
 }
 
 /// One input of a plain loop, in blocks.
@@ -100,7 +139,7 @@ constexpr Loop loop_for() {
     return nullptr;
   } else if constexpr (std::is_floating_point_v<T> && keeps_type && !is_scalar_only(P) &&
                        HWY_TARGET != HWY_SCALAR) {
-    return packed_loop<P, T>;
+    return packed_loop<Function<P>, T, about(P).arity>;
   } else {
     return plain_loop<P, T>;
   }
@@ -110,7 +149,7 @@ template <class From, class To>
 void convert_loop(void* result, const void* const* in, unsigned repeated, int64_t n) {
   auto* HWY_RESTRICT out = static_cast<To*>(result);
   const auto* from = static_cast<const From*>(in[0]);
-  if (repeated) {
+  if (repeated & 1) {
     const To value = convert<To>(*from);
     for (int64_t i = 0; i < n; ++i) out[i] = value;
   } else {
@@ -139,6 +178,8 @@ void add_elementwise(SimdTable& table) {
 #define REEL_ADD(name, ...) add_primitive<Prim::name>(table);
   REEL_ELEMENTWISE_PRIMITIVES(REEL_ADD)
 #undef REEL_ADD
+  add_chain_loops(table.floats);
+  add_chain_loops(table.doubles);
   add_conversions<uint8_t>(table.convert[0]);
   add_conversions<uint8_t>(table.convert[1]);
   add_conversions<int32_t>(table.convert[2]);

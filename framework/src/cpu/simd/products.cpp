@@ -1,5 +1,5 @@
-// Matrix products: a tile of 6 rows by 2 vectors that reads A through its strides, under the loops
-// and packing of Goto and van de Geijn, "Anatomy of high-performance matrix multiplication".
+// Matrix products: a tile of registers that reads A through its strides, under the loops and
+// packing of Goto and van de Geijn, "Anatomy of high-performance matrix multiplication".
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
@@ -13,9 +13,11 @@ HWY_BEFORE_NAMESPACE();
 namespace reel::detail::host::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t tile_rows = 6;
-constexpr int64_t block_depth = 256;            // a panel of B stays in L1
-constexpr int64_t block_rows = 24 * tile_rows;  // a block of A stays in L2
+constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+constexpr int most_vectors = has_32_registers ? 4 : 2;  // across a tile
+constexpr bool masks_loads = HWY_TARGET == HWY_AVX3;    // cheaply, so a ragged B needs no copy
+constexpr int64_t block_depth = HWY_TARGET == HWY_AVX3 ? 144 : 256;  // a panel of B stays in L1
+constexpr int64_t block_rows = 144;                                  // a block of A stays in L2
 constexpr int64_t block_columns = 1024;
 
 /// Transposes a square of one 128-bit vector a side.
@@ -60,96 +62,129 @@ void transpose(T* to, int64_t to_stride, const T* from, int64_t from_stride, int
   }
 }
 
-/// Copies `depth` rows of up to two vectors from B, and pads them with zeros.
+/// Copies `depth` rows of B into rows of `full` elements, and pads them with zeros.
 template <class T>
-void pack_panel(T* panel, const T* b, int64_t step, int64_t column, int64_t depth, int64_t width) {
+void pack_panel(T* panel, int64_t full, const T* b, int64_t step, int64_t column, int64_t depth,
+                int64_t width) {
   using V = Pack<T>;
-  constexpr int64_t full = 2 * V::lanes;
   if (column == 1 || width == 1) {
     for (int64_t p = 0; p < depth; ++p, panel += full, b += step) {
-      (width >= V::lanes ? V::load(b) : V::load(b, width)).store(panel);
-      if (width > V::lanes) V::load(b + V::lanes, width - V::lanes).store(panel + V::lanes);
+      int64_t j = 0;
+      for (; j + V::lanes <= width; j += V::lanes) V::load(b + j).store(panel + j);
+      if (j < width) V::load(b + j, width - j).store(panel + j);
     }
     return;
   }
-  if (width < full) std::memset(panel, 0, sizeof(T) * depth * full);
+  for (int64_t p = 0; width < full && p < depth; ++p) V(0).store(panel + (p + 1) * full - V::lanes);
   if (step == 1) return transpose(panel, full, b, column, width, depth);
   for (int64_t p = 0; p < depth; ++p) {
     for (int64_t j = 0; j < width; ++j) panel[p * full + j] = b[p * step + j * column];
   }
 }
 
-/// `Rows` rows of C from `row`, for a product that is one panel wide. Rows past m repeat the last.
-template <class T, int Rows, int Vectors>
+/// `Rows` rows of C from `row`, for a product that is one panel wide. The last row may lie past m,
+/// and then repeats the one before. If `Ragged`, so is the last vector.
+template <class T, int Rows, int Vectors, bool Ragged>
 HWY_INLINE void tile(const Product<T>& p, int64_t row) {
   using V = Pack<T>;
+  const int64_t last_width = p.n - (Vectors - 1) * V::lanes;
+  const bool is_short = row + Rows > p.m;
   const T* a[Rows];
   V sums[Rows][Vectors];
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
-    const int64_t i = r == Rows - 1 ? std::min(row + r, p.m - 1) : row + r;
+    const int64_t i = r == Rows - 1 && is_short ? row + r - 1 : row + r;
     a[r] = p.a + (p.rows ? p.rows[i] : i * p.a_row);
+#pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) sums[r][v] = V(0);
   }
   const T* b = p.b;
   const int64_t a_step = p.a_step, b_step = p.b_step;
   for (int64_t segment = 0; segment < p.segment_count; ++segment) {
     int64_t at = p.segments ? p.segments[segment] : 0;
-#pragma GCC unroll 2
     for (int64_t left = p.k; left > 0; --left, at += a_step, b += b_step) {
       V across[Vectors];
-      for (int v = 0; v < Vectors; ++v) across[v] = V::load(b + v * V::lanes);
-#pragma GCC unroll 6
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        const bool is_masked = masks_loads && Ragged && v == Vectors - 1;
+        across[v] = is_masked ? V::load(b + v * V::lanes, last_width) : V::load(b + v * V::lanes);
+      }
+#pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {
         const V down = hn::Set(typename V::Tag(), a[r][at]);
+#pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(down, across[v], sums[r][v]);
       }
     }
   }
-  const int64_t last_width = p.n - (Vectors - 1) * V::lanes, c_row = p.c_row, rows = p.m - row;
-  const T* addend = p.addend ? p.addend + row * p.addend_row : nullptr;
-  const int64_t addend_row = p.addend_row;
-  T* c = p.c + row * c_row;
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-    if (r == Rows - 1 && r >= rows) break;
-#pragma GCC unroll 2
-    for (int v = 0; v < Vectors; ++v) {
-      const int64_t from = r * addend_row + v * V::lanes, to = r * c_row + v * V::lanes;
-      if (v < Vectors - 1 || last_width == V::lanes) {
-        (addend ? sums[r][v] + V::load(addend + from) : sums[r][v]).store(c + to);
-      } else {
-        (addend ? sums[r][v] + V::load(addend + from, last_width) : sums[r][v])
-            .store(c + to, last_width);
+  const auto each_row = [&](auto* first, int64_t stride, const auto& visit) HWY_ATTR {
+    first += row * stride;
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      if (r == Rows - 1 && is_short) break;
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        visit(sums[r][v], first + r * stride + v * V::lanes, Ragged && v == Vectors - 1);
       }
     }
+  };
+  if (p.addend) {
+    each_row(p.addend, p.addend_row, [&](V& sum, const T* from, bool is_part) HWY_ATTR {
+      sum = sum + (is_part ? V::load(from, last_width) : V::load(from));
+    });
   }
+  each_row(p.c, p.c_row, [&](V sum, T* to, bool is_part) HWY_ATTR {
+    is_part ? sum.store(to, last_width) : sum.store(to);
+  });
 }
 
-template <class T, int Vectors>
-HWY_NOINLINE void multiply_panel(const Product<T>& p) {
+template <class T, int Vectors, bool Ragged>
+HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product<T>& p) {
+  // A tile needs eight sums to keep two multipliers busy.
+  constexpr int rows = Vectors == 1 ? 8 : 6;
   int64_t row = 0;
   // Seven or eight rows at the end go as four and the rest: a tile of two wastes the multipliers.
-  for (int64_t left = p.m; left > 8 || left == 5 || left == 6; left -= 6, row += 6) {
-    tile<T, 6, Vectors>(p, row);
+  for (int64_t left = p.m; left > 8 || left == rows - 1 || left == rows;
+       left -= rows, row += rows) {
+    tile<T, rows, Vectors, Ragged>(p, row);
   }
-  for (; p.m - row > 2; row += 4) tile<T, 4, Vectors>(p, row);
-  if (row < p.m) tile<T, 2, Vectors>(p, row);
+  for (; p.m - row > 2; row += 4) tile<T, 4, Vectors, Ragged>(p, row);
+  if (row < p.m) tile<T, 2, Vectors, Ragged>(p, row);
+}
+
+template <class T, int Vectors = most_vectors>
+HWY_INLINE void multiply_any_panel(const Product<T>& p) {
+  constexpr int64_t lanes = Pack<T>::lanes;
+  if constexpr (Vectors > 1) {
+    if (p.n <= (Vectors - 1) * lanes) return multiply_any_panel<T, Vectors - 1>(p);
+  }
+  p.n == Vectors* lanes ? multiply_panel<T, Vectors, false>(p)
+                        : multiply_panel<T, Vectors, true>(p);
 }
 
 /// A product of at most `block_columns` columns and about `block_depth` steps.
 template <class T>
 void multiply_block(const Product<T>& p) {
-  constexpr int64_t lanes = Pack<T>::lanes, full = 2 * lanes;
-  const int64_t depth = p.k * p.segment_count;
+  constexpr int64_t lanes = Pack<T>::lanes;
+  const int64_t depth = p.k * p.segment_count, vectors = ceil_div(p.n, lanes);
+  // Five vectors go as three and two, not as four and one.
+  const int64_t widest = lanes * (vectors <= most_vectors             ? vectors
+                                  : vectors == 5 && most_vectors == 4 ? 3
+                                                                      : most_vectors);
   // Strides of many cache lines crowd a few sets of the cache; a copy pays if it is read often.
   const auto crowds = [&](int64_t step) {
     return step * sizeof(T) % 256 == 0 && depth * step > 8192;
   };
-  const bool packs_b = (p.b_column != 1 && p.n > 1) || (p.m > 4 * tile_rows && crowds(p.b_step));
-  const bool packs_a = p.a_row == 1 && !p.rows && p.n > 4 * full && crowds(p.a_step);
+  const bool is_unaligned =
+      p.b_step % lanes != 0 || reinterpret_cast<uintptr_t>(p.b) % sizeof(Pack<T>) != 0;
+  const bool packs_b = (p.b_column != 1 && p.n > 1) ||
+                       (p.m > 24 && p.b_step != widest && (crowds(p.b_step) || is_unaligned));
+  const bool packs_end = !masks_loads && p.n % lanes != 0;
+  const bool packs_a = p.a_row == 1 && !p.rows && p.n > 4 * widest && crowds(p.a_step);
   const bool keeps_panels = packs_b && p.m > block_rows;
-  const Scratch<T> panels(depth * (keeps_panels ? p.n + full : packs_b || p.n % lanes ? full : 0));
+  const Scratch<T> panels(depth * (keeps_panels           ? vectors * lanes
+                                   : packs_b || packs_end ? widest
+                                                          : 0));
   const Scratch<T> block(packs_a ? depth * block_rows : 0);
 
   for (int64_t row = 0; row < p.m; row += block_rows) {
@@ -164,19 +199,19 @@ void multiply_block(const Product<T>& p) {
       part.a = block.data();
       part.a_step = block_rows;
     }
-    for (int64_t column = 0; column < p.n; column += full) {
-      part.n = std::min(full, p.n - column);
+    for (int64_t column = 0; column < p.n; column += widest) {
+      part.n = std::min(widest, p.n - column);
       part.b = p.b + column * p.b_column;
       part.b_step = p.b_step;
-      if (packs_b || part.n % lanes != 0) {
+      if (packs_b || (packs_end && part.n % lanes != 0)) {
         T* panel = panels.data() + (keeps_panels ? column * depth : 0);
-        if (row == 0) pack_panel(panel, part.b, p.b_step, p.b_column, depth, part.n);
+        part.b_step = ceil_div(part.n, lanes) * lanes;
+        if (row == 0) pack_panel(panel, part.b_step, part.b, p.b_step, p.b_column, depth, part.n);
         part.b = panel;
-        part.b_step = full;
       }
       part.c = p.c + row * p.c_row + column;
       if (p.addend) part.addend = p.addend + row * p.addend_row + column;
-      part.n > lanes ? multiply_panel<T, 2>(part) : multiply_panel<T, 1>(part);
+      multiply_any_panel(part);
     }
     const int64_t together = p.n == p.c_row ? part.m : 1;
     for (int64_t i = row; p.epilogue && i < row + part.m; i += together) {

@@ -9,6 +9,12 @@ namespace reel::detail::host {
 
 /// Computes n neighbouring results. Input k holds n elements too, or one if bit k of `repeated`.
 using Loop = void (*)(void* out, const void* const* in, unsigned repeated, int64_t n);
+/// A bit of `repeated`: the loop may write on to the end of the output's last 64 bytes. A whole
+/// store reaches the next loop's load at once, and a masked one only through the cache.
+inline constexpr unsigned has_room = 8;
+
+/// Ways to join a product a * b to a third input c in one loop. Both are rounded.
+enum class MultiplyAnd : uint8_t { add, subtract, subtract_from };
 
 /// C = A B + addend. The k index runs over `segment_count` segments of `k` steps each, so that a
 /// convolution can read its patches in place: A(i, s, p) = a[row(i) + segments[s] + p * a_step].
@@ -37,6 +43,8 @@ struct RealLoops {
   /// By Reducer. Combines `rows` rows, `stride` apart, into the `width` totals.
   void (*fold_columns[5])(void* totals, const T* x, int64_t rows, int64_t stride, int64_t width);
   double (*sum_row)(const T* x, int64_t n);
+  Loop multiply_and[3];
+  Loop every_second;  // element of its input, into an output that has room
   /// to[j * to_stride + i] = from[i * from_stride + j]
   void (*transpose)(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
                     int64_t columns);

@@ -1,0 +1,56 @@
+#include "program/fold.h"
+
+#include "cpu/folds.h"
+
+namespace reel::detail {
+namespace {
+
+template <class R>
+void absorb_with(const Fold& fold, void* memory, const void* first, int64_t at, int64_t n,
+                 void* out) {
+  using T = typename R::Element;
+  auto* totals = static_cast<typename R::Total*>(memory);
+  const auto* x = static_cast<const T*>(first);
+  const R reduction{nullptr, nullptr, static_cast<T*>(out), fold.scale};
+  const auto [rows, columns, pieces] = fold.folding;
+  if (columns == 1 && n == rows && pieces == 1 && at == 0) {  // the common small sum, in one go
+    auto total = R::identity();
+    host::fold_rows<R>(&total, x, n, 1, 1, 1);
+    return reduction.finish(0, total);
+  }
+  const auto divide = [](int64_t a, int64_t b) {
+    return a < b ? 0 : b == 1 ? a : Loops<1>::divide(a, b);
+  };
+  const int64_t line = divide(at, columns), slab = divide(line, rows);
+  int64_t column = at - line * columns, row = line - slab * rows;
+  int64_t piece = divide(row, fold.piece_rows), target = (slab * pieces + piece) * columns;
+  while (n > 0) {
+    const int64_t begin = piece * fold.piece_rows, end = std::min(rows, begin + fold.piece_rows);
+    if (row == begin && column == 0) std::fill_n(totals, columns, R::identity());
+    const bool is_whole = column == 0 && n >= columns;
+    const int64_t height = is_whole ? std::min(divide(n, columns), end - row) : 1;
+    const int64_t width = std::min(n, columns - column);
+    host::fold_rows<R>(totals + column, x, height, columns, width, 1);
+    x += height * width;
+    n -= height * width;
+    if (column + width < columns) return;
+    column = 0;
+    row += height;
+    if (row < end) continue;
+    for (int64_t j = 0; j < columns; ++j) reduction.finish(target++, totals[j]);
+    ++piece;
+    if (row == rows) row = piece = 0;
+  }
+}
+
+}  // namespace
+
+Fold::Fold(const PlanStep& member, const Folding& shape)
+    : folding(shape), piece_rows(ceil_div(shape.rows, shape.pieces)) {
+  const auto& attrs = member.attributes.as<ReduceAttrs>();
+  scale = attrs.scale;
+  with_reduction({Prim::reduce, 1, &attrs, {member.inputs.data()}, {member.outputs.data()}},
+                 [&]<class R>(const R& /*reduction*/) { absorb = absorb_with<R>; });
+}
+
+}  // namespace reel::detail
