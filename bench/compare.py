@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chart
+
 PEERS = Path(__file__).with_name("peers")
+OWN = ["reel-eager", "reel-compiled"]
 Times = dict[tuple[str, str], float]
 
 
@@ -20,6 +23,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--threads", default="1")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", default="1")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     return parser.parse_args()
 
 
@@ -49,18 +53,31 @@ def measure(peers: list[str], args: argparse.Namespace) -> Times:
     return best
 
 
+def print_row(cells: list[str]) -> None:
+    print("| " + " | ".join(cells) + " |")
+
+
 def main() -> None:
     args = parse_args()
-    best = measure(["reel-eager", *args.peer], args)
-    print("| Workload | reel, µs | " + " | ".join(f"{peer} ÷ reel" for peer in args.peer) + " |")
-    print("| --- " * (2 + len(args.peer)) + "|")
+    peers = [*OWN, *args.peer]
+    best = measure(peers, args)
+    header = ["Workload", *peers, f"{args.peer[0]} ÷ eager", "fastest peer ÷ compiled"]
+    print_row(header)
+    print_row(["---"] * len(header))
+    gains = {}
     for workload in dict.fromkeys(name for name, _ in best):
-        own = best[workload, "reel-eager"]
-        ratios = [
-            f"{best[workload, peer] / own:.2f}" if (workload, peer) in best else "skipped"
-            for peer in args.peer
-        ]
-        print(f"| `{workload}` | {own:.1f} | " + " | ".join(ratios) + " |")
+        times = {peer: best[workload, peer] for peer in peers if (workload, peer) in best}
+        cells = [f"{times[peer]:,.1f}" if peer in times else "skipped" for peer in peers]
+        if args.peer[0] not in times:
+            print_row([f"`{workload}`", *cells, "", ""])
+            continue
+        first, fastest = times[args.peer[0]], min(times[peer] for peer in times if peer not in OWN)
+        eager, compiled = (times[peer] for peer in OWN)
+        print_row([f"`{workload}`", *cells, f"{first / eager:.2f}", f"{fastest / compiled:.2f}"])
+        gains[workload] = first / eager, fastest / compiled
+    if args.chart:
+        labels = f"eager, over {args.peer[0]}", "compiled, over the fastest peer"
+        args.chart.write_text(chart.bars(gains, labels), encoding="utf-8")
 
 
 if __name__ == "__main__":

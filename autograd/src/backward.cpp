@@ -155,6 +155,11 @@ Backward::List<Tensor> Backward::run(Tensor seed, BackwardOptions options) const
   const Scoped running(running_entry, nullptr);
   for (size_t at = 0; at < slots_.size(); ++at) {
     const Slot& slot = slots_[at];
+    // A long tape has left the cache.
+    if (at + 8 < slots_.size()) {
+      const auto* ahead = reinterpret_cast<const char*>(slots_[at + 8].entry);
+      for (const int line : {0, 64}) __builtin_prefetch(ahead + line);
+    }
     if (!slot.runs || !(gradients[at].defined() || bundles.contains(at))) continue;
     Entry& entry = *slot.entry;
     if (entry.released) {

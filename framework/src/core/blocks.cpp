@@ -16,31 +16,47 @@ namespace {
 
 constexpr size_t thread_cache_bytes = size_t{2} << 20;
 
-/// Free blocks for any thread. It keeps at most twice the peak of live tensors, within bounds, and
-/// makes room by freeing the size that was asked for longest ago.
+/// Free blocks for any thread. It keeps at most twice the most that was ever lent out, within
+/// bounds, and makes room by freeing the size that was asked for longest ago.
 class SharedCache {
  public:
   void* take(int size_class) {
     const std::lock_guard lock(process_mutex<SharedCache>());
     last_use_[size_class] = ++clock_;
-    return pop(size_class);
+    void* block = pop(size_class);
+    if (block) {
+      lend(bytes_of_class(size_class));
+      __builtin_prefetch(lists_[size_class]);  // a long tape takes it next
+    }
+    return block;
+  }
+
+  void count_new(size_t bytes) {
+    const std::lock_guard lock(process_mutex<SharedCache>());
+    lend(bytes);
   }
 
   void put(void* block, int size_class) {
-    const auto peak = static_cast<size_t>(cpu_counts.peak_bytes.load(std::memory_order_relaxed));
     const std::lock_guard lock(process_mutex<SharedCache>());
     static_cast<FreeBlock*>(block)->next = lists_[size_class];
     lists_[size_class] = static_cast<FreeBlock*>(block);
     bytes_ += bytes_of_class(size_class);
-    shrink_to(std::clamp(2 * peak, size_t{32} << 20, size_t{1} << 30));
+    lent_ -= bytes_of_class(size_class);
+    shrink_to(std::clamp(2 * most_lent_, size_t{32} << 20, size_t{1} << 30));
   }
 
   void clear() {
     const std::lock_guard lock(process_mutex<SharedCache>());
     shrink_to(0);
+    most_lent_ = lent_;
   }
 
  private:
+  void lend(size_t bytes) {
+    lent_ += bytes;
+    most_lent_ = std::max(most_lent_, lent_);
+  }
+
   void* pop(int size_class) {
     FreeBlock* block = lists_[size_class];
     if (!block) return nullptr;
@@ -64,7 +80,7 @@ class SharedCache {
   FreeBlock* lists_[size_class_count] = {};
   uint64_t last_use_[size_class_count] = {};
   uint64_t clock_ = 0;
-  size_t bytes_ = 0;
+  size_t bytes_ = 0, lent_ = 0, most_lent_ = 0;
 };
 
 constinit SharedCache shared_cache;
@@ -74,6 +90,7 @@ void* from_system(size_t bytes) {
   constexpr size_t page = 4096, large = size_t{4} << 20;
   void* block = std::aligned_alloc(bytes < large ? block_alignment : page, bytes);
   if (block && bytes >= large) madvise(block, bytes, MADV_HUGEPAGE);
+  if (block) shared_cache.count_new(bytes);
   return block;
 }
 
