@@ -20,6 +20,9 @@ function(reel_configure target)
     set(flags -Wall -Wextra -Wpedantic)
   endif()
   list(APPEND flags -Wno-missing-field-initializers)  # designated initializers leave fields out
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    list(APPEND flags -O3 -DNDEBUG)  # in a project that names no build type, reel is still fast
+  endif()
   if(REEL_WERROR)
     list(APPEND flags -Werror)
   endif()
@@ -33,15 +36,31 @@ endfunction()
 
 # Where the compiler has them, these trim the fixed cost of an op: cheap thread-local access in
 # position-independent code, no `rep stos` to clear a shape, and no vector loads of two pointers
-# that have just been stored one by one.
+# that have just been stored one by one. The last keeps two copies of a static reel apart, as in two
+# Python extensions, which would otherwise share their inline variables and no others.
 foreach(flag -mtls-dialect=gnu2 -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
-             -fno-tree-slp-vectorize)
+             -fno-tree-slp-vectorize -fno-gnu-unique)
   string(MAKE_C_IDENTIFIER "REEL_HAS${flag}" is_known)
   check_cxx_compiler_flag(${flag} ${is_known})
   if(${is_known})
     list(APPEND reel_tuning_flags ${flag})
   endif()
 endforeach()
+
+function(reel_install)
+  if(REEL_INSTALL)
+    install(${ARGN})
+  endif()
+endfunction()
+
+# A library that users link as reel::`alias`, static or shared as BUILD_SHARED_LIBS says.
+function(reel_library name alias)
+  add_library(${name} ${ARGN})
+  add_library(reel::${alias} ALIAS ${name})
+  reel_configure(${name})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} POSITION_INDEPENDENT_CODE ON
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endfunction()
 
 # A layer sees the headers of the layers that it USES and no others, and ends up in libreel.
 function(reel_layer name)
@@ -55,7 +74,7 @@ function(reel_layer name)
   target_link_libraries(reel_${name} PUBLIC ${layer_USES})
   target_sources(reel PRIVATE $<TARGET_OBJECTS:reel_${name}>)
   target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-  install(DIRECTORY include/ TYPE INCLUDE)
+  reel_install(DIRECTORY include/ TYPE INCLUDE)
 endfunction()
 
 function(reel_program name)

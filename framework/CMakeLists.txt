@@ -4,8 +4,8 @@ list(TRANSFORM simd_sources PREPEND src/cpu/simd/)
 reel_layer(framework SOURCES
   ${simd_sources}
   src/core/apply.cpp src/core/array.cpp src/core/blocks.cpp src/core/cell.cpp src/core/checks.cpp
-  src/core/counters.cpp src/core/evaluate.cpp src/core/fail.cpp src/core/gpu.cpp src/core/print.cpp
-  src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
+  src/core/counters.cpp src/core/evaluate.cpp src/core/fail.cpp src/core/foreign.cpp
+  src/core/gpu.cpp src/core/print.cpp src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
   src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
   src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp
   src/io/files.cpp src/io/idx.cpp src/io/npy.cpp src/io/npz.cpp src/io/replacement.cpp
@@ -42,5 +42,5 @@ if(reel_has_cuda)
   # function only draws a warning, and is built with that code left out.
   target_compile_options(reel_cuda PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Werror=all-warnings>")
-  install(TARGETS reel_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  reel_install(TARGETS reel_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 endif()

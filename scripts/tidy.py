@@ -10,7 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TIDY = "clang-tidy-19"
-GCC_ONLY = ("-Wshadow=local", "-Wno-restrict", "-mmemset-strategy", "-mtls-dialect", "-Werror")
+GCC_ONLY = (
+    "-Wshadow=local",
+    "-Wno-restrict",
+    "-mmemset-strategy",
+    "-mtls-dialect",
+    "-fno-gnu-unique",
+    "-Werror",
+)
 
 
 def output_of(*command: str, cwd: str | None = None) -> bytes:

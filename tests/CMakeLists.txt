@@ -2,6 +2,10 @@ reel_find(GTest libgtest-dev)
 
 # Test code is not worth optimizing: it would take longer to compile than to run.
 add_compile_options(-O0)
+if(REEL_DLPACK_INCLUDE)
+  include_directories(SYSTEM ${REEL_DLPACK_INCLUDE})
+  add_compile_definitions(REEL_HAS_DLPACK)
+endif()
 
 reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conformance/modules.cpp
              conformance/ops.cpp conformance/optimizers.cpp)
@@ -10,7 +14,7 @@ target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
 reel_program(reel-tests
   autograd/compile_test.cpp autograd/random_programs_test.cpp framework/passes_test.cpp
   autograd/functional_test.cpp autograd/gradcheck_test.cpp autograd/tape_test.cpp
-  framework/cpu_test.cpp framework/files_test.cpp framework/gpu_test.cpp
+  framework/cpu_test.cpp framework/files_test.cpp framework/gpu_test.cpp framework/interop_test.cpp
   framework/properties_test.cpp framework/reduction_test.cpp framework/tensor_test.cpp
   nn/csv_test.cpp nn/module_test.cpp
   ops/elementwise_cases.cpp ops/layer_cases.cpp ops/structure_cases.cpp ops/table_test.cpp
@@ -53,6 +57,34 @@ endfunction()
 reel_pytest(formats test_formats.py)
 reel_pytest(reel_train test_train.py)
 
+if(REEL_TEST_PYTHON)
+  execute_process(COMMAND ${REEL_TEST_PYTHON} -m pybind11 --cmakedir OUTPUT_VARIABLE pybind11_DIR
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(Python_EXECUTABLE ${REEL_TEST_PYTHON})
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 2.12 REQUIRED)
+  foreach(source programs/probe.cpp ../examples/numpy_extension.cpp)
+    get_filename_component(name ${source} NAME_WE)
+    pybind11_add_module(${name} NO_EXTRAS ${source})
+    reel_configure(${name})
+    target_link_libraries(${name} PRIVATE reel::reel)
+  endforeach()
+  reel_pytest(numpy test_numpy.py PYTHONPATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  if(REEL_DLPACK_INCLUDE)
+    reel_pytest(dlpack test_dlpack.py PYTHONPATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  endif()
+endif()
+
+if(TARGET reel::mpi)
+  reel_program(reel-mpi-tests mpi/ranks_test.cpp)
+  target_include_directories(reel-mpi-tests PRIVATE .)
+  target_link_libraries(reel-mpi-tests PRIVATE reel::mpi GTest::gtest)
+  reel_pytest(ranks test_ranks.py)
+  if(reel_has_cuda)
+    reel_pytest(ranks_cuda_on_host test_ranks.py::test_the_library[2] ${on_host})
+  endif()
+endif()
+
 # Outside test sets, where they lie beside the checkout.
 get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
@@ -71,5 +103,7 @@ if(EXISTS ${shared}/acceptance)
     endforeach()
   endif()
 endif()
-add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run ${PROJECT_BINARY_DIR}
-                              ${CMAKE_CXX_COMPILER} ${programs})
+
+add_test(NAME package_installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run installed
+         ${PROJECT_BINARY_DIR} ${programs})
+set_tests_properties(package_installed PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})

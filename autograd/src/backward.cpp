@@ -138,6 +138,20 @@ void Backward::prune() {
   }
 }
 
+std::vector<bool> Backward::reached_targets() const {
+  std::vector<bool> is_reached(slots_.size()), results;
+  if (edges_[0] >= 0) is_reached[edges_[0]] = true;
+  for (size_t at = 0; at < slots_.size(); ++at) {
+    const Slot& slot = slots_[at];
+    for (const int32_t edge : std::span(edges_).subspan(slot.first_edge, slot.entry->input_count)) {
+      if (is_reached[at] && edge >= 0) is_reached[edge] = true;
+    }
+  }
+  for (const int32_t slot : std::span(edges_).subspan(1, targets_.size()))
+    results.push_back(is_reached[slot]);
+  return results;
+}
+
 bool Backward::is_opaque() const {
   return std::ranges::any_of(slots_, [](const Slot& slot) {
     const Entry& entry = *slot.entry;
@@ -155,11 +169,6 @@ Backward::List<Tensor> Backward::run(Tensor seed, BackwardOptions options) const
   const Scoped running(running_entry, nullptr);
   for (size_t at = 0; at < slots_.size(); ++at) {
     const Slot& slot = slots_[at];
-    // A long tape has left the cache.
-    if (at + 8 < slots_.size()) {
-      const auto* ahead = reinterpret_cast<const char*>(slots_[at + 8].entry);
-      for (const int line : {0, 64}) __builtin_prefetch(ahead + line);
-    }
     if (!slot.runs || !(gradients[at].defined() || bundles.contains(at))) continue;
     Entry& entry = *slot.entry;
     if (entry.released) {

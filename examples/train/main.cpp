@@ -50,6 +50,7 @@ int main(int argc, char** argv) try {
   CLI::Option* resume =
       app.add_flag("--resume", settings.resume, "Goes on from the checkpoint in --out");
   app.add_flag("--gradcheck", settings.gradcheck, "Checks the model's gradient before training");
+  app.add_flag("--distributed", settings.distributed, "Shares each batch among mpirun's ranks");
 
   CLI::App* predict =
       app.add_subcommand("predict", "Applies a checkpoint to new data, and writes a CSV.");
@@ -74,7 +75,9 @@ int main(int argc, char** argv) try {
     std::ranges::replace(field, '-', '_');
     if (nlohmann::json(recipe).contains(field)) settings.given.push_back(field);
   }
-  return *predict ? run_prediction(settings) : run_training(settings);
+  if (*predict) return run_prediction(settings);
+  const auto job = [&](const Team& team) { return run_training(settings, team); };
+  return settings.distributed ? run_on_ranks(argv, job) : job(Team());
 } catch (const std::exception& error) {
   std::cerr << "reel-train: " << error.what() << '\n';
   return 1;

@@ -11,8 +11,10 @@ namespace {
 
 constexpr CompileOptions strictly{.strict = true};
 
-/// A line search steers on the host, so it drives a compiled loss, which holds the weight decay.
-Method::Loss searched_step(Optimizer& optimizer, const Method::Loss& loss, double decay) {
+/// A line search steers on the host, and ranks talk there, so in both cases the loss alone is
+/// compiled.
+Method::Loss steered_step(Optimizer& optimizer, const Method::Loss& loss, double decay,
+                          const Team& team) {
   const auto penalized = [=, parameters = optimizer.parameters()](const Tensor& x,
                                                                   const Tensor& y) {
     Tensor total = loss(x, y);
@@ -21,8 +23,10 @@ Method::Loss searched_step(Optimizer& optimizer, const Method::Loss& loss, doubl
     }
     return total;
   };
-  return [&optimizer, objective = compile(penalized, strictly)](const Tensor& x, const Tensor& y) {
-    return optimizer.step([&] { return objective(x, y); });
+  return [&optimizer, &team, objective = compile(penalized, strictly)](const Tensor& x,
+                                                                       const Tensor& y) {
+    return optimizer.step(
+        team.shared([&] { return objective(x, y); }, optimizer.parameters(), x.size(0)));
   };
 }
 
@@ -36,7 +40,7 @@ Method::Loss whole_step(Optimizer& optimizer, const Method::Loss& loss) {
 }  // namespace
 
 Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, int64_t batches,
-               const Loss& loss) {
+               const Loss& loss, const Team& team) {
   const double lr = recipe.lr, decay = recipe.weight_decay;
   if (searches_its_step(recipe) && (lr != 0 || recipe.schedule != "none"))
     fail(recipe.optimizer, " finds its own steps, and takes no --lr or --schedule");
@@ -57,8 +61,9 @@ Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, in
     rated->set_group(biases, {.weight_decay = 0});
     add_schedule(recipe.schedule, *rated, batches * recipe.epochs);
   }
-  step_ = searches_its_step(recipe) ? searched_step(*optimizer_, loss, decay)
-                                    : whole_step(*optimizer_, loss);
+  const bool searches = searches_its_step(recipe);
+  step_ = searches || team.size() > 1 ? steered_step(*optimizer_, loss, searches ? decay : 0, team)
+                                      : whole_step(*optimizer_, loss);
 }
 
 void Method::add_schedule(const std::string& name, GradientOptimizer& optimizer, int64_t steps) {

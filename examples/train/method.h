@@ -17,9 +17,9 @@ class Method {
   using Loss = std::function<reel::Tensor(const reel::Tensor& x, const reel::Tensor& y)>;
 
   Method(const Recipe& recipe, const std::vector<reel::Variable>& parameters, int64_t batches,
-         const Loss& loss);
+         const Loss& loss, const Team& team);
 
-  /// Learns from one batch, and returns its loss.
+  /// Learns from this process's shard of a batch, and returns the whole batch's loss.
   double step(const reel::data::Batch& batch);
   void end_epoch(double loss);
   /// Of an optimizer that has one.

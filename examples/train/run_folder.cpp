@@ -36,21 +36,53 @@ Checkpoint Checkpoint::read(const fs::path& path) {
   }
   const StateDict tensors = load(file);
   try {
-    const auto field = [&](const char* name) { return nlohmann::json::parse(texts.at(name)); };
-    return {field("recipe"),
-            Json::parse(texts.at("layers")),
-            {field("feature_names"), field("class_names"), field("sample_shape"),
-             without_prefix("scaling.", tensors)},
-            field("position"),
-            Json::parse(texts.at("history")),
-            texts.at("fingerprint"),
-            without_prefix("model.", tensors),
-            without_prefix("optimizer.", tensors),
-            without_prefix("schedule.", tensors),
-            tensors.at("generator")};
+    return from({tensors, texts});
   } catch (const std::exception& error) {
     fail(file, " is damaged: ", error.what());
   }
+}
+
+Checkpoint Checkpoint::from(const Contents& contents) {
+  const StateDict& tensors = contents.tensors;
+  const Metadata& texts = contents.texts;
+  const auto field = [&](const char* name) { return nlohmann::json::parse(texts.at(name)); };
+  return {field("recipe"),
+          Json::parse(texts.at("layers")),
+          {field("feature_names"), field("class_names"), field("sample_shape"),
+           without_prefix("scaling.", tensors)},
+          field("position"),
+          Json::parse(texts.at("history")),
+          texts.at("fingerprint"),
+          without_prefix("model.", tensors),
+          without_prefix("optimizer.", tensors),
+          without_prefix("schedule.", tensors),
+          tensors.at("generator")};
+}
+
+Checkpoint::Contents Checkpoint::contents() const {
+  StateDict tensors = with_prefix("model.", model);
+  tensors.merge(with_prefix("optimizer.", optimizer));
+  tensors.merge(with_prefix("schedule.", schedule));
+  tensors.merge(with_prefix("scaling.", encoding.scaling));
+  tensors.emplace("generator", generator);
+  const auto dump = [](const nlohmann::json& value) {
+    try {
+      return value.dump();
+    } catch (const nlohmann::json::type_error&) {
+      fail("a column's name, a class or a path is not UTF-8; save the table as CSV in UTF-8");
+    }
+  };
+  return {tensors,
+          {{"format", format_name},
+           {"version", format_version},
+           {"recipe", dump(recipe)},
+           {"layers", layers.dump()},
+           {"feature_names", dump(encoding.feature_names)},
+           {"class_names", dump(encoding.class_names)},
+           {"sample_shape", dump(encoding.sample_shape)},
+           {"position", dump(position)},
+           {"history", history.dump()},
+           {"fingerprint", fingerprint}}};
 }
 
 RunFolder::RunFolder(const Settings& settings)
@@ -74,29 +106,8 @@ RunFolder::~RunFolder() { close(lock_); }
 bool RunFolder::has_checkpoint() const { return fs::exists(path_ / checkpoint_name); }
 
 void RunFolder::write(const Checkpoint& checkpoint) const {
-  StateDict tensors = with_prefix("model.", checkpoint.model);
-  tensors.merge(with_prefix("optimizer.", checkpoint.optimizer));
-  tensors.merge(with_prefix("schedule.", checkpoint.schedule));
-  tensors.merge(with_prefix("scaling.", checkpoint.encoding.scaling));
-  tensors.emplace("generator", checkpoint.generator);
-  const auto dump = [](const nlohmann::json& value) {
-    try {
-      return value.dump();
-    } catch (const nlohmann::json::type_error&) {
-      fail("a column's name, a class or a path is not UTF-8; save the table as CSV in UTF-8");
-    }
-  };
-  save(path_ / checkpoint_name, tensors,
-       {{"format", format_name},
-        {"version", format_version},
-        {"recipe", dump(checkpoint.recipe)},
-        {"layers", checkpoint.layers.dump()},
-        {"feature_names", dump(checkpoint.encoding.feature_names)},
-        {"class_names", dump(checkpoint.encoding.class_names)},
-        {"sample_shape", dump(checkpoint.encoding.sample_shape)},
-        {"position", dump(checkpoint.position)},
-        {"history", checkpoint.history.dump()},
-        {"fingerprint", checkpoint.fingerprint}});
+  const auto [tensors, texts] = checkpoint.contents();
+  save(path_ / checkpoint_name, tensors, texts);
   std::string lines;
   for (const Json& line : checkpoint.history) lines += line.dump() + "\n";
   replace_file(path_ / "metrics.jsonl", lines);

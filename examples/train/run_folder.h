@@ -26,6 +26,14 @@ struct Checkpoint {
 
   /// From the file, or from a run's folder.
   static Checkpoint read(const fs::path& path);
+
+  /// What the file holds.
+  struct Contents {
+    reel::StateDict tensors;
+    reel::Metadata texts;
+  };
+  static Checkpoint from(const Contents& contents);
+  [[nodiscard]] Contents contents() const;
 };
 
 /// Holds the folder against other runs while it lives.

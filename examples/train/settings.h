@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "team.h"
+
 namespace train {
 
 using Json = nlohmann::ordered_json;
@@ -34,7 +36,7 @@ struct Settings {
   fs::path out, checkpoint;
   std::string device = "cpu";
   double checkpoint_seconds = 60;
-  bool resume = false, overwrite = false, gradcheck = false;
+  bool resume = false, overwrite = false, gradcheck = false, distributed = false;
 
   [[nodiscard]] reel::Device where() const { return device == "cpu" ? reel::cpu : reel::gpu(); }
 };
@@ -54,7 +56,7 @@ inline std::string lowercase(std::string name) {
 }
 
 /// The two commands. Each returns the exit status.
-int run_training(Settings settings);
+int run_training(Settings settings, const Team& team);
 int run_prediction(const Settings& settings);
 
 }  // namespace train

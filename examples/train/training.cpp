@@ -82,16 +82,19 @@ nn::Sequential seeded_model(const Checkpoint& state, Device device) {
 
 class Trainer {
  public:
-  Trainer(const Settings& settings, const RunFolder& folder, Dataset set, Checkpoint state)
+  Trainer(const Settings& settings, const Team& team, const RunFolder* folder, Dataset set,
+          Checkpoint state)
       : settings_(settings),
+        team_(team),
         folder_(folder),
         set_(std::move(set)),
         state_(std::move(state)),
         net_(seeded_model(state_, settings.where())),
         dtype_(net_.parameters()[0].dtype()),
         batches_(std::ssize(data::batches(set_.train.x, set_.train.y, batch_options(0)))),
-        method_(state_.recipe, net_.parameters(), batches_,
-                [this](const Tensor& x, const Tensor& y) { return loss_of(net_(x), y); }) {
+        method_(
+            state_.recipe, net_.parameters(), batches_,
+            [this](const Tensor& x, const Tensor& y) { return loss_of(net_(x), y); }, team) {
     for (Tensor* each : {&set_.train.x, &set_.train.y, &set_.test.x, &set_.test.y})
       *each = each->to(settings.where());
     if (!state_.generator.defined()) return;
@@ -113,21 +116,21 @@ class Trainer {
       if (!train_epoch()) {
         save();
         std::cout << "Stopped in epoch " << at.epoch + 1 << "; go on with --resume --out "
-                  << folder_.path().string() << '\n';
-        return 128 + stop_signal;
+                  << settings_.out.string() << '\n';
+        return 128 + (stop_signal != 0 ? stop_signal : SIGTERM);
       }
       end_epoch(watch);
     }
-    std::cout << "The checkpoint, metrics and curves are in " << folder_.path().string() << '\n';
+    std::cout << "The checkpoint, metrics and curves are in " << settings_.out.string() << '\n';
     return 0;
   }
 
  private:
   [[nodiscard]] data::BatchOptions batch_options(int64_t skip) const {
     const int64_t size = state_.recipe.batch_size, rows = set_.train.x.size(0);
-    // Batch norm cannot train on a last batch of one row.
-    const bool drops =
-        rows > size && rows % size == 1 && net_.state_dict().size() > net_.parameters().size();
+    // Batch norm cannot train on a last batch that leaves a process one row.
+    const bool drops = rows > size && rows % size < 2 * int64_t{team_.size()} &&
+                       net_.state_dict().size() > net_.parameters().size();
     return {size, true, drops,
             state_.recipe.seed * 1'000'003 + static_cast<uint64_t>(state_.position.epoch) + 1,
             skip};
@@ -152,10 +155,11 @@ class Trainer {
 
   [[noreturn]] void diverged(const char* what) const {
     fail(what, " is not finite in epoch ", state_.position.epoch + 1,
-         "; the last good checkpoint is kept in ", folder_.path().string(), ". Try a smaller --lr");
+         "; the last good checkpoint is kept in ", settings_.out.string(), ". Try a smaller --lr");
   }
 
   void save() {
+    if (!folder_) return;
     state_.model = net_.state_dict();
     state_.optimizer = method_.optimizer_state();
     state_.schedule = method_.schedule_state();
@@ -163,7 +167,7 @@ class Trainer {
     for (const auto& [name, value] : state_.model) {
       if (!all(isfinite(value))) diverged("a weight");
     }
-    folder_.write(state_);
+    folder_->write(state_);
     since_save_ = {};
   }
 
@@ -172,20 +176,23 @@ class Trainer {
     Position& at = state_.position;
     const std::string title = text("epoch ", at.epoch + 1, "/", state_.recipe.epochs);
     const auto all_rows = static_cast<double>(set_.train.x.size(0));
-    Progress progress;
+    std::optional<Progress> progress;
+    if (team_.leads()) progress.emplace();
     for (const Batch& raw : data::batches(set_.train.x, set_.train.y, batch_options(at.batch))) {
-      const Batch batch = encoded(raw);
-      const bool is_due = since_save_.seconds() > settings_.checkpoint_seconds;
-      if ((stop_signal != 0 || is_due) && !is_healthy(batch)) diverged("the loss");
-      if (stop_signal != 0) return false;
+      const Batch batch = encoded(team_.shard(raw));
+      const bool is_due = folder_ && since_save_.seconds() > settings_.checkpoint_seconds;
+      const bool stops = team_.sum(stop_signal) != 0;
+      if (folder_ && (stops || is_due) && !is_healthy(batch)) diverged("the loss");
+      if (stops) return false;
       if (is_due) save();
       const double loss = method_.step(batch);
       if (!std::isfinite(loss)) diverged("the loss");
-      const int64_t rows = batch.x.size(0);
+      const int64_t rows = raw.x.size(0);
       at = {at.epoch, at.batch + 1, at.loss_sum + loss * static_cast<double>(rows), at.rows + rows};
       const auto done = static_cast<double>(at.rows);
-      progress.show(title, done / all_rows, at.loss_sum / done, rows,
-                    static_cast<double>(state_.recipe.epochs - at.epoch) * all_rows - done);
+      if (progress)
+        progress->show(title, done / all_rows, at.loss_sum / done, rows,
+                       static_cast<double>(state_.recipe.epochs - at.epoch) * all_rows - done);
     }
     if (!is_healthy(encoded(data::batches(set_.train.x, set_.train.y)[0]))) diverged("the loss");
     return true;
@@ -205,7 +212,8 @@ class Trainer {
     const Encoding& encoding = state_.encoding;
     double loss = 0, score = 0;
     net_.eval();
-    for (const Batch& raw : data::batches(set_.test.x, set_.test.y, {.size = 256})) {
+    const Batch own = team_.shard({set_.test.x, set_.test.y});
+    for (const Batch& raw : data::batches(own.x, own.y, {.size = 256})) {
       const Batch batch = encoded(raw);
       const Tensor outputs = net_(batch.x);
       loss += loss_of(outputs, batch.y).item() * static_cast<double>(outputs.size(0));
@@ -215,6 +223,8 @@ class Trainer {
               .item();
     }
     net_.train();
+    loss = team_.sum(loss);
+    score = team_.sum(score);
     if (!std::isfinite(loss + score)) diverged("the test loss");
     const auto rows = static_cast<double>(set_.test.x.size(0));
     if (encoding.has_classes())
@@ -226,6 +236,8 @@ class Trainer {
     Position& at = state_.position;
     const double loss = at.loss_sum / static_cast<double>(at.rows);
     Json line{{"epoch", at.epoch + 1}, {"train_loss", loss}};
+    // Each process has kept its own running statistics.
+    if (team_.size() > 1) net_.load_state_dict(team_.from_leader(net_.state_dict()));
     if (!set_.test.x.empty()) line.update(test_metrics());
     if (const auto lr = method_.lr()) line["lr"] = *lr;
     method_.end_epoch(loss);
@@ -243,7 +255,8 @@ class Trainer {
   }
 
   const Settings& settings_;
-  const RunFolder& folder_;
+  const Team& team_;
+  const RunFolder* folder_;  // of the leader alone
   Dataset set_;
   Checkpoint state_;
   nn::Sequential net_;
@@ -253,25 +266,40 @@ class Trainer {
   Stopwatch since_save_;
 };
 
+/// The checkpoint to go on from, if there is one. Only the leader sees the folder.
+std::optional<Checkpoint> checkpoint_in(const RunFolder* folder, const Team& team) {
+  Checkpoint::Contents saved;
+  if (folder && folder->has_checkpoint()) saved = Checkpoint::read(folder->path()).contents();
+  saved.tensors = team.from_leader(saved.tensors);
+  if (saved.tensors.empty()) return {};
+  saved.texts = nlohmann::json::parse(team.from_leader(nlohmann::json(saved.texts).dump()));
+  return Checkpoint::from(saved);
+}
+
 }  // namespace
 
-int run_training(Settings settings) {
+int run_training(Settings settings, const Team& team) {
+  if (!team.leads()) std::cout.setstate(std::ios::badbit);
   make_paths_absolute(settings.recipe);
-  const RunFolder folder(settings);
-  const bool resumes = settings.resume && folder.has_checkpoint();
+  const auto folder = team.leads() ? std::make_unique<RunFolder>(settings) : nullptr;
+  settings.out = team.from_leader(folder ? folder->path().string() : "");
+  const auto saved = settings.resume ? checkpoint_in(folder.get(), team) : std::nullopt;
+  const bool resumes = saved.has_value();
   if (settings.resume && !resumes)
     std::cout << "There is no checkpoint yet, so the run starts over.\n";
-  Checkpoint state = resumes ? Checkpoint::read(folder.path()) : Checkpoint();
+  Checkpoint state = saved.value_or(Checkpoint());
   state.recipe = resumes ? resumed_recipe(settings, state) : settings.recipe;
   if (!resumes) state.layers = layers_of(state.recipe.model);
   Dataset set = load_dataset(state.recipe);
   const std::string fingerprint = fingerprint_of(set);
   if (resumes && fingerprint != state.fingerprint)
     fail(state.recipe.data, " is not the data that this run was started with");
+  if (fingerprint != team.from_leader(fingerprint))
+    fail(state.recipe.data, " holds other data here than on rank 0");
   state.fingerprint = fingerprint;
   state.encoding = set.encoding;
   choose_defaults(state.recipe, set.train.x);
-  return Trainer(settings, folder, std::move(set), std::move(state)).run();
+  return Trainer(settings, team, folder.get(), std::move(set), std::move(state)).run();
 }
 
 }  // namespace train

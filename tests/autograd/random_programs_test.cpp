@@ -129,7 +129,8 @@ Tensors outcome_of(const Program& f, const Tensors& inputs, uint64_t seed) {
   Tensors all = f({variables.begin(), variables.end()});
   Tensor total = scalar(0.0);
   for (const Tensor& result : all) {
-    if (is_floating(result.dtype())) total += sum(sin(result)).to(f64);
+    // Not periodic, which would turn the rounding of a large result into a large error.
+    if (is_floating(result.dtype())) total += sum(atan(result)).to(f64);
   }
   all.push_back(scalar(total.requires_grad()));
   for (const Variable& each : variables) {

@@ -54,6 +54,8 @@ void destroy(Array* array) noexcept {
     if (array->base->refs.release()) destroy(array->base);
   } else if (array->device < 0) [[likely]] {
     count_cpu_bytes(-array->bytes);
+  } else if (array->device == foreign_owner) {
+    delete array->as<ForeignOwner>();
   } else if (array->bytes > 0) {
     loaded_gpu_module().deallocate(array->device, array->data, static_cast<size_t>(array->bytes));
     gpu_counts[array->device].live_bytes -= array->bytes;

@@ -5,6 +5,7 @@
 #include <reel/detail/blocks.h>
 
 #include <cstring>
+#include <memory>
 #include <new>
 
 #include "core/counters.h"
@@ -15,6 +16,15 @@ namespace reel::detail {
 inline constexpr size_t header_bytes = 192;
 inline constexpr int64_t inline_bytes = header_bytes - sizeof(Array);
 static_assert(inline_bytes >= 8 && sizeof(Array) % 8 == 0);
+
+/// Keeps another library's memory. It is the `data` of an array whose device is `foreign_owner`,
+/// and only views of that array are ever tensors.
+struct ForeignOwner {
+  std::shared_ptr<void> owner;
+  Device device;
+  ~ForeignOwner();
+};
+inline constexpr int8_t foreign_owner = 127;
 
 void* allocate_on_gpu(int device, int64_t bytes);
 

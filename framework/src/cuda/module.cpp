@@ -91,6 +91,10 @@ constexpr GpuModule table{
         [](int device, void* to, const void* from, size_t bytes) {
           return on_device(device, [&](Context& context) { context.download(to, from, bytes); });
         },
+    .drain =
+        [](int device) {
+          on_device(device, [](Context& context) { check(cudaStreamSynchronize(context.stream)); });
+        },
     .launch =
         [](int device, const Launch* launch) {
           return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });

@@ -9,7 +9,7 @@
 namespace reel::detail {
 
 /// Changes with this table, Launch, Layout, the primitives or their attributes.
-inline constexpr uint32_t gpu_module_version = 2;
+inline constexpr uint32_t gpu_module_version = 3;
 
 /// Functions that return `const char*` give null on success, else a message that lasts until the
 /// thread's next call. Work on one device runs in the order of the calls.
@@ -24,6 +24,8 @@ struct GpuModule {
   const char* (*upload)(int device, void* to, const void* from, size_t bytes);
   /// Waits for the device, and reports a bad index that any kernel has met since the last wait.
   const char* (*download)(int device, void* to, const void* from, size_t bytes);
+  /// Waits, and leaves any fault for the next download.
+  void (*drain)(int device);
   const char* (*launch)(int device, const Launch* launch);
   bool (*has_kernel)(Prim prim);
 

@@ -24,6 +24,8 @@ class Backward {
 
   /// Whether the output depends on anything that takes a gradient, beside the targets.
   [[nodiscard]] bool depends_on_others() const { return depends_on_others_; }
+  /// Whether the output depends on each target.
+  [[nodiscard]] std::vector<bool> reached_targets() const;
   /// Whether a pass meets a custom op whose pullback cannot be taped.
   [[nodiscard]] bool is_opaque() const;
 

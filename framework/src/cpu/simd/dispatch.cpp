@@ -45,6 +45,8 @@ std::vector<Target> usable_targets() {
   offer(__builtin_cpu_supports("x86-64-v4"), {"avx512", HWY_CHOOSE_AVX3(table)});
   offer(__builtin_cpu_supports("x86-64-v3"), {"avx2", HWY_CHOOSE_AVX2(table)});
   offer(__builtin_cpu_supports("x86-64-v2"), {"sse4", HWY_CHOOSE_SSE4(table)});
+#elif HWY_ARCH_ARM_A64
+  static_assert(HWY_STATIC_TARGET == HWY_NEON, "the baseline is NEON");
 #endif
   targets.push_back({"baseline", &HWY_STATIC_DISPATCH(table)});
   return targets;

@@ -1,0 +1,15 @@
+if(NOT REEL_MPI)
+  return()
+endif()
+set(MPI_CXX_SKIP_MPICXX ON)  # the C interface is enough
+find_package(MPI QUIET COMPONENTS CXX)
+if(NOT MPI_CXX_FOUND AND REEL_MPI STREQUAL AUTO)
+  message(STATUS "reel: no MPI was found, so there will be no reel::mpi")
+  return()
+endif()
+reel_require(MPI_CXX libopenmpi-dev)
+
+reel_library(reel_mpi mpi src/data_parallel.cpp src/tensors.cpp src/world.cpp)
+target_include_directories(reel_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(reel_mpi PUBLIC reel PRIVATE MPI::MPI_CXX)
+reel_install(DIRECTORY include/ TYPE INCLUDE COMPONENT mpi)
