@@ -4,14 +4,14 @@ if(NOT REEL_CUDA)
   return()
 endif()
 
-find_package(CUDAToolkit 12 QUIET)
-find_path(REEL_CUDNN_INCLUDE cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_package(CUDAToolkit 12.8 QUIET)
+find_path(REEL_CUDNN_INCLUDE cudnn_cnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})  # new in cuDNN 9
 find_library(REEL_CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(NOT CUDAToolkit_FOUND OR NOT REEL_CUDNN_INCLUDE OR NOT REEL_CUDNN_LIBRARY)
   if(NOT REEL_CUDA STREQUAL AUTO)
-    message(FATAL_ERROR "REEL_CUDA is ON, which needs a CUDA toolkit and cuDNN")
+    message(FATAL_ERROR "REEL_CUDA is ON, which needs a CUDA toolkit from 12.8 on and cuDNN 9")
   endif()
-  message(STATUS "reel: no CUDA toolkit with cuDNN was found, so there will be no GPU support")
+  message(STATUS "reel: no CUDA toolkit from 12.8 on with cuDNN 9 was found, so there will be no GPU support")
   return()
 endif()
 

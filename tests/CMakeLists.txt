@@ -18,7 +18,12 @@ reel_program(reel-tests
   framework/properties_test.cpp framework/reduction_test.cpp framework/tensor_test.cpp
   nn/csv_test.cpp nn/module_test.cpp
   ops/elementwise_cases.cpp ops/layer_cases.cpp ops/structure_cases.cpp ops/table_test.cpp
-  optim/gradient_optimizers_test.cpp optim/line_test.cpp optim/minimize_test.cpp)
+  optim/gradient_optimizers_test.cpp optim/line_test.cpp optim/minimize_test.cpp
+  optim/fixtures_test.cpp stress/memory_test.cpp stress/threads_test.cpp)
+set_source_files_properties(optim/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                            REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+set_source_files_properties(stress/threads_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "$<$<BOOL:${REEL_SANITIZE}>:REEL_SANITIZED>;$<$<BOOL:${CMAKE_CROSSCOMPILING}>:REEL_EMULATED>")
 target_include_directories(reel-tests PRIVATE . ../framework/src ../autograd/src)
 target_link_libraries(reel-tests PRIVATE GTest::gtest_main Eigen3::Eigen)
 
@@ -29,12 +34,24 @@ function(reel_suite name filter)
 endfunction()
 
 reel_suite(ops "*/Ops.*")
-reel_suite(library "-*/Ops.*:Gpu*")
+reel_suite(library "-*/Ops.*:Gpu*:FlatMemory.*")
+add_test(NAME flat_memory COMMAND reel-tests --gtest_filter=FlatMemory.*)
+
+if(NOT BUILD_SHARED_LIBS)  # the linker can stand only between the parts of a static library
+  reel_program(reel-allocation-tests stress/allocation_test.cpp)
+  target_include_directories(reel-allocation-tests PRIVATE .)
+  target_link_libraries(reel-allocation-tests PRIVATE GTest::gtest)
+  target_link_options(reel-allocation-tests PRIVATE LINKER:--wrap=_ZN4reel6detail17take_shared_blockEi
+                      LINKER:--wrap=_ZN4reel6detail19return_shared_blockEPvi)
+  add_test(NAME allocations COMMAND reel-allocation-tests --gtest_brief=1)
+  set_tests_properties(allocations PROPERTIES LABELS unit)
+  add_dependencies(reel-tests reel-allocation-tests)
+endif()
 
 if(reel_has_cuda)
   add_subdirectory(cuda_host)
   set(on_host REEL_TEST_DEVICE=gpu REEL_CUDA_MODULE=$<TARGET_FILE:reel_cuda_on_host>)
-  reel_suite(cuda_on_host "-Cpu*:LargeReductions.Sums*" ${on_host})
+  reel_suite(cuda_on_host "-Cpu*:LargeReductions.Sums*:FlatMemory.*:ProcessLife.*:Threads.*" ${on_host})
   reel_suite(cuda_on_host_backwards "*/Ops.*:Gpu*:Properties.*" ${on_host} REEL_HOST_GRID=backwards)
 endif()
 

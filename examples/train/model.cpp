@@ -11,6 +11,7 @@ using namespace reel;
 using namespace reel::nn;
 
 constexpr int deepest_json = 8;
+constexpr uintmax_t longest_json = 1 << 20;
 
 /// One layer's keys. Each that is asked for is known; any other is an error.
 class Keys {
@@ -175,6 +176,8 @@ Json layers_of(const std::string& model) {
   }
   if (!fs::is_regular_file(model))
     fail("--model must be mlp, cnn, linear or a JSON file; there is no file ", model);
+  if (fs::file_size(model) > longest_json)
+    fail(model, " is over 1 MiB, so it is no list of layers");
   const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
     if (depth > deepest_json) fail(model, " is nested more than ", deepest_json, " deep");
     return true;

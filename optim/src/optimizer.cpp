@@ -16,6 +16,22 @@ using namespace detail;
 
 const Tensor& held_by(const Variable& variable) { return VariableState::of(variable).value.read(); }
 
+/// Gives a slot the dtype, the device and the order in memory of its parameter.
+void follow(const Variable& slot, const VariableState& parameter) {
+  const Layout &held = layout_of(held_by(slot)), &model = layout_of(parameter.value.read());
+  if (held.dtype == model.dtype && held.device == model.device && same_order(held, model)) return;
+  VariableState::of(slot).value.write(parameter.fitted("step", slot));
+}
+
+/// Gives a variable the same value in memory that no snapshot shares.
+void unshare(const Variable& variable) {
+  const Tensor& held = held_by(variable);
+  const Array& array = layout_of(held);
+  if (!array.base && array.refs.unique()) return;
+  const ConvertAttrs copy{array.dtype, array.dtype, Order::any};
+  VariableState::of(variable).value.write(apply(Prim::convert, copy, held));
+}
+
 }  // namespace
 
 Optimizer::Optimizer(std::vector<Variable> parameters) : parameters_(std::move(parameters)) {
@@ -100,29 +116,51 @@ void GradientOptimizer::set_group(const std::vector<Variable>& members, Group gr
   std::exchange(groups_hold_, std::make_shared<Flag>(true))->set(false);
 }
 
-void GradientOptimizer::advance(size_t position, const Tensor& gradient) {
-  const Variable& parameter = parameters_[position];
-  const auto& [group, step, slots] = members_[position];
-  const VariableState& state = VariableState::of(parameter);
-  const Layout& model = layout_of(state.value.read());
-  for (const Variable& slot : slots) {
-    const Layout& held = layout_of(held_by(slot));
-    if (held.dtype == model.dtype && held.device == model.device) continue;
-    VariableState::of(slot).value.write(state.fitted("step", slot));
-  }
+// Where updates go in place, all that may fail comes before the first. Else they go to an overlay.
+void GradientOptimizer::advance(Tensors gradients) {
+  const NoGrad no_grad;
+  const bool in_place = updates_in_place() && !modes.overlay && !modes.observer;
+  std::optional<Overlay> overlay;
+  if (!in_place) overlay.emplace();
   static_cast<void>(groups_hold_->get());
-  step += 1;
-  const Tensor lr = group.lr_scale == 1 ? held_by(lr_) : lr_ * group.lr_scale;
-  update(
-      {parameter, gradient, held_by(step), lr, group.weight_decay.value_or(weight_decay_), slots});
+  const Tensor one = scalar(1.0), lr = lr_;
+  Tensors scaled_rates(gradients.size());
+  for (size_t k = 0; k < gradients.size(); ++k) {
+    if (!gradients[k].defined()) continue;
+    const auto& [group, step, slots] = members_[k];
+    const VariableState& state = VariableState::of(parameters_[k]);
+    if (group.lr_scale != 1) scaled_rates[k] = lr * group.lr_scale;
+    for (const Variable& slot : slots) follow(slot, state);
+    if (!in_place) continue;
+    std::ranges::for_each(slots, unshare);
+    unshare(parameters_[k]);
+    unshare(step);
+    if (!same_order(layout_of(gradients[k]), layout_of(state.value.read())))
+      gradients[k] = state.fitted("step", gradients[k]);
+  }
+  for (size_t k = 0; k < gradients.size(); ++k) {
+    if (!gradients[k].defined()) continue;
+    const auto& [group, step, slots] = members_[k];
+    step += one;
+    update({parameters_[k], gradients[k], held_by(step),
+            scaled_rates[k].defined() ? scaled_rates[k] : lr,
+            group.weight_decay.value_or(weight_decay_), slots});
+  }
+  if (!overlay) return;
+  const Writes writes = overlay->writes();
+  overlay.reset();
+  commit(writes);
 }
 
 void GradientOptimizer::step() {
-  const NoGrad no_grad;
-  for (size_t k = 0; k < parameters_.size(); ++k) {
-    const Tensor gradient = parameters_[k].grad();
-    if (gradient.defined() && parameters_[k].requires_grad()) advance(k, gradient);
+  Tensors gradients;
+  gradients.reserve(parameters_.size());
+  for (const Variable& parameter : parameters_) {
+    Tensor gradient = parameter.grad();
+    gradients.push_back(gradient.defined() && parameter.requires_grad() ? std::move(gradient)
+                                                                        : Tensor());
   }
+  advance(std::move(gradients));
 }
 
 Tensor GradientOptimizer::step(const Closure& loss) {
@@ -141,12 +179,11 @@ Tensor GradientOptimizer::step(const Closure& loss) {
   // With the snapshots and the tape gone, the updates can write in place.
   targets.clear();
   value = value.detach();
-  modes.recording = false;
-  for (size_t k = 0, next = 0; k < parameters_.size(); ++k) {
-    if (!parameters_[k].requires_grad()) continue;
-    if (const Tensor gradient = std::move(gradients[next++]); gradient.defined())
-      advance(k, gradient);
+  Tensors all(parameters_.size());
+  for (size_t k = 0, next = 0; k < all.size(); ++k) {
+    if (parameters_[k].requires_grad()) all[k] = std::move(gradients[next++]);
   }
+  advance(std::move(all));
   return value;
 }
 

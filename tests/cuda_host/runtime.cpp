@@ -11,6 +11,12 @@ namespace {
 
 constexpr size_t capacity = size_t{2} << 30;
 size_t used = 0;
+thread_local bool is_bound = false;
+
+int current_context(void** context) {
+  *context = is_bound ? &used : nullptr;
+  return 0;
+}
 
 std::map<void*, size_t>& blocks() {
   static auto* const all = new std::map<void*, size_t>;
@@ -26,6 +32,13 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDevice(int* device) {
   *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* /*symbol*/, void** funcPtr,
+                                             unsigned /*cudaVersion*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*driverStatus*/) {
+  *funcPtr = reinterpret_cast<void*>(current_context);
   return cudaSuccess;
 }
 
@@ -69,8 +82,14 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned /*flags*/)
 // So is a wait during a capture, and here any copy.
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (capture) std::abort();
-  return stream ? cudaSuccess : cudaErrorInvalidValue;
+  return stream && is_bound ? cudaSuccess : cudaErrorInvalidValue;
 }
-cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+cudaError_t cudaDeviceSynchronize() {
+  return cudaStreamSynchronize(reinterpret_cast<cudaStream_t>(&used));
+}
+cudaError_t cudaSetDevice(int device) {
+  is_bound = device == 0;
+  return is_bound ? cudaSuccess : cudaErrorInvalidDevice;
+}
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "a call broke the runtime's rules"; }

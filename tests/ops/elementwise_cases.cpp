@@ -52,7 +52,7 @@ std::vector<OpCase> elementwise_cases() {
     LIBM(abs, -2, 2), LIBM(floor, -2, 2), LIBM(ceil, -2, 2), LIBM(round, -2, 2), LIBM(exp, -2, 2),
     LIBM(expm1, -2, 2), LIBM(log, 0.1, 3), LIBM(log1p, -0.5, 3), LIBM(sqrt, 0.1, 3), LIBM(sin, -7, 7),
     LIBM(cos, -7, 7), LIBM(tan, -1, 1), LIBM(asin, -0.9, 0.9), LIBM(acos, -0.9, 0.9), LIBM(atan, -2, 2),
-    LIBM(sinh, -2, 2), LIBM(cosh, -2, 2), LIBM(tanh, -2, 2), LIBM(erf, -2, 2),
+    LIBM(sinh, -2, 2), LIBM(cosh, -2, 2), LIBM(tanh, -2, 2), LIBM(erf, -2, 2), LIBM(asinh, -9, 9),
     UNARY("neg", -a, -a, -2, 2),
     UNARY("sign", sign(a), a > 0 ? 1 : -1, -2, 2),
     UNARY("square", square(a), a * a, -2, 2),

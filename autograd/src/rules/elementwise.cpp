@@ -60,6 +60,7 @@ constexpr Rule rules[] = {
   {Prim::atan, {in0}, [](Step& s) { return chain_div(s.spend(), 1 + square(s.in(0))); }},
   {Prim::sinh, {in0}, [](Step& s) { return chain(s.spend(), cosh(s.in(0))); }},
   {Prim::cosh, {in0}, [](Step& s) { return chain(s.spend(), sinh(s.in(0))); }},
+  {Prim::asinh, {out0}, [](Step& s) { return chain_div(s.spend(), cosh(s.out())); }},
   {Prim::tanh, {out0}, [](Step& s) { return fused(Prim::tanh_grad, s.spend(), s.out()); }},
   {Prim::sigmoid, {out0}, [](Step& s) { return fused(Prim::sigmoid_grad, s.spend(), s.out()); }},
   {Prim::erf, {in0}, [](Step& s) { return chain(s.spend(), 2 * std::numbers::inv_sqrtpi * exp(-square(s.in(0)))); }},

@@ -54,6 +54,8 @@ namespace reel {
 [[nodiscard]] Tensor cosh(const Tensor& x);
 /// The hyperbolic tangent.
 [[nodiscard]] Tensor tanh(const Tensor& x);
+/// The inverse hyperbolic sine.
+[[nodiscard]] Tensor asinh(const Tensor& x);
 /// 1 / (1 + exp(-x)).
 [[nodiscard]] Tensor sigmoid(const Tensor& x);
 /// The error function.

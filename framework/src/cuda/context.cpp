@@ -73,6 +73,7 @@ void Context::deallocate(void* memory, size_t bytes) {
 }
 
 void Context::release_cache() {
+  if (graph_memory) return;  // a capture allows neither a wait nor cudaFree
   check(cudaStreamSynchronize(stream));
   cached_bytes_ = 0;
   for (std::vector<void*>& list : free_blocks_) {
@@ -81,7 +82,8 @@ void Context::release_cache() {
 }
 
 void Context::upload(void* to, const void* from, size_t bytes) {
-  if (bytes <= staging_bytes / 2) {
+  const bool is_staged = bytes <= staging_bytes / 2;
+  if (is_staged) {
     if (staged_bytes_ + bytes > staging_bytes) {
       check(cudaStreamSynchronize(stream));
       staged_bytes_ = 0;
@@ -89,8 +91,8 @@ void Context::upload(void* to, const void* from, size_t bytes) {
     from = std::memcpy(staging_ + staged_bytes_, from, bytes);
     staged_bytes_ += (bytes + 63) / 64 * 64;
   }
-  // From memory that is not pinned, this returns once it has read it all.
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream));
+  if (!is_staged) check(cudaStreamSynchronize(stream));  // a pinned source is still being read
 }
 
 // Watching the ticket sees the value microseconds before the driver sees the stream end.

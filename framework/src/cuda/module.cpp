@@ -1,7 +1,7 @@
 // The module's one entry, and the boundary that no exception crosses.
 #include <atomic>
+#include <cstdio>
 #include <stdexcept>
-#include <string>
 
 #include "cuda/kernels.h"
 #include "cuda/programs.h"
@@ -27,22 +27,37 @@ const char* guarded(const auto& work) {
     work();
     return nullptr;
   } catch (const std::exception& error) {
-    static thread_local std::string message;
-    return (message = error.what()).c_str();
+    static thread_local char message[1024];  // no destructor: static tensors call after it
+    std::snprintf(message, sizeof message, "%s", error.what());
+    return message;
   }
 }
 
-/// Leaves the thread's device as it found it, for a program with CUDA code of its own.
+/// The device that this thread is bound to, or -1. cudaGetDevice alone would say 0 for both.
+int bound_device() {
+  static const auto current_context = [] {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 12000, cudaEnableDefault));
+    return reinterpret_cast<int (*)(void**)>(function);
+  }();
+  void* context = nullptr;
+  int device = -1;
+  if (current_context && current_context(&context) == 0 && context) check(cudaGetDevice(&device));
+  return device;
+}
+
+/// Leaves a bound thread on its device, for a program with CUDA code of its own. An unbound one
+/// stays here, since going back would take memory on GPU 0.
 const char* on_device(int device, const auto& work) {
-  int before = device;
+  int before = -1;
   const char* message = guarded([&] {
-    check(cudaGetDevice(&before));
+    before = bound_device();
     if (before != device) check(cudaSetDevice(device));
     current = &context_of(device);
     const std::lock_guard lock(current->mutex);
     work(*current);
   });
-  if (before != device) cudaSetDevice(before);
+  if (before >= 0 && before != device) cudaSetDevice(before);
   return message;
 }
 
@@ -93,7 +108,7 @@ constexpr GpuModule table{
         },
     .drain =
         [](int device) {
-          on_device(device, [](Context& context) { check(cudaStreamSynchronize(context.stream)); });
+          on_device(device, [](Context&) { check(cudaDeviceSynchronize()); });
         },
     .launch =
         [](int device, const Launch* launch) {

@@ -37,29 +37,40 @@ class MemberSource final : public Source {
   size_t remaining_;
 };
 
+/// The archive's directory, once the sizes in it are known to be within bounds.
+std::vector<zip_stat_t> members_of(const FileSource& file, size_t file_bytes, zip_t* archive) {
+  constexpr size_t deflate_ratio = 1032;  // the most that it can compress
+  std::vector<zip_stat_t> members;
+  size_t credit = file_bytes * deflate_ratio, expanded = 0;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); ++i) {
+    zip_stat_t& member = members.emplace_back();
+    if (zip_stat_index(archive, static_cast<zip_uint64_t>(i), 0, &member) != 0)
+      file.refuse("is damaged: ", zip_strerror(archive));
+    const bool is_stored = member.comp_method == ZIP_CM_STORE;
+    if (member.size > (is_stored ? std::min(credit, file_bytes) : credit))
+      file.refuse("is damaged: \"", member.name, "\" claims more than the file can hold");
+    credit -= member.size;
+    expanded += is_stored ? 0 : member.size;
+    if (expanded > most_decompressed) file.refuse_expansion();
+  }
+  return members;
+}
+
 }  // namespace
 
 StateDict read_npz(const std::filesystem::path& path) {
   FileSource file("load", path);
-  constexpr size_t deflate_ratio = 1032;  // the most that it can compress
-  size_t credit = file.remaining() * deflate_ratio;
+  const size_t file_bytes = file.remaining();
   if (file.read_text("the header", 2) != "PK")
     file.refuse("is not a .npz file: it is no ZIP archive");
   int code = 0;
   const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
   if (!archive) file.refuse("is truncated or damaged: its ZIP directory cannot be read");
   StateDict tensors;
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
-    zip_stat_t member;
-    if (zip_stat_index(archive.get(), static_cast<zip_uint64_t>(i), 0, &member) != 0) {
-      file.refuse("is damaged: ", zip_strerror(archive.get()));
-    }
+  for (const zip_stat_t& member : members_of(file, file_bytes, archive.get())) {
     std::string_view name = member.name;
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     if (name.ends_with(".npy")) name.remove_suffix(4);
-    if (member.size > credit)
-      file.refuse("is damaged: \"", name, "\" claims more than the file can hold");
-    credit -= member.size;
     MemberSource source(path, archive.get(), member);
     if (!tensors.emplace(name, read_npy(source)).second) file.refuse("holds \"", name, "\" twice");
     char more = 0;  // libzip checks the CRC on reaching the end

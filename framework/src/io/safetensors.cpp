@@ -13,6 +13,7 @@ using nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 constexpr size_t longest_header = 100'000'000;  // as the format sets it
+constexpr int deepest_header = 32;              // the format needs 3
 
 /// The first six are in the order of DType.
 constexpr std::pair<std::string_view, Stored> types[] = {
@@ -27,14 +28,31 @@ struct Item {
   std::pair<size_t, size_t> offsets;
 };
 
+/// Checked before parsing, since each "[" of a hostile header would take some 60 bytes.
+bool is_shallow(std::string_view text) {
+  bool in_string = false;
+  int depth = 0;
+  for (size_t at = 0; at < text.size() && depth <= deepest_header; ++at) {
+    const char c = text[at];
+    if (c == '"') in_string = !in_string;
+    if (c == '\\') ++at;
+    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth <= deepest_header;
+}
+
 json read_header(FileSource& file) {
   const std::string start = file.read_text("the header's length", 8);
   const uint64_t length = unsigned_from(start.data(), 8, false);
   if (length > longest_header) {
     file.refuse("is not a safetensors file: it does not start with the length of a header",
-                start.starts_with("PK") ? "; it is a ZIP archive, as torch.save writes" : "");
+                start.starts_with("PK") ? "; it is a ZIP archive, as torch.save writes"
+                                        : ", which is at most 100 MB");
   }
-  json header = json::parse(file.read_text("the header", length), nullptr, false);
+  const std::string text = file.read_text("the header", length);
+  if (!is_shallow(text))
+    file.refuse("has a header that is nested more than ", deepest_header, " deep");
+  json header = json::parse(text, nullptr, false);
   if (!header.is_object()) file.refuse("has a damaged header: it is no JSON object");
   return header;
 }

@@ -10,6 +10,10 @@
 
 namespace reel::detail {
 
+/// What the compressed parts of one file may expand to, so that a small file cannot take all
+/// memory.
+inline constexpr size_t most_decompressed = size_t{16} << 30;
+
 /// How a file stores one element.
 struct Stored {
   char kind;  // NumPy's letters b, u, i and f, or h for bfloat16
@@ -36,6 +40,9 @@ class Source {
   [[nodiscard]] size_t bytes_of(const Shape& shape, Stored stored) const;
 
   [[noreturn]] void refuse(const auto&... cause) const { fail(op_, name_, " ", cause...); }
+  [[noreturn]] void refuse_expansion() const {
+    refuse("expands to more than ", most_decompressed >> 30, " GiB; store it uncompressed");
+  }
   [[noreturn]] void refuse_short(const std::string& what, size_t needed, size_t left) const {
     refuse("is truncated: ", what, " needs ", needed, " bytes, ", left, " remain");
   }

@@ -2,13 +2,9 @@
 // A back end includes this inside a namespace of its own, after defining REEL_FN and any overloads
 // for its packs, so there is no include guard. Signed overflow wraps (-fwrapv).
 
-using std::acos;
-using std::asin;
-using std::atan;
 using std::atan2;
 using std::ceil;
 using std::cos;
-using std::cosh;
 using std::erf;
 using std::exp;
 using std::expm1;
@@ -18,13 +14,15 @@ using std::log;
 using std::log1p;
 using std::rint;
 using std::sin;
-using std::sinh;
 using std::sqrt;
-using std::tan;
 using std::tanh;
 
 // clang-format off
 template <class V> REEL_FN V pick(bool condition, V a, V b) { return condition ? a : b; }
+
+#define REEL_FORMULA(name, arity, signature, ...) template <class V> REEL_FN V name(V x) { return __VA_ARGS__; }
+REEL_FORMULA_PRIMITIVES(REEL_FORMULA)
+#undef REEL_FORMULA
 
 template <class V> REEL_FN V neg(V x) { return V(-x); }
 template <class V> REEL_FN V square(V x) { return V(x * x); }
@@ -155,13 +153,13 @@ REEL_FN To convert(From x) {
 template <Prim>
 struct Function;
 
-#define REEL_FUNCTION(name, arity, signature) \
-  template <>                                 \
-  struct Function<Prim::name> {               \
-    template <class... V>                     \
-    static REEL_FN auto of(V... values) {     \
-      return name(values...);                 \
-    }                                         \
+#define REEL_FUNCTION(name, ...)          \
+  template <>                             \
+  struct Function<Prim::name> {           \
+    template <class... V>                 \
+    static REEL_FN auto of(V... values) { \
+      return name(values...);             \
+    }                                     \
   };
 REEL_ELEMENTWISE_PRIMITIVES(REEL_FUNCTION)
 #undef REEL_FUNCTION

@@ -33,6 +33,11 @@ Tensor& update(const char* op, Prim prim, Tensor& x, const Operand& y) {
 
 }  // namespace
 
+#define REEL_OP(name, ...) \
+  Tensor name(const Tensor& x) { return unary(#name, Prim::name, x); }
+REEL_FORMULA_PRIMITIVES(REEL_OP)
+#undef REEL_OP
+
 Tensor abs(const Tensor& x) { return unary("abs", Prim::abs, x); }
 Tensor sign(const Tensor& x) { return unary("sign", Prim::sign, x); }
 Tensor sqrt(const Tensor& x) { return unary("sqrt", Prim::sqrt, x); }
@@ -42,12 +47,6 @@ Tensor log(const Tensor& x) { return unary("log", Prim::log, x); }
 Tensor log1p(const Tensor& x) { return unary("log1p", Prim::log1p, x); }
 Tensor sin(const Tensor& x) { return unary("sin", Prim::sin, x); }
 Tensor cos(const Tensor& x) { return unary("cos", Prim::cos, x); }
-Tensor tan(const Tensor& x) { return unary("tan", Prim::tan, x); }
-Tensor asin(const Tensor& x) { return unary("asin", Prim::asin, x); }
-Tensor acos(const Tensor& x) { return unary("acos", Prim::acos, x); }
-Tensor atan(const Tensor& x) { return unary("atan", Prim::atan, x); }
-Tensor sinh(const Tensor& x) { return unary("sinh", Prim::sinh, x); }
-Tensor cosh(const Tensor& x) { return unary("cosh", Prim::cosh, x); }
 Tensor tanh(const Tensor& x) { return unary("tanh", Prim::tanh, x); }
 Tensor sigmoid(const Tensor& x) { return unary("sigmoid", Prim::sigmoid, x); }
 Tensor erf(const Tensor& x) { return unary("erf", Prim::erf, x); }

@@ -124,13 +124,14 @@ void Frame::run(int phase, const Tensor* const* inputs, Tensor* results, bool in
     }
     bind(number, memory->data);
   }
+  // Views are made first, so that nothing fails once variables have changed in place.
+  if (!part.shown.empty()) show_results(phase, inputs, results);
   thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
   run_steps(part.begin, part.first_on_gpu);
   if (part.first_on_gpu < part.end) {
     if (!graphs_[phase]) graphs_[phase] = std::make_unique<GraphReplay>(*this, phase);
     graphs_[phase]->run();
   }
-  if (!part.shown.empty()) show_results(phase, inputs, results);
 }
 
 void Frame::show_results(int phase, const Tensor* const* inputs, Tensor* results) const {

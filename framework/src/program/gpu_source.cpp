@@ -10,6 +10,8 @@
 namespace reel::detail {
 namespace {
 
+#define REEL_ROW_TEXT(...) "X(" #__VA_ARGS__ ") "
+
 // NVRTC has no headers, so what functions.inc takes from them is written out.
 constexpr const char* prelude = R"(
 #ifdef __CUDACC_RTC__
@@ -18,16 +20,11 @@ typedef int int32_t;
 typedef long long int64_t;
 #define INT64_MAX 0x7FFFFFFFFFFFFFFFLL
 #define INT64_MIN (-INT64_MAX - 1)
-namespace std {
-using ::acos; using ::asin; using ::atan; using ::atan2; using ::ceil; using ::copysign;
-using ::cos; using ::cosh; using ::erf; using ::exp; using ::expm1; using ::fabs; using ::floor;
-using ::fmod; using ::log; using ::log1p; using ::pow; using ::rint; using ::sin; using ::sinh;
-using ::sqrt; using ::tan; using ::tanh;
+#define std  // its math functions are global
 template <class A, class B> constexpr bool is_same_v = false;
 template <class A> constexpr bool is_same_v<A, A> = true;
 template <class T> constexpr bool is_integral_v = !is_same_v<T, float> && !is_same_v<T, double>;
 template <class T> constexpr bool is_signed_v = !is_same_v<T, uint8_t>;
-}
 template <int N> struct Addresses {
   void* at[N];
   __device__ void* operator[](int i) const { return at[i]; }
@@ -41,7 +38,7 @@ template <int N> struct Addresses {
 #define REEL_ELEMENTWISE_PRIMITIVES(X)
 namespace f {
 enum class Prim {};
-)"
+#define REEL_FORMULA_PRIMITIVES(X) )" REEL_FORMULA_PRIMITIVES(REEL_ROW_TEXT) "\n"
 #include "functions_text.inc"
                                 R"(
 template <class T, class Bits> REEL_FN T from_bits(Bits bits) {

@@ -131,6 +131,7 @@ Tensor SLS::step(const Closure& loss) {
   double step = std::isfinite(value + squares) && squares > 0 ? grown : 0;
   Trials trials(objective, origin, -squares, -origin.gradient, HUGE_VAL);
   bool was_unchanged = false;
+  Tensor accepted;
   for (int tries = 0; step > 0 && tries < 100; ++tries, step *= options_.shrink) {
     const double fall = value - trials.point(step, false).value;
     const bool is_unchanged = std::abs(fall) <= trials.noise;
@@ -139,10 +140,12 @@ Tensor SLS::step(const Closure& loss) {
       break;
     }
     if (fall < options_.c1 * step * squares) continue;
-    unpack(trials.sample(step).x, objective.variables());
+    accepted = trials.sample(step).x;
     break;
   }
-  if (step > 0) step_size_.assign(scalar(step));
+  Tensor next_size = step > 0 ? scalar(step) : step_size_.value();
+  if (accepted.defined()) unpack(accepted, objective.variables());
+  VariableState::of(step_size_).value.write(std::move(next_size));  // which cannot fail
   commit(origin.effects);
   return origin.output;
 }

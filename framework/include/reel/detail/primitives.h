@@ -4,17 +4,22 @@
 #include <cstddef>
 #include <cstdint>
 
-// X(name, arity, signature). The inputs have one dtype, and one shape or rank 0.
-// kernels/functions.inc defines what each one computes.
 // clang-format off
+// X(name, 1, real, formula): functions of one float that run element by element on every device.
+// A row is all that the kernels, the fuser and the public function of that name need.
+#define REEL_FORMULA_PRIMITIVES(X)                                                            \
+  X(tan, 1, real, std::tan(x)) X(asin, 1, real, std::asin(x)) X(acos, 1, real, std::acos(x))  \
+  X(atan, 1, real, std::atan(x)) X(sinh, 1, real, std::sinh(x)) X(cosh, 1, real, std::cosh(x)) \
+  X(asinh, 1, real, std::asinh(x))
+
+// X(name, arity, signature). The inputs have one dtype, and one shape or rank 0.
+// kernels/functions.inc defines what each one computes, for numbers and for SIMD packs.
 #define REEL_ELEMENTWISE_PRIMITIVES(X)                                                        \
   X(neg, 1, any) X(abs, 1, any) X(sign, 1, any) X(square, 1, any) X(relu, 1, any)             \
   X(floor, 1, real) X(ceil, 1, real) X(round, 1, real) X(sqrt, 1, real)                       \
   X(exp, 1, real) X(expm1, 1, real) X(log, 1, real) X(log1p, 1, real)                         \
-  X(sin, 1, real) X(cos, 1, real) X(tan, 1, real)                                             \
-  X(asin, 1, real) X(acos, 1, real) X(atan, 1, real)                                          \
-  X(sinh, 1, real) X(cosh, 1, real) X(tanh, 1, real)                                          \
-  X(sigmoid, 1, real) X(erf, 1, real) X(gelu, 1, real)                                        \
+  X(sin, 1, real) X(cos, 1, real) X(tanh, 1, real)                                            \
+  X(sigmoid, 1, real) X(erf, 1, real) X(gelu, 1, real) REEL_FORMULA_PRIMITIVES(X)             \
   X(add, 2, any) X(sub, 2, any) X(mul, 2, any) X(div, 2, real) X(pow, 2, any)                 \
   X(floor_divide, 2, any) X(remainder, 2, any) X(maximum, 2, any) X(minimum, 2, any)          \
   X(atan2, 2, real)                                                                           \
@@ -30,7 +35,7 @@
   X(convert, 1, any, 0) X(iota, 1, any, 0) X(random, 2, any, 0)                               \
   X(reduce, 1, row_major, 1) X(cumsum, 1, row_major, 0)                                       \
   X(argsort, 1, row_major, 0) X(searchsorted, 1, row_major, 0)                                \
-  X(gather, 1, any, 0) X(scatter_add, 1, any, 0) X(matmul, 1, row_major, 2)                     \
+  X(gather, 1, any, 0) X(scatter_add, 1, any, 0) X(matmul, 1, row_major, 2)                   \
   X(conv, 1, image, 0) X(conv_input_grad, 1, image, 0) X(conv_weight_grad, 1, image, 0)       \
   X(max_pool, 2, image, 0) X(max_pool_grad, 1, image, 0)                                      \
   X(avg_pool, 1, image, 0) X(avg_pool_grad, 1, image, 0)                                      \
@@ -87,7 +92,7 @@ struct Primitive {
 };
 
 inline constexpr Primitive primitives[] = {
-#define REEL_ELEMENTWISE(name, arity, signature) \
+#define REEL_ELEMENTWISE(name, arity, signature, ...) \
   {#name, Signature::signature, arity, 1, Order::any, 0},
 #define REEL_STRUCTURED(name, outputs, order, first) \
   {#name, Signature::none, 0, outputs, Order::order, first},

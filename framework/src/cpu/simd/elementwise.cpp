@@ -14,9 +14,10 @@ namespace {
 
 /// The primitives that call libm for each element, whatever the instruction set.
 constexpr bool is_scalar_only(Prim prim) {
-  constexpr Prim list[] = {Prim::tan,          Prim::asin,     Prim::acos,  Prim::atan,
-                           Prim::sinh,         Prim::cosh,     Prim::atan2, Prim::pow,
+#define REEL_LISTED(name, ...) Prim::name,
+  constexpr Prim list[] = {REEL_FORMULA_PRIMITIVES(REEL_LISTED) Prim::atan2, Prim::pow,
                            Prim::floor_divide, Prim::remainder};
+#undef REEL_LISTED
   return std::ranges::find(list, prim) != std::end(list);
 }
 
@@ -122,7 +123,9 @@ void plain_loop(void* result, const void* const* in, unsigned repeated, int64_t 
     const auto* a = first.at(start);
     [[maybe_unused]] const T *b = second.at(start), *c = third.at(start);
     const int64_t count = std::min(n - start, Blocks<T>::size);
+#ifndef __clang__
 #pragma GCC ivdep  // `out` may be an input, but only element for element
+#endif
     for (int64_t i = 0; i < count; ++i) {
       if constexpr (arity == 1) out[i] = Function<P>::of(a[i]);
       if constexpr (arity == 2) out[i] = Function<P>::of(a[i], b[i]);

@@ -11,9 +11,11 @@ class FusedOptimizer : public optim::GradientOptimizer {
  protected:
   FusedOptimizer(const char* name, std::vector<Variable> parameters, double lr,
                  const UpdateAttrs& rule);
-  void update(const Update& update) override;
+  void update(const Update& update) final;
 
  private:
+  [[nodiscard]] bool updates_in_place() const final { return true; }
+
   UpdateAttrs rule_;
 };
 

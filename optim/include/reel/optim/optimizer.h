@@ -13,7 +13,8 @@
 
 namespace reel::detail {
 class Flag;
-}
+class FusedOptimizer;
+}  // namespace reel::detail
 
 namespace reel::optim {
 
@@ -50,7 +51,8 @@ class Optimizer {
   std::map<std::string, Variable> state_;
 };
 
-/// An optimizer that moves each parameter by a rule on its gradient. A user's own is a subclass:
+/// An optimizer that moves each parameter by a rule on its gradient. A step that throws changes no
+/// parameter and no state. A user's own is a subclass:
 ///
 ///     struct SignMomentum : optim::GradientOptimizer {
 ///       explicit SignMomentum(std::vector<Variable> p) : GradientOptimizer(std::move(p), 1e-3) {
@@ -99,13 +101,17 @@ class GradientOptimizer : public Optimizer {
   virtual void update(const Update& update) = 0;
 
  private:
+  friend class detail::FusedOptimizer;
   struct Member {
     Group group;
     Variable step;
     std::vector<Variable> slots;
   };
 
-  void advance(size_t position, const Tensor& gradient);
+  /// Whether `update` can neither allocate nor fail, given memory that nothing shares.
+  [[nodiscard]] virtual bool updates_in_place() const { return false; }
+  /// From one gradient for each parameter, or an undefined tensor.
+  void advance(Tensors gradients);
 
   Variable lr_;
   double weight_decay_;

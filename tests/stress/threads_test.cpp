@@ -1,0 +1,151 @@
+// Many threads at once, and the ends of a thread's or a process's life.
+#include <sys/wait.h>
+
+#include <thread>
+
+#include "support/helpers.h"
+
+namespace reel::test {
+namespace {
+
+constexpr int thread_count = 8;
+
+Tensors on_threads(const std::function<Tensor(int)>& work) {
+  Tensors results(thread_count);
+  std::array<std::jthread, thread_count> threads;
+  for (int k = 0; k < thread_count; ++k)
+    threads[k] = std::jthread([&, k] { results[k] = work(k); });
+  for (std::jthread& each : threads) each.join();
+  return results;
+}
+
+/// Large enough for its kernels to use the thread pool.
+nn::Sequential network() {
+  return nn::Sequential(nn::Conv2d(1, 8, 3), nn::BatchNorm2d(8), nn::ReLU(), nn::Flatten(),
+                        nn::Dropout(0.2), nn::Linear(800, 4));
+}
+
+Tensor fit(int seed, bool compiled) {
+  manual_seed(seed);
+  const nn::Sequential net = network();
+  const Tensor x = randn({32, 1, 12, 12}), y = randint(0, 4, {32});
+  const Closure eager = [&] { return nn::cross_entropy(net(x), y); };
+  const Closure loss = compiled ? compile(eager, {.strict = true}) : eager;
+  optim::Adam adam(net.parameters());
+  for (int step = 0; step < 4; ++step) adam.step(loss);
+  optim::minimize(loss, net.parameters(), {.max_iterations = 2});
+  return pack(net.parameters());
+}
+
+TEST(Threads, ShareOneModelForInference) {
+  nn::Sequential net = network();
+  net.eval();
+  const Tensor x = randn({thread_count, 16, 1, 12, 12});
+  const auto compiled = compile([&](const Tensor& batch) { return net(batch); }, {.strict = true});
+  const Tensors results = on_threads([&](int k) {
+    const NoGrad no_grad;
+    Tensor last;
+    for (int round = 0; round < 10; ++round) last = stack({net(x[k]), compiled(x[k])});
+    return last;
+  });
+  for (int k = 0; k < thread_count; ++k) {
+    EXPECT_SAME(results[k][0], net(x[k]));
+    EXPECT_CLOSE(results[k][1], net(x[k]), 1e-5);
+  }
+}
+
+TEST(Threads, IndependentFitsRepeatToTheBit) {
+  const auto work = [](int k) { return fit(k, k % 2 == 1); };
+  const Tensors results = on_threads(work);
+  for (int k = 0; k < thread_count; ++k) EXPECT_SAME(results[k], work(k));
+  EXPECT_FALSE(equal(results[0], results[2]));
+}
+
+TEST(Threads, AddGradientsToSharedVariables) {
+  constexpr int rounds = 50;
+  const Variable w(ones({100}, f64));
+  const auto loss = [&](const Tensor& factor) { return sum(square(w) * factor); };
+  const auto compiled = compile([&](const Tensor& factor) { loss(factor).backward(); });
+  const Tensors own = on_threads([&](int k) {
+    for (int round = 0; round < rounds; ++round)
+      round % 2 == 0 ? loss(scalar(k)).backward() : compiled(scalar(k));
+    return grad(loss(scalar(k)), w);
+  });
+  for (int k = 0; k < thread_count; ++k) EXPECT_SAME(own[k], full({100}, 2 * k, f64));
+  EXPECT_SAME(w.grad(), full({100}, rounds * thread_count * (thread_count - 1), f64));
+}
+
+TEST(Threads, FreeWhatOthersHaveMade) {
+  const Variable w(ones({50}));
+  const int64_t before = stats().live_bytes;
+  Tensors taped = on_threads([&](int k) {
+    Tensor y = w;
+    for (int step = 0; step < 200; ++step) y = y[slice()] + k;
+    return y;
+  });
+  Tensors gradients = on_threads([&](int k) {
+    const Tensor taken = std::move(taped[(k + 1) % thread_count]);
+    return grad(sum(taken), w);
+  });
+  EXPECT_SAME(sum(stack(gradients), 0), full({50}, thread_count));
+  gradients.clear();
+  EXPECT_EQ(stats().live_bytes, before);
+}
+
+int exit_status_of(const std::function<bool()>& work) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(120);
+    std::exit(work() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+TEST(ProcessLife, AForkedChildTrainsWhileItsParentIsBusy) {
+  const Tensor wanted = fit(0, true);
+  std::atomic<bool> has_started = false;
+  const std::jthread busy([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); has_started = true) (void)sum(ones({300'000}));
+  });
+  while (!has_started) std::this_thread::yield();
+  const auto child = [&]() -> bool {
+#if defined(REEL_SANITIZED) || defined(REEL_EMULATED)
+    set_num_threads(1);  // these runtimes allow no new thread after such a fork
+#endif
+    _exit(equal(fit(0, true), wanted) ? 0 : 1);
+  };
+  for (int k = 0; k < 4; ++k) EXPECT_EQ(exit_status_of(child), 0);
+}
+
+/// Computes after the thread's own caches and counters have gone.
+struct Late {
+  Variable w{ones({100'000})};
+  Tensor taped = sum(square(w));
+  ~Late() {
+    if (sum(grad(taped, w)).item() != 200'000 || rand({3}).numel() != 3) _exit(2);
+  }
+};
+
+TEST(ProcessLife, StaticAndThreadLocalTensorsOutliveTheirThread) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto program = [] {
+    static const Late at_exit;
+    std::jthread([] {
+      static thread_local std::optional<Late> at_thread_end;
+      at_thread_end.emplace();
+      manual_seed(1);
+    }).join();
+    manual_seed(2);
+    std::exit(0);
+  };
+#ifdef REEL_EMULATED
+  GTEST_SKIP() << "an emulated program cannot start itself again";
+#endif
+  EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
+}
+
+}  // namespace
+}  // namespace reel::test
