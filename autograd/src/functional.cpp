@@ -1,7 +1,6 @@
 #include <reel/detail/backward.h>
 #include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
-#include <reel/detail/variable_state.h>
 #include <reel/functional.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
@@ -93,33 +92,7 @@ Tensor jacobian_of(const char* op, const Function& f, const Tensor& x) {
   return reshape(stack(lines, by_rows ? 0 : 1), shape).to(x.device()).to(x.dtype());
 }
 
-/// The part of `packed` that belongs to each variable, in its shape.
-Tensors parts_of(const char* op, const Tensor& packed, const std::vector<Variable>& variables) {
-  int64_t total = 0;
-  for (const Variable& variable : variables) total += variable.numel();
-  require_shape(op, "the vector", packed, {total});
-  Tensors parts;
-  parts.reserve(variables.size());
-  for (int64_t start = 0; const Variable& variable : variables) {
-    parts.push_back(reshape(narrow(packed, 0, start, variable.numel()), variable.shape()));
-    start += variable.numel();
-  }
-  return parts;
-}
-
 }  // namespace
-
-void detail::substitute(const char* op, Overlay& overlay, const std::vector<Variable>& variables,
-                        const Tensor& packed) {
-  const Tensors parts = parts_of(op, packed, variables);
-  for (size_t k = 0; k < parts.size(); ++k) {
-    const DType dtype = modes.widening ? parts[k].dtype() : variables[k].dtype();
-    const Tensor part = parts[k].to(variables[k].device()).to(dtype);
-    // On the tape in any case, for a closure that takes derivatives in the variable.
-    overlay.substitute(VariableState::of(variables[k]).value,
-                       part.requires_grad() ? part : fresh_root(part));
-  }
-}
 
 ValueAndDerivative value_and_grad(const Function& f, const Tensor& x) {
   return value_and_gradient("value_and_grad", f, x);
@@ -144,41 +117,6 @@ Tensor jacobian(const Function& f, const Tensor& x) { return jacobian_of("jacobi
 
 Tensor hessian(const Function& f, const Tensor& x) {
   return jacobian_of("hessian", gradient_of("hessian", f), x);
-}
-
-Function as_function(Closure closure, std::vector<Variable> variables) {
-  const char* op = "as_function";
-  if (!closure) fail(op, "the closure is empty");
-  require_distinct(op, variables);
-  for (const Variable& variable : variables) require_floating(op, variable);
-  return [op, closure = std::move(closure), variables = std::move(variables),
-          draws = rng_state()](const Tensor& packed) {
-    Overlay overlay;
-    substitute(op, overlay, variables, packed);
-    generator().write(draws);
-    return closure();
-  };
-}
-
-Tensor pack(const std::vector<Variable>& variables) {
-  if (variables.empty()) return zeros({0});
-  Device device = cpu;
-  for (const Variable& variable : variables) {
-    if (variable.device().is_gpu()) device = variable.device();
-  }
-  Tensors parts;
-  parts.reserve(variables.size());
-  for (const Variable& variable : variables) parts.push_back(flatten(variable.detach().to(device)));
-  return cat(parts);
-}
-
-void unpack(const Tensor& packed, const std::vector<Variable>& variables) {
-  const NoGrad no_grad;
-  Tensors parts = parts_of("unpack", packed, variables);
-  for (size_t k = 0; k < parts.size(); ++k) {
-    parts[k] = VariableState::of(variables[k]).fitted("unpack", parts[k]);
-  }
-  for (size_t k = 0; k < parts.size(); ++k) variables[k].assign(parts[k]);
 }
 
 }  // namespace reel

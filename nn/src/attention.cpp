@@ -4,6 +4,7 @@
 #include <reel/ops.h>
 
 #include "functional/attention_weights.h"
+#include "probability.h"
 
 namespace reel::nn {
 namespace {
@@ -31,6 +32,7 @@ MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
       out_proj(add("out_proj", Linear(embed_dim, embed_dim, {options.bias}))),
       heads_(num_heads),
       options_(options) {
+  require_probability(op, options.dropout);
   if (out_proj.bias) out_proj.bias->assign(zeros({embed_dim}));
 }
 

@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "probability.h"
+
 namespace reel::nn {
 namespace {
 
@@ -145,7 +147,7 @@ Embedding::Embedding(int64_t count, int64_t size, EmbeddingOptions options)
       options_(options) {}
 
 Dropout::Dropout(double p) : Module(join("Dropout(", p, ")")), p_(p) {
-  if (!(p >= 0 && p <= 1)) fail("Dropout", "needs a probability from 0 to 1, got ", p);
+  require_probability("Dropout", p);
 }
 
 namespace {

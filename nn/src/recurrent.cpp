@@ -6,6 +6,8 @@
 
 #include <cmath>
 
+#include "probability.h"
+
 namespace reel {
 namespace detail {
 
@@ -20,9 +22,7 @@ Recurrent::Recurrent(const char* name, int64_t gates, int64_t input, int64_t hid
     fail(name, "needs positive sizes and layers, got ", input, ", ", hidden, " and ",
          options.num_layers);
   }
-  if (!(options.dropout >= 0 && options.dropout <= 1)) {
-    fail(name, "dropout must be from 0 to 1, got ", options.dropout);
-  }
+  require_probability(name, options.dropout);
   const double bound = 1 / std::sqrt(static_cast<double>(hidden));
   const int64_t directions = options.bidirectional ? 2 : 1, rows = count_of(name, {gates, hidden});
   for (int64_t k = 0; k < options.num_layers * directions; ++k) {

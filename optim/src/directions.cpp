@@ -37,17 +37,18 @@ Tensor Steepest::operator()(const Iterate& at) { return -at.gradient; }
 
 Tensor ConjugateGradient::operator()(const Iterate& at) {
   const Tensor &g = at.gradient, &s = at.displacement, &y = at.gradient_change;
-  promising_step = 0;
+  reset();
   if (!s.defined()) return -g;
   const auto [sy, yy, gy, gs, gg] =
       read_together(inner(s, y), inner(y, y), inner(g, y), inner(g, s), inner(g, g));
   const double beta = sy > 0 ? std::max(gy / sy - yy / sy * (gs / sy), 0.0) : 0;
-  promising_step = (gs - sy) / (beta * gs - gg);
+  internal.promising_step = (gs - sy) / (beta * gs - gg);
   return beta * s - g;
 }
 
 // H' = (I - s y') H (I - y s') + s s', for y's = 1.
 Tensor BFGS::operator()(const Iterate& at) {
+  auto& [inverse] = internal;
   const int64_t n = at.x.numel();
   if (n > most_dense_variables)
     fail("BFGS", n, " variables are too many for a dense matrix; use LBFGS");
@@ -64,15 +65,16 @@ Tensor BFGS::operator()(const Iterate& at) {
 }
 
 StateDict BFGS::state_dict() const {
-  return inverse.defined() ? StateDict{{"inverse", inverse}} : StateDict{};
+  return internal.inverse.defined() ? StateDict{{"inverse", internal.inverse}} : StateDict{};
 }
 
 void BFGS::load_state_dict(const StateDict& state) {
-  inverse = state.empty() ? Tensor() : entry_named(state, "inverse");
+  internal.inverse = state.empty() ? Tensor() : entry_named(state, "inverse");
 }
 
 // The two-loop recursion. Its scalars stay on the device.
 Tensor LBFGS::operator()(const Iterate& at) {
+  auto& [moves, changes] = internal;
   if (history < 1) fail("LBFGS", "needs a history of at least 1, got ", history);
   for (Tensors* kept : {&moves, &changes}) {
     for (Tensor& each : *kept) follow("LBFGS", each, at.x, at.x.shape());
@@ -97,6 +99,7 @@ Tensor LBFGS::operator()(const Iterate& at) {
 }
 
 StateDict LBFGS::state_dict() const {
+  const auto& [moves, changes] = internal;
   StateDict state;
   for (size_t k = 0; k < moves.size(); ++k) {
     state.emplace(join("move.", k), moves[k]);
@@ -106,12 +109,12 @@ StateDict LBFGS::state_dict() const {
 }
 
 void LBFGS::load_state_dict(const StateDict& state) {
-  LBFGS loaded{history};
+  LbfgsMemory loaded;
   for (size_t k = 0; 2 * k < state.size(); ++k) {
     loaded.moves.push_back(entry_named(state, join("move.", k)));
     loaded.changes.push_back(entry_named(state, join("change.", k)));
   }
-  *this = std::move(loaded);
+  internal = std::move(loaded);
 }
 
 Tensor NewtonCG::operator()(const Iterate& at) {
@@ -123,7 +126,7 @@ Tensor NewtonCG::operator()(const Iterate& at) {
       std::min(0.1, 0.9 * std::pow(size / before, 2));  // Eisenstat and Walker (1996)
   Tensor residual = -at.gradient / size, way = residual, solution = zeros_like(way);
   double squares = 1;
-  has_scale = false;
+  bool& has_scale = internal.has_scale = false;
   for (int64_t k = 0; k < std::min<int64_t>(max_products, 2 * way.numel()); ++k) {
     const Tensor product = at.hvp(way);
     const double curvature = inner(way, product).item();

@@ -112,8 +112,8 @@ void GradientOptimizer::set_group(const std::vector<Variable>& members, Group gr
     places.push_back(found - parameters_.begin());
   }
   note_host_state("set_group");
-  for (const ptrdiff_t place : places) members_[place].group = group;
   std::exchange(groups_hold_, std::make_shared<Flag>(true))->set(false);
+  for (const ptrdiff_t place : places) members_[place].group = group;
 }
 
 // Where updates go in place, all that may fail comes before the first. Else they go to an overlay.

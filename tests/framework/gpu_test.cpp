@@ -187,6 +187,8 @@ TEST_F(GpuDevice, TrainsWithNoHostReadAndNoNewMemory) {
 }
 
 TEST(CpuOnly, AskingForAMissingGpuSaysWhy) {
+  EXPECT_ERROR("no device -2", zeros({2}, f32, Device{-2}));
+  EXPECT_ERROR("to: ", ones({2}).to(Device{-2}));
   EXPECT_ERROR(gpu_count() == 0 ? "gpu: no GPU is available: " : "there is no GPU",
                gpu(gpu_count()));
 }

@@ -88,6 +88,7 @@ TEST(Module, RefusesBadNamesAndSizes) {
   EXPECT_ERROR("MultiheadAttention: 5 features do not divide into 2 heads",
                MultiheadAttention(5, 2));
   EXPECT_ERROR("Dropout", Dropout(1.5));
+  EXPECT_ERROR("dropout probability", MultiheadAttention(4, 2, {.dropout = -1}));
   EXPECT_ERROR("ModuleList: index 0", ModuleList<Linear>()[0]);
 }
 

@@ -23,7 +23,8 @@ class [[nodiscard]] NoGrad {
 
 /// While it lives, an op on this thread that makes a NaN out of inputs with none throws a
 /// NumericalError. In a backward pass the error names the forward op whose gradient it is.
-/// Each op then reads its result on the host.
+/// Each op then reads its result on the host. It must end on its thread, in reverse order of
+/// making, as a local variable does.
 class [[nodiscard]] DetectAnomaly {
  public:
   /// Starts watching.

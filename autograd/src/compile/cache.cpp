@@ -46,19 +46,22 @@ bool prepare(const Recording& recording, const CallSignature& call, Recording::I
 void run(const Shared& recording, const Recording::Inputs& inputs, CallResults& results) {
   const std::vector<Trace::Result>& all = recording->script.trace.results;
   results.tensors.resize(all.size());
+  if (!recording->lengths.empty()) results.lengths = recording->lengths;
+  PooledList<Tensor> links;  // made first, as nothing may fail once variables have changed
+  for (const size_t k : recording->spent) project(recording->spent_entry, k, links.emplace_back());
   if (recording->is_taped) {
     run_taped(recording, inputs, results.tensors.data());
   } else {
     Program::Run (*recording->program)(0, inputs.data(), results.tensors.data(), !modes.overlay);
   }
-  for (const size_t k : recording->spent) project(recording->spent_entry, k, results.tensors[k]);
+  for (size_t n = 0; const size_t k : recording->spent)
+    std::swap(Access::node(results.tensors[k]), Access::node(links[n++]));
   for (size_t k = recording->result_count; const CellName& cell : recording->writes) {
     const bool is_in_place = !results.tensors[k].defined() && all[k].value >= 0;
     if (!is_in_place) cell->write(std::move(results.tensors[k]));
     ++k;
   }
   for (const auto& [flag, value] : recording->flags_written) flag.set(value);
-  if (!recording->lengths.empty()) results.lengths = recording->lengths;
 }
 
 }  // namespace
@@ -182,23 +185,5 @@ void Recordings::record(const CallSignature& call, const RecordedBody& body,
 }
 
 std::string Recordings::explain() const { return cache_->explain(); }
-
-bool are_identical(std::span<const Tensor> a, std::span<const Tensor> b) {
-  return std::ranges::equal(a, b, [](const Tensor& x, const Tensor& y) {
-    return Access::array(x) == Access::array(y) && Access::node(x) == Access::node(y);
-  });
-}
-
-void put(CallResults& results, const Tensor& part) { results.tensors.push_back(part); }
-
-void put(CallResults& results, const Tensors& part) {
-  results.lengths.push_back(part.size());
-  results.tensors.insert(results.tensors.end(), part.begin(), part.end());
-}
-
-void take(CallResults& results, Tensors& part) {
-  part.resize(results.lengths[results.next_length++]);
-  for (Tensor& each : part) take(results, each);
-}
 
 }  // namespace reel::detail

@@ -99,6 +99,7 @@ class TapedCall final : public WholeOp {
 
   /// In eager mode, a result that has taken no part in a pass may still have its own.
   bool release() noexcept override {
+    const std::lock_guard lock(mutex_);
     run_.reset();
     results_.clear();
     for (size_t k = 0; k < pulled_.size(); ++k) {

@@ -48,7 +48,7 @@ class Step {
 };
 
 /// Values that a rule reads.
-enum Saved : uint8_t { none = 0, in0 = 1, in1 = 2, in2 = 4, out0 = 8, out1 = 16 };
+enum Saved : uint8_t { none = 0, in0 = 1, in1 = 2, out0 = 8, out1 = 16 };
 
 struct Rule {
   Prim prim;

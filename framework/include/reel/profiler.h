@@ -15,7 +15,8 @@ class Timings;
 
 /// While it lives, times and counts this thread's primitives and the fused kernels of compiled
 /// functions. Each then costs two readings of the clock, and a wait if it runs on a GPU. Of nested
-/// profilers the innermost one counts.
+/// profilers the innermost one counts. It must end on its thread, in reverse order of making, as a
+/// local variable does.
 class [[nodiscard]] Profiler {
  public:
   /// All runs of one primitive, such as "matmul", or of one fused kernel, such as "sub+square+sum".

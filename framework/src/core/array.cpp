@@ -64,6 +64,7 @@ void destroy(Array* array) noexcept {
 }
 
 Tensor allocate(const char* op, const Shape& shape, DType dtype, int device, Order order) {
+  if (device < cpu.index) fail(op, "there is no device ", device, "; use cpu or gpu()");
   Array* array = new_array(count_of(op, shape), dtype, device);
   pack(*array, shape.begin(), rank_of(shape), axes_for(order, rank_of(shape), device));
   return adopt(array);

@@ -1,26 +1,27 @@
-#include <reel/device.h>
-
 #include <algorithm>
-#include <exception>
 #include <iomanip>
 #include <ostream>
 #include <sstream>
 
+#include "core/gpu.h"
 #include "core/timings.h"
 
 namespace reel {
 
 using namespace detail;
 
-void Timed::stop() const {
-  if (std::uncaught_exceptions() > 0) return;
-  synchronize(Device{device_});
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start_;
+void Timed::start(const char* name) {
   auto& rows = modes.timings->rows;
-  auto found = rows.find(name_);
-  if (found == rows.end()) found = rows.emplace(name_, Profiler::Row{name_}).first;
-  ++found->second.count;
-  found->second.seconds += time.count();
+  auto found = rows.find(name);
+  if (found == rows.end()) found = rows.emplace(name, Profiler::Row{name}).first;
+  row_ = &found->second;
+  start_ = std::chrono::steady_clock::now();
+}
+
+void Timed::stop() const noexcept {
+  if (device_ >= 0) loaded_gpu_module().drain(device_);
+  ++row_->count;
+  row_->seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
 Profiler::Profiler()

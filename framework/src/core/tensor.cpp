@@ -140,7 +140,7 @@ Tensor Tensor::to(DType dtype) const {
 Tensor Tensor::to(Device device) const {
   const Device from{layout("to").device};
   if (from == device) return *this;
-  if (device.is_gpu()) gpu_module("to", device);
+  if (device != cpu) gpu_module("to", device);
   if (from.is_gpu()) Observer::notify(&Observer::on_host_read, "to", *this);
   return apply(Prim::transfer, TransferAttrs{from, device}, *this);
 }

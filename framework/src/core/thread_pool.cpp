@@ -7,7 +7,6 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -85,7 +84,7 @@ class Pool {
     wanted_ = wanted;
     try {
       for (; hired_ < wanted; ++hired_) std::thread(&Pool::serve, this, hired_).detach();
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       wanted_ = hired_;  // the system has no more threads to give
     }
     if (announced_ == wanted) return;

@@ -17,21 +17,22 @@ class Timings {
 /// Adds the time of its scope to the row `name`, if the thread is being profiled.
 class Timed {
  public:
-  Timed(const char* name, int device) : name_(modes.timings ? name : nullptr), device_(device) {
-    if (name_) [[unlikely]]
-      start_ = std::chrono::steady_clock::now();
+  Timed(const char* name, int device) : device_(device) {
+    if (modes.timings) [[unlikely]]
+      start(name);
   }
   Timed(const Timed&) = delete;
   Timed& operator=(const Timed&) = delete;
-  ~Timed() noexcept(false) {
-    if (name_) [[unlikely]]
+  ~Timed() {
+    if (row_) [[unlikely]]
       stop();
   }
 
  private:
-  void stop() const;
+  void start(const char* name);
+  void stop() const noexcept;
 
-  const char* name_;
+  Profiler::Row* row_ = nullptr;
   int device_;
   std::chrono::steady_clock::time_point start_;
 };

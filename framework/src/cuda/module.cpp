@@ -107,9 +107,7 @@ constexpr GpuModule table{
           return on_device(device, [&](Context& context) { context.download(to, from, bytes); });
         },
     .drain =
-        [](int device) {
-          on_device(device, [](Context&) { check(cudaDeviceSynchronize()); });
-        },
+        [](int device) { on_device(device, [](Context&) { check(cudaDeviceSynchronize()); }); },
     .launch =
         [](int device, const Launch* launch) {
           return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });

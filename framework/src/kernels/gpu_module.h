@@ -24,7 +24,8 @@ struct GpuModule {
   const char* (*upload)(int device, void* to, const void* from, size_t bytes);
   /// Waits for the device, and reports a bad index that any kernel has met since the last wait.
   const char* (*download)(int device, void* to, const void* from, size_t bytes);
-  /// Waits for all streams, those of other libraries too, and leaves any fault for the next download.
+  /// Waits for all streams, those of other libraries too, and leaves any fault for the next
+  /// download.
   void (*drain)(int device);
   const char* (*launch)(int device, const Launch* launch);
   bool (*has_kernel)(Prim prim);

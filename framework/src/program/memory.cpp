@@ -171,7 +171,10 @@ class Planner {
     for (int at = 0; at < std::ssize(plan_.steps); ++at) {
       const PlanStep& step = plan_.steps[at];
       const bool is_sure = step.is_chain() ? step.folding.rows == 0 : step.prim == Prim::update;
-      if (!is_sure && (step.device() < 0 || step.prim == Prim::transfer)) safe_from = at + 1;
+      // On a GPU, bad indices are reported later, and only these may fail at once.
+      const bool may_fail_on_gpu = step.prim == Prim::transfer ||
+                                   (step.prim >= Prim::conv && step.prim <= Prim::conv_weight_grad);
+      if (!is_sure && (step.device() < 0 || may_fail_on_gpu)) safe_from = at + 1;
     }
     for (const auto& [place, phase, replaces] : plan_.results) {
       const auto found = free_inputs.find(replaces);

@@ -39,8 +39,6 @@ class LazyRange {
 
     /// Points nowhere.
     Iterator() = default;
-    /// Points to an item of `range`.
-    Iterator(const LazyRange* range, size_t at) : range_(range), at_(at) {}
     /// The item.
     const T& operator*() const { return item_ ? *item_ : item_.emplace((*range_)[at_]); }
     /// The item's members.
@@ -53,6 +51,9 @@ class LazyRange {
     bool operator==(const Iterator& other) const { return at_ == other.at_; }
 
    private:
+    friend class LazyRange;
+    Iterator(const LazyRange* range, size_t at) : range_(range), at_(at) {}
+
     const LazyRange* range_ = nullptr;
     size_t at_ = 0;
     mutable std::optional<T> item_;

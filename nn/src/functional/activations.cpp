@@ -5,9 +5,13 @@
 
 #include <numbers>
 
-namespace reel::nn {
+#include "probability.h"
+
+namespace reel {
 
 using namespace detail;
+
+namespace nn {
 
 Tensor relu(const Tensor& x) { return unary("relu", Prim::relu, x); }
 Tensor silu(const Tensor& x) { return x * unary("silu", Prim::sigmoid, x); }
@@ -22,26 +26,28 @@ Tensor elu(const Tensor& x, double alpha) {
   return where(x > 0, x, negative);
 }
 
-Tensor GeluFunction::operator()(const Tensor& x, GeluOptions options) const {
-  if (options.approximate == Approximation::none) return unary("gelu", Prim::gelu, x);
-  const Tensor real = as_floating("gelu", x);
-  constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its precision in the negative tail.
-  return real * sigmoid(2 * slope * real * (1 + 0.044715 * square(real)));
-}
-
-Tensor SoftplusFunction::operator()(const Tensor& x, SoftplusOptions options) const {
-  const Tensor scaled = as_floating("softplus", x) * options.beta;
-  return where(scaled > options.threshold, x, log1p(exp(scaled)) / options.beta);
-}
-
 Tensor dropout(const Tensor& x, double p, bool training) {
   require_floating("dropout", x);
-  if (!(p >= 0 && p <= 1)) fail("dropout", "needs a probability from 0 to 1, got ", p);
+  require_probability("dropout", p);
   if (!training || p == 0) return x;
   // f32 draws for any dtype, so that a model converted to f64 drops the same elements.
   const Tensor kept = rand(x.shape(), f32, x.device()) >= p;
   return x * where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0);
 }
 
-}  // namespace reel::nn
+}  // namespace nn
+
+Tensor detail::Gelu::operator()(const Tensor& x, nn::GeluOptions options) const {
+  if (options.approximate == nn::Approximation::none) return unary("gelu", Prim::gelu, x);
+  const Tensor real = as_floating("gelu", x);
+  constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  // (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its precision in the negative tail.
+  return real * sigmoid(2 * slope * real * (1 + 0.044715 * square(real)));
+}
+
+Tensor detail::Softplus::operator()(const Tensor& x, nn::SoftplusOptions options) const {
+  const Tensor scaled = as_floating("softplus", x) * options.beta;
+  return where(scaled > options.threshold, x, log1p(exp(scaled)) / options.beta);
+}
+
+}  // namespace reel

@@ -83,8 +83,9 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
     const NoGrad no_grad;
     const double share = options.momentum,
                  unbias = static_cast<double>(count) / static_cast<double>(count - 1);
-    running_mean->assign((1 - share) * *running_mean + share * centre);
+    const Tensor next_mean = (1 - share) * *running_mean + share * centre;
     running_var->assign((1 - share) * *running_var + share * unbias * variance);
+    running_mean->assign(next_mean);  // last, so that a failure moves neither
   }
   return y;
 }

@@ -49,22 +49,33 @@ enum class Approximation { none, tanh };
 struct GeluOptions {
   Approximation approximate = Approximation::none;  ///< by `erf`, or by a `tanh` of a cubic
 };
-/// x times the standard normal distribution function of x.
-inline constexpr struct GeluFunction {
-  /// An object, so that it passes for a function of one tensor, as `relu` does.
-  [[nodiscard]] Tensor operator()(const Tensor& x, GeluOptions options = {}) const;
-} gelu;
 
 /// The form of `softplus`.
 struct SoftplusOptions {
   double beta = 1;        ///< the sharpness
   double threshold = 20;  ///< where `beta * x` is above this, the result is x
 };
-/// log(1 + exp(beta * x)) / beta.
-inline constexpr struct SoftplusFunction {
-  /// An object, as `gelu` is.
-  [[nodiscard]] Tensor operator()(const Tensor& x, SoftplusOptions options = {}) const;
-} softplus;
+
+}  // namespace reel::nn
+
+namespace reel::detail {
+
+// Objects, so that with their options they still pass for functions of one tensor, as `relu` does.
+struct Gelu {
+  [[nodiscard]] Tensor operator()(const Tensor& x, nn::GeluOptions options = {}) const;
+};
+struct Softplus {
+  [[nodiscard]] Tensor operator()(const Tensor& x, nn::SoftplusOptions options = {}) const;
+};
+
+}  // namespace reel::detail
+
+namespace reel::nn {
+
+/// `gelu(x, GeluOptions)`: x times the standard normal distribution function of x.
+inline constexpr detail::Gelu gelu;
+/// `softplus(x, SoftplusOptions)`: log(1 + exp(beta * x)) / beta.
+inline constexpr detail::Softplus softplus;
 
 /// While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 [[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);

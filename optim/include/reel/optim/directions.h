@@ -4,6 +4,24 @@
 #include <reel/optim/line.h>
 #include <reel/state_dict.h>
 
+namespace reel::detail {
+
+// What the built-in directions remember. They stay aggregates, so this cannot be private.
+struct ConjugateMemory {
+  double promising_step = 0;
+};
+struct BfgsMemory {
+  Tensor inverse;  // [n, n]
+};
+struct LbfgsMemory {
+  Tensors moves, changes;  // oldest first; each pair has an inner product of 1
+};
+struct NewtonMemory {
+  bool has_scale = false;
+};
+
+}  // namespace reel::detail
+
 namespace reel::optim {
 
 /// An accepted point. With bounds, the elements held at a bound are 0 in each gradient and product.
@@ -38,13 +56,13 @@ struct ConjugateGradient {
   /// The next direction.
   Tensor operator()(const Iterate& at);
   /// The step that promises the same decrease as the last one.
-  [[nodiscard]] double first_step() const { return promising_step; }
+  [[nodiscard]] double first_step() const { return internal.promising_step; }
   /// Forgets the last step.
-  void reset() { promising_step = 0; }
+  void reset() { internal = {}; }
   /// A more exact search, which conjugacy needs.
   static StrongWolfe default_search() { return {.c2 = 0.1}; }
 
-  double promising_step = 0;  ///< state: for the last direction
+  detail::ConjugateMemory internal = {};  ///< no part of the API
 };
 
 /// Keeps a dense estimate of the inverse Hessian: for up to a few thousand variables.
@@ -52,15 +70,15 @@ struct BFGS {
   /// The next direction.
   Tensor operator()(const Iterate& at);
   /// 1, once there is an estimate.
-  [[nodiscard]] double first_step() const { return inverse.defined() ? 1 : 0; }
+  [[nodiscard]] double first_step() const { return internal.inverse.defined() ? 1 : 0; }
   /// Forgets the estimate.
-  void reset() { inverse = {}; }
+  void reset() { internal = {}; }
   /// The estimate.
   [[nodiscard]] StateDict state_dict() const;
   /// Restores it.
   void load_state_dict(const StateDict& state);
 
-  Tensor inverse = {};  ///< state: [n, n]
+  detail::BfgsMemory internal = {};  ///< no part of the API
 };
 
 /// BFGS from the last few steps alone (Nocedal 1980), in time and memory linear in the variables.
@@ -70,16 +88,15 @@ struct LBFGS {
   /// The next direction.
   Tensor operator()(const Iterate& at);
   /// 1, once it remembers a step.
-  [[nodiscard]] double first_step() const { return moves.empty() ? 0 : 1; }
+  [[nodiscard]] double first_step() const { return internal.moves.empty() ? 0 : 1; }
   /// Forgets all steps.
-  void reset() { *this = {history}; }
+  void reset() { internal = {}; }
   /// The remembered steps.
   [[nodiscard]] StateDict state_dict() const;
   /// Restores them.
   void load_state_dict(const StateDict& state);
 
-  Tensors moves = {};    ///< state: displacements, oldest first
-  Tensors changes = {};  ///< state: gradient changes, each pair scaled to an inner product of 1
+  detail::LbfgsMemory internal = {};  ///< no part of the API
 };
 
 /// Solves Newton's equation roughly, by conjugate gradients on Hessian-vector products, and stops
@@ -90,9 +107,9 @@ struct NewtonCG {
   /// The next direction.
   Tensor operator()(const Iterate& at);
   /// 1, unless the Hessian gave no scale.
-  [[nodiscard]] double first_step() const { return has_scale ? 1 : 0; }
+  [[nodiscard]] double first_step() const { return internal.has_scale ? 1 : 0; }
 
-  bool has_scale = false;  ///< state: of the last direction
+  detail::NewtonMemory internal = {};  ///< no part of the API
 };
 
 }  // namespace direction

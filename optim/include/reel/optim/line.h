@@ -7,8 +7,9 @@
 #include <memory>
 
 namespace reel::detail {
+class Driver;
 class Trials;
-}
+}  // namespace reel::detail
 
 namespace reel::optim {
 
@@ -27,8 +28,6 @@ class Line {
   /// `f(x + step * direction)`. Evaluates the value and the slope at step 0.
   Line(const Function& f, const Tensor& x, const Tensor& direction,
        double max_step = std::numeric_limits<double>::infinity());
-  /// For the library's own drivers.
-  explicit Line(std::shared_ptr<detail::Trials> trials) : trials_(std::move(trials)) {}
 
   /// The point at step 0.
   [[nodiscard]] Point origin() const;
@@ -44,6 +43,9 @@ class Line {
   [[nodiscard]] int evaluations() const;
 
  private:
+  friend class detail::Driver;
+  explicit Line(std::shared_ptr<detail::Trials> trials) : trials_(std::move(trials)) {}
+
   std::shared_ptr<detail::Trials> trials_;
 };
 

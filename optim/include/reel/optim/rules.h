@@ -9,15 +9,11 @@ namespace reel::detail {
 
 /// A copy of a rule, with the members that either kind may have.
 class HeldRule {
- public:
-  /// Calls the rule's `reset()`, and returns whether it has one.
+ protected:
   bool reset() { return reset_(rule_); }
-  /// The rule's `state_dict()`, or nothing.
   [[nodiscard]] StateDict state_dict() const { return save_(rule_); }
-  /// Calls the rule's `load_state_dict()`, if it has one.
   void load_state_dict(const StateDict& state) { load_(rule_, state); }
 
- protected:
   template <class R>
   HeldRule(std::in_place_t /*tag*/, R rule)
       : rule_(std::move(rule)),
@@ -53,7 +49,7 @@ namespace reel::optim {
 
 /// Holds a copy of a built-in search or a user's own, lambdas included. It uses the rule's
 /// `reset()`, `state_dict()` and `load_state_dict()` where it has them.
-class LineSearch : public detail::HeldRule {
+class LineSearch : detail::HeldRule {
  public:
   /// Copies the rule.
   template <class S>
@@ -66,6 +62,12 @@ class LineSearch : public detail::HeldRule {
 
   /// Searches.
   double operator()(Line& line, double first_step) { return search_(rule_, line, first_step); }
+  /// Calls the rule's `reset()`, and returns whether it has one.
+  using HeldRule::reset;
+  /// The rule's `state_dict()`, or nothing.
+  using HeldRule::state_dict;
+  /// Calls the rule's `load_state_dict()`, if it has one.
+  using HeldRule::load_state_dict;
 
  private:
   double (*search_)(std::any&, Line&, double);
@@ -73,7 +75,7 @@ class LineSearch : public detail::HeldRule {
 
 /// Holds a copy of a built-in direction or a user's own, lambdas included. Beside the members that
 /// a LineSearch uses, it uses the rule's `first_step()` and `default_search()` where it has them.
-class Direction : public detail::HeldRule {
+class Direction : detail::HeldRule {
  public:
   /// Copies the rule.
   template <class D>
@@ -97,6 +99,12 @@ class Direction : public detail::HeldRule {
   [[nodiscard]] double first_step() const { return first_step_(rule_); }
   /// The rule's own choice, or StrongWolfe.
   [[nodiscard]] LineSearch default_search() const { return default_search_(rule_); }
+  /// Calls the rule's `reset()`, and returns whether it has one.
+  using HeldRule::reset;
+  /// The rule's `state_dict()`, or nothing.
+  using HeldRule::state_dict;
+  /// Calls the rule's `load_state_dict()`, if it has one.
+  using HeldRule::load_state_dict;
 
  private:
   Tensor (*next_)(std::any&, const Iterate&);

@@ -1,0 +1,27 @@
+// How the arguments and results of a compiled call are compared, listed and rebuilt.
+#include <reel/detail/apply.h>
+#include <reel/detail/compiled_call.h>
+
+#include <algorithm>
+
+namespace reel::detail {
+
+bool are_identical(std::span<const Tensor> a, std::span<const Tensor> b) {
+  return std::ranges::equal(a, b, [](const Tensor& x, const Tensor& y) {
+    return Access::array(x) == Access::array(y) && Access::node(x) == Access::node(y);
+  });
+}
+
+void put(CallResults& results, const Tensor& part) { results.tensors.push_back(part); }
+
+void put(CallResults& results, const Tensors& part) {
+  results.lengths.push_back(part.size());
+  results.tensors.insert(results.tensors.end(), part.begin(), part.end());
+}
+
+void take(CallResults& results, Tensors& part) {
+  part.resize(results.lengths[results.next_length++]);
+  for (Tensor& each : part) take(results, each);
+}
+
+}  // namespace reel::detail
