@@ -33,7 +33,7 @@ std::vector<Profiler::Row> Profiler::rows() const {
   std::vector<Row> all;
   all.reserve(timings_->rows.size());
   for (const auto& [name, row] : timings_->rows) all.push_back(row);
-  std::ranges::stable_sort(all, std::greater(), &Row::seconds);
+  std::ranges::sort(all, {}, [](const Row& row) { return std::pair(-row.seconds, row.name); });
   return all;
 }
 

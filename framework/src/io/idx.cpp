@@ -57,9 +57,9 @@ class GzipSource final : public Source {
 }  // namespace
 
 Tensor read_idx(const std::filesystem::path& path) {
-  const std::map<char, Stored> types{{0x08, {'u', 1, true}}, {0x09, {'i', 1, true}},
-                                     {0x0B, {'i', 2, true}}, {0x0C, {'i', 4, true}},
-                                     {0x0D, {'f', 4, true}}, {0x0E, {'f', 8, true}}};
+  const std::map<char, StoredType> types{{0x08, {'u', 1, true}}, {0x09, {'i', 1, true}},
+                                         {0x0B, {'i', 2, true}}, {0x0C, {'i', 4, true}},
+                                         {0x0D, {'f', 4, true}}, {0x0E, {'f', 8, true}}};
   GzipSource file(path);
   const std::string magic = file.read_text("the header", 4);
   if (magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2])) {

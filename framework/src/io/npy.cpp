@@ -23,7 +23,7 @@ class Header {
     std::ranges::replace(text_, '"', '\'');
   }
 
-  [[nodiscard]] Stored stored() const {
+  [[nodiscard]] StoredType stored() const {
     const std::string_view rest = after("descr");
     if (rest.starts_with('['))
       source_.refuse("holds a structured array; save each field by itself");
@@ -105,7 +105,7 @@ Tensor read_npy(Source& source) {
   source.require("the header", length);
   if (length > longest_header) source.refuse("has a header of over ", longest_header, " bytes");
   const Header header(source, source.read_text("the header", length));
-  const Stored stored = header.stored();
+  const StoredType stored = header.stored();
   std::vector<int64_t> sizes = header.sizes();
   if (!header.column_major()) return source.read_tensor("the data", sizes, stored);
   std::ranges::reverse(sizes);

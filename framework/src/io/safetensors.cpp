@@ -16,14 +16,14 @@ constexpr size_t longest_header = 100'000'000;  // as the format sets it
 constexpr int deepest_header = 32;              // the format needs 3
 
 /// The first six are in the order of DType.
-constexpr std::pair<std::string_view, Stored> types[] = {
+constexpr std::pair<std::string_view, StoredType> types[] = {
     {"BOOL", {'b', 1}}, {"U8", {'u', 1}},  {"I32", {'i', 4}},  {"I64", {'i', 8}}, {"F32", {'f', 4}},
     {"F64", {'f', 8}},  {"F16", {'f', 2}}, {"BF16", {'h', 2}}, {"I8", {'i', 1}},  {"I16", {'i', 2}},
     {"U16", {'u', 2}},  {"U32", {'u', 4}}, {"U64", {'u', 8}}};
 
 struct Item {
   std::string name;
-  Stored stored;
+  StoredType stored;
   Shape shape;
   std::pair<size_t, size_t> offsets;
 };
@@ -109,9 +109,11 @@ void write_safetensors(const std::filesystem::path& path, const StateDict& tenso
                        const Metadata& metadata) {
   if (tensors.contains(metadata_key)) fail("save", "the name ", metadata_key, " is reserved");
   // The widest elements first, so that each tensor is aligned for a reader that maps the file.
-  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(),
-                           [](const auto& each) { return size_of(each.second.dtype()); });
+  std::vector<std::pair<std::string, Tensor>> ordered;
+  for (const size_t width : {8, 4, 1}) {
+    std::ranges::copy_if(tensors, std::back_inserter(ordered),
+                         [&](const auto& each) { return size_of(each.second.dtype()) == width; });
+  }
   json header = json::object();
   if (!metadata.empty()) header[metadata_key] = metadata;
   for (size_t start = 0; const auto& [name, tensor] : ordered) {

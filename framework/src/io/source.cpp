@@ -14,7 +14,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-DType dtype_for(Stored stored) {
+DType dtype_for(StoredType stored) {
   if (stored.kind == 'b') return boolean;
   if (stored.kind == 'i') return stored.bytes <= 4 ? i32 : i64;
   if (stored.kind == 'u') return stored.bytes == 1 ? u8 : stored.bytes == 2 ? i32 : i64;
@@ -32,7 +32,7 @@ float from_half(uint64_t bits) {
 }
 
 /// The bits of a stored element in its dtype.
-uint64_t widened(uint64_t bits, Stored stored) {
+uint64_t widened(uint64_t bits, StoredType stored) {
   const size_t spare = 64 - 8 * stored.bytes;
   if (stored.kind == 'b') return bits != 0 ? 1 : 0;
   if (stored.kind == 'i')
@@ -62,11 +62,11 @@ std::string Source::read_text(const std::string& what, size_t count) {
   return text;
 }
 
-size_t Source::bytes_of(const Shape& shape, Stored stored) const {
+size_t Source::bytes_of(const Shape& shape, StoredType stored) const {
   return static_cast<size_t>(count_of(join(op_, ": ", name_).c_str(), shape)) * stored.bytes;
 }
 
-Tensor Source::read_tensor(const std::string& what, const Shape& shape, Stored stored) {
+Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredType stored) {
   const size_t bytes = bytes_of(shape, stored);
   require(what, bytes);
   Tensor result = allocate(op_, shape, dtype_for(stored), cpu.index);

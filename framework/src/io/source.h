@@ -15,7 +15,7 @@ namespace reel::detail {
 inline constexpr size_t most_decompressed = size_t{16} << 30;
 
 /// How a file stores one element.
-struct Stored {
+struct StoredType {
   char kind;  // NumPy's letters b, u, i and f, or h for bfloat16
   size_t bytes;
   bool big_endian = false;
@@ -35,9 +35,9 @@ class Source {
 
   void read_exactly(const std::string& what, char* out, size_t count);
   std::string read_text(const std::string& what, size_t count);
-  Tensor read_tensor(const std::string& what, const Shape& shape, Stored stored);
+  Tensor read_tensor(const std::string& what, const Shape& shape, StoredType stored);
   /// The bytes of a tensor of that shape.
-  [[nodiscard]] size_t bytes_of(const Shape& shape, Stored stored) const;
+  [[nodiscard]] size_t bytes_of(const Shape& shape, StoredType stored) const;
 
   [[noreturn]] void refuse(const auto&... cause) const { fail(op_, name_, " ", cause...); }
   [[noreturn]] void refuse_expansion() const {

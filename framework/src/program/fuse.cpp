@@ -53,8 +53,8 @@ class SplitReduction {
     // The kept axes go in the order of the output, and the reduced ones after them.
     std::vector<int> order(static_cast<size_t>(axes_.depth));
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int axis) { return axes_.strides[0][axis]; });
+    std::ranges::sort(order, {},
+                      [&](int axis) { return std::pair(-axes_.strides[0][axis], axis); });
     Layout pieces = step_.outputs[0];
     pieces.rank = static_cast<uint8_t>(axes_.depth);
     attrs.axes = 0;
