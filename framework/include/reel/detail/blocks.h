@@ -5,7 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(__has_feature)  // Clang does not define GCC's macro
+#define REEL_HAS_FEATURE(name) __has_feature(name)
+#else
+#define REEL_HAS_FEATURE(name) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || REEL_HAS_FEATURE(address_sanitizer)
 #include <sanitizer/asan_interface.h>
 #define REEL_POISON(address, bytes) ASAN_POISON_MEMORY_REGION(address, bytes)
 #define REEL_UNPOISON(address, bytes) ASAN_UNPOISON_MEMORY_REGION(address, bytes)
