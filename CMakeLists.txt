@@ -6,6 +6,7 @@ option(REEL_BUILD_PROGRAMS "Build reel-train, reel-bench and the examples" ${PRO
 option(REEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(REEL_INSTALL "Add the rules that install and package reel" ${PROJECT_IS_TOP_LEVEL})
 option(REEL_WERROR "Make warnings errors" OFF)
+option(REEL_FUZZ "Build the fuzzers, and the library for them; needs Clang" OFF)
 set(REEL_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO for when a toolkit is found")
 set(REEL_MPI AUTO CACHE STRING "Build reel::mpi: ON, OFF, or AUTO for when MPI is found")
 set(REEL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

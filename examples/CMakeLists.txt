@@ -15,8 +15,9 @@ if(REEL_DLPACK_INCLUDE)
   target_include_directories(example_dlpack_exchange SYSTEM PRIVATE ${REEL_DLPACK_INCLUDE})
 endif()
 
-add_library(train_parts OBJECT train/curves.cpp train/dataset.cpp train/main.cpp train/method.cpp
-            train/model.cpp train/prediction.cpp train/run_folder.cpp train/training.cpp)
+add_library(train_parts OBJECT train/curves.cpp train/dataset.cpp train/json.cpp train/main.cpp
+            train/method.cpp train/model.cpp train/prediction.cpp train/run_folder.cpp
+            train/training.cpp)
 reel_configure(train_parts)
 target_link_libraries(train_parts PUBLIC reel::reel CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Its time is spent in the library, and its JSON code is slow to optimize.

@@ -22,10 +22,16 @@ reel_program(reel-tests
   optim/fixtures_test.cpp stress/memory_test.cpp stress/threads_test.cpp)
 set_source_files_properties(optim/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-set_source_files_properties(stress/threads_test.cpp PROPERTIES COMPILE_DEFINITIONS
-  "$<$<BOOL:${REEL_SANITIZE}>:REEL_SANITIZED>;$<$<BOOL:${CMAKE_CROSSCOMPILING}>:REEL_EMULATED>")
+if(REEL_SANITIZE)
+  set_property(SOURCE stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_SANITIZED)
+endif()
+if(CMAKE_CROSSCOMPILING)
+  set_property(SOURCE stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_EMULATED)
+endif()
 target_include_directories(reel-tests PRIVATE . ../framework/src ../autograd/src)
 target_link_libraries(reel-tests PRIVATE GTest::gtest_main Eigen3::Eigen)
+
+add_custom_target(unit_tests DEPENDS reel-tests)  # what the tests labelled unit or fuzz need
 
 # A test runs the suites that `filter` names, with the environment that follows it.
 function(reel_suite name filter)
@@ -45,11 +51,14 @@ if(NOT BUILD_SHARED_LIBS)  # the linker can stand only between the parts of a st
                       LINKER:--wrap=_ZN4reel6detail19return_shared_blockEPvi)
   add_test(NAME allocations COMMAND reel-allocation-tests --gtest_brief=1)
   set_tests_properties(allocations PROPERTIES LABELS unit)
-  add_dependencies(reel-tests reel-allocation-tests)
+  add_dependencies(unit_tests reel-allocation-tests)
 endif()
+
+add_subdirectory(fuzz)
 
 if(reel_has_cuda)
   add_subdirectory(cuda_host)
+  add_dependencies(unit_tests reel_cuda_on_host)
   set(on_host REEL_TEST_DEVICE=gpu REEL_CUDA_MODULE=$<TARGET_FILE:reel_cuda_on_host>)
   reel_suite(cuda_on_host "-Cpu*:LargeReductions.Sums*:FlatMemory.*:ProcessLife.*:Threads.*" ${on_host})
   reel_suite(cuda_on_host_backwards "*/Ops.*:Gpu*:Properties.*" ${on_host} REEL_HOST_GRID=backwards)
@@ -72,6 +81,7 @@ function(reel_pytest name file)
   endif()
 endfunction()
 reel_pytest(formats test_formats.py)
+reel_pytest(limits test_limits.py)
 reel_pytest(reel_train test_train.py)
 
 if(REEL_TEST_PYTHON)
@@ -101,6 +111,8 @@ if(TARGET reel::mpi)
     reel_pytest(ranks_cuda_on_host test_ranks.py::test_the_library[2] ${on_host})
   endif()
 endif()
+
+add_subdirectory(manual)
 
 # Outside test sets, where they lie beside the checkout.
 get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)

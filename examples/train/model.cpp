@@ -1,8 +1,11 @@
 #include "model.h"
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
 #include <set>
+
+#include "json.h"
 
 namespace train {
 namespace {
@@ -10,7 +13,6 @@ namespace {
 using namespace reel;
 using namespace reel::nn;
 
-constexpr int deepest_json = 8;
 constexpr uintmax_t longest_json = 1 << 20;
 
 /// One layer's keys. Each that is asked for is known; any other is an error.
@@ -178,16 +180,9 @@ Json layers_of(const std::string& model) {
     fail("--model must be mlp, cnn, linear or a JSON file; there is no file ", model);
   if (fs::file_size(model) > longest_json)
     fail(model, " is over 1 MiB, so it is no list of layers");
-  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > deepest_json) fail(model, " is nested more than ", deepest_json, " deep");
-    return true;
-  };
-  Json file;
-  try {
-    file = Json::parse(std::ifstream(model), limit_depth, true, true);
-  } catch (const Json::exception& error) {
-    fail(model, " is not valid JSON in UTF-8: ", error.what());
-  }
+  std::ifstream stream(model);
+  if (!stream) fail(model, " cannot be opened: ", std::strerror(errno));
+  Json file = parse_json(model, {std::istreambuf_iterator<char>(stream), {}});
   if (file.is_object()) {
     for (const auto& [key, value] : file.items()) {
       if (key != "layers" && !(key == "type" && value == "Sequential"))

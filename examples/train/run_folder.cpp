@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "curves.h"
+#include "json.h"
 
 namespace train {
 namespace {
@@ -45,13 +46,14 @@ Checkpoint Checkpoint::read(const fs::path& path) {
 Checkpoint Checkpoint::from(const Contents& contents) {
   const StateDict& tensors = contents.tensors;
   const Metadata& texts = contents.texts;
-  const auto field = [&](const char* name) { return nlohmann::json::parse(texts.at(name)); };
+  const auto ordered = [&](const char* name) { return parse_json(name, texts.at(name)); };
+  const auto field = [&](const char* name) { return nlohmann::json(ordered(name)); };
   return {field("recipe"),
-          Json::parse(texts.at("layers")),
+          ordered("layers"),
           {field("feature_names"), field("class_names"), field("sample_shape"),
            without_prefix("scaling.", tensors)},
           field("position"),
-          Json::parse(texts.at("history")),
+          ordered("history"),
           texts.at("fingerprint"),
           without_prefix("model.", tensors),
           without_prefix("optimizer.", tensors),
@@ -117,6 +119,8 @@ void RunFolder::write(const Checkpoint& checkpoint) const {
 void replace_file(const fs::path& path, const std::string& contents) {
   const fs::path temporary = path.parent_path() / text(".reel-", getpid(), ".tmp");
   std::ofstream file(temporary, std::ios::binary);
+  std::error_code has_no_modes;
+  if (fs::exists(path)) fs::permissions(temporary, fs::status(path).permissions(), has_no_modes);
   file << contents;
   file.close();
   if (!file) {

@@ -23,7 +23,7 @@ int main(int argc, char** argv) try {
     tensors["array"] = from.extension() == ".npy" ? load_npy(from) : data::read_idx(from);
   }
   for (auto& [name, x] : tensors) {  // the same values, in a view with gaps
-    x = select(stack({x, x}, -1), -1, 1);
+    if (x.ndim() < max_rank && !x.empty()) x = select(stack({x, x}, -1), -1, 1);
   }
   to.extension() == ".npy" ? save_npy(to, tensors.begin()->second) : save(to, tensors, texts);
 } catch (const Error& error) {

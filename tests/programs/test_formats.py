@@ -1,11 +1,12 @@
 """What reel writes is read by NumPy and safetensors, and the other way round."""
 
 import gzip
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import output, refusal
+from programs import command, output, refusal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -52,3 +53,16 @@ def test_gzipped_idx_loads_unless_it_is_cut_short(tmp_path: Path) -> None:
     assert_same(np.load(tmp_path / "b.npy"), values.astype(np.int32))
     (tmp_path / "a.gz").write_bytes(packed[:-40])
     assert "a.gz is truncated" in refusal("reel-convert", tmp_path / "a.gz", tmp_path / "b.npy")
+
+
+@pytest.mark.parametrize("name", ["b.npy", "b.npz", "b.safetensors"])
+@pytest.mark.parametrize(("mode", "umask"), [(0o664, 0o077), (0o600, 0)])
+def test_a_save_keeps_the_permissions(tmp_path: Path, name: str, mode: int, umask: int) -> None:
+    np.save(tmp_path / "a.npy", np.arange(3))
+    saved = tmp_path / name
+    convert = command("reel-convert", tmp_path / "a.npy", saved)
+    subprocess.run(convert, check=True, umask=umask)
+    assert saved.stat().st_mode & 0o777 == 0o666 & ~umask
+    saved.chmod(mode)
+    subprocess.run(convert, check=True, umask=umask)
+    assert saved.stat().st_mode & 0o777 == mode

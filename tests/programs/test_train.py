@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -19,6 +20,7 @@ from safetensors.numpy import load_file
 
 TRAIN = "reel-train"
 CHECKPOINT = "checkpoint.safetensors"
+FIXTURE = Path(__file__).parents[1] / "fixtures/v1/reel-train"
 
 
 @pytest.fixture
@@ -123,6 +125,31 @@ def test_never_overwrites_unasked_or_resumes_another_run(table: Path) -> None:
     output(TRAIN, *arguments, "--overwrite")
     output(TRAIN, "--resume", "--epochs", 3, "--out", table.parent / "run")
     assert [line["epoch"] for line in metrics(table.parent / "run")] == [1, 2, 3]
+
+
+def test_a_run_of_format_version_1_predicts_and_resumes(tmp_path: Path) -> None:
+    kept = Path(shutil.copytree(FIXTURE, tmp_path / "kept"))
+    data, old, new = kept / "trees.csv", kept / "run", tmp_path / "new"
+    arguments = ["--data", data, "--target", "kind", "--model", kept / "model.json", "--lr", 0.05]
+    arguments += ["--batch-size", 8, "--schedule", "plateau", "--out", new, "--overwrite"]
+
+    def assert_same_as_unbroken(epochs: int) -> None:
+        output(TRAIN, *arguments, "--epochs", epochs)
+        assert metrics(old) == [pytest.approx(line, rel=1e-4) for line in metrics(new)]
+        got, wanted = (
+            [row.split(",") for row in output(TRAIN, "predict", run, data).split()[1:]]
+            for run in (old, new)
+        )
+        assert [(kind, float(chance)) for kind, chance in got] == [
+            (kind, pytest.approx(float(chance), rel=1e-4)) for kind, chance in wanted
+        ]
+
+    assert_same_as_unbroken(2)
+    (old / "metrics.jsonl").chmod(0o600)
+    said = output(TRAIN, "--resume", "--data", data, "--epochs", 5, "--out", old)
+    assert "Resuming after epoch 2" in said
+    assert (old / "metrics.jsonl").stat().st_mode & 0o777 == 0o600
+    assert_same_as_unbroken(5)
 
 
 def test_a_diverging_run_stops_and_keeps_a_finite_checkpoint(table: Path) -> None:

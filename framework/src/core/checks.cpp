@@ -12,7 +12,7 @@ int64_t count_of(const char* op, const Shape& shape) {
   for (const int64_t size : shape) {
     if (size < 0) fail(op, "needs sizes of at least 0, got shape ", shape);
     if (__builtin_mul_overflow(extent, std::max<int64_t>(size, 1), &extent) || extent > limit) {
-      fail(op, "shape ", shape, " has too many elements");
+      fail(op, "shape ", shape, " has too many elements; the limit is 2^56");
     }
     count *= size;
   }

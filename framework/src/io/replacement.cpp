@@ -23,6 +23,8 @@ Replacement::Replacement(const char* op, const std::filesystem::path& path) : op
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                      exists ? old.st_mode & 0777 : 0666);
   check(descriptor_ >= 0);
+  // The umask may have taken bits away. A file system that has no modes is no reason to fail.
+  if (exists) fchmod(descriptor_, old.st_mode & 0777);
 }
 
 Replacement::~Replacement() {

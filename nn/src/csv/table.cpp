@@ -30,6 +30,12 @@ bool same_but_for_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 
+std::string lowercase(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  return lower;
+}
+
 bool is_missing(std::string_view cell) {
   constexpr std::string_view spellings[] = {"", "NA", "N/A", "#N/A", "NaN", "null", "?"};
   return std::ranges::any_of(spellings, [&](auto word) { return same_but_for_case(cell, word); });
@@ -142,6 +148,7 @@ class TableReader {
     if (header_.empty()) refuse("holds no table: a line of column names and rows below it");
     size_t numbers = 0;  // but for pandas' default names, 0, 1, 2 and so on
     for (size_t k = 0; k < header_.size(); ++k) {
+      columns_.emplace(lowercase(header_[k]), k);
       const auto value = with_comma(header_[k]);
       numbers +=
           value && header_[k] != join(k) && header_[k] != join(static_cast<int64_t>(k) - 1) ? 1 : 0;
@@ -152,13 +159,14 @@ class TableReader {
   }
 
   [[nodiscard]] std::optional<size_t> find(std::string_view name) const {
+    const auto [first, last] = columns_.equal_range(lowercase(name));
     for (const bool exactly : {true, false}) {
-      const auto matches = [&](std::string_view each) {
-        return exactly ? each == name : same_but_for_case(each, name);
+      const auto matches = [&](const auto& each) {
+        return !exactly || header_[each.second] == name;
       };
-      const auto count = std::ranges::count_if(header_, matches);
+      const auto count = std::count_if(first, last, matches);
       if (count > 1) refuse("has ", count, " columns named \"", name, "\"; rename all but one");
-      if (count == 1) return std::ranges::find_if(header_, matches) - header_.begin();
+      if (count == 1) return std::find_if(first, last, matches)->second;
     }
     return {};
   }
@@ -220,7 +228,8 @@ class TableReader {
           checked_number(cell_at(column), line, column, "correct it, or ignore the column"));
     }
     for (const size_t column : unnamed_) {
-      const std::string_view cell = cell_at(column);
+      if (column >= records_.cells.size()) break;  // so that a short row costs little
+      const std::string_view cell = records_.cells[column];
       if (cell.empty() || cell == join(rows_) || cell == join(rows_ + 1)) continue;
       refuse("line ", line, ": column ", column + 1,
              " has a value and no name; name it, or ignore \"\"");
@@ -268,8 +277,7 @@ class TableReader {
   void check_spellings() const {
     std::map<std::string, Place> seen;
     for (const auto& [cell, line, count] : labels_) {
-      std::string plain = cell.substr(0, cell.find_last_not_of('.') + 1);
-      std::ranges::transform(plain, plain.begin(), [](unsigned char c) { return std::tolower(c); });
+      const std::string plain = lowercase(cell.substr(0, cell.find_last_not_of('.') + 1));
       const Place place{line, *target_, cell};
       if (const auto [first, is_new] = seen.emplace(plain, place); !is_new && plain.size() > 1) {
         refuse(text_of(first->second), " and ", text_of(place),
@@ -296,6 +304,7 @@ class TableReader {
   Dialect dialect_;
   Records records_;
   std::vector<std::string> header_;
+  std::multimap<std::string, size_t> columns_;  // by their names in lower case
   std::vector<size_t> features_, unnamed_;
   std::optional<size_t> target_;
   int64_t rows_ = 0;

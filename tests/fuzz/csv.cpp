@@ -1,0 +1,72 @@
+// The CSV reader. An input's first byte holds the options, and the rest is the file.
+#include <iomanip>
+#include <sstream>
+
+#include "target.h"
+
+namespace reel::fuzz {
+namespace {
+
+data::CsvOptions options_of(char flags) {
+  data::CsvOptions options;
+  if (flags & 1) options.target = "y";
+  if (flags & 2) options.dtype = f64;
+  if (flags & 4) options.classes = true;
+  if (flags & 8) options.ignore = {flags & 16 ? "" : "note"};
+  if ((flags & 24) == 16) options.features = {"B", "a"};
+  return options;
+}
+
+/// The table as a plain file, with a first column that keeps every row from being blank.
+std::string saved(const data::Table& table) {
+  std::ostringstream out;
+  out.precision(17);
+  out << "note";
+  for (int64_t k = 0; k < table.features.size(1); ++k) out << ",x" << k;
+  out << (table.targets.defined() ? ",y\n" : "\n");
+  for (int64_t row = 0; row < table.features.size(0); ++row) {
+    out << "row";
+    for (const double value : table.features[row].to_vector<double>()) out << ',' << value;
+    if (!table.class_names.empty()) {
+      out << ',' << std::quoted(table.class_names.at(table.targets[row].item<size_t>()), '"', '"');
+    } else if (table.targets.defined()) {
+      out << ',' << table.targets[row].item();
+    }
+    out << '\n';
+  }
+  return out.str();
+}
+
+void run(std::string_view input) {
+  if (input.empty()) return;
+  data::CsvOptions options = options_of(input[0]);
+  const auto table =
+      unless_refused([&] { return data::read_csv(written("in.csv", input.substr(1)), options); });
+  if (!table) return;
+  require(table->features.size(1) == std::ssize(table->feature_names), "each feature has a name");
+  require(all(isfinite(table->features)).item<bool>(), "features are finite");
+
+  options.ignore = {"note"};
+  options.features = {};
+  const data::Table again = data::read_csv(written("again.csv", saved(*table)), options);
+  require(bits_of(again.features) == bits_of(table->features) &&
+              bits_of(again.targets) == bits_of(table->targets) &&
+              again.class_names == table->class_names,
+          "a saved table loads back the same");
+}
+
+std::vector<std::string> seeds() {
+  return {"@a,b\n1,2\n3.5,-4e2\n",
+          "Aa,b,y\n1,2,cat\n3,4,\"a \"\"dog\"\"\"\n5,6,cat\n",
+          "C\xEF\xBB\xBFTitle;;\r\n\r\na;b;Y\r\n1,5;2;3,25\r\n4;\xC2\xA0+5;6\r\n",
+          "E,a,b,y\r0,1,2,10\r1,3,4,9\r",
+          "Ia\tnote\ty\n1\t\"two\nlines\"\t1\n2\tNA\t0\n",
+          "Qa|b|c|y\n1|2|?|u\n\"1,234\"|4|x|v\n",
+          "Ya,,y\n1,z,A\n2,z,a\n"};
+}
+
+}  // namespace
+
+const Target csv{run, seeds};
+
+}  // namespace reel::fuzz
