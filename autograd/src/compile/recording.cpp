@@ -52,8 +52,8 @@ class Recorder final : public Tracer, CellWatcher {
       }
       writes = overlay.writes();
     }
-    if (error) {
-      commit(writes);
+    if (error) {  // as in eager mode, a function that throws has done what came before
+      results.has_returned ? restore_flags() : commit(writes);
       std::rethrow_exception(error);
     }
     if (!is_stopped) conclude(results, writes);

@@ -32,6 +32,7 @@ struct CallResults {
   PooledList<Tensor> tensors;
   PooledList<size_t> lengths;  // of the lists among them
   size_t next_tensor = 0, next_length = 0;
+  bool has_returned = false;  // so that an exception is not the function's own
 };
 
 /// Runs the function on stand-ins for its tensor arguments. False if it has changed one.
@@ -182,6 +183,7 @@ RecordedBody body_of(F& f, std::remove_reference_t<A>&... arguments) {
             std::invoke(f, each.get()...);
           } else {
             R result = std::invoke(f, each.get()...);
+            results.has_returned = true;
             each_part(result, [&](const auto& part) { put(results, part); });
           }
           return (each.is_unchanged() & ... & 1) != 0;
