@@ -79,6 +79,9 @@ void* __wrap_aligned_alloc(size_t alignment, size_t bytes) {
   return bytes > size_t{1} << 20 ? nullptr : __real_aligned_alloc(alignment, bytes);
 }
 
+// Each exception makes ASan sweep its fake stack, which would take most of the time.
+const char* __asan_default_options() { return "detect_stack_use_after_return=0"; }
+
 int LLVMFuzzerInitialize(int* argc, char*** argv) {
   const std::map<std::string, const Target*> targets{{"csv", &csv},
                                                      {"idx", &idx},

@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/cell.h>
 #include <reel/detail/checks.h>
@@ -9,12 +10,21 @@
 namespace reel {
 namespace detail {
 
+// A key's destructor runs after those of all thread-local objects, and not at all at exit, so the
+// destructors of users' thread-local and static objects may still draw.
 const Cell& generator() {
-  static thread_local const Cell state([] {
-    std::random_device entropy;
-    return tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}});
-  }());
-  return state;
+  static constinit thread_local Cell* state = nullptr;
+  if (state) return *state;
+  static const pthread_key_t owner = [] {
+    pthread_key_t key{};
+    if (pthread_key_create(&key, [](void*) { delete std::exchange(state, nullptr); }) != 0)
+      fail("rand", "the process has no thread-local key left for the generator");
+    return key;
+  }();
+  std::random_device entropy;
+  state = new Cell(tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}}));
+  pthread_setspecific(owner, state);
+  return *state;
 }
 
 namespace {
