@@ -154,6 +154,20 @@ void number_classes(Raw& raw) {
   }
 }
 
+/// A label that was mistyped, or pasted with hidden characters, becomes a class of its own.
+std::string note_on_lone_classes(const Raw& raw) {
+  std::vector<int64_t> counts(raw.class_names.size());
+  for (const Batch* part : {&raw.train, &raw.test}) {
+    for (const int64_t label : part->y.to_vector<int64_t>()) ++counts[label];
+  }
+  const auto lone = std::ranges::find(counts, 1);
+  if (lone == counts.end()) return "";
+  const Json name = raw.class_names[lone - counts.begin()];
+  return text(
+      "\nWarning: classes with one sample, which may be misspelt: ", std::ranges::count(counts, 1),
+      ", such as ", name.dump(-1, ' ', true, Json::error_handler_t::replace));
+}
+
 void split_off_test(Raw& raw, const Recipe& recipe) {
   const int64_t rows = raw.train.x.size(0);
   const int64_t held =
@@ -249,10 +263,11 @@ Dataset load_dataset(Recipe& recipe) {
     for (Batch* part : {&set.train, &set.test}) part->y = flatten(unsqueeze(part->y.to(f64), 1), 1);
     set.encoding.scaling.merge(with_prefix("target_", standardization(set.train.y)));
   }
-  set.description = text(
-      recipe.data, ": ", set.train.x.size(0), " training and ", set.test.x.size(0),
-      " test samples of shape ", shape, "\nTask: ",
-      classifies ? text("classification into ", raw.class_names.size(), " classes") : "regression");
+  set.description = text(recipe.data, ": ", set.train.x.size(0), " training and ",
+                         set.test.x.size(0), " test samples of shape ", shape, "\nTask: ",
+                         classifies ? text("classification into ", raw.class_names.size(),
+                                           " classes", note_on_lone_classes(raw))
+                                    : "regression");
   return set;
 }
 

@@ -152,6 +152,15 @@ def test_a_run_of_format_version_1_predicts_and_resumes(tmp_path: Path) -> None:
     assert_same_as_unbroken(5)
 
 
+def test_a_label_that_only_looks_like_another_gets_a_warning(tmp_path: Path) -> None:
+    data = tmp_path / "table.csv"
+    arguments = ["--data", data, "--target", "y", "--out", tmp_path / "run", "--overwrite"]
+    data.write_text("x,y\n" + "1,caf\u00e9\n2,tea\n" * 3)
+    assert "Warning" not in output(TRAIN, *arguments)
+    data.write_text(data.read_text() + "1,cafe\u0301\n")
+    assert r'may be misspelt: 1, such as "cafe\u0301"' in output(TRAIN, *arguments)
+
+
 def test_a_diverging_run_stops_and_keeps_a_finite_checkpoint(table: Path) -> None:
     run = table.parent / "run"
     arguments = ["--data", table, "--target", "size", "--ignore", "kind", "--optimizer", "sgd"]

@@ -22,7 +22,8 @@ const Cell& generator() {
     return key;
   }();
   std::random_device entropy;
-  state = new Cell(tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}}));
+  state =
+      new Cell(tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}}));
   pthread_setspecific(owner, state);
   return *state;
 }
