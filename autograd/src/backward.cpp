@@ -89,7 +89,7 @@ void Backward::discover() {
   uint64_t oldest = targets_.empty() ? 0 : UINT64_MAX;
   for (const Tensor& target : targets_) oldest = std::min(oldest, entry_of(target)->sequence);
   // The newest link waits outside the heap, so a chain of ops never touches that.
-  List<Link> heap;
+  PooledList<Link> heap;
   Link newest{};
   slots_.reserve(32);
   edges_.reserve(64);
@@ -160,8 +160,8 @@ bool Backward::is_opaque() const {
   });
 }
 
-Backward::List<Tensor> Backward::run(Tensor seed, BackwardOptions options) const {
-  List<Tensor> gradients(slots_.size());
+PooledList<Tensor> Backward::run(Tensor seed, BackwardOptions options) const {
+  PooledList<Tensor> gradients(slots_.size());
   if (edges_[0] < 0) return gradients;
   gradients[edges_[0]] = options.create_graph ? std::move(seed) : seed.detach();
   std::map<size_t, Tensors> bundles;  // for the outputs of custom ops, by slot
@@ -196,7 +196,7 @@ Backward::List<Tensor> Backward::run(Tensor seed, BackwardOptions options) const
 }
 
 Tensors Backward::reached_gradients(Tensor seed, BackwardOptions options) const {
-  const List<Tensor> all = run(std::move(seed), options);
+  const PooledList<Tensor> all = run(std::move(seed), options);
   Tensors results;
   results.reserve(targets_.size());
   for (size_t k = 0; k < targets_.size(); ++k) {
@@ -215,7 +215,7 @@ Tensors Backward::gradients(Tensor seed, BackwardOptions options) const {
 }
 
 void Backward::accumulate(Tensor seed, BackwardOptions options) const {
-  List<Tensor> all = run(std::move(seed), options);
+  PooledList<Tensor> all = run(std::move(seed), options);
   const Scoped taping(modes.recording, options.create_graph);
   for (size_t at = 0; at < slots_.size(); ++at) {
     if (!slots_[at].wanted || !all[at].defined()) continue;

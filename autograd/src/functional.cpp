@@ -30,9 +30,9 @@ Tensor fitted(const char* op, const char* what, const Tensor& vector, const Tens
 }
 
 /// One evaluation of a function, and its products with the Jacobian there.
-class Trace {
+class Linearization {
  public:
-  Trace(const char* op, const Function& f, const Tensor& x)
+  Linearization(const char* op, const Function& f, const Tensor& x)
       : op_(op), x_(root_for(op, x)), y_(taped_value(op, f, x_)), pass_(op, y_, {&x_, 1}) {}
 
   [[nodiscard]] Tensor value() const { return stays_taped({}) ? y_ : y_.detach(); }
@@ -66,8 +66,8 @@ class Trace {
 };
 
 ValueAndDerivative value_and_gradient(const char* op, const Function& f, const Tensor& x) {
-  const Trace trace(op, f, x);
-  return {trace.value(), trace.pull(unit_seed(op, trace.value()))};
+  const Linearization at_x(op, f, x);
+  return {at_x.value(), at_x.pull(unit_seed(op, at_x.value()))};
 }
 
 Function gradient_of(const char* op, const Function& f) {
@@ -75,19 +75,19 @@ Function gradient_of(const char* op, const Function& f) {
 }
 
 Tensor jacobian_of(const char* op, const Function& f, const Tensor& x) {
-  Trace trace(op, f, x);
-  const Tensor y = trace.value();
+  Linearization at_x(op, f, x);
+  const Tensor y = at_x.value();
   if (y.ndim() + x.ndim() > max_rank) fail_rank(op, y.shape().size() + x.shape().size());
   const Shape shape = sub_shape(y.shape(), 0, y.ndim(), x.shape());
   if (y.empty() || x.empty()) return zeros(shape, x.dtype(), x.device());
-  const bool by_rows = y.numel() <= x.numel() || trace.is_opaque();
+  const bool by_rows = y.numel() <= x.numel() || at_x.is_opaque();
   const Tensor& seeded = by_rows ? y : x;
   Tensors lines;
   for (int64_t at = 0; at < seeded.numel(); ++at) {
     Tensor unit = zeros({seeded.numel()}, seeded.dtype(), seeded.device());
     unit.set({at}, 1);
     unit = reshape(unit, seeded.shape());
-    lines.push_back(flatten(by_rows ? trace.pull(unit, true) : trace.push(unit)));
+    lines.push_back(flatten(by_rows ? at_x.pull(unit, true) : at_x.push(unit)));
   }
   return reshape(stack(lines, by_rows ? 0 : 1), shape).to(x.device()).to(x.dtype());
 }
@@ -99,18 +99,18 @@ ValueAndDerivative value_and_grad(const Function& f, const Tensor& x) {
 }
 
 ValueAndDerivative vjp(const Function& f, const Tensor& x, const Tensor& cotangent) {
-  const Trace trace("vjp", f, x);
-  return {trace.value(), trace.pull(cotangent)};
+  const Linearization at_x("vjp", f, x);
+  return {at_x.value(), at_x.pull(cotangent)};
 }
 
 ValueAndDerivative jvp(const Function& f, const Tensor& x, const Tensor& tangent) {
-  Trace trace("jvp", f, x);
-  return {trace.value(), trace.push(tangent)};
+  Linearization at_x("jvp", f, x);
+  return {at_x.value(), at_x.push(tangent)};
 }
 
 Tensor hvp(const Function& f, const Tensor& x, const Tensor& v) {
-  const Trace trace("hvp", gradient_of("hvp", f), x);
-  return trace.pull(fitted("hvp", "v", v, x));
+  const Linearization at_x("hvp", gradient_of("hvp", f), x);
+  return at_x.pull(fitted("hvp", "v", v, x));
 }
 
 Tensor jacobian(const Function& f, const Tensor& x) { return jacobian_of("jacobian", f, x); }

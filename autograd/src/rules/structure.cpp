@@ -87,19 +87,18 @@ Tensor products_of_others(const Tensor& x) {
 }
 
 Tensor products_of_others(const Tensor& x, uint32_t axes) {
-  std::vector<int> order, back(static_cast<size_t>(x.ndim()));
+  std::vector<int> order;
   int64_t counts[2] = {1, 1};  // kept, reduced
   for (const uint32_t reduced : {0U, 1U}) {
     for (int axis = 0; axis < x.ndim(); ++axis) {
       if ((axes >> axis & 1) != reduced) continue;
-      back[axis] = static_cast<int>(order.size());
       order.push_back(axis);
       counts[reduced] *= x.size(axis);
     }
   }
   const Tensor ordered = permute(x, order);
   const Tensor others = products_of_others(reshape(ordered, {counts[0], counts[1]}));
-  return permute(reshape(others, ordered.shape()), back);
+  return unpermute(reshape(others, ordered.shape()), order);
 }
 
 Tensor reduction(Step& s) {

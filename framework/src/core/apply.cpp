@@ -52,8 +52,7 @@ bool apply_conformed(const Call& call, int device, Tensor* outputs) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     Tensor replacement = conformed(call, i, device);
     if (!replacement.defined()) continue;
-    std::vector<const Tensor*, BlockAllocator<const Tensor*>> inputs(call.inputs.begin(),
-                                                                     call.inputs.end());
+    PooledList<const Tensor*> inputs(call.inputs.begin(), call.inputs.end());
     inputs[i] = &replacement;
     apply({call.prim, call.attributes, inputs, call.donated | 1U << i}, outputs);
     return true;

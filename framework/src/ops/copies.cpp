@@ -51,11 +51,9 @@ Tensor ordered_like(const Tensor& x, const Tensor& model) {
   if (model.is_contiguous()) return contiguous(x);
   const auto axes = axes_by_stride(layout_of(model));
   const std::vector<int> order(axes.begin(), axes.begin() + x.ndim());
-  std::vector<int> back(order.size());
-  for (int i = 0; i < x.ndim(); ++i) back[order[i]] = i;
   // The last copy owns its memory, so that a later update can reuse it.
   return apply(Prim::convert, ConvertAttrs{x.dtype(), x.dtype(), Order::any},
-               permute(contiguous(permute(x, order)), back));
+               unpermute(contiguous(permute(x, order)), order));
 }
 
 }  // namespace detail

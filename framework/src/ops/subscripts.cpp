@@ -74,10 +74,7 @@ class SubscriptReader {
     Tensor result =
         replace(Prim::scatter_add, attrs, {&table, &index}, reshape(source, index.shape()));
     if (direct) return result;
-    const std::vector<int> axes = order();
-    std::vector<int> back(axes.size());
-    for (size_t i = 0; i < axes.size(); ++i) back[axes[i]] = static_cast<int>(i);
-    return apply(Prim::overwrite, map_, x, permute(reshape(result, part.shape()), back));
+    return apply(Prim::overwrite, map_, x, unpermute(reshape(result, part.shape()), order()));
   }
 
  private:

@@ -57,6 +57,12 @@ Tensor broadcast_to(const char* op, const Tensor& x, const Shape& shape) {
   return view(x, map);
 }
 
+Tensor unpermute(const Tensor& x, const std::vector<int>& order) {
+  std::vector<int> back(order.size());
+  for (int axis = 0; axis < x.ndim(); ++axis) back[order[axis]] = axis;
+  return permute(x, back);
+}
+
 Tensor spread_index(const Tensor& index, int axis, Shape shape) {
   ViewAttrs map = empty_view(index.shape());
   shape.set(axis, index.numel());

@@ -123,8 +123,7 @@ class Fuser {
     const int index = chain_of_[input.buffer];
     if (index < 0 || !groups_[index].is_open) return -1;
     const PlanStep& chain = groups_[index].step;
-    // Tiles must fit the cache, and a GPU's kernel its arguments; scalars have no such bound.
-    const size_t most = step.device() < 0 && step.count() == 1 ? SIZE_MAX : 40;
+    const size_t most = step.device() < 0 && step.count() == 1 ? SIZE_MAX : most_members;
     if (chain.count() == step.count() && chain.phase == step.phase && chain.chain.size() < most &&
         chain.device() == step.device() && plan_.reads_in_order(step, input) &&
         !is_folded_.contains(input.buffer)) {
@@ -177,7 +176,7 @@ class Fuser {
     const PlanStep &first = groups_[a].step, &second = groups_[b].step;
     const bool is_scalar = first.device() < 0 && first.count() == 1;
     if ((first.folding.rows != 0 && second.folding.rows != 0 && first.folding != second.folding) ||
-        (!is_scalar && first.chain.size() + second.chain.size() >= 40)) {
+        (!is_scalar && first.chain.size() + second.chain.size() >= most_members)) {
       groups_[b].is_open = false;
       return a;
     }

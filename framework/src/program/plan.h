@@ -39,6 +39,10 @@ struct Place : Layout {
 /// From this size on, a CPU's chain takes an input to come from beyond its own caches.
 inline constexpr int64_t least_streamed_bytes = int64_t{2} << 20;
 
+/// Of a chain, so that its tiles fit the cache, or its addresses a GPU kernel's arguments. A chain
+/// of one element on the CPU has no such bound.
+inline constexpr size_t most_members = 40;
+
 /// A chain's elements, in the order of memory, are slabs of `rows` by `columns`. Its reductions
 /// fold the rows of each slab into `pieces` partial rows.
 struct Folding {

@@ -13,7 +13,7 @@ using host::Loop;
 using host::MultiplyAnd;
 
 constexpr int64_t tile_bytes = 4096, scratch_bytes = 32768;
-constexpr int most_values = 164;  // a chain has 41 members at most, with three inputs each
+constexpr size_t most_values = 4 * (most_members + 1);  // a result and three inputs each
 
 /// Asks for as many bytes of the next 32 KiB, from its eight pages in turn. One stream alone leaves
 /// the memory half idle, as the processor's own prefetcher stops at the end of each page.

@@ -13,9 +13,9 @@ using namespace detail;
 using Pair = std::array<int64_t, 2>;  // rows, columns
 
 /// An op's input as a batch of images, and the way back.
-class Frame {
+class ImageBatch {
  public:
-  Frame(const char* op, const Tensor& x, int spatial) : op_(op), spatial_(spatial) {
+  ImageBatch(const char* op, const Tensor& x, int spatial) : op_(op), spatial_(spatial) {
     require_rank(op, "the input", x, spatial + 1, spatial + 2);
     require_floating(op, x);
     batched_ = x.ndim() == spatial + 2;
@@ -74,38 +74,38 @@ class Frame {
 };
 
 /// The weight with rank 4, once it and the bias suit the input.
-Tensor checked_weight(const char* op, const Frame& frame, const Tensor& weight, int spatial,
+Tensor checked_weight(const char* op, const ImageBatch& batch, const Tensor& weight, int spatial,
                       const OptionalTensor& bias, int64_t groups, bool transposed) {
   require_rank(op, "the weight", weight, spatial + 2, spatial + 2);
-  require_same_dtype(op, frame.images, weight);
-  require_same_device(op, frame.images, weight);
+  require_same_dtype(op, batch.images, weight);
+  require_same_device(op, batch.images, weight);
   if (groups < 1 || weight.size(0) % groups != 0 || weight.empty()) {
     fail(op, "a weight of shape ", weight.shape(), " does not divide into ", groups,
          " groups that are not empty");
   }
   const Pair channels{weight.size(0), weight.size(1) * groups};
-  if (frame.images.size(1) != channels[transposed ? 0 : 1]) {
+  if (batch.images.size(1) != channels[transposed ? 0 : 1]) {
     fail(op, "a weight of shape ", weight.shape(), " in ", groups, " groups takes ",
-         channels[transposed ? 0 : 1], " channels, got ", frame.images.size(1));
+         channels[transposed ? 0 : 1], " channels, got ", batch.images.size(1));
   }
   if (bias) {
     require_shape(op, "the bias", bias.value, {channels[transposed ? 1 : 0]});
     require_same_dtype(op, weight, bias.value);
     require_same_device(op, weight, bias.value);
   }
-  return frame.lifted(weight);
+  return batch.lifted(weight);
 }
 
 Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& weight,
                  const OptionalTensor& bias, const ConvOptions& options) {
-  const Frame frame(op, x, spatial);
-  const Tensor w = checked_weight(op, frame, weight, spatial, bias, options.groups, false);
+  const ImageBatch batch(op, x, spatial);
+  const Tensor w = checked_weight(op, batch, weight, spatial, bias, options.groups, false);
   const auto both =
-      frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
-  frame.require_windows(both);
+      batch.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  batch.require_windows(both);
   const ConvAttrs attrs{both[0], both[1], options.groups};
-  return frame.restored(bias ? apply(Prim::conv, attrs, frame.images, w, bias.value)
-                             : apply(Prim::conv, attrs, frame.images, w));
+  return batch.restored(bias ? apply(Prim::conv, attrs, batch.images, w, bias.value)
+                             : apply(Prim::conv, attrs, batch.images, w));
 }
 
 void require_pixels(const char* op, const Tensor& x, const Tensor& images) {
@@ -117,18 +117,18 @@ void require_pixels(const char* op, const Tensor& x, const Tensor& images) {
 
 Tensor pooled(const char* op, Prim prim, int spatial, const Tensor& x, const Shape& kernel,
               const MaxPoolOptions& options, bool counts_padding) {
-  const Frame frame(op, x, spatial);
-  require_pixels(op, x, frame.images);
-  if (frame.images.size(1) == 0) fail(op, "needs at least one channel, got shape ", x.shape());
-  const auto both = frame.slides(frame.pair("the kernel", kernel, 1),
+  const ImageBatch batch(op, x, spatial);
+  require_pixels(op, x, batch.images);
+  if (batch.images.size(1) == 0) fail(op, "needs at least one channel, got shape ", x.shape());
+  const auto both = batch.slides(batch.pair("the kernel", kernel, 1),
                                  options.stride.size() == 0 ? kernel : options.stride,
                                  options.padding, options.dilation, options.ceil_mode);
   if (both[0].padding > both[0].kernel / 2 || both[1].padding > both[1].kernel / 2) {
     fail(op, "the padding must be at most half the kernel, got ", options.padding, " and ", kernel);
   }
-  frame.require_windows(both);
+  batch.require_windows(both);
   const PoolAttrs attrs{both[0], both[1], false, counts_padding};
-  return frame.restored(apply_all(prim, attrs, frame.images)[0]);
+  return batch.restored(apply_all(prim, attrs, batch.images)[0]);
 }
 
 Tensor averaged(const char* op, int spatial, const Tensor& x, const Shape& kernel,
@@ -152,11 +152,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                         const ConvTransposeOptions& options) {
   const char* op = "conv_transpose2d";
-  const Frame frame(op, x, 2);
-  const Tensor w = checked_weight(op, frame, weight, 2, bias, options.groups, true);
+  const ImageBatch batch(op, x, 2);
+  const Tensor w = checked_weight(op, batch, weight, 2, bias, options.groups, true);
   auto both =
-      frame.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
-  const Pair extra = frame.pair("the output padding", options.output_padding, 0);
+      batch.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  const Pair extra = batch.pair("the output padding", options.output_padding, 0);
   for (int k = 0; k < 2; ++k) {
     Slide& s = both[k];
     if (extra[k] >= std::max(s.stride, s.dilation)) {
@@ -166,15 +166,15 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTen
     s.out = s.in;
     s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding +
            (s.kernel - 1) * s.dilation + extra[k] + 1;
-    if (s.in < (frame.images.size(0) == 0 ? 0 : 1) || s.out < 1) {
+    if (s.in < (batch.images.size(0) == 0 ? 0 : 1) || s.out < 1) {
       fail(op, "an input of shape ", x.shape(), " with padding ", options.padding,
            " leaves no output");
     }
   }
   Tensor y =
-      apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, frame.images, w);
+      apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, batch.images, w);
   if (bias) y += reshape(bias.value, {-1, 1, 1});
-  return frame.restored(y);
+  return batch.restored(y);
 }
 
 Tensor max_pool1d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
@@ -195,13 +195,13 @@ Tensor avg_pool2d(const Tensor& x, const Shape& kernel, const AvgPoolOptions& op
 
 Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
   const char* op = "adaptive_avg_pool2d";
-  const Frame frame(op, x, 2);
-  require_pixels(op, x, frame.images);
-  const Pair out = frame.pair("the output size", output_size, 0);
+  const ImageBatch batch(op, x, 2);
+  require_pixels(op, x, batch.images);
+  const Pair out = batch.pair("the output size", output_size, 0);
   if (out == Pair{1, 1}) return mean(x, {-2, -1}, {.keepdim = true});
   const PoolAttrs attrs{
       {x.size(-2), out[0], 1, 1, 0, 1}, {x.size(-1), out[1], 1, 1, 0, 1}, true, false};
-  return frame.restored(apply(Prim::avg_pool, attrs, frame.images));
+  return batch.restored(apply(Prim::avg_pool, attrs, batch.images));
 }
 
 }  // namespace reel::nn

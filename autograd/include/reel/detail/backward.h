@@ -37,9 +37,6 @@ class Backward {
   void accumulate(Tensor seed, BackwardOptions options) const;
 
  private:
-  template <class T>
-  using List = std::vector<T, BlockAllocator<T>>;
-
   struct Slot {
     Entry* entry;
     uint32_t first_edge;
@@ -49,13 +46,14 @@ class Backward {
 
   void discover();
   void prune();
-  [[nodiscard]] List<Tensor> run(Tensor seed, BackwardOptions options) const;
+  [[nodiscard]] PooledList<Tensor> run(Tensor seed, BackwardOptions options) const;
 
   const char* op_;
   const Tensor& output_;
   std::span<const Tensor> targets_;
-  List<Slot> slots_;     // newest first
-  List<int32_t> edges_;  // the slot, or -1, of the output, each target, then each entry's inputs
+  PooledList<Slot> slots_;  // newest first
+  PooledList<int32_t>
+      edges_;  // the slot, or -1, of the output, each target, then each entry's inputs
   bool depends_on_others_ = false;
 };
 

@@ -15,9 +15,6 @@
 
 namespace reel::detail {
 
-template <class T>
-using PooledList = std::vector<T, BlockAllocator<T>>;
-
 /// The arguments of a call.
 struct CallSignature {
   const void* types;  // differs with the C++ types of the arguments

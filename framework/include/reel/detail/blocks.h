@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #if defined(__has_feature)  // Clang does not define GCC's macro
 #define REEL_HAS_FEATURE(name) __has_feature(name)
@@ -95,6 +96,9 @@ struct BlockAllocator {
   void deallocate(T* block, size_t count) { return_block(block, size_class_of(count * sizeof(T))); }
   bool operator==(const BlockAllocator&) const = default;
 };
+
+template <class T>
+using PooledList = std::vector<T, BlockAllocator<T>>;
 
 /// Uninitialized elements for the length of a scope.
 template <class T>

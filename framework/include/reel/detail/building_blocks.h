@@ -31,6 +31,8 @@ ViewAttrs whole_view(const Shape& shape);
 ViewAttrs range_view(const Shape& shape, int axis, int64_t start, int64_t length);
 /// `expand` without -1, and with `op` in its message.
 Tensor broadcast_to(const char* op, const Tensor& x, const Shape& shape);
+/// Undoes `permute(x, order)`.
+Tensor unpermute(const Tensor& x, const std::vector<int>& order);
 /// Applies a primitive that works on rows along `axis`. Rank 0 counts as one row of one.
 Tensor along_axis(const char* op, Prim prim, Attributes attributes, const Tensor& x, int axis);
 /// x with the order in memory of `model`, which is dense and has the same shape.
