@@ -112,9 +112,8 @@ int LLVMFuzzerInitialize(int* argc, char*** argv) {
     if (const fs::path faults = fs::path(REEL_FAULTS) / name; fs::exists(faults))
       words.push_back(faults);
   }
-  static std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
+  static std::vector<char*> pointers(words.size() + 1);
+  for (size_t k = 0; k < words.size(); ++k) pointers[k] = words[k].data();
   *argc = static_cast<int>(words.size());
   *argv = pointers.data();
   return 0;

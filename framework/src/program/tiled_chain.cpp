@@ -24,8 +24,8 @@ void prefetch_ahead(const void* first, int64_t bytes) {
        at += pages * line) {
     const uintptr_t ahead = (at & -block) + block + at % block / pages;
     for (uintptr_t k = 0; k < pages; ++k) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k * page), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside the tensor
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k * page), 0, 2);
     }
   }
 }
