@@ -69,6 +69,10 @@ TEST(Tensor, PromotesAsPyTorchDoes) {
 TEST(Tensor, PrintsLikeNumPy) {
   EXPECT_EQ(printed(scalar(3)), "3");
   EXPECT_EQ(printed(tensor({{1, -20}, {3, 4}})), "[[  1 -20]\n [  3   4]]");
+  EXPECT_EQ(printed(tensor({0.5, -1.25, std::nan("")})), "[ 0.5  -1.25   nan]");
+  EXPECT_EQ(printed(tensor({1e-5, 1.5})), "[1.0e-05 1.5e+00]");
+  EXPECT_EQ(printed(tensor({0.1F, 2.0F})), "[0.1 2. ]");
+  EXPECT_EQ(printed(zeros({0, 3})), "[] of shape [0, 3]");
   EXPECT_EQ(printed(Shape{2, 3}), "[2, 3]");
   EXPECT_TRUE(holds(printed(arange(5000)), "..."));
 }

@@ -172,6 +172,23 @@ TEST(Initializers, HaveTheirVariancesAndOrthogonality) {
   EXPECT_CLOSE(matmul(transpose(tall), tall), eye(9), 1e-6);
 }
 
+TEST(StatelessLayers, AreTheirFunctionsWithTheirOptions) {
+  const Tensor x = randn({2, 5, 5}, f32, device());
+  EXPECT_SAME(Identity()(x), x);
+  EXPECT_SAME(Sigmoid()(x), sigmoid(x));
+  EXPECT_SAME(SiLU()(x), silu(x));
+  EXPECT_SAME(LeakyReLU(0.3)(x), leaky_relu(x, 0.3));
+  EXPECT_SAME(ELU(2)(x), elu(x, 2));
+  EXPECT_SAME(GELU({Approximation::tanh})(x), gelu(x, {Approximation::tanh}));
+  EXPECT_SAME(Softplus({.beta = 3})(x), softplus(x, {.beta = 3}));
+  EXPECT_SAME(Softmax(1)(x), softmax(x, 1));
+  EXPECT_SAME(LogSoftmax(0)(x), log_softmax(x, 0));
+  EXPECT_SAME(MaxPool1d(2, {.stride = 1})(x), max_pool1d(x, 2, {.stride = 1}));
+  EXPECT_SAME(AvgPool1d(2, {.ceil_mode = true})(x), avg_pool1d(x, 2, {.ceil_mode = true}));
+  EXPECT_SAME(AvgPool2d(3, {.padding = 1})(x), avg_pool2d(x, 3, {.padding = 1}));
+  EXPECT_SAME(AdaptiveAvgPool2d({2, 3})(x), adaptive_avg_pool2d(x, {2, 3}));
+}
+
 TEST(Batches, CoverEachRowOnceAndResumeMidEpoch) {
   const Tensor x = arange(10, i64, device()), draws = rng_state();
   const data::BatchOptions options{.size = 4, .shuffle = true, .seed = 3};
