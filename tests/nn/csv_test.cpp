@@ -30,6 +30,12 @@ TEST(Csv, ReadsAFileAsPeopleSaveIt) {
   }
 }
 
+TEST(Csv, TakesNoSeparatorFromTheLinesOfAQuotedCell) {
+  const data::Table table = read("a,note,kind\n1,\"to do:\nx;1\ny;2\nz;3\nw;4\",oak\n2,,elm\n",
+                                 {.target = "kind", .ignore = {"note"}});
+  EXPECT_SAME(table.features, tensor({{1.0F}, {2.0F}}));
+}
+
 TEST(Csv, ChoosesColumnsByName) {
   const std::string text = "id,\"x, \"\"cm\"\"\",y,kind\n\"a\nb\",0.1,2,10\nc,0.2,4,9\n";
   const data::Table table = read(text, {.target = "kind", .ignore = {"ID"}, .dtype = f64});

@@ -79,12 +79,19 @@ bool Records::next() {
 
 Dialect dialect_of(std::string_view text) {
   Dialect best{',', 1};
-  int most = 0;
+  int64_t most = 0;
+  const auto ends_line = [](char c) { return c == '\n' || c == '\r'; };
   // The comma is last: where another separator fits as well, commas are decimal marks.
   for (const char separator : {'\t', ';', '|', ','}) {
     Records records(text, separator);
-    std::map<size_t, int> counts;
-    for (int read = 0; read < 200 && records.next(); ++read) ++counts[records.cells.size()];
+    // By lines and not by records, as a wrong separator takes the lines of a quoted cell for
+    // records.
+    std::map<size_t, int64_t> counts;
+    for (int read = 0; read < 200 && records.next(); ++read) {
+      int64_t& count = ++counts[records.cells.size()];
+      for (const std::string_view cell : records.cells)
+        count += std::ranges::count_if(cell, ends_line);
+    }
     for (const auto& [width, count] : counts) {
       const bool is_wider = count == most && separator == best.separator;
       if (width == 1 || count < 2 || (count <= most && !is_wider)) continue;
