@@ -52,8 +52,8 @@ class Backward {
   const Tensor& output_;
   std::span<const Tensor> targets_;
   PooledList<Slot> slots_;  // newest first
-  PooledList<int32_t>
-      edges_;  // the slot, or -1, of the output, each target, then each entry's inputs
+  // The slot, or -1, of the output, each target, then each entry's inputs.
+  PooledList<int32_t> edges_;
   bool depends_on_others_ = false;
 };
 
