@@ -11,15 +11,9 @@ reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conforma
              conformance/ops.cpp conformance/optimizers.cpp)
 target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
 
-reel_program(reel-tests
-  autograd/compile_test.cpp autograd/random_programs_test.cpp framework/passes_test.cpp
-  autograd/functional_test.cpp autograd/gradcheck_test.cpp autograd/tape_test.cpp
-  framework/cpu_test.cpp framework/files_test.cpp framework/gpu_test.cpp framework/interop_test.cpp
-  framework/properties_test.cpp framework/reduction_test.cpp framework/tensor_test.cpp
-  nn/csv_test.cpp nn/module_test.cpp
-  ops/elementwise_cases.cpp ops/layer_cases.cpp ops/structure_cases.cpp ops/table_test.cpp
-  optim/gradient_optimizers_test.cpp optim/line_test.cpp optim/minimize_test.cpp
-  optim/fixtures_test.cpp stress/memory_test.cpp stress/threads_test.cpp)
+file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     autograd/*.cpp framework/*.cpp nn/*.cpp ops/*.cpp optim/*.cpp)
+reel_program(reel-tests ${unit_sources} stress/memory_test.cpp stress/threads_test.cpp)
 set_source_files_properties(optim/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(REEL_SANITIZE)
