@@ -246,6 +246,10 @@ Tensors grad(const Tensor& output, const Tensors& inputs, BackwardOptions option
          "or comes from no Variable");
   }
   if (inputs.empty()) return {};
+  if (!output.requires_grad() && !modes.recording) {
+    fail("grad", "the output is not on the tape, since NoGrad is in force; compute it outside of ",
+         "NoGrad, or use value_and_grad(), which tapes its function");
+  }
   return Backward("grad", output, inputs).gradients(std::move(seed), options);
 }
 

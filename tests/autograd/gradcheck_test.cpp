@@ -185,6 +185,66 @@ TEST(Gradcheck, ShowsThePlaceBothNumbersAndTheLikelyCause) {
   EXPECT_TRUE(cut.verdict == Verdict::fail && cut.culprit.empty() && holds(cut.reason, "detach"));
 }
 
+TEST(Gradcheck, FindsAPullbackThatIsNotLinearInItsGradient) {
+  using X = const Tensor&;
+  const std::vector<Function> misuses{ones_like,
+                                      abs,
+                                      nn::relu,
+                                      square,
+                                      [](X g) { return -abs(g); },
+                                      [](X g) { return clamp(g, -1, 1); }};
+  for (const Function& misuse : misuses) {
+    const auto f = [&](X x) {
+      const auto forward = [&](const Tensors& in) {
+        return Forward{{sum(square(in[0]))},
+                       [=](const Tensors& g) { return Tensors{2 * in[0] * misuse(g[0])}; }};
+      };
+      return custom_op("mine", {x}, forward)[0];
+    };
+    for (const bool fast : {false, true}) {
+      const GradcheckReport report = gradcheck(f, tensor({1.0, 2.0}), {.fast = fast});
+      EXPECT_EQ(report.culprit, "mine");
+      EXPECT_TRUE(holds(report.reason, "not linear in its incoming gradient"));
+    }
+  }
+}
+
+TEST(Gradcheck, DoesNotPassACutThatRoundingHides) {
+  using X = const Tensor&;
+  const std::vector<Function> cut{[](X x) { return 1e17 + sum(x * x.detach()); },
+                                  [](X x) { return 1e17 + sum(x.detach()); },
+                                  [](X x) { return 1 + 1e-20 * sum(x * x.detach()); },
+                                  [](X x) { return 1e17 * x[0] + x[1] * x[1].item(); }};
+  for (const Function& f : cut)
+    EXPECT_EQ(gradcheck(f, tensor({1.0, 2.0})).verdict, Verdict::inconclusive);
+  EXPECT_TRUE(passes(gradcheck([](X x) { return 1e17 + sum(x * x); }, tensor({1.0, 2.0}))));
+  EXPECT_TRUE(
+      passes(gradcheck([](X x) { return logsumexp(x - logsumexp(x)); }, tensor({1.0, 2.0}))));
+}
+
+TEST(CpuGradcheck, DoesNotFailChaosButFindsAWrongOpInIt) {
+  for (const int steps : {30, 50, 60, 70, 100, 300}) {
+    for (const double start : {0.1, 0.3, 0.47, 0.81}) {
+      const auto chaos = [&](Tensor s) {
+        for (int k = 0; k < steps; ++k) s = 3.9 * (s - square(s));
+        return s;
+      };
+      const GradcheckReport report = gradcheck(chaos, scalar(start));
+      EXPECT_NE(report.verdict, Verdict::fail) << steps << " steps: " << report;
+      const Planted planted(Prim::square, Fault::sign);
+      EXPECT_EQ(gradcheck(chaos, scalar(start)).culprit, "square") << steps << " steps";
+    }
+  }
+  EXPECT_NE(gradcheck(sin, scalar(1e17)).verdict, Verdict::fail);
+}
+
+TEST(Gradcheck, SuggestsAToleranceThatAllowsASmallError) {
+  const auto inexact = [](const Tensor& t) { return 2.00006 * t; };
+  const auto f = [&](const Tensor& x) { return with_slope(x, square, inexact); };
+  EXPECT_TRUE(holds(gradcheck(f, scalar(1.5)).reason, "{.rtol = 0.0001}"));
+  EXPECT_TRUE(passes(gradcheck(f, scalar(1.5), {.rtol = 1e-4})));
+}
+
 TEST(Gradcheck, FindsAWrongSecondDerivative) {
   const auto detached_slope = [](const Tensor& t) { return 2 * t.detach(); };
   const auto f = [&](const Tensor& x) {

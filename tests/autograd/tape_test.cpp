@@ -124,7 +124,7 @@ TEST(Anomaly, NamesTheOpWhereANanIsBorn) {
   const DetectAnomaly detect;
   EXPECT_ERROR("log: made a NaN at [1]", log(x - 0.5));
   EXPECT_TRUE(isnan(exp(given)));
-  EXPECT_ERROR("backward: the gradient of mul has a NaN", sum(sqrt(x * 0)).backward());
+  EXPECT_ERROR("backward: the gradient of pow has a NaN", sum(pow(-2 - x, x)).backward());
   EXPECT_SAME(grad(sum(where(x > 0, log(x), 0)), x), tensor({1.0, 0.0}));
 }
 

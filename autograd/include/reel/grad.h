@@ -38,7 +38,8 @@ class [[nodiscard]] DetectAnomaly {
 };
 
 /// The gradient of a one-element `output`, returned and not accumulated. An input that `output`
-/// does not depend on gets zeros; one that takes no gradient throws.
+/// does not depend on gets zeros; one that takes no gradient throws. So does an output that
+/// is off the tape while NoGrad is in force.
 [[nodiscard]] Tensor grad(const Tensor& output, const Tensor& input, BackwardOptions options = {});
 /// One gradient for each input, from one pass.
 [[nodiscard]] Tensors grad(const Tensor& output, const Tensors& inputs,

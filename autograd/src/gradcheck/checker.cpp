@@ -24,6 +24,13 @@ using Numbers = std::vector<double>;
 
 constexpr size_t enough_evidence = 48;
 constexpr int64_t largest_jacobian = 100'000'000;
+/// Each pass is repeated with its cotangent times this. A pullback must be linear, and one that
+/// ignores its gradient, or drops its sign, is right for a cotangent of 1.
+constexpr double second_seed = -3.7;
+/// Two passes agree to this relative error, unless their derivative is a mere residue of rounding.
+constexpr double repeatable = 1e-9;
+/// A derivative counts as drowned where it is known no better than this, absolutely and relatively.
+constexpr double coarse = 1e-3;
 
 double epsilon_of(DType dtype) { return dtype == f32 ? FLT_EPSILON : DBL_EPSILON; }
 
@@ -49,6 +56,8 @@ class RoundingWatcher final : public Observer {
     arrays_.insert(Access::array(value));
   }
 
+  void forget_pass() { gradients_.clear(); }
+
   /// Of the pass that has just run.
   double take_bound() {
     const NoGrad no_grad;
@@ -67,12 +76,18 @@ class RoundingWatcher final : public Observer {
 
  private:
   void on_apply(const Call& call, std::span<const Tensor> outputs) override {
+    // Comparisons and indices carry no gradient in any case.
     for (const Tensor* input : call.inputs) {
-      saw_cut = saw_cut || (!running_entry && !input->requires_grad() && is_remembered(*input));
+      const bool is_taped = input->requires_grad() && outputs[0].requires_grad();
+      saw_cut = saw_cut || (!running_entry && !is_taped && is_floating(outputs[0].dtype()) &&
+                            is_remembered(*input));
     }
     remember(outputs[0]);
   }
   void on_custom_op(const CustomCall& call) override {
+    for (const Tensor& input : call.inputs) {
+      saw_cut = saw_cut || (!running_entry && !input.requires_grad() && is_remembered(input));
+    }
     for (const Tensor& output : call.outputs) remember(output);
   }
   void on_host_read(const char* /*op*/, const Tensor& value) override {
@@ -111,7 +126,9 @@ class Checker {
     for (size_t k = 0; k < inputs_.size() && !noise_.empty(); ++k) {
       const int64_t before = outcome_.agreeing;
       options_.fast ? check_directions(k) : check_elements(k);
-      outcome_.has_blind_input |= outcome_.agreeing == before && !points_[k].empty();
+      const bool is_blind = outcome_.agreeing == before && !points_[k].empty();
+      outcome_.has_blind_input |= is_blind;
+      outcome_.has_drowned |= is_blind && has_true_derivative(k);
     }
     return std::move(outcome_);
   }
@@ -127,7 +144,6 @@ class Checker {
     };
     const Tensor y = evaluate(watched, inputs_, roots);
     outcome_.has_cut = watcher.saw_cut;
-    watcher.take_bound();
     shape_ = y.shape();
     values_ = y.to_vector<double>();
     int64_t elements = 0;
@@ -138,20 +154,46 @@ class Checker {
     }
     const Backward pass("gradcheck", y, roots);
     analytic_.resize(inputs_.size());
-    for (int64_t row = 0; row < (options_.fast ? 1 : y.numel()); ++row) {
-      Tensor seed = options_.fast ? flatten(weights_like(y, 0)) : zeros_like(flatten(y));
-      if (!options_.fast) seed.set({row}, 1);
-      if (options_.fast) weights_ = seed.to_vector<double>();
+    repeated_.resize(inputs_.size());
+    const Tensor weights = flatten(weights_like(y, 0));
+    weights_ = weights.to_vector<double>();
+    const auto add_row = [&](std::vector<std::vector<Numbers>>& table, const Tensor& seed,
+                             double factor) {
       const Tensors gradients = pass.gradients(reshape(seed, shape_), {.retain_graph = true});
       for (size_t k = 0; k < inputs_.size(); ++k) {
-        analytic_[k].push_back(gradients[k].to_vector<double>());
+        for (double& slope : table[k].emplace_back(gradients[k].to_vector<double>()))
+          slope /= factor;
       }
+    };
+    for (int64_t row = 0; row < (options_.fast ? 1 : y.numel()); ++row) {
+      Tensor seed = options_.fast ? weights : zeros_like(weights);
+      if (!options_.fast) seed.set({row}, weights_[row]);
+      const double factor = cotangent_of(row);
+      add_row(repeated_, seed * second_seed, factor * second_seed);
+      watcher.forget_pass();
+      add_row(analytic_, seed, factor);
       const double size = sum(abs(where(seed == 0, 0, seed * flatten(y.detach())))).item();
-      noise_.push_back(watcher.take_bound() + epsilon_of(y.dtype()) * size);
+      noise_.push_back((watcher.take_bound() + epsilon_of(y.dtype()) * size) / std::abs(factor));
     }
-    if ((watcher.saw_f32 || y.dtype() == f32) && !options_.rtol) {
+    levels_ = options_.fast ? Numbers{inner(values_, weights_)} : values_;
+    is_single_ = watcher.saw_f32 || y.dtype() == f32;
+    if (is_single_ && !options_.rtol) {
       doubt("the function computes in f32, which hides small errors; use f64 or set rtol");
     }
+  }
+
+  /// The factor of a row's first pass. In fast mode the row is that pass's combination itself.
+  [[nodiscard]] double cotangent_of(size_t row) const { return options_.fast ? 1 : weights_[row]; }
+
+  /// Whether some derivative in input k is neither 0 nor what rounding has left of 0.
+  [[nodiscard]] bool has_true_derivative(size_t k) const {
+    for (size_t row = 0; row < analytic_[k].size(); ++row) {
+      for (size_t j = 0; j < points_[k].size(); ++j) {
+        const double slope = analytic_[k][row][j];
+        if (std::abs(slope - repeated_[k][row][j]) < repeatable * std::abs(slope)) return true;
+      }
+    }
+    return false;
   }
 
   /// Fourth differences over tiny steps are pure noise (Moré and Wild, "Estimating computational
@@ -194,11 +236,15 @@ class Checker {
   /// Along `direction`, which moves the elements of input k from `first` on.
   std::vector<Finding> along(size_t k, size_t first, std::span<const double> direction,
                              double scale, double reach) {
-    Numbers slopes;
-    for (const Numbers& row : analytic_[k]) {
-      const auto from = row.begin() + static_cast<ptrdiff_t>(first);
-      slopes.push_back(std::inner_product(direction.begin(), direction.end(), from, 0.0));
-    }
+    const auto slopes_of = [&](const std::vector<Numbers>& rows) {
+      Numbers slopes;
+      for (const Numbers& row : rows) {
+        const auto from = row.begin() + static_cast<ptrdiff_t>(first);
+        slopes.push_back(std::inner_product(direction.begin(), direction.end(), from, 0.0));
+      }
+      return slopes;
+    };
+    const Numbers slopes = slopes_of(analytic_[k]), repeated = slopes_of(repeated_[k]);
     const auto change = [&](double t) {
       Numbers point = points_[k];
       for (size_t j = 0; j < direction.size(); ++j) point[first + j] += t * direction[j];
@@ -206,16 +252,44 @@ class Checker {
       moved[k] = tensor(point, moved[k].shape()).to(moved[k].dtype()).to(moved[k].device());
       return change_at(moved);
     };
+    std::vector<Finding> findings =
+        compare_allowing_noise({change, slopes, levels_, noise_, scale, reach});
+    for (size_t row = 0; row < findings.size(); ++row)
+      check_linearity(findings[row], repeated[row], row);
+    return findings;
+  }
+
+  /// Holds the derivative of a row's second pass against the finding about its first.
+  void check_linearity(Finding& finding, double second, size_t row) const {
+    const double rtol = options_.rtol.value_or(0), rounding = is_single_ ? 1e-4 : repeatable;
+    const bool are_alike =
+        !std::isfinite(finding.analytic) ||
+        std::abs(second - finding.analytic) <=
+            finding.error + std::max(rtol, rounding) * std::abs(finding.analytic);
+    if (are_alike || finding.kind > Kind::differs) return;
+    if (finding.kind == Kind::differs) {
+      finding.cotangent = cotangent_of(row);
+    } else if (!is_within_error(finding, second, rtol)) {
+      finding = {Kind::differs, second, finding.numeric, finding.error,
+                 cotangent_of(row) * second_seed};
+    }
+  }
+
+  /// Compares under the rounding bound of the tape. The measured noise may really be curvature, so
+  /// it is added only for the derivatives that fail without it.
+  std::vector<Finding> compare_allowing_noise(Section section) {
     const double rtol = options_.rtol.value_or(0);
-    std::vector<Finding> findings = compare({change, slopes, noise_, scale, reach}, rtol);
-    // What was measured may be curvature and not noise, so it is heard only in the defence.
+    std::vector<Finding> findings = compare(section, rtol);
     const auto is_settled = [](const Finding& f) { return f.kind <= Kind::unresolved; };
     if (std::ranges::all_of(findings, is_settled)) return findings;
     Numbers louder = noise_;
     for (size_t i = 0; i < louder.size(); ++i) louder[i] += measured_noise_[i];
-    const std::vector<Finding> again = compare({change, slopes, louder, scale, reach}, rtol);
+    section.noise = louder;
+    const std::vector<Finding> again = compare(section, rtol);
     for (size_t i = 0; i < findings.size(); ++i) {
       if (is_settled(findings[i])) continue;
+      const bool is_erratic = findings[i].kind == Kind::erratic || again[i].kind == Kind::erratic;
+      if (is_erratic && !is_settled(again[i])) continue;  // then it was curvature
       findings[i] = again[i];
       if (again[i].kind == Kind::unresolved && is_noisy_[i] && !options_.rtol) {
         doubt("the function is far noisier than f64, as if it used f32 inside; set rtol");
@@ -300,6 +374,12 @@ class Checker {
     } else if (finding.kind == Kind::rough) {
       outcome_.has_kink = true;
       doubt(place() + " meets a kink, a tie or a jump; try another point");
+    } else if (finding.kind == Kind::unresolved) {
+      outcome_.has_drowned |= finding.error > coarse * std::max(std::abs(finding.analytic), 1.0);
+    } else if (finding.kind == Kind::erratic) {
+      outcome_.has_erratic = true;
+      doubt(place() +
+            " cannot be judged: the function varies faster than finite differences can follow");
     } else if (finding.kind == Kind::not_finite) {
       doubt(place() + " has no finite differences: the function is not finite nearby");
     }
@@ -315,10 +395,12 @@ class Checker {
   const std::function<std::string(size_t)>& name_;
   std::vector<Numbers> points_;                 // by input
   std::vector<std::vector<Numbers>> analytic_;  // by input, then row
+  std::vector<std::vector<Numbers>> repeated_;  // the same, from the second passes
   Shape shape_;                                 // of the output
   Numbers values_, weights_;                    // by output
-  Numbers noise_, measured_noise_;              // by row
+  Numbers levels_, noise_, measured_noise_;     // by row
   std::vector<bool> is_noisy_;
+  bool is_single_ = false;  // the function computes in f32
   Outcome outcome_;
 };
 

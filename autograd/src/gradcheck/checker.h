@@ -25,7 +25,9 @@ struct Outcome {
   int64_t agreeing = 0;         // derivatives that are not 0 and were confirmed to several digits
   double max_error = 0;
   bool has_kink = false;
+  bool has_erratic = false;      // some differences could not follow the function
   bool has_blind_input = false;  // no derivative in some input stood clear of rounding
+  bool has_drowned = false;      // rounding hides a derivative that may well matter
   bool has_cut = false;          // a value from the inputs was used off the tape
 };
 

@@ -18,6 +18,8 @@ struct Estimate {
   double slope;
   double observed;  // error that shows in the differences themselves
   double rounding;  // error that the noise of f can cause
+  double secant;    // the larger change of f to either side, over the step
+  double step;
 
   [[nodiscard]] double error() const { return observed + rounding; }
 };
@@ -44,7 +46,8 @@ std::vector<Estimate> estimates_at(const Section& section, double step) {
     const double largest = std::max(std::abs(ahead[0][i]), std::abs(behind[0][i]));
     estimates.push_back({fine + (fine - coarse) / 15,
                          std::abs(fine - coarse) + std::abs(16 * gap[2] - 10 * gap[1] + gap[0]) / 7,
-                         rounding_at(step, section.noise[i] + DBL_EPSILON * largest)});
+                         rounding_at(step, section.noise[i] + DBL_EPSILON * largest),
+                         largest / step, step});
   }
   return estimates;
 }
@@ -64,9 +67,20 @@ std::vector<double> steps_for(const Section& section) {
 
 using Rungs = std::map<double, std::vector<Estimate>>;  // by step
 
-Finding judge(const Rungs& rungs, size_t output, double analytic, double rtol) {
+/// Whether the differences of one step say nothing of a slope, as for a chaotic map: f changes by
+/// far more than the rounding of its value, the changes fit no smooth curve, and a far different
+/// step gives another secant. At a kink the secant stays.
+bool is_erratic(const Estimate& e, const Estimate& other, double value) {
+  constexpr double clear_of_rounding = 1e4 * DBL_EPSILON, misfit = 0.01, secant_ratio = 2;
+  const auto [less, more] = std::minmax(e.secant, other.secant);
+  return e.secant * e.step > clear_of_rounding * std::abs(value) &&
+         e.observed > misfit * e.secant && more > secant_ratio * less;
+}
+
+Finding judge(const Rungs& rungs, const Section& section, size_t output, double rtol) {
+  const double analytic = section.analytic[output];
   const auto agrees = [&](const Estimate& e) {
-    return std::abs(analytic - e.slope) <= safety * e.error() + rtol * std::abs(e.slope);
+    return is_within_error({Kind::agrees, analytic, e.slope, e.error()}, analytic, rtol);
   };
   std::vector<Estimate> usable;
   for (const auto& [step, estimates] : rungs) {
@@ -93,10 +107,20 @@ Finding judge(const Rungs& rungs, size_t output, double analytic, double rtol) {
   const bool is_rough = e.observed > 3 * rung_ratio * e.rounding && !still_falls;
   Kind kind = is_rough ? Kind::rough : Kind::unresolved;
   if (!agrees(e) && (std::isfinite(analytic) || !is_rough)) kind = Kind::differs;
+  const Estimate& other = best > 0 ? usable.front() : usable.back();
+  if (kind == Kind::differs && std::isfinite(analytic) &&
+      is_erratic(e, other, section.values[output])) {
+    kind = Kind::erratic;
+  }
   return {kind, analytic, e.slope, e.error()};
 }
 
 }  // namespace
+
+bool is_within_error(const Finding& finding, double derivative, double rtol) {
+  return std::abs(derivative - finding.numeric) <=
+         safety * finding.error + rtol * std::abs(finding.numeric);
+}
 
 std::vector<Finding> compare(const Section& section, double rtol) {
   std::vector<Finding> findings(section.analytic.size(), {Kind::not_finite, 0, 0, 0});
@@ -112,7 +136,7 @@ std::vector<Finding> compare(const Section& section, double rtol) {
     if (!could_help) continue;
     rungs.emplace(step, estimates_at(section, step));
     for (size_t i = 0; i < findings.size(); ++i) {
-      findings[i] = judge(rungs, i, section.analytic[i], rtol);
+      findings[i] = judge(rungs, section, i, rtol);
     }
   }
   return findings;

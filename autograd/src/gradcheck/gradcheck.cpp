@@ -155,6 +155,10 @@ std::string likely_cause(const Outcome& outcome) {
   const Finding& first = outcome.wrong[0].finding;
   const double factor = first.analytic / first.numeric;
   if (!std::isfinite(first.analytic)) return "an overflow or 0 / 0 in the derivative's formula";
+  if (first.cotangent) {
+    return join("a pullback that is not linear in its incoming gradient, which was ",
+                rounded(*first.cotangent, 3), " here: it may ignore that, or drop its sign");
+  }
   const bool is_uniform = std::ranges::all_of(outcome.wrong, [&](const Evidence& each) {
     const double slack = each.finding.error / each.finding.numeric,
                  own = first.error / first.numeric;
@@ -170,6 +174,17 @@ std::string likely_cause(const Outcome& outcome) {
   return cause + (outcome.wrong.size() == 1 ? ", in one element only" : ", in some elements only");
 }
 
+/// For an error so small that the function itself may be no more accurate.
+std::string tolerance_hint(double error) {
+  constexpr double small = 1e-2;
+  if (!(error > 0 && error < small)) return "";
+  const double rtol = std::pow(10, std::ceil(std::log10(2 * error)));
+  return join(
+      "\nif the function is only so accurate, as with an inner solver, allow for that with {.rtol "
+      "= ",
+      rounded(rtol, 1), "}");
+}
+
 GradcheckReport report_at_order(const Subject& f, const Tensors& inputs,
                                 const GradcheckOptions& options, const Namer& name) {
   const Outcome whole = check_at_order(f, inputs, options, name);
@@ -177,13 +192,23 @@ GradcheckReport report_at_order(const Subject& f, const Tensors& inputs,
                          whole.max_error,
                          {},
                          whole.doubt};
-  if (whole.wrong.empty() && !whole.has_blind_input) return report;
+  const bool is_hidden = whole.has_blind_input || whole.has_drowned || whole.has_erratic;
+  if (whole.wrong.empty() && !is_hidden) return report;
 
-  // Where rounding drowns the whole, each op alone can still be seen.
+  // Where rounding or chaos hides the whole, each op alone can still be seen.
   const auto suspects = examine_ops(f, inputs, options);
   const auto culprit =
       std::ranges::find_if(suspects, [](const auto& s) { return !s.outcome.wrong.empty(); });
-  if (whole.wrong.empty() && culprit == suspects.end()) return report;
+  if (whole.wrong.empty() && culprit == suspects.end()) {
+    if (report && whole.has_drowned && whole.has_cut) {
+      report.verdict = Verdict::inconclusive;
+      report.reason =
+          "no op is wrong alone, but a value was used off the tape, by detach(), item() or NoGrad, "
+          "and rounding hides whether that cuts a gradient; take any large constant out of the "
+          "function";
+    }
+    return report;
+  }
   report.verdict = Verdict::fail;
   report.reason = whole.wrong.empty() ? "" : numbers_of(whole.wrong[0]) + "\n";
   if (culprit != suspects.end()) {
@@ -198,6 +223,7 @@ GradcheckReport report_at_order(const Subject& f, const Tensors& inputs,
     report.reason += join("no op is wrong alone; the error looks like ", likely_cause(whole),
                           "\nlikely cause: a gradient cut by detach(), item() or NoGrad");
   }
+  if (report.verdict == Verdict::fail) report.reason += tolerance_hint(report.max_error);
   return report;
 }
 

@@ -18,7 +18,7 @@ Tensor flat(Step& s) { return zeros_like(s.g); }
 Tensor power(Step& s) {
   const Tensor &base = s.in(0), &exponent = s.in(1);
   if (s.input == 0) return chain(s.spend(), chain(exponent, pow(base, exponent - 1)));
-  return chain(s.spend(), s.out() * log(where((base == 0) & (exponent >= 0), 1, base)));
+  return chain(s.spend(), chain(s.out(), log(where((base == 0) & (exponent >= 0), 1, base))));
 }
 
 /// `loser < winner` is where input `loser` gets nothing. A tie splits the gradient.
@@ -34,7 +34,8 @@ Tensor angle(Step& s) {
 
 /// The second derivative of gelu is the normal density times 2 - x^2.
 Tensor gelu_curvature(const Tensor& x) {
-  return exp(-0.5 * square(x)) * (2 - square(x)) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return chain(exp(-0.5 * square(x)), 2 - square(x)) *
+         (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
 // clang-format off

@@ -36,9 +36,11 @@ Tensor layer_norm_rows(Step& s) {
     dx = std::move(fused[0]);
     weight_terms = std::move(fused[1]);
   } else if (!dx.defined()) {
-    const Tensor centred = s.in(0) - row_means(s.in(0));
-    const Tensor scale = rsqrt(row_means(square(centred)) + attrs.eps);
-    const Tensor z = centred * scale, h = s.g * s.in(1);
+    const Tensor deviations = centred(s.in(0), 1U << last).deviations;
+    const double share = 1 / static_cast<double>(s.g.size(last));
+    const Tensor scale =
+        inverse_hypotenuse(euclidean_norm(deviations, 1U << last, true, share), attrs.eps);
+    const Tensor z = deviations * scale, h = chain(s.g, s.in(1));
     dx = (h - row_means(h) - z * row_means(h * z)) * scale;
     weight_terms = s.g * z;
   }

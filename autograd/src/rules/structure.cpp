@@ -112,7 +112,8 @@ Tensor reduction(Step& s) {
     return chain(unreduce(s.g, attrs), products_of_others(x, attrs.axes));
   }
   if (attrs.reducer == Reducer::norm) {
-    return chain(unreduce(s.g, attrs), x / unreduce(where(s.out() == 0, HUGE_VAL, s.out()), attrs));
+    const Tensor direction = x / unreduce(where(s.out() == 0, HUGE_VAL, s.out()), attrs);
+    return chain(unreduce(attrs.scale == 1 ? s.g : s.g * attrs.scale, attrs), direction);
   }
   const Tensor chosen = (x == unreduce(s.out().detach(), attrs)) | isnan(x);
   const Tensor ties = reduce(chosen.to(x.dtype()), Reducer::sum, attrs.axes, attrs.keepdim);

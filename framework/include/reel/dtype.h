@@ -29,6 +29,13 @@ concept Number = std::is_arithmetic_v<T>;
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
+namespace detail {
+/// What C++ would convert to an axis or a count, though its writer meant a bound, a temperature or
+/// a switch. Deleted overloads take these.
+template <class T>
+concept FloatOrBool = Number<T> && !Integer<T>;
+}  // namespace detail
+
 /// Whether `dtype` is f32 or f64, the two that take gradients.
 [[nodiscard]] constexpr bool is_floating(DType dtype) { return dtype >= f32; }
 

@@ -25,7 +25,9 @@ template <std::convertible_to<Tensor>... T>
   return einsum(equation, Tensors{Tensor(operands)...});
 }
 
-/// x with `matmul(a, x) == b`, for a vector or matrices b. A singular `a` is a NumericalError.
+/// x with `matmul(a, x) == b`, for a vector or matrices b. A pivot of exactly 0 is a
+/// NumericalError. A matrix that is singular only to within rounding gives a huge or inaccurate x
+/// and no error, as in PyTorch: check the residual where that matters.
 [[nodiscard]] Tensor solve(const Tensor& a, const Tensor& b);
 
 /// The factor that `cholesky` returns.

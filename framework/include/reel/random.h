@@ -23,7 +23,7 @@ void set_rng_state(const Tensor& state);
 [[nodiscard]] Tensor rand_like(const Tensor& like);
 /// `randn` with the shape, dtype and device of `like`.
 [[nodiscard]] Tensor randn_like(const Tensor& like);
-/// Uniform integers from `low` up to but not including `high`.
+/// Uniform integers from `low` up to but not including `high`, which `dtype` must hold exactly.
 [[nodiscard]] Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = i64,
                              Device device = cpu);
 /// 0, 1, ..., `n` - 1 in random order, as i64.

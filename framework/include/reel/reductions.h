@@ -26,7 +26,7 @@ struct ReduceOptions {
 [[nodiscard]] Tensor any(const Tensor& x, const Axes& axes = all_axes, ReduceOptions options = {});
 /// Whether no element is 0.
 [[nodiscard]] Tensor all(const Tensor& x, const Axes& axes = all_axes, ReduceOptions options = {});
-/// log(sum(exp(x))), without overflow.
+/// log(sum(exp(x))), without overflow. Terms of +inf share the whole gradient.
 [[nodiscard]] Tensor logsumexp(const Tensor& x, const Axes& axes = all_axes,
                                ReduceOptions options = {});
 /// sum(|x|^ord)^(1/ord), without overflow on the way. `ord` may be 0 or an infinity.
@@ -49,7 +49,7 @@ struct SpreadOptions {
   bool keepdim = false;  ///< keep each reduced axis, with size 1
 };
 
-/// The variance, from deviations about the mean.
+/// The variance. A large mean costs it no precision, and it overflows only if its result does.
 [[nodiscard]] Tensor var(const Tensor& x, const Axes& axes = all_axes, SpreadOptions options = {});
 /// The standard deviation: PyTorch's `std`.
 [[nodiscard]] Tensor stddev(const Tensor& x, const Axes& axes = all_axes,
@@ -73,6 +73,15 @@ struct ValuesAndIndices {
 [[nodiscard]] ValuesAndIndices max(const Tensor& x, int axis, ReduceOptions options = {});
 /// The elements at `argmin` and their indices.
 [[nodiscard]] ValuesAndIndices min(const Tensor& x, int axis, ReduceOptions options = {});
+
+/// An axis is an integer. To hold x at a bound, use `maximum`, `minimum` or `clamp`.
+void max(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
+/// Likewise.
+void min(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
+/// An axis is an integer; `keepdim` is an option.
+void argmax(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
+/// Likewise.
+void argmin(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
 
 /// Running sums along `axis`. Integers and bools give i64.
 [[nodiscard]] Tensor cumsum(const Tensor& x, int axis);

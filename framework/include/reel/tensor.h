@@ -142,6 +142,11 @@ class Tensor {
 
  private:
   friend struct detail::Access;
+  // An axis is an integer: there is no temperature, so divide x by it. As friends these take part
+  // in calls alone, so `softmax` stays one function that can be passed by its name.
+  friend void softmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
+  friend void log_softmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
+  friend void cumsum(const Tensor& x, detail::FloatOrBool auto axis) = delete;
 
   [[nodiscard]] const detail::Layout& layout(const char* op) const {
     if (!array_) detail::fail_undefined(op);

@@ -202,7 +202,7 @@ void prepare_outputs(const Call& call, int device, Tensor* out) {
     case Prim::layer_norm: {
       Shape shape = call.input(0).shape();
       out[0] = fresh(shape);
-      shape.set(-1, 2);
+      shape.set(-1, 3);
       out[1] = fresh(shape);
       break;
     }

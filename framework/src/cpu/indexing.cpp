@@ -54,6 +54,19 @@ void scatter_add(const Launch& launch) {
   const Layout &table = launch.out(), &source = launch.in(2);
   const IndexLoops plan(launch.attrs<IndexAttrs>(), table, launch.in(1), source);
   const bool replaces = plan.attrs.replaces;
+  // Many f32 terms in one element would round badly and then stall, so long lines add up in f64.
+  // That takes a copy of the table, which must not cost much more than the terms do.
+  const int64_t length = source.sizes[plan.attrs.axis];
+  if (table.dtype == f32 && !replaces &&
+      length > std::clamp<int64_t>(plan.attrs.bound, 1 << 12, 1 << 20)) {
+    const Scratch<double> totals(table.numel);
+    std::copy_n(table.as<float>(), table.numel, totals.data());
+    for_each_indexed(plan, 0, source.numel, [&](int64_t slot, int64_t at, int64_t n) {
+      for (int64_t j = 0; j < n; ++j) totals[slot + j] += source.as<float>()[at + j];
+    });
+    std::copy_n(totals.data(), table.numel, table.as<float>());
+    return;
+  }
   with_type(table.dtype, [&]<class T>(T) {
     for_each_indexed(plan, 0, source.numel, [&](int64_t slot, int64_t at, int64_t n) {
       T* to = table.as<T>() + slot;

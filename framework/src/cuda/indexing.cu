@@ -141,16 +141,17 @@ struct Scatter {
       if (plan.resolve(given(k)) == index) return;
     }
     T& element = table[at[0] + index * plan.table_stride];
-    T total = element;
+    using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+    Total total = element;
     for (int64_t k = turn; k < lines.length; ++k) {
       if (plan.resolve(given(k)) == index) {
         const T term = source[at[2] + position(k) * lines.source_stride];
-        total = plan.attrs.replaces ? term : T(total + term);
+        total = plan.attrs.replaces ? Total(term) : Total(total + term);
       } else if (order) {
         break;
       }
     }
-    element = total;
+    element = T(total);
   }
 };
 

@@ -22,6 +22,10 @@ struct Position {
   REEL_DEVICE void store(T* row, T value) const {
     row[i] = value;
   }
+  template <class T>
+  [[nodiscard]] REEL_DEVICE T if_before(int64_t end, T value, T rest) const {
+    return i < end ? value : rest;
+  }
 };
 
 /// A Team, as rows.inc wants one. A position always falls to the same lane.

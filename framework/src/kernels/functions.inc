@@ -41,9 +41,10 @@ template <class V> REEL_FN uint8_t lt(V a, V b) { return a < b; }
 template <class V> REEL_FN uint8_t le(V a, V b) { return a <= b; }
 template <class V> REEL_FN V where(uint8_t condition, V a, V b) { return condition ? a : b; }
 
-// Steps of the chain rule: a gradient g of exactly 0 stays 0, whatever it meets.
-template <class V> REEL_FN V chain(V g, V d) { return pick(g == V(0), V(0), g * d); }
-template <class V> REEL_FN V chain_div(V g, V d) { return pick(g == V(0), V(0), g / d); }
+// Steps of the chain rule, for a gradient g and a derivative d. A g of exactly 0 stays 0 whatever it
+// meets. A derivative of exactly 0 (d, or 1 / d) makes any g 0, but for NaN.
+template <class V> REEL_FN V chain(V g, V d) { return pick(g == V(0) || (d == V(0) && g == g), V(0), g * d); }
+template <class V> REEL_FN V chain_div(V g, V d) { const V q = g / d; return pick(g == V(0) || (q != q && g == g && d == d), V(0), q); }
 template <class V> REEL_FN V zero_wins(V a, V b) { return pick(a == V(0) || b == V(0), V(0), a * b); }
 template <class V> REEL_FN V relu_grad(V g, V y) { return pick(y <= V(0), V(0), g); }
 template <class V> REEL_FN V tanh_grad(V g, V y) { return chain(g, V(1) - y * y); }
@@ -79,7 +80,7 @@ REEL_FN V gelu(V x) {
 template <class V>
 REEL_FN V gelu_grad(V g, V x) {
   const V density = V(0.39894228040143267794) * exp(V(-0.5) * x * x);
-  return chain(g, normal_cdf(x) + x * density);
+  return chain(g, normal_cdf(x) + pick(density == V(0), V(0), x * density));
 }
 
 template <class V>

@@ -38,7 +38,7 @@ struct Reduction {
   /// Writes output `at`: the scale is applied once, and the addend added before rounding.
   REEL_HD void finish(int64_t at, Total total) const {
     if constexpr (R == Reducer::norm) {
-      total = std::sqrt(total);
+      total = std::sqrt(total * scale);
     } else if constexpr (R == Reducer::sum && !std::is_integral_v<T>) {
       total = addend ? total * scale + addend[at] : total * scale;
     }

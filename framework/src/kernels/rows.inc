@@ -2,26 +2,33 @@
 // REEL_LAMBDA defined too.
 //
 // A `team` shares out one row: the lanes of a SIMD pack, or the threads of a warp. It calls a body
-// with a position `at`, which loads and stores values of type `Team::Value`. `team.each` runs the
-// body along the row, and `team.sum` and `team.max` also combine what it returns.
+// with a position `at`, which loads, stores and picks values of type `Team::Value`. `team.each`
+// runs the body along the row, and `team.sum` and `team.max` also combine what it returns.
 
 template <class T>
 struct SoftmaxRows {
   const T* x;
   T* y;
-  int64_t n;
+  int64_t columns, rows_of_matrix;
   SoftmaxAttrs attrs;
 
   template <class Team>
   REEL_FN void operator()(Team team, int64_t row) const {
     using V = typename Team::Value;
-    const T* in = x + row * n;
-    T* out = y + row * n;
-    const T peak = team.max(n, [&](auto at) REEL_LAMBDA { return at.load(in); });
+    const T* in = x + row * columns;
+    T* out = y + row * columns;
+    // A causal row is worked on in whole packs, since a partial store is slow.
+    const int64_t seen = attrs.causal ? row % rows_of_matrix + 1 : columns;
+    const int64_t packed = (seen + 15) / 16 * 16, n = packed < columns ? packed : columns;
+    if (n < columns) team.each(columns, [&](auto at) REEL_LAMBDA { at.store(out, V(0)); });
+    const auto score = [&](auto at) REEL_LAMBDA {
+      return seen < n ? at.if_before(seen, at.load(in), V(-infinity<T>)) : at.load(in);
+    };
+    const T peak = team.max(n, score);
     const bool blank = attrs.masked && peak == -infinity<T>;
     const V shift(blank ? T(0) : peak);
     const T total = team.sum(n, [&](auto at) REEL_LAMBDA {
-      const V e = exp(at.load(in) - shift);
+      const V e = exp(score(at) - shift);
       at.store(out, e);
       return e;
     });
@@ -61,6 +68,9 @@ struct SoftmaxGradRows {
   }
 };
 
+/// A row's normalized element is (x * unit - x[0] * unit - mean) * scale. Counting from the first
+/// element keeps a large mean from costing precision. `unit` is 1, or a power of 2 that keeps the
+/// squares of extreme values within range. The statistics are mean, scale and unit.
 template <class T>
 struct LayerNormRows {
   const T* x;
@@ -76,16 +86,31 @@ struct LayerNormRows {
     using V = typename Team::Value;
     const T* in = x + row * n;
     T* out = y + row * n;
-    const T mean = team.sum(n, [&](auto at) REEL_LAMBDA { return at.load(in); }) / T(n);
-    const T squares =
-        team.sum(n, [&](auto at) REEL_LAMBDA { return square(at.load(in) - V(mean)); });
-    const T scale = 1 / std::sqrt(squares / T(n) + eps);
+    T unit = 1, mean = 0;
+    const auto shifted = [&](auto at)
+                             REEL_LAMBDA { return at.load(in) * V(unit) - V(in[0] * unit); };
+    const auto measure_variance = [&]() REEL_LAMBDA {
+      mean = team.sum(n, shifted) / T(n);
+      const T squares =
+          team.sum(n, [&](auto at) REEL_LAMBDA { return square(shifted(at) - V(mean)); });
+      return squares / T(n) + eps * unit * unit;
+    };
+    constexpr T least = sizeof(T) == 4 ? 0x1p-100 : 0x1p-900,
+                large = sizeof(T) == 4 ? 0x1p80 : 0x1p600;
+    T variance = measure_variance();
+    if (!(variance >= least && variance < infinity<T>)) {
+      unit = variance < least ? large : 1 / large;
+      variance = measure_variance();
+    }
+    const V scale(1 / std::sqrt(variance)), centre(mean), origin(in[0] * unit), factor(unit);
     team.each(n, [&](auto at) REEL_LAMBDA {
-      at.store(out, (at.load(in) - V(mean)) * V(scale) * at.load(weight) + at.load(bias));
+      const V z = (at.load(in) * factor - origin - centre) * scale;
+      at.store(out, z * at.load(weight) + at.load(bias));
     });
     if (team.leads()) {
-      statistics[2 * row] = mean;
-      statistics[2 * row + 1] = scale;
+      statistics[3 * row] = mean;
+      statistics[3 * row + 1] = 1 / std::sqrt(variance);
+      statistics[3 * row + 2] = unit;
     }
   }
 };
@@ -105,13 +130,17 @@ struct LayerNormGradRows {
   REEL_FN void operator()(Team team, int64_t row) const {
     using V = typename Team::Value;
     const T* g = dy + row * n;
-    const V mean(statistics[2 * row]), scale(statistics[2 * row + 1]);
+    const T* in = x + row * n;
+    const V mean(statistics[3 * row]), scale(statistics[3 * row + 1]),
+        unit(statistics[3 * row + 2]);
+    const V origin = V(in[0]) * unit, inverse_deviation = scale * unit;
     const auto h = [&](auto at) REEL_LAMBDA { return at.load(g) * at.load(weight); };
-    const auto z = [&](auto at) REEL_LAMBDA { return (at.load(x + row * n) - mean) * scale; };
+    const auto z = [&](auto at)
+                       REEL_LAMBDA { return (at.load(in) * unit - origin - mean) * scale; };
     const V mean_h(team.sum(n, h) / T(n));
     const V mean_hz(team.sum(n, [&](auto at) REEL_LAMBDA { return h(at) * z(at); }) / T(n));
     team.each(n, [&](auto at) REEL_LAMBDA {
-      at.store(dx + row * n, (h(at) - mean_h - z(at) * mean_hz) * scale);
+      at.store(dx + row * n, (h(at) - mean_h - z(at) * mean_hz) * inverse_deviation);
       at.store(weight_terms + row * n, at.load(g) * z(at));
     });
   }
@@ -180,9 +209,12 @@ void with_row_kernel(const Launch& launch, Run run) {
   const auto out = [&](int i) { return launch.out(i).as<T>(); };
   const int64_t n = row_length(launch.out(launch.prim == Prim::cross_entropy ? 1 : 0));
   const int64_t rows = launch.out().numel / (launch.prim == Prim::cross_entropy ? 1 : n);
+  const Layout& x = launch.in(0);
   switch (launch.prim) {
     case Prim::softmax:
-      return run(SoftmaxRows<T>{in(0), out(0), n, launch.attrs<SoftmaxAttrs>()}, rows, n);
+      return run(SoftmaxRows<T>{in(0), out(0), n, x.rank < 2 ? 1 : x.sizes[x.rank - 2],
+                                launch.attrs<SoftmaxAttrs>()},
+                 rows, n);
     case Prim::softmax_grad:
       return run(SoftmaxGradRows<T>{in(0), in(1), out(0), n, launch.attrs<SoftmaxAttrs>()}, rows,
                  n);

@@ -45,14 +45,28 @@ struct RandomBlocks {
   int64_t low;
   uint64_t span;
 
+  /// No block reaches 2^56, which leaves the top byte of its counter to number the attempts.
+  [[nodiscard]] REEL_HD Philox bits_of(int64_t block, uint64_t attempt = 0) const {
+    return {state ? state[0] : seed, static_cast<uint64_t>(block) | attempt << 56,
+            state ? state[1] : draw};
+  }
+
+  /// A uniform integer below `span`. Bits that fall into the last, incomplete run of `span` values
+  /// would favour the small ones, so they are drawn again.
+  [[nodiscard]] REEL_HD uint64_t below_span(uint64_t bits, int64_t block, int k) const {
+    if (span == 0) return bits;
+    for (uint64_t attempt = 1; bits - bits % span > 0 - span; ++attempt) {
+      bits = bits_of(block, attempt).wide(k);
+    }
+    return bits % span;
+  }
+
   REEL_HD void operator()(int64_t block) const {
-    const Philox bits(state ? state[0] : seed, static_cast<uint64_t>(block),
-                      state ? state[1] : draw);
+    const Philox bits = bits_of(block);
     T values[width];
     for (int k = 0; k < width; ++k) {
       if constexpr (std::is_integral_v<T>) {
-        // The remainder favours no value by more than span / 2^64.
-        values[k] = T(static_cast<uint64_t>(low) + (span ? bits.wide(k) % span : bits.wide(k)));
+        values[k] = T(static_cast<uint64_t>(low) + below_span(bits.wide(k), block, k));
       } else if constexpr (width == 4) {
         values[k] = T(bits.words[k] >> 8) * T(0x1p-24);
       } else {

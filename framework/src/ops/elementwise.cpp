@@ -19,9 +19,8 @@ Tensor truth_of(const char* op, const Operand& x) { return as_tensor(op, x, bool
 Tensor divided(const char* op, Prim prim, const Operand& a, const Operand& b) {
   const DType dtype = result_type(op, {&a, &b});
   if (!is_floating(dtype)) {
-    const bool by_zero = Access::is_number(b)
-                             ? Access::number(b).integer == 0
-                             : static_cast<bool>(any(as_tensor(op, b, dtype) == 0));
+    const bool by_zero = Access::is_number(b) ? Access::number(b).integer == 0
+                                              : static_cast<bool>(any(Access::tensor(b) == 0));
     if (by_zero) fail(op, "integer division by zero");
   }
   return binary(op, prim, a, b);
@@ -123,7 +122,10 @@ Tensor logaddexp(Operand a, Operand b) {
   // `where` and not `maximum`, whose kink at a tie would spoil the second derivative.
   const Tensor x_leads = binary(op, Prim::le, y, x);
   const Tensor high = where(x_leads, x, y), low = where(x_leads, y, x);
-  return high + log1p(exp(low - where(isinf(high), 0, high)));
+  // Equal infinities have no gap. As in logsumexp, two of +inf share the gradient, and two of -inf
+  // get none.
+  const Tensor gap = low - high, both = (x + y) / 2;
+  return where(isnan(gap), where(both < 0, -HUGE_VAL, both), high + log1p(exp(gap)));
 }
 
 Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand> max) {
@@ -135,6 +137,10 @@ Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand>
   for (const bool is_lower : {true, false}) {
     const std::optional<Operand>& given = is_lower ? min : max;
     if (!given) continue;
+    if (!is_floating(dtype) && !Access::is_number(*given)) {  // a bound that may not fit the dtype
+      y = binary(op, is_lower ? Prim::maximum : Prim::minimum, y, *given);
+      continue;
+    }
     const Tensor bound = as_tensor(op, *given, dtype);
     // Where the bound moves the value, and only there, the gradient goes to the bound.
     Tensor held = binary(op, is_lower ? Prim::maximum : Prim::minimum, y.detach(), bound.detach());

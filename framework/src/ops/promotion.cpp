@@ -4,6 +4,7 @@
 #include <reel/detail/from_ranges.h>
 #include <reel/detail/thread_state.h>
 #include <reel/elementwise.h>
+#include <reel/ops.h>
 
 #include <algorithm>
 #include <cmath>
@@ -92,6 +93,48 @@ void require_holds(const char* op, const Operand& operand, DType dtype) {
   }
 }
 
+/// Whether the operand is a rank-0 integer tensor whose value the integer `dtype` may not hold.
+bool is_wider_scalar(const Operand& operand, DType dtype) {
+  const Array* array = Access::array(Access::tensor(operand));
+  return array && array->rank == 0 && kind_of(array->dtype) == 1 && kind_of(dtype) == 1 &&
+         array->dtype > dtype;
+}
+
+/// Integers as a narrower `dtype`, which must hold them. Picking from zeros checks that on the
+/// device, with no host read, so the check compiles.
+Tensor narrowed(const char* op, const Tensor& wide, DType dtype) {
+  Tensor narrow = wide.to(dtype);
+  const Tensor misfits = where(narrow.to(wide.dtype()) == wide, 0, wide).to(i64);
+  const Tensor table = expand(zeros({}, u8, wide.device()), {dtype == u8 ? 256 : int64_t{1} << 31});
+  try {
+    pick_slices(op, table, 0, misfits);
+  } catch (const Error&) {
+    if (!any(misfits != 0)) throw;
+    fail(op, read_item(op, masked_select(misfits, misfits != 0)[0]), " does not fit into ", dtype);
+  }
+  return narrow;
+}
+
+/// Sums and products wrap around, so an operand that does not fit may wrap first.
+bool wraps_around(Prim prim) { return prim == Prim::add || prim == Prim::sub || prim == Prim::mul; }
+
+/// A binary op whose result has the narrow `dtype`, while one operand may not fit into that.
+Tensor binary_in_i64(const char* op, Prim prim, const Operand& a, const Operand& b, DType dtype) {
+  Input first(a, i64), second(b, i64);
+  Tensor wide = Input::run(op, prim, false, first, second);
+  if (about(prim).signature == Signature::comparison) return wide;
+  return prim == Prim::pow ? wide.to(dtype) : narrowed(op, wide, dtype);  // powers wrap around
+}
+
+/// Whether one operand is an integer tensor, and the other a number or of rank 0.
+bool is_integer_beside_scalar(const Operand& a, const Operand& b) {
+  const auto holds_for = [](const Operand& integers, const Operand& scalar) {
+    return !Access::is_number(integers) && !is_floating(Access::tensor(integers).dtype()) &&
+           (Access::is_number(scalar) || Access::tensor(scalar).is_scalar());
+  };
+  return holds_for(a, b) || holds_for(b, a) || (Access::is_number(a) && Access::is_number(b));
+}
+
 /// The dtype that an op computes in when promotion gives an integer or bool; may change `prim`.
 DType settle_integers(const char* op, Prim& prim, DType dtype, const Operand& a, const Operand& b) {
   const Signature signature = about(prim).signature;
@@ -106,8 +149,7 @@ DType settle_integers(const char* op, Prim& prim, DType dtype, const Operand& a,
       fail(op, "is not defined for two bools; convert one with to(i64)");
     }
   }
-  // Sums and products wrap around, as a number that does not fit would.
-  if (prim != Prim::add && prim != Prim::sub && prim != Prim::mul) {
+  if (!wraps_around(prim)) {
     require_holds(op, a, dtype);
     require_holds(op, b, dtype);
   }
@@ -150,6 +192,7 @@ Tensor as_tensor(const char* op, const Operand& operand, DType dtype) {
   require_holds(op, operand, dtype);
   if (Access::is_number(operand)) return scalar_tensor(Access::number(operand), dtype);
   layout_of(op, Access::tensor(operand));
+  if (is_wider_scalar(operand, dtype)) return narrowed(op, Access::tensor(operand), dtype);
   return Access::tensor(operand).to(dtype);
 }
 
@@ -170,10 +213,14 @@ Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, boo
   DType dtype = f32;
   if (!plain_float_type(a, b, dtype)) [[unlikely]] {
     dtype = result_type(op, {&a, &b});
+    if (is_wider_scalar(a, dtype) || is_wider_scalar(b, dtype)) {
+      if (!wraps_around(prim) && about(prim).signature != Signature::real) {
+        return binary_in_i64(op, prim, a, b, dtype);
+      }
+    }
     if (!is_floating(dtype)) {
       dtype = settle_integers(op, prim, dtype, a, b);
-    } else if (about(prim).signature == Signature::comparison &&
-               (Access::is_number(a) || Access::is_number(b))) {
+    } else if (about(prim).signature == Signature::comparison && is_integer_beside_scalar(a, b)) {
       dtype = f64;  // f32 would round both the integers and the number
     }
   }
@@ -189,6 +236,10 @@ Tensor where(const Tensor& condition, Operand a, Operand b) {
   const DType dtype = result_type("where", {&a, &b});
   require_holds("where", a, dtype);
   require_holds("where", b, dtype);
+  if (is_wider_scalar(a, dtype) || is_wider_scalar(b, dtype)) {
+    return narrowed(
+        "where", where(condition, as_tensor("where", a, i64), as_tensor("where", b, i64)), dtype);
+  }
   const Operand chooser(condition);
   Input first(chooser, boolean), second(a, dtype), third(b, dtype);
   return Input::run("where", Prim::where, false, first, second, third);

@@ -70,7 +70,16 @@ Tensor randn_like(const Tensor& like) { return randn(like.shape(), like.dtype(),
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device) {
   if (low >= high) fail("randint", "needs low < high, got ", low, " and ", high);
-  for (const int64_t end : {low, high - 1}) as_tensor("randint", end, dtype);
+  // A bool or a float would merge neighbouring integers beyond these.
+  const int64_t exact = int64_t{1} << (dtype == f32 ? 24 : 53);
+  for (const int64_t end : {low, high - 1}) {
+    as_tensor("randint", end, dtype);
+    if (dtype == boolean ? end < 0 || end > 1
+                         : is_floating(dtype) && (end < -exact || end > exact)) {
+      fail("randint", dtype, " does not hold each integer from ", low, " to ", high - 1,
+           "; draw i64 and convert with to()");
+    }
+  }
   const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
   return draw("randint", {{shape, i64, device}, RandomAttrs::Kind::integer, low, span}).to(dtype);
 }

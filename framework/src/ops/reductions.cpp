@@ -45,33 +45,52 @@ Tensor summable(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(i64)
 /// x, except that no gradient passes where it is 0: for a function that is steep there.
 Tensor blocked_at_zero(const Tensor& x) { return x.requires_grad() ? where(x == 0, 0, x) : x; }
 
-Tensor euclidean_norm(const Over& over, const Tensor& x) {
-  if (x.dtype() == f32 || over.terms == 0) return over(Reducer::norm, x);  // squared in f64
-  // Scaling by a power of 2 is exact, and is needed only near the ends of the range.
-  const Tensor peak = over.keeping()(Reducer::max, abs(x.detach()));
-  const Tensor scale =
-      where(peak > 0x1p480, scalar(0x1p600), where(peak < 0x1p-480, scalar(0x1p-600), scalar(1.0)));
-  const Tensor norm = over(Reducer::norm, x / scale);
-  return norm * reshape(scale, norm.shape());
+/// f32 would round large integers before their differences are taken, so they compute in f64.
+Tensor as_precise(const char* op, const Tensor& x) {
+  return layout_of(op, x).dtype == i32 || x.dtype() == i64 ? x.to(f64) : as_floating(op, x);
+}
+
+/// A result from `as_precise(x)`, in the dtype that x calls for.
+Tensor as_result_for(const Tensor& x, const Tensor& result) {
+  return result.to(std::max(x.dtype(), f32));
+}
+
+/// `result`, but for the gradient where `peak` is +inf: the infinite terms alone get that.
+Tensor led_by_infinity(const Tensor& peak, const Tensor& result) {
+  if (!result.requires_grad()) return result;
+  const Tensor leader = reshape(peak, result.shape());
+  return where(leader == HUGE_VAL, leader, result);
 }
 
 Tensor power_norm(const Over& over, const Tensor& x, double ord) {
   const Tensor sizes = blocked_at_zero(abs(x));
-  const Tensor peak = over.keeping()(ord > 0 ? Reducer::max : Reducer::min, sizes.detach());
-  const Tensor scale = where(isfinite(peak) & (peak > 0), peak, 1);
+  const Tensor peak = over.keeping()(ord > 0 ? Reducer::max : Reducer::min, sizes);
+  const Tensor scale = where(isfinite(peak) & (peak > 0), peak.detach(), 1);
   const Tensor total = over(Reducer::sum, pow(sizes / scale, ord));
-  return pow(blocked_at_zero(total), 1 / ord) * reshape(scale, total.shape());
+  const Tensor norm = pow(blocked_at_zero(total), 1 / ord) * reshape(scale, total.shape());
+  return led_by_infinity(peak, norm);
 }
 
-/// x less its mean. Counting from the first element makes that exactly 0 for a constant.
-Tensor deviations(const Over& over, const Tensor& x) {
-  if (over.terms == 0) return x;
+/// A view of the first element along each of the axes.
+Tensor first_along(const Tensor& x, uint32_t axes) {
   ViewAttrs first = whole_view(x.shape());
   for (int axis = 0; axis < x.ndim(); ++axis) {
-    if (over.axes >> axis & 1) first.to.set(axis, 1);
+    if (axes >> axis & 1) first.to.set(axis, 1);
   }
-  const Tensor shifted = x - apply(Prim::view, first, x.detach());
-  return shifted - over.keeping()(Reducer::sum, shifted, 1 / static_cast<double>(over.terms));
+  return apply(Prim::view, first, x.detach());
+}
+
+/// x as floats that have the same spread.
+Tensor as_spread(const Over& over, const Tensor& x) {
+  if (x.dtype() != i64 || x.empty()) return as_precise(over.op, x);
+  // Beyond 2^53, f64 rounds too. Integer differences are exact unless they wrap around.
+  const Tensor first = first_along(x, over.axes), rounded = x.to(f64) - first.to(f64);
+  return where(abs(rounded) < 0x1p62, (x - first).to(f64), rounded);
+}
+
+Tensor softmax_along(const char* op, const Tensor& x, int axis, bool log) {
+  return as_result_for(
+      x, along_axis(op, Prim::softmax, SoftmaxAttrs{log, false}, as_precise(op, x), axis));
 }
 
 double degrees_of_freedom(const Over& over, SpreadOptions options) {
@@ -118,6 +137,31 @@ Tensor unreduce(const Tensor& reduced, const ReduceAttrs& attrs) {
     if (!was_reduced || attrs.keepdim) ++source;
   }
   return apply(Prim::view, map, reduced);
+}
+
+// Counting from the first element also makes the deviations of a constant exactly 0.
+Centred centred(const Tensor& x, uint32_t axes) {
+  if (x.empty()) return {x, reduce(x, Reducer::sum, axes, true, NAN)};
+  const Tensor first = first_along(x, axes);
+  Tensor shifted = x - first;
+  const double share = static_cast<double>(first.numel()) / static_cast<double>(x.numel());
+  const Tensor offset = reduce(shifted, Reducer::sum, axes, true, share);
+  return {std::move(shifted) - offset, first + offset};
+}
+
+Tensor euclidean_norm(const Tensor& x, uint32_t axes, bool keepdim, double scale) {
+  if (x.dtype() == f32) return reduce(x, Reducer::norm, axes, keepdim, scale);  // squared in f64
+  // A unit that is a power of 2 is exact, and is needed only near the ends of the range.
+  const Tensor rough = reduce(x.detach(), Reducer::norm, axes, true);
+  const Tensor unit = where(rough > 0x1p480, scalar(0x1p600),
+                            where(rough < 0x1p-480, scalar(0x1p-600), scalar(1.0)));
+  const Tensor norm = reduce(x / unit, Reducer::norm, axes, keepdim, scale);
+  return norm * reshape(unit, norm.shape());
+}
+
+Tensor inverse_hypotenuse(const Tensor& x, double eps) {
+  const Tensor unit = maximum(x.detach(), std::sqrt(std::abs(eps)));
+  return rsqrt(square(x / unit) + eps / unit / unit) / unit;
 }
 
 Tensor along_axis(const char* op, Prim prim, Attributes attributes, const Tensor& x, int axis) {
@@ -169,17 +213,17 @@ Tensor all(const Tensor& x, const Axes& axes, ReduceOptions options) {
 Tensor logsumexp(const Tensor& x, const Axes& axes, ReduceOptions options) {
   const Over over("logsumexp", x, axes, options.keepdim);
   const Tensor real = as_floating(over.op, x);
-  const Tensor peak = over.keeping()(Reducer::max, real.detach());
-  const Tensor shift = where(isinf(peak), 0, peak);
+  const Tensor peak = over.keeping()(Reducer::max, real);
+  const Tensor shift = where(isinf(peak), 0, peak.detach());
   const Tensor total = over(Reducer::sum, exp(real - shift));
-  return log(blocked_at_zero(total)) + reshape(shift, total.shape());
+  return led_by_infinity(peak, log(blocked_at_zero(total)) + reshape(shift, total.shape()));
 }
 
 Tensor vector_norm(const Tensor& x, double ord, const Axes& axes, ReduceOptions options) {
   const Over over("vector_norm", x, axes, options.keepdim);
   const Tensor real = as_floating(over.op, x);
   if (std::isnan(ord)) fail(over.op, "ord is NaN");
-  if (ord == 2) return euclidean_norm(over, real);
+  if (ord == 2) return euclidean_norm(real, over.axes, over.keepdim);
   if (ord == 1) return over(Reducer::sum, abs(real));
   if (ord == 0) return over(Reducer::sum, where(isnan(real), 1, abs(sign(real))));
   if (std::isinf(ord)) return over.extreme(ord > 0 ? Reducer::max : Reducer::min, abs(real));
@@ -188,14 +232,21 @@ Tensor vector_norm(const Tensor& x, double ord, const Axes& axes, ReduceOptions 
 
 Tensor var(const Tensor& x, const Axes& axes, SpreadOptions options) {
   const Over over("var", x, axes, options.keepdim);
-  return over(Reducer::sum, square(deviations(over, as_floating(over.op, x))),
-              1 / degrees_of_freedom(over, options));
+  const Tensor deviations = centred(as_spread(over, x), over.axes).deviations;
+  const double scale = 1 / degrees_of_freedom(over, options);
+  // One square may overflow where their mean does not. f32 has f64 for that. f64 divides by a
+  // power of 2 first, which is exact.
+  if (x.dtype() != f64) return over(Reducer::sum, square(deviations.to(f64)), scale).to(f32);
+  const double unit = std::exp2(std::ceil(std::log2(static_cast<double>(over.terms + 1)) / 2));
+  return over(Reducer::sum, square(deviations * (1 / unit)), scale * unit * unit);
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, SpreadOptions options) {
   const Over over("stddev", x, axes, options.keepdim);
-  return euclidean_norm(over, deviations(over, as_floating(over.op, x))) /
-         std::sqrt(degrees_of_freedom(over, options));
+  // Halves, since the difference of two finite numbers may overflow.
+  const Tensor halves = centred(as_spread(over, x) * 0.5, over.axes).deviations;
+  const double scale = 4 / degrees_of_freedom(over, options);
+  return as_result_for(x, euclidean_norm(halves, over.axes, over.keepdim, scale));
 }
 
 Tensor argmax(const Tensor& x, std::optional<int> axis, ReduceOptions options) {
@@ -219,14 +270,10 @@ Tensor cumsum(const Tensor& x, int axis) {
   return along_axis("cumsum", Prim::cumsum, {}, summable(x), axis);
 }
 
-Tensor softmax(const Tensor& x, int axis) {
-  return along_axis("softmax", Prim::softmax, SoftmaxAttrs{false, false}, as_floating("softmax", x),
-                    axis);
-}
+Tensor softmax(const Tensor& x, int axis) { return softmax_along("softmax", x, axis, false); }
 
 Tensor log_softmax(const Tensor& x, int axis) {
-  return along_axis("log_softmax", Prim::softmax, SoftmaxAttrs{true, false},
-                    as_floating("log_softmax", x), axis);
+  return softmax_along("log_softmax", x, axis, true);
 }
 
 }  // namespace reel

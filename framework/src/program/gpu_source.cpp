@@ -143,14 +143,14 @@ class Writer {
                " : f::", reducer == Reducer::max ? "maximum(" : "minimum(", total, ", ", x, ")");
     } else if (reducer == Reducer::norm) {
       update = join(" += double(", x, ") * ", x);
-      result = join("std::sqrt(", total, ")");
     } else {
       update = join(reducer == Reducer::sum ? " += " : " *= ", x);
     }
-    if (reducer == Reducer::sum && is_floating(dtype)) {
+    if ((reducer == Reducer::sum || reducer == Reducer::norm) && is_floating(dtype)) {
       result +=
           join(" * f::from_bits<double>(", std::to_string(std::bit_cast<uint64_t>(scale)), "ULL)");
     }
+    if (reducer == Reducer::norm) result = join("std::sqrt(", result, ")");
     before_ += join("    ", type, " ", total, " = ", reducer == Reducer::prod ? 1 : 0, ";\n");
     each_ += join("      ", total, update, ";\n");
     after_ += join("    ", element(output, "t"), " = ", result, ";\n");

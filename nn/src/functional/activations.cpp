@@ -32,7 +32,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   if (!training || p == 0) return x;
   // f32 draws for any dtype, so that a model converted to f64 drops the same elements.
   const Tensor kept = rand(x.shape(), f32, x.device()) >= p;
-  return x * where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0);
+  return chain(where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0), x);
 }
 
 }  // namespace nn

@@ -20,17 +20,37 @@ Tensor detail::additive_mask(const char* op, const Tensor& mask, bool attends, D
 Tensor detail::attention_weights(const char* op, const Tensor& query, const Tensor& key,
                                  const nn::AttentionOptions& options) {
   const auto width = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
-  Tensor scores = matmul(query * options.scale.value_or(1 / std::sqrt(width)), transpose(key));
-  if (options.is_causal) {
-    scores +=
-        triu(full({query.size(-2), key.size(-2)}, -HUGE_VAL, scores.dtype(), key.device()), 1);
-  }
+  const Tensor scaled = query * options.scale.value_or(1 / std::sqrt(width));
+  Tensor scores;
   if (options.attn_mask.defined()) {
-    const Tensor mask = additive_mask(op, options.attn_mask, true, scores.dtype());
-    scores += broadcast_to(op, mask.to(scores.dtype()), scores.shape());
+    const Shape batch = broadcast_shapes(op, sub_shape(query.shape(), 0, query.ndim() - 2),
+                                         sub_shape(key.shape(), 0, key.ndim() - 2));
+    const Shape shape = sub_shape(batch, 0, rank_of(batch), {query.size(-2), key.size(-2)});
+    const Tensor mask =
+        additive_mask(op, options.attn_mask, true, scaled.dtype()).to(scaled.dtype());
+    const Tensor terms = broadcast_to(op, mask, shape), hidden = mask == -HUGE_VAL;
+    // A key that no query sees is cleared, or a NaN in it would reach the queries' gradients.
+    const Tensor unseen = unsqueeze(mask.ndim() < 2 ? hidden : all(hidden, -2), -1);
+    scores = matmul(scaled, transpose(scaled.requires_grad() ? where(unseen, 0, key) : key));
+    scores =
+        where(hidden, -HUGE_VAL, options.attn_mask.dtype() == boolean ? scores : scores + terms);
+  } else {
+    scores = matmul(scaled, transpose(key));
   }
-  return nn::dropout(apply(Prim::softmax, SoftmaxAttrs{false, true}, std::move(scores)),
-                     options.dropout_p);
+  const SoftmaxAttrs attrs{.log = false, .masked = true, .causal = options.is_causal};
+  return nn::dropout(apply(Prim::softmax, attrs, std::move(scores)), options.dropout_p);
+}
+
+// A product would spread a value that is not finite to all queries, even at a weight of 0. So such
+// values are left out of it, and the queries that give them a weight get NaN afterwards.
+Tensor detail::attended_values(const Tensor& weights, const Tensor& value,
+                               const nn::AttentionOptions& options) {
+  if (!options.is_causal && !options.attn_mask.defined()) return matmul(weights, value);
+  const Tensor nothing = zeros({value.size(-1), 1}, value.dtype(), value.device());
+  const Tensor is_finite = matmul(value.detach(), nothing) == 0;  // one for each key
+  const Tensor reached = matmul(weights.detach(), (~is_finite).to(weights.dtype()));
+  const Tensor spoiled = where(reached > 0, NAN, zeros({}, weights.dtype()));
+  return matmul(weights, where(is_finite, value, 0)) + spoiled;
 }
 
 Tensor nn::scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -48,7 +68,7 @@ Tensor nn::scaled_dot_product_attention(const Tensor& query, const Tensor& key, 
     fail(op, "needs shapes [..., L, E], [..., S, E] and [..., S, V], got ", query.shape(), ", ",
          key.shape(), " and ", value.shape());
   }
-  return matmul(attention_weights(op, query, key, options), value);
+  return attended_values(attention_weights(op, query, key, options), value, options);
 }
 
 }  // namespace reel

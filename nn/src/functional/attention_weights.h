@@ -12,4 +12,8 @@ Tensor additive_mask(const char* op, const Tensor& mask, bool attends, DType dty
 Tensor attention_weights(const char* op, const Tensor& query, const Tensor& key,
                          const nn::AttentionOptions& options);
 
+/// The sum of the values under those weights, in which a value that is masked out does not count.
+Tensor attended_values(const Tensor& weights, const Tensor& value,
+                       const nn::AttentionOptions& options);
+
 }  // namespace reel::detail

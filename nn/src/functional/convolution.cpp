@@ -131,6 +131,21 @@ Tensor pooled(const char* op, Prim prim, int spatial, const Tensor& x, const Sha
   return batch.restored(apply_all(prim, attrs, batch.images)[0]);
 }
 
+/// The kernels take floats, so integers go through one that orders them exactly.
+Tensor maxima(const char* op, int spatial, const Tensor& x, const Shape& kernel,
+              const MaxPoolOptions& options) {
+  const auto pool = [&](const Tensor& floats) {
+    return pooled(op, Prim::max_pool, spatial, floats, kernel, options, false);
+  };
+  const DType dtype = layout_of(op, x).dtype;
+  if (is_floating(dtype) || dtype == boolean) return pool(x);
+  if (dtype != i64) return pool(x.to(dtype == u8 ? f32 : f64)).to(dtype);
+  // No float holds each i64, but f64 holds their ranks.
+  const auto [sorted, order] = sort(flatten(x));
+  const Tensor ranks = reshape(sort(order).indices, x.shape());
+  return pick_slices(op, sorted, 0, pool(ranks.to(f64)).to(i64));
+}
+
 Tensor averaged(const char* op, int spatial, const Tensor& x, const Shape& kernel,
                 const AvgPoolOptions& options) {
   return pooled(op, Prim::avg_pool, spatial, x, kernel,
@@ -178,11 +193,11 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTen
 }
 
 Tensor max_pool1d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
-  return pooled("max_pool1d", Prim::max_pool, 1, x, kernel, options, false);
+  return maxima("max_pool1d", 1, x, kernel, options);
 }
 
 Tensor max_pool2d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
-  return pooled("max_pool2d", Prim::max_pool, 2, x, kernel, options, false);
+  return maxima("max_pool2d", 2, x, kernel, options);
 }
 
 Tensor avg_pool1d(const Tensor& x, const Shape& kernel, const AvgPoolOptions& options) {

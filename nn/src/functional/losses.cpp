@@ -24,11 +24,14 @@ void require_pair(const char* op, const Tensor& input, const Tensor& target) {
 
 Tensor difference(const char* op, const Tensor& input, const Tensor& target) {
   require_pair(op, input, target);
+  // f32 would round large integers before their difference is taken.
+  if (!is_floating(input.dtype()) && !is_floating(target.dtype()))
+    return (input.to(f64) - target).to(f32);
   return as_floating(op, input) - target;
 }
 
 Tensor weighted(const char* op, const Tensor& losses, const Tensor& weight) {
-  return weight.defined() ? losses * broadcast_to(op, weight, losses.shape()) : losses;
+  return weight.defined() ? chain(broadcast_to(op, weight, losses.shape()), losses) : losses;
 }
 
 /// Scores as rows of classes, whatever their rank, with their class weights.
@@ -76,9 +79,9 @@ struct Classes {
     const Tensor classes = where(counted, given, 0);
     const Tensor counts = weight.defined() ? where(counted, pick(op, weight, 0, classes), 0)
                                            : counted.to(logs.dtype());
-    Tensor losses = -squeeze(pick(op, logs, 1, unsqueeze(classes, 1)), 1) * counts;
+    Tensor losses = chain(counts, -squeeze(pick(op, logs, 1, unsqueeze(classes, 1)), 1));
     if (const double share = options.label_smoothing; share > 0) {
-      losses = (1 - share) * losses - share * mean(weighted(op, logs, weight), 1);
+      losses = chain(1 - share, losses) - share * mean(weighted(op, logs, weight), 1);
     }
     return finished(where(counted, losses, 0), counts, options.reduction);
   }
@@ -118,7 +121,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   if (is_floating(layout_of(op, target).dtype) && target.shape() == logits.shape()) {
     const Tensor soft =
         Classes::as_rows(target) * (1 - share) + share / static_cast<double>(classes.rows.size(1));
-    const Tensor terms = weighted(op, soft * log_softmax(classes.rows, 1), classes.weight);
+    const Tensor terms = weighted(op, chain(soft, log_softmax(classes.rows, 1)), classes.weight);
     return reduced(op, reshape(-sum(terms, 1), classes.places), options.reduction);
   }
   if (options.weight.defined() || share > 0) {
@@ -158,8 +161,13 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   require_pair(op, logits, target);
   require_floating(op, logits);
   const Tensor t = target.to(std::max(logits.dtype(), target.dtype()));
-  const Tensor positive = weighted(op, t * logaddexp(0, -logits), options.pos_weight);
-  const Tensor losses = positive + (1 - t) * logaddexp(0, logits);
+  // log(1 + exp(x)) is max(x, 0) + log1p(exp(-|x|)). `where` on one condition, and not `abs` and
+  // `maximum`, whose kinks at 0 would spoil the derivatives there.
+  const Tensor is_high = logits > 0, opposite = -logits;
+  const Tensor rest = log1p(exp(where(is_high, opposite, logits)));
+  const Tensor positive =
+      weighted(op, chain(t, where(is_high, 0, opposite) + rest), options.pos_weight);
+  const Tensor losses = positive + chain(1 - t, where(is_high, logits, 0) + rest);
   return reduced(op, weighted(op, losses, options.weight), options.reduction);
 }
 
@@ -167,8 +175,9 @@ Tensor kl_div(const Tensor& input, const Tensor& target, KlOptions options) {
   const char* op = "kl_div";
   require_pair(op, input, target);
   for (const Tensor* each : {&input, &target}) require_floating(op, *each);
-  const Tensor losses = options.log_target ? exp(target) * (target - input)
-                                           : target * (log(where(target == 0, 1, target)) - input);
+  const Tensor losses = options.log_target
+                            ? chain(exp(target), target - input)
+                            : chain(target, log(where(target == 0, 1, target)) - input);
   if (options.reduction != Reduction::batchmean) return reduced(op, losses, options.reduction);
   return sum(losses) / (input.is_scalar() ? 1 : input.size(0));
 }

@@ -73,18 +73,26 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
   const auto kept = [&](const std::optional<Variable>& running) {
     return running ? running->detach() : ones({channels}, x.dtype(), x.device());
   };
-  const Tensor centre = measures ? mean(x, except(1)) : kept(running_mean);
-  const Tensor centred = x - by_channel(centre, x);
-  const Tensor variance = measures ? mean(square(centred), except(1)) : kept(running_var);
-  const Tensor scale = rsqrt(variance + options.eps);
-  Tensor y = centred * by_channel(weight ? scale * weight.value : scale, x);
+  Tensor centre = kept(running_mean), deviations, spread, scale;
+  if (measures) {
+    const uint32_t others = axis_mask(op, except(1), x.ndim());
+    Centred batch = centred(x, others);
+    centre = flatten(batch.mean.detach());
+    deviations = std::move(batch.deviations);
+    spread = euclidean_norm(deviations, others, false, 1 / static_cast<double>(count));
+    scale = inverse_hypotenuse(spread, options.eps);
+  } else {
+    deviations = x - by_channel(centre, x);
+    scale = rsqrt(kept(running_var) + options.eps);
+  }
+  Tensor y = std::move(deviations) * by_channel(weight ? scale * weight.value : scale, x);
   if (bias) y += by_channel(bias.value, x);
   if (measures && running_mean) {
     const NoGrad no_grad;
     const double share = options.momentum,
                  unbias = static_cast<double>(count) / static_cast<double>(count - 1);
     const Tensor next_mean = (1 - share) * *running_mean + share * centre;
-    running_var->assign((1 - share) * *running_var + share * unbias * variance);
+    running_var->assign((1 - share) * *running_var + share * unbias * spread * spread);
     running_mean->assign(next_mean);  // last, so that a failure moves neither
   }
   return y;
@@ -118,9 +126,10 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const OptionalTe
   const char* op = "rms_norm";
   const Tensor rows = flatten(x, first_normalized(op, x, normalized_shape));
   require_parameter(op, "the weight", x, weight, normalized_shape);
-  const Tensor power = mean(square(rows), -1, {.keepdim = true});
+  const Tensor size =
+      euclidean_norm(rows, 1U << (rows.ndim() - 1), true, 1 / static_cast<double>(rows.size(-1)));
   const double least = eps.value_or(x.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON);
-  const Tensor y = reshape(rows * rsqrt(power + least), x.shape());
+  const Tensor y = reshape(rows * inverse_hypotenuse(size, least), x.shape());
   return weight ? y * weight.value : y;
 }
 

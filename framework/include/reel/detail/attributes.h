@@ -67,7 +67,7 @@ struct RandomAttrs {
 enum class Reducer : uint8_t { sum, prod, max, min, norm };
 
 /// reduce: x, [addend] -> reduction * scale + addend. Scale and addend are for float sums.
-/// Sums and products take i64 or floats; `norm` is the Euclidean one, for floats.
+/// Sums and products take i64 or floats. `norm` is sqrt(scale * sum of squares), for floats.
 struct ReduceAttrs {
   Shape from;
   Reducer reducer;
@@ -125,10 +125,11 @@ struct PoolAttrs {
 /// softmax: x -> y, over rows. softmax_grad: dy, y -> dx.
 struct SoftmaxAttrs {
   bool log;
-  bool masked;  // a row of nothing but -inf gives zeros
+  bool masked;          // a row of nothing but -inf gives zeros
+  bool causal = false;  // row i of each matrix ends at column i; the rest gives zeros, unread
 };
 
-/// layer_norm: x, weight, bias -> y, (mean, 1 / deviation) of each row.
+/// layer_norm: x, weight, bias -> y, the three statistics of each row (kernels/rows.inc).
 /// layer_norm_grad: dy, x, weight, those statistics -> dx, dy * normalized x.
 struct LayerNormAttrs {
   double eps;

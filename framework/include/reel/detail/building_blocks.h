@@ -16,11 +16,12 @@ DType result_type(const char* op, std::initializer_list<const Operand*> operands
 /// A tensor or number as a tensor of `dtype`. A number stays on the CPU.
 Tensor as_tensor(const char* op, const Operand& operand, DType dtype);
 
-/// g * d, but 0 where g is 0, even if d is not finite: the step of the chain rule.
+/// g * d, the step of the chain rule. It is 0 where g is 0, even if d is not finite, and where an
+/// infinite g meets a d of 0. It also weighs a term d by g, so that a weight of 0 leaves it out.
 inline Tensor chain(const Operand& g, const Operand& d) {
   return binary("backward", Prim::chain, g, d);
 }
-/// g / d, but 0 where g is 0.
+/// g / d, with the zeros of `chain(g, 1 / d)`.
 inline Tensor chain_div(const Operand& g, const Operand& d) {
   return binary("backward", Prim::chain_div, g, d);
 }
@@ -43,6 +44,16 @@ Tensor reduce(const Tensor& x, Reducer reducer, uint32_t axes, bool keepdim, dou
               Tensor addend = {});
 /// A reduction's result (or its gradient) with the reduced axes back, at their full sizes.
 Tensor unreduce(const Tensor& reduced, const ReduceAttrs& attrs);
+
+/// x less its mean over `axes`, and that mean with its axes kept. A large mean costs no precision.
+struct Centred {
+  Tensor deviations, mean;
+};
+Centred centred(const Tensor& x, uint32_t axes);
+/// sqrt(scale * sum(square(x))) over `axes`, with no overflow or underflow on the way.
+Tensor euclidean_norm(const Tensor& x, uint32_t axes, bool keepdim, double scale = 1);
+/// 1 / sqrt(square(x) + eps) for an x that is at least 0, likewise.
+Tensor inverse_hypotenuse(const Tensor& x, double eps);
 
 /// The `matmul` primitive. `addend` may be undefined.
 Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b,

@@ -28,6 +28,11 @@ struct WholePack {
   HWY_INLINE void store(T* row, Pack<T> value) const {
     value.store(row + i);
   }
+  /// `value` in the lanes before position `end`, and `rest` in the others.
+  template <class T>
+  HWY_INLINE Pack<T> if_before(int64_t end, Pack<T> value, Pack<T> rest) const {
+    return value.first(std::clamp<int64_t>(end - i, 0, Pack<T>::lanes), rest);
+  }
 };
 
 struct LastPack {
@@ -39,6 +44,10 @@ struct LastPack {
   template <class T>
   HWY_INLINE void store(T* row, Pack<T> value) const {
     value.store(row + i, count);
+  }
+  template <class T>
+  HWY_INLINE Pack<T> if_before(int64_t end, Pack<T> value, Pack<T> rest) const {
+    return WholePack{i}.if_before(end, value, rest);
   }
 };
 

@@ -1,7 +1,10 @@
 // The inner loops of float reductions. An f32 sum takes 8 terms, as a tree, before it goes to f64.
+// Where such a tree overflows, its terms are added again in f64.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/reductions.cpp"
 #include <hwy/foreach_target.h>
+
+#include <numeric>
 
 #include "cpu/simd/pack-inl.h"
 #include "kernels/reducers.h"
@@ -28,7 +31,7 @@ HWY_INLINE Pack<double> widen(Pack<T> x) {
 }
 
 template <class T>
-double sum_row(const T* x, int64_t n) {
+double sum_of_trees(const T* x, int64_t n) {
   using V = Pack<T>;
   Pack<double> total(0);
   // Four quarters side by side: one stream alone leaves the memory's prefetcher half idle.
@@ -45,23 +48,44 @@ double sum_row(const T* x, int64_t n) {
   return (n > 0 ? total + widen(V::load(x, n)) : total).sum();
 }
 
+template <class T>
+double sum_row(const T* x, int64_t n) {
+  const double total = sum_of_trees(x, n);
+  return sizeof(T) == 8 || std::isfinite(total) ? total : std::accumulate(x, x + n, 0.0);
+}
+
+/// Adds 8 rows to the totals.
+template <class T>
+HWY_INLINE void add_eight_rows(double* HWY_RESTRICT totals, const T* x, int64_t stride,
+                               int64_t width) {
+  const auto tree = [&](int64_t j) HWY_ATTR {
+    const auto pair = [&](int k) HWY_ATTR { return x[k * stride + j] + x[(k + 1) * stride + j]; };
+    return (pair(0) + pair(2)) + (pair(4) + pair(6));
+  };
+  const auto fits = [](T sum) HWY_ATTR { return sizeof(T) == 8 || std::fabs(sum) < infinity<T>; };
+  int overflows = 0;
+  for (int64_t j = 0; j < width; ++j) {
+    const T sum = tree(j);
+    overflows |= fits(sum) ? 0 : 1;
+    totals[j] += fits(sum) ? sum : T(0);
+  }
+  for (int64_t j = 0; overflows && j < width; ++j) {
+    for (int k = 0; k < 8 && !fits(tree(j)); ++k) totals[j] += x[k * stride + j];
+  }
+}
+
 template <class R>
 void fold_columns(void* memory, const typename R::Element* x, int64_t rows, int64_t stride,
                   int64_t width) {
   auto* HWY_RESTRICT totals = static_cast<typename R::Total*>(memory);
   for (; rows >= 8; rows -= 8, x += 8 * stride) {
-    for (int64_t j = 0; j < width; ++j) {
-      const auto pair = [&](int k) HWY_ATTR {
-        const auto a = x[k * stride + j], b = x[(k + 1) * stride + j];
-        if constexpr (R::reducer == Reducer::sum) {
-          return a + b;
-        } else {
-          return R::combine(R::term(a), R::term(b));
-        }
-      };
-      if constexpr (R::reducer == Reducer::sum) {
-        totals[j] += (pair(0) + pair(2)) + (pair(4) + pair(6));
-      } else {
+    if constexpr (R::reducer == Reducer::sum) {
+      add_eight_rows(totals, x, stride, width);
+    } else {
+      for (int64_t j = 0; j < width; ++j) {
+        const auto pair = [&](int k) HWY_ATTR {
+          return R::combine(R::term(x[k * stride + j]), R::term(x[(k + 1) * stride + j]));
+        };
         const auto eight = R::combine(R::combine(pair(0), pair(2)), R::combine(pair(4), pair(6)));
         totals[j] = R::combine(totals[j], eight);
       }

@@ -79,6 +79,8 @@ inline constexpr detail::Softplus softplus;
 
 /// While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 [[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+/// The probability comes before `training`.
+void dropout(const Tensor& x, std::same_as<bool> auto training) = delete;
 
 /// x W' + b over the last axis, for a weight of shape [out, in].
 [[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {});
@@ -99,7 +101,7 @@ struct AttentionOptions {
   std::optional<double> scale = {};  ///< of the scores; by default 1 / sqrt(E)
 };
 /// softmax(q k' * scale) v, for [..., L, E] queries and [..., S, E] keys. A query that may attend
-/// to nothing gives zeros.
+/// to nothing gives zeros. A key or value that is masked out does not count, even if it is NaN.
 [[nodiscard]] Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key,
                                                   const Tensor& value,
                                                   const AttentionOptions& options = {});
@@ -138,10 +140,11 @@ struct MaxPoolOptions {
   Shape dilation = 1;      ///< the step between a window's taps
   bool ceil_mode = false;  ///< keep a last window that sticks out
 };
-/// The maximum of each window of a sequence.
+/// The maximum of each window of a sequence of floats or integers.
 [[nodiscard]] Tensor max_pool1d(const Tensor& x, const Shape& kernel,
                                 const MaxPoolOptions& options = {});
-/// The maximum of each window of an image. The first of ties takes the gradient.
+/// The maximum of each window of an image of floats or integers. The first of ties takes the
+/// gradient.
 [[nodiscard]] Tensor max_pool2d(const Tensor& x, const Shape& kernel,
                                 const MaxPoolOptions& options = {});
 

@@ -1,4 +1,5 @@
 // Losses. An input and a target of unequal shapes throw: they never broadcast.
+// A term with a weight or a target share of 0 does not count, even if it is not finite.
 #pragma once
 
 #include <reel/tensor.h>
