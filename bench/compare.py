@@ -10,6 +10,9 @@ import chart
 
 PEERS = Path(__file__).with_name("peers")
 OWN = ["reel-eager", "reel-compiled"]
+# Every form that runs on a CPU, so that the fastest peer is the fastest there is. Eager reel is
+# compared with the first.
+ALL_PEERS = ["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while"]
 Times = dict[tuple[str, str], float]
 
 
@@ -17,7 +20,7 @@ def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reel", required=True, help="the reel-bench program")
     parser.add_argument("--libtorch", help="the libtorch_peer program")
-    parser.add_argument("--peer", nargs="+", default=["libtorch", "torch-eager", "jax-jit"])
+    parser.add_argument("--peer", nargs="+", default=ALL_PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
     parser.add_argument("--workload", nargs="+", default=[])
     parser.add_argument("--threads", default="1")
@@ -57,27 +60,34 @@ def print_row(cells: list[str]) -> None:
     print("| " + " | ".join(cells) + " |")
 
 
-def main() -> None:
-    args = parse_args()
-    peers = [*OWN, *args.peer]
-    best = measure(peers, args)
-    header = ["Workload", *peers, f"{args.peer[0]} ÷ eager", "fastest peer ÷ compiled"]
+def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
+    """Prints the table, and draws its ratios."""
+    columns, first = [*OWN, *peers], peers[0]
+    header = ["Workload", *columns, f"{first} ÷ eager", "fastest peer ÷ compiled"]
     print_row(header)
     print_row(["---"] * len(header))
     gains = {}
     for workload in dict.fromkeys(name for name, _ in best):
-        times = {peer: best[workload, peer] for peer in peers if (workload, peer) in best}
-        cells = [f"{times[peer]:,.1f}" if peer in times else "skipped" for peer in peers]
-        if args.peer[0] not in times:
-            print_row([f"`{workload}`", *cells, "", ""])
-            continue
-        first, fastest = times[args.peer[0]], min(times[peer] for peer in times if peer not in OWN)
-        eager, compiled = (times[peer] for peer in OWN)
-        print_row([f"`{workload}`", *cells, f"{first / eager:.2f}", f"{fastest / compiled:.2f}"])
-        gains[workload] = first / eager, fastest / compiled
-    if args.chart:
-        labels = f"eager, over {args.peer[0]}", "compiled, over the fastest peer"
-        args.chart.write_text(chart.bars(gains, labels), encoding="utf-8")
+        times = {each: best[workload, each] for each in columns if (workload, each) in best}
+        cells = [f"{times[each]:,.1f}" if each in times else "skipped" for each in columns]
+        fastest = min((each for each in peers if each in times), key=times.__getitem__, default="")
+        eager = times[first] / times["reel-eager"] if first in times else None
+        compiled = times[fastest] / times["reel-compiled"] if fastest else None
+        cells += [
+            f"{eager:.2f}" if eager else "",
+            f"{compiled:.2f} ({fastest})" if compiled else "",
+        ]
+        print_row([f"`{workload}`", *cells])
+        if eager and compiled:
+            gains[workload] = chart.Gain(eager), chart.Gain(compiled, fastest)
+    if chart_file:
+        labels = f"eager, over {first}", "compiled, over the fastest peer"
+        chart_file.write_text(chart.bars(gains, labels), encoding="utf-8")
+
+
+def main() -> None:
+    args = parse_args()
+    report(measure([*OWN, *args.peer], args), args.peer, args.chart)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ install(FILES ${PROJECT_BINARY_DIR}/reel-config.cmake ${PROJECT_BINARY_DIR}/reel
 
 # A static library needs its dependencies on every link line, and a shared one does not.
 file(RELATIVE_PATH pc_includes ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN reel_runtime_flags " " pc_runtime_flags)
 function(reel_pkg_config name component library requires dependencies)
   if(NOT BUILD_SHARED_LIBS)
     string(APPEND requires " ${dependencies}")

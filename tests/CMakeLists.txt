@@ -48,6 +48,21 @@ if(NOT BUILD_SHARED_LIBS)  # the linker can stand only between the parts of a st
   add_dependencies(unit_tests reel-allocation-tests)
 endif()
 
+if(REEL_SANITIZE MATCHES address)  # a program that is compiled with no sanitizer
+  add_executable(reel-plain-program package/blocks.cpp)
+  target_compile_definitions(reel-plain-program PRIVATE LIBRARY_IS_SANITIZED)
+  target_link_libraries(reel-plain-program PRIVATE reel::reel)
+  add_test(NAME plain_program COMMAND reel-plain-program)
+  set_tests_properties(plain_program PROPERTIES LABELS unit)
+  add_dependencies(unit_tests reel-plain-program)
+endif()
+
+if(REEL_BASELINE_KERNELS)  # the kernels' tests are named after the instruction sets on offer
+  add_test(NAME baseline_alone COMMAND reel-tests --gtest_list_tests --gtest_filter=Cpu/*)
+  set_tests_properties(baseline_alone PROPERTIES PASS_REGULAR_EXPRESSION baseline
+                       FAIL_REGULAR_EXPRESSION "sse4|avx")
+endif()
+
 add_subdirectory(fuzz)
 
 if(reel_has_cuda)

@@ -48,9 +48,6 @@ Tensor embedding_table(int64_t count, int64_t size, EmbeddingOptions options) {
   return table;
 }
 
-constexpr const char* conv_names[] = {"", "Conv1d", "Conv2d"};
-constexpr const char* batch_norm_names[] = {"", "BatchNorm1d", "BatchNorm2d"};
-
 }  // namespace
 
 Linear::Linear(int64_t in, int64_t out, LinearOptions options)
@@ -65,11 +62,10 @@ Linear::Linear(const Variable& tied_weight, const MaybeVariable& tied_bias)
 
 template <int Rank>
 Conv<Rank>::Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options)
-    : Module(join(conv_names[Rank], "(", in, ", ", out, ", ", kernel, ")")),
-      weight(add("weight", drawn(conv_names[Rank], kernel_shape(conv_names[Rank], Rank, out, in,
-                                                                kernel, options.groups)))),
-      bias(options.bias ? add("bias", drawn(conv_names[Rank], {out}, weight.shape()))
-                        : MaybeVariable()),
+    : Module(join(name_, "(", in, ", ", out, ", ", kernel, ")")),
+      weight(
+          add("weight", drawn(name_, kernel_shape(name_, Rank, out, in, kernel, options.groups)))),
+      bias(options.bias ? add("bias", drawn(name_, {out}, weight.shape())) : MaybeVariable()),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
 template <int Rank>
@@ -92,19 +88,19 @@ ConvTranspose2d::ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel,
 
 template <int Rank>
 BatchNorm<Rank>::BatchNorm(int64_t features, BatchNormOptions options)
-    : Module(join(batch_norm_names[Rank], "(", features, ")")),
+    : Module(join(name_, "(", features, ")")),
       weight(options.affine ? add("weight", Variable(ones({features}))) : MaybeVariable()),
       bias(options.affine ? add("bias", Variable(zeros({features}))) : MaybeVariable()),
       running_mean(options.track_running_stats ? add_buffer("running_mean", zeros({features}))
                                                : MaybeVariable()),
       running_var(running_mean ? add_buffer("running_var", ones({features})) : MaybeVariable()),
-      num_batches_tracked(running_mean ? add_buffer("num_batches_tracked", zeros({}, i64))
+      num_batches_tracked(running_mean ? add_optional_buffer("num_batches_tracked", zeros({}, i64))
                                        : MaybeVariable()),
       options_(options) {}
 
 template <int Rank>
 Tensor BatchNorm<Rank>::operator()(const Tensor& x) const {
-  require_rank(batch_norm_names[Rank], "the input", x, 2 * Rank, Rank + 2);
+  require_rank(name_, "the input", x, 2 * Rank, Rank + 2);
   const bool measures = training() || !running_mean;
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                         {measures, options_.momentum, options_.eps});

@@ -17,6 +17,7 @@ struct detail::ModuleNode {
     std::string name;
     Variable variable;
     bool is_parameter;
+    bool is_optional = false;  // in a loaded state
   };
 
   void claim(const std::string& name) {
@@ -31,7 +32,8 @@ struct detail::ModuleNode {
     std::vector<Member> all = members;
     for (const auto& [prefix, child] : children) {
       for (Member& member : child->all_members()) {
-        all.push_back({prefix + "." + member.name, member.variable, member.is_parameter});
+        member.name = join(prefix, ".", member.name);
+        all.push_back(std::move(member));
       }
     }
     return all;
@@ -128,6 +130,12 @@ Variable Module::add_buffer(const std::string& name, const Tensor& initial) {
   return buffer;
 }
 
+Variable Module::add_optional_buffer(const std::string& name, const Tensor& initial) {
+  const Variable buffer = add_buffer(name, initial);
+  node_->members.back().is_optional = true;
+  return buffer;
+}
+
 std::vector<Variable> Module::parameters() const {
   std::vector<Variable> all;
   for (const auto& member : node_->distinct_parameters()) all.push_back(member.variable);
@@ -151,14 +159,20 @@ LoadReport Module::load_state_dict(const StateDict& state, LoadOptions options) 
   LoadReport report;
   std::vector<std::pair<Variable, Tensor>> changes;
   std::set<std::string> known;
-  for (const auto& [name, variable, is_parameter] : node_->all_members()) {
-    known.insert(name);
-    if (const auto found = state.find(name); found == state.end()) {
-      report.missing.push_back(name);
-    } else {
-      const std::string op = join("load_state_dict: \"", name, "\"");
-      changes.emplace_back(variable, VariableState::of(variable).fitted(op.c_str(), found->second));
-    }
+  std::unordered_set<const void*> given;  // a tied variable is given by any one of its names
+  const std::vector<ModuleNode::Member> members = node_->all_members();
+  for (const auto& member : members) {
+    known.insert(member.name);
+    const auto found = state.find(member.name);
+    if (found == state.end()) continue;
+    const std::string op = join("load_state_dict: \"", member.name, "\"");
+    changes.emplace_back(member.variable,
+                         VariableState::of(member.variable).fitted(op.c_str(), found->second));
+    given.insert(member.variable.id());
+  }
+  for (const auto& member : members) {
+    if (!member.is_optional && !given.contains(member.variable.id()))
+      report.missing.push_back(member.name);
   }
   for (const auto& [name, value] : state) {
     if (!known.contains(name)) report.unexpected.push_back(name);

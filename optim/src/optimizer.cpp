@@ -98,6 +98,7 @@ void GradientOptimizer::add_slot(const std::string& name, double initial) {
 void GradientOptimizer::set_lr(double lr) {
   require_at_least_zero("set_lr", "the learning rate", lr);
   lr_.assign(scalar(lr));
+  schedule_start_.reset();
 }
 
 void GradientOptimizer::set_group(const std::vector<Variable>& members, Group group) {

@@ -60,6 +60,52 @@ TEST(Module, LoadsEverythingOrNothing) {
   EXPECT_SAME(net.head.weight, other.at("table.weight"));
 }
 
+TEST(Module, LoadsATiedWeightFromEitherOfItsNames) {
+  const StateDict whole = Tied().state_dict();
+  for (const char* dropped : {"table.weight", "head.weight"}) {
+    for (const bool strict : {true, false}) {
+      StateDict state = whole;
+      state.erase(dropped);
+      Tied net;
+      EXPECT_TRUE(net.load_state_dict(state, {strict}).missing.empty());
+      EXPECT_SAME(net.state_dict(), whole);
+    }
+  }
+  StateDict neither = whole;
+  neither.erase("table.weight");
+  neither.erase("head.weight");
+  EXPECT_ERROR("missing: \"table.weight\", \"head.weight\"", Tied().load_state_dict(neither));
+}
+
+TEST(Module, LoadsATiedBufferFromEitherOfItsNames) {
+  struct Shared : Module {
+    const Variable mask = add_buffer("mask", zeros({1, 1}));
+    Linear fixed = add("fixed", Linear(mask));
+  };
+  for (const char* name : {"mask", "fixed.weight"}) {
+    Shared net;
+    net.load_state_dict({{name, ones({1, 1})}});
+    EXPECT_SAME(net.mask, ones({1, 1}));
+  }
+}
+
+TEST(Module, KeepsABatchNormsCountIfTheStateHasNone) {
+  Tied net;
+  net(tensor({0, 1, 4}));
+  StateDict state = Tied().state_dict();
+  state.erase("norm.num_batches_tracked");
+  EXPECT_TRUE(net.load_state_dict(state).missing.empty());
+  EXPECT_SAME(*net.norm.num_batches_tracked, scalar(1L));
+  EXPECT_SAME(*net.norm.running_mean, zeros({3}));
+  state.erase("norm.running_mean");
+  EXPECT_ERROR("missing: \"norm.running_mean\";", net.load_state_dict(state));
+
+  struct Own : Module {
+    const Variable count = add_buffer("num_batches_tracked", scalar(0));
+  };
+  EXPECT_ERROR("missing: \"num_batches_tracked\"", Own().load_state_dict({}));
+}
+
 TEST(Module, ModesAndConversionsReachEveryPartAfterAMove) {
   Tied first;
   Tied net = std::move(first);
@@ -90,6 +136,49 @@ TEST(Module, RefusesBadNamesAndSizes) {
   EXPECT_ERROR("Dropout", Dropout(1.5));
   EXPECT_ERROR("dropout probability", MultiheadAttention(4, 2, {.dropout = -1}));
   EXPECT_ERROR("ModuleList: index 0", ModuleList<Linear>()[0]);
+}
+
+TEST(Layers, TakeOneSizeInBraces) {
+  const Tensor x = randn({2, 4, 4});
+  const size_t size = 2;
+  EXPECT_EQ(names_of(LayerNorm({4})), "bias[4] weight[4] ");
+  EXPECT_EQ(names_of(LayerNorm({x.size(0), 4})), "bias[2, 4] weight[2, 4] ");
+  EXPECT_EQ(names_of(LayerNorm({4}, {.bias = false})), "weight[4] ");
+  EXPECT_EQ(names_of(RMSNorm({size})), "weight[2] ");
+  EXPECT_SAME(MaxPool1d({size})(x), max_pool1d(x, 2));
+  EXPECT_SAME(MaxPool2d({2})(x), max_pool2d(x, 2));
+  EXPECT_SAME(AvgPool1d({2})(x), avg_pool1d(x, 2));
+  EXPECT_SAME(AvgPool2d({2})(x), avg_pool2d(x, 2));
+  EXPECT_SAME(AdaptiveAvgPool2d({1})(x), adaptive_avg_pool2d(x, 1));
+}
+
+TEST(Layers, TakeNoFloatForAnAxis) {
+  static_assert(std::constructible_from<Softmax, size_t>);
+  static_assert(!std::constructible_from<Softmax, double>);
+  static_assert(!std::constructible_from<LogSoftmax, float>);
+  static_assert(std::constructible_from<Flatten, int64_t, int>);
+  static_assert(!std::constructible_from<Flatten, double>);
+  static_assert(!std::constructible_from<Flatten, int, double>);
+}
+
+TEST(Layers, TakeAFloatForACountOnlyIfItIsWhole) {
+  EXPECT_EQ(names_of(Linear(1e1, 1.5 * 2, {.bias = false})), "weight[3, 10] ");
+  EXPECT_EQ(names_of(Conv1d(2, 4.0F, 3)), "bias[4] weight[4, 2, 3] ");
+  EXPECT_EQ(ModuleList<Dropout>(2.0, 0.5).size(), 2U);
+  EXPECT_ERROR("Linear: out must be a whole number, got 0.5", Linear(4, 0.5));
+  EXPECT_ERROR("Linear: in must be a whole number", Linear(NAN, 1));
+  EXPECT_ERROR("Linear: in must be a whole number", Linear(1e30, 1));
+  EXPECT_ERROR("Conv2d: in must be a whole", Conv2d(1.5, 2, 3));
+  EXPECT_ERROR("ConvTranspose2d: out must be a whole", ConvTranspose2d(1, 2.5, 3));
+  EXPECT_ERROR("BatchNorm2d: features must be a whole", BatchNorm2d(0.1));
+  EXPECT_ERROR("GroupNorm: channels must be a whole", GroupNorm(4, 1e-5));
+  EXPECT_ERROR("Embedding: size must be a whole", Embedding(4, 2.5));
+  EXPECT_ERROR("LSTM: hidden_size must be a whole", LSTM(4, 2.5));
+  EXPECT_ERROR("GRU: input_size must be a whole", GRU(2.5, 4));
+  EXPECT_ERROR("MultiheadAttention: num_heads must be a whole", MultiheadAttention(4, 2.5));
+  EXPECT_ERROR("TransformerEncoderLayer: nhead must be a whole", TransformerEncoderLayer(4, 2.5));
+  EXPECT_ERROR("ModuleList: the count must be a whole", ModuleList<Dropout>(0.5));
+  EXPECT_ERROR("ModuleList: the count must be at least 0, got -1", ModuleList<Dropout>(-1));
 }
 
 TEST(Layers, DropoutKeepsTheMeanAndOnlyActsInTraining) {

@@ -1,4 +1,4 @@
-// Checkpoints of format version 1, which every later release must open whole and go on from.
+// Checkpoints of each format version, which every later release must open whole and go on from.
 // Each holds a state after three steps, and under "later" the parameters after three more.
 #include "support/helpers.h"
 
@@ -11,13 +11,28 @@ struct Run {
   nn::Sequential net{nn::Linear(2, 3), nn::BatchNorm1d(3), nn::Tanh(), nn::Dropout(0.1),
                      nn::Linear(3, 1)};
   std::unique_ptr<Optimizer> optimizer;
-  std::optional<Schedule> schedule;
+  std::map<std::string, Schedule> schedules;  // by prefix
   std::optional<ReduceLROnPlateau> plateau;
 
   explicit Run(const std::string& name) {
     net.to(f64);
     const std::vector<Variable> p = net.parameters();
-    if (name == "sgd") schedule = CosineAnnealingLR(use(SGD(p, {.lr = 0.1, .momentum = 0.9})), 10);
+    if (name == "sgd")
+      schedules.emplace("schedule.",
+                        CosineAnnealingLR(use(SGD(p, {.lr = 0.1, .momentum = 0.9})), 10));
+    if (name == "composed") {
+      SGD& sgd = use(SGD(p, {.lr = 0.1}));
+      schedules.emplace("warm_up.", LinearLR(sgd));
+      schedules.emplace("wave.", CosineAnnealingLR(sgd, 10));
+      plateau.emplace(sgd, PlateauOptions{.factor = 0.5, .patience = 1, .threshold = 0.9});
+    }
+    if (name == "sequential") {
+      Adam& adam = use(Adam(p, {.lr = 0.1}));
+      schedules.emplace(
+          "schedule.",
+          SequentialLR(adam, {LinearLR(adam), CosineAnnealingLR(adam, 4), ExponentialLR(adam, 0.5)},
+                       {2, 4}));
+    }
     if (name == "adam")
       plateau.emplace(use(Adam(p, {.amsgrad = true})), PlateauOptions{.patience = 0});
     if (name == "adamw") use(AdamW(p));
@@ -43,7 +58,7 @@ struct Run {
     for (int k = 0; k < 3; ++k) {
       const Tensor loss =
           optimizer->step([&] { return nn::mse_loss(net(x), narrow(square(x), 1, 0, 1)); });
-      if (schedule) schedule->step();
+      for (auto& [prefix, schedule] : schedules) schedule.step();
       if (plateau) plateau->step(loss.item());
     }
   }
@@ -51,7 +66,8 @@ struct Run {
   [[nodiscard]] StateDict state() const {
     StateDict all = with_prefix("net.", net.state_dict());
     all.merge(with_prefix("optimizer.", optimizer->state_dict()));
-    if (schedule) all.merge(with_prefix("schedule.", schedule->state_dict()));
+    for (const auto& [prefix, schedule] : schedules)
+      all.merge(with_prefix(prefix, schedule.state_dict()));
     if (plateau) all.merge(with_prefix("schedule.", plateau->state_dict()));
     all.emplace("generator", rng_state());
     return all;
@@ -60,32 +76,37 @@ struct Run {
   void resume(const StateDict& all) {
     net.load_state_dict(without_prefix("net.", all));
     optimizer->load_state_dict(without_prefix("optimizer.", all));
-    if (schedule) schedule->load_state_dict(without_prefix("schedule.", all));
+    for (auto& [prefix, schedule] : schedules)
+      schedule.load_state_dict(without_prefix(prefix, all));
     if (plateau) plateau->load_state_dict(without_prefix("schedule.", all));
     set_rng_state(all.at("generator"));
   }
 };
 
-class Version1 : public testing::TestWithParam<const char*> {
+class Checkpoint : public testing::TestWithParam<const char*> {
  protected:
-  const std::string file = std::string(REEL_FIXTURES "/v1/") + GetParam() + ".safetensors";
+  const std::filesystem::path file = std::string(REEL_FIXTURES "/") + GetParam() + ".safetensors";
 };
 
-TEST_P(Version1, LoadsWholeAndResumes) {
+TEST_P(Checkpoint, LoadsWholeAndResumes) {
   StateDict saved = load(file);
   const Tensor later = saved.extract("later").mapped();
-  test::Run run(GetParam());
+  test::Run run(file.stem());
   run.resume(saved);
+  if (file.parent_path().filename() == "v1" && !run.schedules.empty()) {  // what version 2 adds
+    saved.emplace("schedule.rate", saved.at("optimizer.lr"));
+    saved.emplace("schedule.alone", scalar(true));
+  }
   EXPECT_SAME(run.state(), saved);
   run.take_three_steps();
   EXPECT_CLOSE(pack(run.net.parameters()), later, 1e-7);
 }
 
 // For a new optimizer, with --gtest_also_run_disabled_tests. It never replaces a fixture.
-TEST_P(Version1, DISABLED_IsWritten) {
+TEST_P(Checkpoint, DISABLED_IsWritten) {
   ASSERT_FALSE(std::filesystem::exists(file));
   manual_seed(0);
-  test::Run run(GetParam());
+  test::Run run(file.stem());
   run.take_three_steps();
   StateDict saved = run.state();
   run.take_three_steps();
@@ -93,10 +114,13 @@ TEST_P(Version1, DISABLED_IsWritten) {
   save(file, saved);
 }
 
-INSTANTIATE_TEST_SUITE_P(Fixtures, Version1,
-                         testing::Values("sgd", "adam", "adamw", "rmsprop", "adagrad", "sls",
-                                         "lbfgs", "bfgs", "steepest", "newton_cg",
-                                         "conjugate_gradient"));
+INSTANTIATE_TEST_SUITE_P(Version1, Checkpoint,
+                         testing::Values("v1/sgd", "v1/adam", "v1/adamw", "v1/rmsprop",
+                                         "v1/adagrad", "v1/sls", "v1/lbfgs", "v1/bfgs",
+                                         "v1/steepest", "v1/newton_cg", "v1/conjugate_gradient"));
+// Only the schedules' entries are new in version 2.
+INSTANTIATE_TEST_SUITE_P(Version2, Checkpoint,
+                         testing::Values("v2/sgd", "v2/composed", "v2/sequential"));
 
 }  // namespace
 }  // namespace reel::test

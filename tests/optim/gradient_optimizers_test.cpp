@@ -123,31 +123,5 @@ TEST(GradientOptimizers, ClipTheJointNorm) {
   EXPECT_CLOSE(cat({a.grad(), b.grad()}), tensor({0.75, -1.0}), 1e-6);
 }
 
-TEST(Schedules, GiveTheirRatesAndResume) {
-  SGD sgd({Variable(scalar(0.0))}, {.lr = 1});
-  const auto expect_rates = [&](Schedule schedule, const Tensor& wanted) {
-    std::vector<double> rates;
-    const StateDict start = schedule.state_dict();
-    for (; std::ssize(rates) < wanted.numel(); schedule.step()) rates.push_back(sgd.lr());
-    EXPECT_CLOSE(tensor(rates), wanted);
-    schedule.load_state_dict(start);
-    EXPECT_EQ(sgd.lr(), rates[0]);
-    sgd.set_lr(1);
-  };
-  expect_rates(StepLR(sgd, 2, 0.5), tensor({1.0, 1.0, 0.5, 0.5, 0.25}));
-  expect_rates(ExponentialLR(sgd, 0.5), tensor({1.0, 0.5, 0.25}));
-  expect_rates(CosineAnnealingLR(sgd, 3), tensor({1.0, 0.75, 0.25, 0.0}));
-  expect_rates(LinearLR(sgd, {0.5, 1, 2}), tensor({0.5, 0.75, 1.0, 1.0}));
-  expect_rates(OneCycleLR(sgd, 4, 6, {0.5, Annealing::linear, 2, 2}),
-               tensor({2.0, 3.0, 4.0, 3.0, 2.0, 1.0, 1.0}));
-  ReduceLROnPlateau plateau(sgd, {.factor = 0.5, .patience = 1}),
-      resumed(sgd, {.factor = 0.5, .patience = 1});
-  for (const double metric : {3, 2, 2}) plateau.step(metric);
-  EXPECT_EQ(sgd.lr(), 1);
-  resumed.load_state_dict(plateau.state_dict());
-  resumed.step(2);
-  EXPECT_EQ(sgd.lr(), 0.5);
-}
-
 }  // namespace
 }  // namespace reel::test

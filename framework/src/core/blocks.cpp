@@ -10,6 +10,18 @@
 #include "core/gpu.h"
 #include "core/process_lock.h"
 
+#if defined(__SANITIZE_ADDRESS__)
+#define REEL_ADDRESS_SANITIZER
+#elif defined(__has_feature)  // Clang does not define GCC's macro
+#if __has_feature(address_sanitizer)
+#define REEL_ADDRESS_SANITIZER
+#endif
+#endif
+
+#ifdef REEL_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace reel {
 namespace detail {
 namespace {
@@ -121,6 +133,19 @@ void open_thread_cache() {
 }
 
 }  // namespace
+
+#ifdef REEL_ADDRESS_SANITIZER
+const bool poisons_blocks = true;
+
+void poison_past(void* block, int size_class, size_t bytes) noexcept {
+  __asan_poison_memory_region(block, bytes_of_class(size_class));
+  __asan_unpoison_memory_region(block, std::max(bytes, sizeof(FreeBlock)));  // a list's link
+}
+#else
+const bool poisons_blocks = false;
+
+void poison_past(void* /*block*/, int /*size_class*/, size_t /*bytes*/) noexcept {}
+#endif
 
 void* take_shared_block(int size_class) {
   open_thread_cache();

@@ -6,21 +6,6 @@
 #include <cstdint>
 #include <vector>
 
-#if defined(__has_feature)  // Clang does not define GCC's macro
-#define REEL_HAS_FEATURE(name) __has_feature(name)
-#else
-#define REEL_HAS_FEATURE(name) 0
-#endif
-
-#if defined(__SANITIZE_ADDRESS__) || REEL_HAS_FEATURE(address_sanitizer)
-#include <sanitizer/asan_interface.h>
-#define REEL_POISON(address, bytes) ASAN_POISON_MEMORY_REGION(address, bytes)
-#define REEL_UNPOISON(address, bytes) ASAN_UNPOISON_MEMORY_REGION(address, bytes)
-#else
-#define REEL_POISON(address, bytes) ((void)0)
-#define REEL_UNPOISON(address, bytes) ((void)0)
-#endif
-
 namespace reel::detail {
 
 inline constexpr size_t block_alignment = 64;
@@ -55,8 +40,14 @@ inline constinit thread_local ThreadCache thread_cache;
 void* take_shared_block(int size_class);
 void return_shared_block(void* block, int size_class) noexcept;
 
+/// Whether the library was built with AddressSanitizer. A program and the library hand blocks to
+/// each other and may differ in that, so the inline code here must not go by its own flags.
+extern const bool poisons_blocks;
+/// Makes AddressSanitizer report any access to the block past its first `bytes`.
+[[gnu::cold]] void poison_past(void* block, int size_class, size_t bytes) noexcept;
+
 /// `bytes` of uninitialized memory, where `size_class` is `size_class_of(bytes)`.
-inline void* take_block(int size_class, [[maybe_unused]] size_t bytes) {
+inline void* take_block(int size_class, size_t bytes) {
   void* block = nullptr;
   if (size_class < small_class_count && thread_cache.lists[size_class]) [[likely]] {
     block = thread_cache.lists[size_class];
@@ -65,14 +56,13 @@ inline void* take_block(int size_class, [[maybe_unused]] size_t bytes) {
   } else {
     block = take_shared_block(size_class);
   }
-  REEL_POISON(static_cast<FreeBlock*>(block) + 1, bytes_of_class(size_class) - sizeof(FreeBlock));
-  REEL_UNPOISON(block, bytes);
+  if (poisons_blocks) poison_past(block, size_class, bytes);
   return block;
 }
 
 inline void return_block(void* block, int size_class) noexcept {
   const size_t bytes = bytes_of_class(size_class);
-  REEL_POISON(static_cast<FreeBlock*>(block) + 1, bytes - sizeof(FreeBlock));
+  if (poisons_blocks) poison_past(block, size_class, 0);
   if (size_class >= small_class_count || thread_cache.room < bytes) [[unlikely]] {
     return return_shared_block(block, size_class);
   }

@@ -30,6 +30,12 @@ class MultiheadAttention : public Module {
  public:
   /// `num_heads` must divide `embed_dim`.
   MultiheadAttention(int64_t embed_dim, int64_t num_heads, MultiheadAttentionOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  MultiheadAttention(A embed_dim, B num_heads, MultiheadAttentionOptions options = {})
+      : MultiheadAttention(detail::whole_number("MultiheadAttention", "embed_dim", embed_dim),
+                           detail::whole_number("MultiheadAttention", "num_heads", num_heads),
+                           options) {}
   /// Attends from each query to the keys.
   Attended operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                       const AttendOptions& options = {}) const;
@@ -68,6 +74,12 @@ class TransformerEncoderLayer : public Module {
   /// For `d_model` features in `nhead` heads.
   TransformerEncoderLayer(int64_t d_model, int64_t nhead,
                           TransformerEncoderLayerOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  TransformerEncoderLayer(A d_model, B nhead, TransformerEncoderLayerOptions options = {})
+      : TransformerEncoderLayer(detail::whole_number("TransformerEncoderLayer", "d_model", d_model),
+                                detail::whole_number("TransformerEncoderLayer", "nhead", nhead),
+                                std::move(options)) {}
   /// Applies the layer.
   Tensor operator()(const Tensor& src, const EncodeOptions& options = {}) const;
 

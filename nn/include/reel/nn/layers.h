@@ -18,6 +18,11 @@ struct LinearOptions {
 struct Linear : Module {
   /// With new parameters, uniform within 1 / sqrt(in).
   Linear(int64_t in, int64_t out, LinearOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  Linear(A in, B out, LinearOptions options = {})
+      : Linear(detail::whole_number("Linear", "in", in), detail::whole_number("Linear", "out", out),
+               options) {}
   /// On existing parameters, which ties them.
   explicit Linear(const Variable& tied_weight, const std::optional<Variable>& tied_bias = {});
   /// Applies the layer.
@@ -44,6 +49,11 @@ class Conv : public Module {
  public:
   /// From `in` channels to `out`.
   Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  Conv(A in, B out, const Shape& kernel, Conv2dOptions options = {})
+      : Conv(detail::whole_number(name_, "in", in), detail::whole_number(name_, "out", out), kernel,
+             options) {}
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const;
 
@@ -51,6 +61,7 @@ class Conv : public Module {
   const std::optional<Variable> bias;  ///< [out]
 
  private:
+  static constexpr const char* name_ = Rank == 1 ? "Conv1d" : "Conv2d";
   ConvOptions options_;
 };
 using Conv1d = Conv<1>;  ///< over [N, C, L]
@@ -71,6 +82,11 @@ class ConvTranspose2d : public Module {
   /// From `in` channels to `out`.
   ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel,
                   ConvTranspose2dOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  ConvTranspose2d(A in, B out, const Shape& kernel, ConvTranspose2dOptions options = {})
+      : ConvTranspose2d(detail::whole_number("ConvTranspose2d", "in", in),
+                        detail::whole_number("ConvTranspose2d", "out", out), kernel, options) {}
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
 
@@ -94,6 +110,9 @@ class BatchNorm : public Module {
  public:
   /// For that many channels.
   explicit BatchNorm(int64_t features, BatchNormOptions options = {});
+  /// The same from a float, which must be a whole number.
+  explicit BatchNorm(std::floating_point auto features, BatchNormOptions options = {})
+      : BatchNorm(detail::whole_number(name_, "features", features), options) {}
   /// Applies the layer, and in training mode moves the running statistics.
   Tensor operator()(const Tensor& x) const;
 
@@ -104,6 +123,7 @@ class BatchNorm : public Module {
   const std::optional<Variable> num_batches_tracked;  ///< a rank-0 i64 buffer
 
  private:
+  static constexpr const char* name_ = Rank == 1 ? "BatchNorm1d" : "BatchNorm2d";
   BatchNormOptions options_;
 };
 using BatchNorm1d = BatchNorm<1>;  ///< over [N, C] or [N, C, L]
@@ -120,6 +140,9 @@ class LayerNorm : public Module {
  public:
   /// For last axes of that shape, or one of that size.
   explicit LayerNorm(const Shape& features, LayerNormOptions options = {});
+  /// For `LayerNorm({size})`, which C++ could otherwise read as a move from `LayerNorm{size}`.
+  template <Integer T>
+  explicit LayerNorm(const T (&size)[1]) : LayerNorm(Shape(size[0])) {}
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const { return layer_norm(x, features_, weight, bias, eps_); }
 
@@ -141,6 +164,11 @@ class GroupNorm : public Module {
  public:
   /// `groups` must divide `channels`.
   GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  GroupNorm(A groups, B channels, GroupNormOptions options = {})
+      : GroupNorm(detail::whole_number("GroupNorm", "groups", groups),
+                  detail::whole_number("GroupNorm", "channels", channels), options) {}
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
 
@@ -162,6 +190,9 @@ class RMSNorm : public Module {
  public:
   /// For last axes of that shape, or one of that size.
   explicit RMSNorm(const Shape& features, RMSNormOptions options = {});
+  /// For `RMSNorm({size})`, which C++ could otherwise read as a move from `RMSNorm{size}`.
+  template <Integer T>
+  explicit RMSNorm(const T (&size)[1]) : RMSNorm(Shape(size[0])) {}
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const { return rms_norm(x, features_, weight, eps_); }
 
@@ -177,6 +208,11 @@ class Embedding : public Module {
  public:
   /// `count` normal vectors of that size. The padding row starts as zeros.
   Embedding(int64_t count, int64_t size, EmbeddingOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  Embedding(A count, B size, EmbeddingOptions options = {})
+      : Embedding(detail::whole_number("Embedding", "count", count),
+                  detail::whole_number("Embedding", "size", size), options) {}
   /// Looks up i32 or i64 indices.
   Tensor operator()(const Tensor& indices) const { return embedding(indices, weight, options_); }
 
@@ -221,19 +257,70 @@ struct LeakyReLU : Stateless { LeakyReLU(double negative_slope = 0.01); };   ///
 struct ELU : Stateless { ELU(double alpha = 1); };                           ///< as `elu`
 struct GELU : Stateless { GELU(GeluOptions options = {}); };                 ///< as `gelu`
 struct Softplus : Stateless { Softplus(SoftplusOptions options = {}); };     ///< as `softplus`
-struct Softmax : Stateless { explicit Softmax(int axis); };                  ///< as `softmax`
-struct LogSoftmax : Stateless { explicit LogSoftmax(int axis); };            ///< as `log_softmax`
-struct Flatten : Stateless { Flatten(int start = 1, int end = -1); };        ///< keeps the batch axis
-/// As `max_pool1d`.
-struct MaxPool1d : Stateless { explicit MaxPool1d(const Shape& kernel, const MaxPoolOptions& options = {}); };
-/// As `max_pool2d`.
-struct MaxPool2d : Stateless { explicit MaxPool2d(const Shape& kernel, const MaxPoolOptions& options = {}); };
-/// As `avg_pool1d`.
-struct AvgPool1d : Stateless { explicit AvgPool1d(const Shape& kernel, const AvgPoolOptions& options = {}); };
-/// As `avg_pool2d`.
-struct AvgPool2d : Stateless { explicit AvgPool2d(const Shape& kernel, const AvgPoolOptions& options = {}); };
-/// As `adaptive_avg_pool2d`.
-struct AdaptiveAvgPool2d : Stateless { explicit AdaptiveAvgPool2d(const Shape& output_size); };
 // clang-format on
+
+/// As `softmax`.
+struct Softmax : Stateless {
+  /// Along that axis.
+  explicit Softmax(int axis);
+  /// A float is no axis.
+  explicit Softmax(std::floating_point auto axis) = delete;
+};
+/// As `log_softmax`.
+struct LogSoftmax : Stateless {
+  /// Along that axis.
+  explicit LogSoftmax(int axis);
+  /// A float is no axis.
+  explicit LogSoftmax(std::floating_point auto axis) = delete;
+};
+/// As `flatten`, but by default it keeps the batch axis.
+struct Flatten : Stateless {
+  /// Merges the axes from `start` to `end`.
+  Flatten(int start = 1, int end = -1);
+  /// A float is no axis.
+  template <class A, detail::AnyFloat<A> B = int>
+  Flatten(A start, B end = -1) = delete;
+};
+
+/// As `max_pool1d`.
+struct MaxPool1d : Stateless {
+  /// With windows of that size.
+  explicit MaxPool1d(const Shape& kernel, const MaxPoolOptions& options = {});
+  /// For one size in braces.
+  template <Integer T>
+  explicit MaxPool1d(const T (&size)[1]) : MaxPool1d(Shape(size[0])) {}
+};
+/// As `max_pool2d`.
+struct MaxPool2d : Stateless {
+  /// With windows of that size.
+  explicit MaxPool2d(const Shape& kernel, const MaxPoolOptions& options = {});
+  /// For one size in braces.
+  template <Integer T>
+  explicit MaxPool2d(const T (&size)[1]) : MaxPool2d(Shape(size[0])) {}
+};
+/// As `avg_pool1d`.
+struct AvgPool1d : Stateless {
+  /// With windows of that size.
+  explicit AvgPool1d(const Shape& kernel, const AvgPoolOptions& options = {});
+  /// For one size in braces.
+  template <Integer T>
+  explicit AvgPool1d(const T (&size)[1]) : AvgPool1d(Shape(size[0])) {}
+};
+/// As `avg_pool2d`.
+struct AvgPool2d : Stateless {
+  /// With windows of that size.
+  explicit AvgPool2d(const Shape& kernel, const AvgPoolOptions& options = {});
+  /// For one size in braces.
+  template <Integer T>
+  explicit AvgPool2d(const T (&size)[1]) : AvgPool2d(Shape(size[0])) {}
+};
+/// As `adaptive_avg_pool2d`.
+struct AdaptiveAvgPool2d : Stateless {
+  /// For results of that size.
+  explicit AdaptiveAvgPool2d(const Shape& output_size);
+  /// For one size in braces.
+  template <Integer T>
+  explicit AdaptiveAvgPool2d(const T (&size)[1]) : AdaptiveAvgPool2d(Shape(size[0])) {}
+};
 
 }  // namespace reel::nn

@@ -1,6 +1,7 @@
 // Module, which owns variables and submodules, and the modules that only hold others.
 #pragma once
 
+#include <reel/detail/counts.h>
 #include <reel/functional.h>
 #include <reel/state_dict.h>
 #include <reel/variable.h>
@@ -16,6 +17,9 @@ struct ModuleNode;
 }
 
 namespace reel::nn {
+
+template <int Rank>
+class BatchNorm;
 
 /// How `load_state_dict` takes names that do not match.
 struct LoadOptions {
@@ -54,6 +58,8 @@ class Module {
   /// A snapshot of all parameters and buffers, under all their names.
   [[nodiscard]] StateDict state_dict() const;
   /// Loads everything or, if it throws, nothing. Values take the module's dtypes and devices.
+  /// A tied variable needs only one of its names; given several, it takes the one added last. A
+  /// batch norm keeps its `num_batches_tracked` if the state has none.
   LoadReport load_state_dict(const StateDict& state, LoadOptions options = {});
 
   /// Sets the mode of this module and all below it.
@@ -88,6 +94,10 @@ class Module {
 
  private:
   friend std::ostream& operator<<(std::ostream& out, const Module& module);
+  template <int Rank>
+  friend class BatchNorm;
+  /// A buffer that a loaded state may lack.
+  Variable add_optional_buffer(const std::string& name, const Tensor& initial);
   void attach(const std::string& name, const Module& child);
   void attach(const std::string& name, const Variable& parameter);
 
@@ -132,8 +142,14 @@ class ModuleList : public Module {
   ModuleList() : Module("ModuleList") {}
   /// `count` modules, each built from the same arguments.
   explicit ModuleList(size_t count, const auto&... arguments) : ModuleList() {
+    const auto wanted = static_cast<int64_t>(count);  // a negative count has wrapped around
+    if (wanted < 0) detail::fail("ModuleList", "the count must be at least 0, got ", wanted);
     while (size() < count) push_back(T(arguments...));
   }
+  /// The same from a float, which must be a whole number.
+  explicit ModuleList(std::floating_point auto count, const auto&... arguments)
+      : ModuleList(static_cast<size_t>(detail::whole_number("ModuleList", "the count", count)),
+                   arguments...) {}
 
   /// Adds a last module.
   void push_back(T module) { modules_.push_back(add(std::to_string(size()), std::move(module))); }

@@ -65,6 +65,11 @@ class LSTM : public detail::Recurrent {
  public:
   /// With parameters uniform within 1 / sqrt(hidden_size).
   LSTM(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  LSTM(A input_size, B hidden_size, const RecurrentOptions& options = {})
+      : LSTM(detail::whole_number("LSTM", "input_size", input_size),
+             detail::whole_number("LSTM", "hidden_size", hidden_size), options) {}
   /// Runs over a sequence.
   LSTMOutput operator()(const Tensor& input, const LSTMState& state = {}) const;
 };
@@ -79,6 +84,11 @@ class GRU : public detail::Recurrent {
  public:
   /// With parameters uniform within 1 / sqrt(hidden_size).
   GRU(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  GRU(A input_size, B hidden_size, const RecurrentOptions& options = {})
+      : GRU(detail::whole_number("GRU", "input_size", input_size),
+            detail::whole_number("GRU", "hidden_size", hidden_size), options) {}
   /// Runs over a sequence. An undefined state stands for zeros.
   GRUOutput operator()(const Tensor& input, const Tensor& state = {}) const;
 };

@@ -18,6 +18,8 @@ class FusedOptimizer;
 
 namespace reel::optim {
 
+class Schedule;
+
 /// Updates a fixed list of variables. It moves and is never copied, as copies would share state.
 class Optimizer {
  public:
@@ -102,10 +104,15 @@ class GradientOptimizer : public Optimizer {
 
  private:
   friend class detail::FusedOptimizer;
+  friend class Schedule;
   struct Member {
     Group group;
     Variable step;
     std::vector<Variable> slots;
+  };
+  /// What the schedules that were just built found, and what they left for step 0.
+  struct ScheduleStart {
+    double first_rate, rate;
   };
 
   /// Whether `update` can neither allocate nor fail, given memory that nothing shares.
@@ -116,7 +123,8 @@ class GradientOptimizer : public Optimizer {
   Variable lr_;
   double weight_decay_;
   std::vector<Member> members_;
-  std::shared_ptr<detail::Flag> groups_hold_;  // until they change: it guards a recorded step
+  std::optional<ScheduleStart> schedule_start_;  // until the rate is next set
+  std::shared_ptr<detail::Flag> groups_hold_;    // until they change: it guards a recorded step
 };
 
 /// Scales all gradients by min(1, max_norm / (norm + 1e-6)), and returns their norm from before.
