@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
 
 namespace train {
 namespace {
@@ -26,14 +27,18 @@ std::string panel(const Json& history, std::vector<std::string> keys, double lef
     }
   }
   if (high == low) high += std::max(std::abs(low) / 100, 1e-9);
+  // Enough to tell the ticks apart, on a curve that is almost flat.
+  const double flatness = std::max(std::abs(low), std::abs(high)) / (high - low);
+  const int digits = std::max(4, 2 + static_cast<int>(std::ceil(std::log10(flatness))));
   const auto last = static_cast<double>(std::max<size_t>(history.size() - 1, 1));
   std::string svg = text("<g transform='translate(", left, " 40)'>\n");
   for (int tick = 0; tick <= 4; ++tick) {
     const double y = height * (1 - tick / 4.0);
     svg += text("<path d='M0 ", y, "h", width, "' stroke='#ddd'/>\n") +
-           label(-6, y + 4, "end", low + (high - low) * tick / 4);
+           label(-6, y + 4, "end", text(std::setprecision(digits), low + (high - low) * tick / 4));
   }
-  svg += label(0, height + 18, "middle", 1) + label(width, height + 18, "middle", last + 1) +
+  svg += label(0, height + 18, "middle", 1) +
+         label(width, height + 18, "middle", std::llround(last) + 1) +
          label(width / 2, height + 18, "middle", "epoch");
   for (size_t k = 0; k < keys.size(); ++k) {
     const char* colour = keys[k].starts_with("train") ? "#0072b2" : "#d55e00";

@@ -96,12 +96,13 @@ Raw generate() {
   return {part(10'000), part(2'000)};
 }
 
-Raw read_table(const Recipe& recipe) {
+Raw read_table(const Recipe& recipe, char decimal_mark) {
   if (recipe.target.empty()) fail("a table needs --target, the name of the column to predict");
   data::Table table = data::read_csv(recipe.data, {.target = recipe.target,
                                                    .ignore = recipe.ignore,
                                                    .dtype = f64,
-                                                   .classes = recipe.task == "classification"});
+                                                   .classes = recipe.task == "classification",
+                                                   .decimal_mark = decimal_mark});
   if (recipe.task == "regression" && !table.class_names.empty()) {
     fail("regression needs a numeric target, but \"", recipe.target, "\" holds \"",
          table.class_names.back(), "\"");
@@ -114,7 +115,7 @@ Raw read_table(const Recipe& recipe) {
   return {{table.features, table.targets}, {}, table.feature_names, table.class_names};
 }
 
-Raw read_raw(Recipe& recipe) {
+Raw read_raw(Recipe& recipe, char decimal_mark) {
   if (recipe.data == "fashion-mnist") {
     const char* chosen = std::getenv("REEL_FASHION_MNIST");
     const fs::path folder = chosen ? chosen : "/usr/share/datasets/fashion-mnist";
@@ -126,30 +127,35 @@ Raw read_raw(Recipe& recipe) {
   if (recipe.data == "generated") return generate();
   if (!fs::exists(recipe.data)) fail("there is no file or folder ", recipe.data);
   if (fs::is_directory(recipe.data)) return read_idx_folder(recipe.data);
-  return is_table(recipe.data) ? read_table(recipe) : read_archive(recipe.data, recipe.target);
+  return is_table(recipe.data) ? read_table(recipe, decimal_mark)
+                               : read_archive(recipe.data, recipe.target);
+}
+
+std::string class_name(int64_t label) { return text(label); }
+
+std::string class_name(double label) {
+  return label == std::round(label) && std::abs(label) < 1e15 ? text(std::llround(label))
+                                                              : Json(label).dump();
 }
 
 /// Replaces the labels of both parts by their places among the sorted distinct ones.
+template <class Label>
 void number_classes(Raw& raw) {
-  std::set<double> labels;
+  std::set<Label> labels;
   for (const Batch* part : {&raw.train, &raw.test}) {
     if (!part->y.defined()) continue;
     if (part->y.numel() != part->y.size(0))
       fail("classes need one label a sample, got shape ", part->y.shape());
-    for (const double label : part->y.to_vector<double>()) labels.insert(label);
+    for (const Label label : part->y.to_vector<Label>()) labels.insert(label);
   }
   const std::vector sorted(labels.begin(), labels.end());
-  for (const double label : sorted) {
-    raw.class_names.push_back(label == std::round(label) && std::abs(label) < 1e15
-                                  ? text(std::llround(label))
-                                  : Json(label).dump());
-  }
-  const auto place = [&](double label) {
+  for (const Label label : sorted) raw.class_names.push_back(class_name(label));
+  const auto place = [&](Label label) {
     return std::ranges::lower_bound(sorted, label) - sorted.begin();
   };
   for (Batch* part : {&raw.train, &raw.test}) {
     if (!part->y.defined()) continue;
-    const std::vector<double> values = part->y.to_vector<double>();
+    const std::vector<Label> values = part->y.to_vector<Label>();
     part->y = tensor(values | std::views::transform(place));
   }
 }
@@ -232,8 +238,8 @@ Tensor load_samples(const fs::path& file) {
   return as_samples(x);
 }
 
-Dataset load_dataset(Recipe& recipe) {
-  Raw raw = read_raw(recipe);
+Dataset load_dataset(Recipe& recipe, char decimal_mark) {
+  Raw raw = read_raw(recipe, decimal_mark);
   for (Batch* part : {&raw.train, &raw.test}) {
     part->x = as_samples(part->x);
     if (!part->x.defined()) continue;
@@ -249,7 +255,12 @@ Dataset load_dataset(Recipe& recipe) {
   }
   const bool classifies =
       recipe.task == "auto" ? !is_floating(raw.train.y.dtype()) : recipe.task == "classification";
-  if (classifies && raw.class_names.empty()) number_classes(raw);
+  if (classifies && raw.class_names.empty()) {
+    const auto has_floats = [](const Tensor& y) { return y.defined() && is_floating(y.dtype()); };
+    // As doubles, long ids would run together.
+    has_floats(raw.train.y) || has_floats(raw.test.y) ? number_classes<double>(raw)
+                                                      : number_classes<int64_t>(raw);
+  }
   if (classifies && raw.class_names.size() < 2) fail("classification needs at least two classes");
   if (!raw.test.x.defined()) split_off_test(raw, recipe);
 

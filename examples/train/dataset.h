@@ -27,7 +27,7 @@ struct Dataset {
 };
 
 /// Sets `recipe.data` to what was really read.
-Dataset load_dataset(Recipe& recipe);
+Dataset load_dataset(Recipe& recipe, char decimal_mark);
 
 /// The samples in an array file, for prediction.
 reel::Tensor load_samples(const fs::path& file);

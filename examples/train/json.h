@@ -5,7 +5,7 @@
 
 namespace train {
 
-/// Allows comments. Refuses repeated keys, and what would be slow or too deep to copy.
+/// Allows comments. Refuses repeated keys, and what would be slow, too large or too deep to copy.
 Json parse_json(const std::string& name, const std::string& source);
 
 }  // namespace train

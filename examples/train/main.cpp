@@ -1,12 +1,23 @@
 // reel-train: trains a network on images or a table, and applies it to new data.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
 #include <iostream>
 
 #include "settings.h"
 
-int main(int argc, char** argv) try {
-  using namespace train;
+namespace train {
+namespace {
+
+/// Throws if anything that was printed has not arrived, as on a full disk.
+void flush_standard_output() {
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output: ", std::strerror(errno));
+  if (std::ferror(stdout) != 0) fail("cannot write to standard output, so some of it is lost");
+}
+
+int run_command(int argc, char** argv) {
   Settings settings;
   Recipe& recipe = settings.recipe;
   int threads = reel::num_threads();
@@ -63,6 +74,10 @@ int main(int argc, char** argv) try {
   predict->add_option("--out", settings.out, "By default standard output");
   for (CLI::App* each : {&app, predict}) {
     each->add_option("--device", settings.device)->transform(one_of({"cpu", "cuda"}));
+    each->add_option("--decimal-mark", settings.decimal_mark,
+                     "Of a table's numbers, where 1.234 or 1,234 could be a thousand")
+        ->check(one_of({".", ","}))
+        ->default_str("");
     each->add_option("--threads", threads)->check(count);
     each->add_flag("--overwrite", settings.overwrite, "Replaces what is at --out");
   }
@@ -78,6 +93,15 @@ int main(int argc, char** argv) try {
   if (*predict) return run_prediction(settings);
   const auto job = [&](const Team& team) { return run_training(settings, team); };
   return settings.distributed ? run_on_ranks(argv, job) : job(Team());
+}
+
+}  // namespace
+}  // namespace train
+
+int main(int argc, char** argv) try {
+  const int status = train::run_command(argc, argv);
+  train::flush_standard_output();
+  return status;
 } catch (const std::exception& error) {
   std::cerr << "reel-train: " << error.what() << '\n';
   return 1;

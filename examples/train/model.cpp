@@ -25,6 +25,9 @@ class Keys {
     if (keys_.contains("args") && keys_["args"].is_object()) {
       const Json args = keys_["args"];
       keys_.erase("args");
+      for (const auto& [key, given] : args.items()) {
+        if (keys_.value(key, given) != given) fail("has two values for \"", key, "\"");
+      }
       keys_.update(args);
     }
   }
@@ -177,7 +180,8 @@ Json layers_of(const std::string& model) {
       {"type": "MaxPool2d", "kernel_size": 2}, "Flatten", "Linear"])");
   }
   if (!fs::is_regular_file(model))
-    fail("--model must be mlp, cnn, linear or a JSON file; there is no file ", model);
+    fail("--model must be mlp, cnn, linear or a JSON file; ",
+         fs::exists(model) ? "this is a folder, a pipe or a device: " : "there is no file ", model);
   if (fs::file_size(model) > longest_json)
     fail(model, " is over 1 MiB, so it is no list of layers");
   std::ifstream stream(model);

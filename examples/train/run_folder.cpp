@@ -4,8 +4,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <fstream>
-
 #include "curves.h"
 #include "json.h"
 
@@ -29,6 +27,8 @@ fs::path numbered_folder(bool last) {
 
 Checkpoint Checkpoint::read(const fs::path& path) {
   const fs::path file = fs::is_directory(path) ? path / checkpoint_name : path;
+  if (fs::is_fifo(file))
+    fail(file, " is a pipe, and a checkpoint is read twice; copy it to a file");
   Metadata texts = load_metadata(file);
   if (texts["format"] != format_name) fail(file, " is not a checkpoint of reel-train");
   if (texts["version"] != format_version) {
@@ -112,22 +112,8 @@ void RunFolder::write(const Checkpoint& checkpoint) const {
   save(path_ / checkpoint_name, tensors, texts);
   std::string lines;
   for (const Json& line : checkpoint.history) lines += line.dump() + "\n";
-  replace_file(path_ / "metrics.jsonl", lines);
-  replace_file(path_ / "curves.svg", curves_svg(checkpoint.history));
-}
-
-void replace_file(const fs::path& path, const std::string& contents) {
-  const fs::path temporary = path.parent_path() / text(".reel-", getpid(), ".tmp");
-  std::ofstream file(temporary, std::ios::binary);
-  std::error_code has_no_modes;
-  if (fs::exists(path)) fs::permissions(temporary, fs::status(path).permissions(), has_no_modes);
-  file << contents;
-  file.close();
-  if (!file) {
-    fs::remove(temporary);
-    fail("cannot write ", path);
-  }
-  fs::rename(temporary, path);
+  save_bytes(path_ / "metrics.jsonl", lines);
+  save_bytes(path_ / "curves.svg", curves_svg(checkpoint.history));
 }
 
 }  // namespace train

@@ -54,6 +54,4 @@ class RunFolder {
   int lock_ = -1;
 };
 
-void replace_file(const fs::path& path, const std::string& contents);
-
 }  // namespace train

@@ -35,6 +35,7 @@ struct Settings {
   std::vector<std::string> given;  // the fields of the recipe that the command line named
   fs::path out, checkpoint;
   std::string device = "cpu";
+  char decimal_mark = 0;  // of a table, as in CsvOptions
   double checkpoint_seconds = 60;
   bool resume = false, overwrite = false, gradcheck = false, distributed = false;
 

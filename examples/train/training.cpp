@@ -23,9 +23,13 @@ void on_signal(int signal) {
   std::signal(signal, SIG_DFL);
 }
 
+/// A link is kept if only its own name tells the format, or if it leads to a pipe with no name, as
+/// /dev/stdin may.
 void make_paths_absolute(Recipe& recipe) {
-  if (recipe.data != "fashion-mnist" && recipe.data != "generated")
-    recipe.data = fs::weakly_canonical(fs::absolute(recipe.data));
+  if (recipe.data == "fashion-mnist" || recipe.data == "generated") return;
+  const fs::path given = fs::absolute(recipe.data);
+  const fs::path resolved = fs::is_fifo(given) ? given : fs::weakly_canonical(given);
+  recipe.data = is_table(resolved) && !is_table(given) ? given : resolved;
 }
 
 /// The stored recipe, unless the command line contradicts it. The data and the model's file may
@@ -290,7 +294,7 @@ int run_training(Settings settings, const Team& team) {
   Checkpoint state = saved.value_or(Checkpoint());
   state.recipe = resumes ? resumed_recipe(settings, state) : settings.recipe;
   if (!resumes) state.layers = layers_of(state.recipe.model);
-  Dataset set = load_dataset(state.recipe);
+  Dataset set = load_dataset(state.recipe, settings.decimal_mark);
   const std::string fingerprint = fingerprint_of(set);
   if (resumes && fingerprint != state.fingerprint)
     fail(state.recipe.data, " is not the data that this run was started with");

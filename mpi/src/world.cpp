@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdio>
+#include <optional>
 
 namespace reel {
 namespace detail {
@@ -54,6 +55,18 @@ int64_t hash_of(std::string_view text, uint64_t hash = 0xCBF29CE484222325) {
   for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001B3;
   return static_cast<int64_t>(hash >> 2);
 }
+
+/// Keeps the CPU kernels on the calling thread while it lives.
+class OneThread {
+ public:
+  OneThread() { set_num_threads(1); }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread() { set_num_threads(before_); }
+
+ private:
+  int before_ = num_threads();
+};
 
 }  // namespace
 
@@ -108,17 +121,33 @@ using namespace detail;
 
 int run(const std::function<int()>& job) {
   const char* op = "mpi::run";
-  int was_started = 0, has_ended = 0, provided = 0;
+  int was_started = 0, has_ended = 0, provided = 0, is_main_thread = 0;
   MPI_Initialized(&was_started);
   MPI_Finalized(&has_ended);
   if (has_ended) fail(op, "MPI has ended in this process, and cannot start again");
   if (!was_started) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  MPI_Query_thread(&provided);
+  MPI_Is_thread_main(&is_main_thread);
+  if (!is_main_thread && provided < MPI_THREAD_SERIALIZED) {
+    fail(op, "MPI takes calls only from the thread that started it; call this there, or ask ",
+         "MPI_Init_thread for MPI_THREAD_SERIALIZED");
+  }
   World self{};
   MPI_Comm_dup(MPI_COMM_WORLD, &self.comm);
   MPI_Comm_set_errhandler(self.comm, MPI_ERRORS_ARE_FATAL);
   MPI_Comm_rank(self.comm, &self.rank);
   MPI_Comm_size(self.comm, &self.size);
   const Scoped inside(current, &self);
+  std::optional<OneThread> one_thread;
+  if (provided < MPI_THREAD_FUNNELED && num_threads() > 1) {
+    one_thread.emplace();
+    if (self.rank == 0) {
+      std::fprintf(stderr,
+                   "%s: MPI allows no other threads, so CPU kernels run on one; start it with "
+                   "MPI_Init_thread and MPI_THREAD_FUNNELED\n",
+                   op);
+    }
+  }
 
   int status = 1;
   try {

@@ -113,6 +113,26 @@ TEST(Files, CheckAHeaderBeforeTakingMemory) {
   EXPECT_ERROR("must end in .safetensors or .npz", load(folder / "a.pt"));
 }
 
+TEST(Files, NameWhatASafetensorsHeaderLacks) {
+  const Scratch folder;
+  const auto file = [&](const std::string& header) {
+    return folder.write("a.safetensors", safetensors(header, "\7"));
+  };
+  const std::string rest = R"("shape":[1],"data_offsets":[0,1]})";
+  const auto noted = file(R"({"w":{"dtype":"U8","note":{"shape":[-1]},)" + rest +
+                          R"(,"__metadata__":{"shape":"any"}})");
+  EXPECT_SAME(load(noted).at("w"), tensor({7}, u8));
+  EXPECT_EQ(load_metadata(noted), (Metadata{{"shape", "any"}}));
+  EXPECT_ERROR("\"w\" has no dtype", load(file(R"({"w":{)" + rest + "}")));
+  EXPECT_ERROR("\"w\" has no dtype", load(file(R"({"w":[1]})")));
+  EXPECT_ERROR("\"w\" has no valid", load(file(R"({"w":{"dtype":"U8","shape":[[1]]}})")));
+  EXPECT_ERROR("no JSON object", load(file("[]")));
+  const auto exotic = file(R"({"w":{"dtype":"F8_E4M3",)" + rest + "}");
+  EXPECT_ERROR("as F8_E4M3, which does not load", load(exotic));
+  EXPECT_EQ(load_metadata(exotic), Metadata());
+  EXPECT_ERROR("must map names to strings", load_metadata(file(R"({"__metadata__":{"a":1}})")));
+}
+
 TEST(Files, ReadIdx) {
   const Scratch folder;
   EXPECT_SAME(data::read_idx(folder.write("a", "\0\0\x08\2\0\0\0\1\0\0\0\2\x05\xFF"s)),

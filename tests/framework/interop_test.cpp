@@ -57,6 +57,23 @@ TEST(EigenInterop, MapsAnyViewWithNoCopyAndKeepsIt) {
   EXPECT_ERROR("undefined", eigen_map<float>(Tensor()));
 }
 
+TEST(EigenInterop, AMapKeepsItsValuesThroughAStridedRef) {
+  using Rows = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  using Strided = Eigen::Ref<const Rows, 0, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
+  using Column = Eigen::Ref<const Eigen::VectorXd, 0, Eigen::InnerStride<>>;
+  const Tensor x = reshape(arange(0, 12, f64), {3, 4}) + 0;
+  for (const Tensor& view :
+       {expand(x[0], {3, 4}), expand(narrow(x, 1, 1, 1), {3, 2}), expand(x(0, 1), {2, 2}),
+        expand(x(0, 1), {5}), expand(x[1], {1, 4}), flip(x, 0), flip(x, 1), flip(x[1], 0)}) {
+    const Rows copy = to_eigen<double>(view);
+    const auto map = eigen_map<double>(view);
+    EXPECT_EQ(Strided(map), copy);
+    EXPECT_EQ(Column(map.col(0)), copy.col(0));
+    EXPECT_EQ(Strided(map) * Strided(map).transpose(), copy * copy.transpose());
+  }
+  EXPECT_EQ(eigen_map<double>(flip(x, 0)).data(), &x.data<double>()[8]);
+}
+
 TEST(EigenInterop, AMapIsAHostReadToCompile) {
   const auto f = compile([](const Tensor& x) { return x * eigen_map<double>(x).sum(); });
   for (const double value : {2.0, 3.0}) EXPECT_EQ(f(scalar(value)).item(), value * value);
@@ -70,6 +87,27 @@ TEST(DLPackInterop, KeepsTheDeviceBothWays) {
     EXPECT_EQ(back.device(), device());
     EXPECT_TRUE(equal(back + 1, x + 1));
   }
+}
+
+TEST(DLPackInterop, GivesOutNoNegativeStride) {
+  const Tensor x = randn({3, 4}, f32, device());
+  for (const Tensor& view : {flip(x, 0), flip(x > 0, 1), flip(x, 0)[slice(0, 1)],
+                             flip(x, 1)[slice(0, 0)], transpose(flip(x, {0, 1}))}) {
+    DLManagedTensorVersioned* lent = to_dlpack(view);
+    EXPECT_GE(std::min(lent->dl_tensor.strides[0], lent->dl_tensor.strides[1]), 0);
+    EXPECT_SAME(from_dlpack(lent), view);
+  }
+}
+
+TEST(DLPackInterop, ACopyIsTheReceiversToWriteTo) {
+  const Tensor x = tensor({1.0, 2.0});
+  DLManagedTensorVersioned *lent = to_dlpack(x), *copy = to_dlpack(x, {.copy = true});
+  EXPECT_EQ(lent->dl_tensor.data, x.data<double>().data());
+  EXPECT_EQ(lent->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
+  EXPECT_EQ(copy->flags, DLPACK_FLAG_BITMASK_IS_COPIED);
+  *static_cast<double*>(copy->dl_tensor.data) = 9;
+  EXPECT_SAME(from_dlpack(copy), tensor({9.0, 2.0}));
+  EXPECT_SAME(from_dlpack(lent), tensor({1.0, 2.0}));
 }
 
 TEST(DLPackInterop, FollowsTheFieldsThatNumPyLeavesAlone) {

@@ -14,6 +14,7 @@ data::CsvOptions options_of(char flags) {
   if (flags & 4) options.classes = true;
   if (flags & 8) options.ignore = {flags & 16 ? "" : "note"};
   if ((flags & 24) == 16) options.features = {"B", "a"};
+  if (flags & 32) options.decimal_mark = flags & 128 ? '.' : ',';
   return options;
 }
 
@@ -48,6 +49,7 @@ void run(std::string_view input) {
 
   options.ignore = {"note"};
   options.features = {};
+  options.decimal_mark = '.';
   const data::Table again = data::read_csv(written("again.csv", saved(*table)), options);
   require(bits_of(again.features) == bits_of(table->features) &&
               bits_of(again.targets) == bits_of(table->targets) &&
@@ -62,6 +64,8 @@ std::vector<std::string> seeds() {
           "E,a,b,y\r0,1,2,10\r1,3,4,9\r",
           "Ia\tnote\ty\n1\t\"two\nlines\"\t1\n2\tNA\t0\n",
           "Qa|b|c|y\n1|2|?|u\n\"1,234\"|4|x|v\n",
+          "@,price\n0,True\n1,1e-400\n",
+          "aa;y\n1.010;1 234,5\n990;2\n",
           "Ya,,y\n1,z,A\n2,z,a\n"};
 }
 

@@ -1,5 +1,8 @@
 // Runs on every rank of an mpirun, and compares with what one process computes alone.
+#include <mpi.h>
 #include <reel/mpi.h>
+
+#include <thread>
 
 #include "support/helpers.h"
 
@@ -150,10 +153,37 @@ TEST(DISABLED_Fatal, OneRankEndsEarly) {
   if (mpi::rank() != 1) (void)mpi::all_sum(scalar(1));
 }
 
+// Each of these starts MPI by itself, and so needs a process of its own.
+TEST(DISABLED_OwnStart, WithNoThreadsAllowedKernelsUseOne) {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SINGLE, &provided);
+  set_num_threads(3);
+  EXPECT_EQ(mpi::run(num_threads), provided == MPI_THREAD_SINGLE ? 1 : 3);
+  EXPECT_EQ(num_threads(), 3);
+  MPI_Finalize();
+}
+
+TEST(DISABLED_OwnStart, FunneledCallsStayOnTheFirstThread) {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  set_num_threads(3);
+  EXPECT_EQ(mpi::run(num_threads), 3);
+  std::thread([] { EXPECT_ERROR("MPI_THREAD_SERIALIZED", mpi::run(mpi::size)); }).join();
+  MPI_Finalize();
+}
+
+TEST(DISABLED_OwnStart, SerializedCallsMayComeFromAnyThread) {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  std::thread([] { EXPECT_EQ(mpi::run(mpi::size), 2); }).join();
+  MPI_Finalize();
+}
+
 }  // namespace
 }  // namespace reel::test
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
+  if (GTEST_FLAG_GET(filter).starts_with("DISABLED_OwnStart.")) return RUN_ALL_TESTS();
   return reel::mpi::run([] { return RUN_ALL_TESTS(); });
 }

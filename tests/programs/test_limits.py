@@ -114,6 +114,23 @@ def test_safetensors_header_depth(tmp_path: Path) -> None:
         assert "nested more than 32 deep" in convert(tmp_path / "a.safetensors", nested(depth))
 
 
+@pytest.mark.parametrize(
+    ("start", "part", "message"),
+    [
+        ('{"a": [', "0,", '"a" has no dtype'),
+        ('{"a": {"note": [', "{},", "no JSON object"),
+        ('{"__metadata__": [', '"abc",', "no JSON object"),
+        ('{"a": {"shape": [', "10000,", "no JSON object"),
+        ('{"', "a", "a.safetensors"),
+        ("{", "\n", "a.safetensors"),
+    ],
+)
+def test_a_long_damaged_header(tmp_path: Path, start: str, part: str, message: str) -> None:
+    path = tmp_path / "a.safetensors"
+    assert message in convert(path, with_length(start + part * (90_000_000 // len(part))))
+    path.unlink()
+
+
 def test_npy_header_size(tmp_path: Path) -> None:
     assert convert(tmp_path / "a.npy", npy([1], b"x", MIB)) == ""
     assert f"header of over {MIB} bytes" in convert(tmp_path / "a.npy", npy([1], b"x", MIB + 1))
@@ -178,6 +195,23 @@ def test_depth_in_a_checkpoint(tmp_path: Path, field: str) -> None:
     texts = safe_open(path, "np").metadata() | {field: "[" * 500_000 + "]" * 500_000}
     save_file(load_file(path), path, texts)
     assert "nested more than 8 deep" in capped("reel-train", "--resume", "--out", path.parent)
+
+
+def test_values_in_a_checkpoint(tmp_path: Path) -> None:
+    assert train(tmp_path, '["Linear"]') == ""
+    path = tmp_path / "run/checkpoint.safetensors"
+    tensors, texts = load_file(path), safe_open(path, "np").metadata()
+    for values, message in ((1_999_999, ""), (2_000_000, "over 2000000"), (15_000_000, "over")):
+        save_file(tensors, path, texts | {"history": f"[{'{},' * (values - 1)}{{}}]"})
+        said = capped("reel-train", "predict", path, tmp_path / "table.csv", "--threads", 1)
+        assert message in said and bool(said) == bool(message)
+
+
+def test_a_table_that_memory_cannot_hold(tmp_path: Path) -> None:
+    with (tmp_path / "a.csv").open("wb") as file:
+        file.truncate(1 << 30)
+    said = capped("reel-convert", tmp_path / "a.csv", tmp_path / "a.npz", "y")
+    assert "a.csv cannot be read: out of memory" in said
 
 
 @pytest.mark.parametrize("name", ["a.safetensors", "a.npz"])

@@ -57,6 +57,14 @@ def test_trouble_on_one_rank_ends_the_job_with_its_message(case: str, message: s
     assert message in run.stderr
 
 
+@pytest.mark.parametrize("case", ["WithNoThreads", "Funneled", "Serialized"])
+def test_the_thread_level_of_a_program_that_starts_mpi(case: str) -> None:
+    flags = ["--gtest_also_run_disabled_tests", f"--gtest_filter=DISABLED_OwnStart.{case}*"]
+    run = launch(2, "reel-mpi-tests", "--gtest_color=no", *flags)
+    assert run.stdout.count("[  PASSED  ] 1 test") == 2, run.stdout + run.stderr
+    assert run.stderr.count("CPU kernels run on one") == (case == "WithNoThreads")
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("optimizer", ["adam", "lbfgs"])
 def test_training_matches_one_process(

@@ -108,6 +108,7 @@ def test_names_what_is_wrong_with_a_model(table: Path) -> None:
     assert '"out_features" must be a whole number' in refused(
         {"type": "linear", "out_features": 2.5}
     )
+    assert 'two values for "p"' in refused({"type": "Dropout", "p": 0.1, "args": {"p": 0.9}})
     assert "must have weights and end in 2 outputs" in refused(
         {"type": "Linear", "out_features": 3}
     )
@@ -159,6 +160,39 @@ def test_a_label_that_only_looks_like_another_gets_a_warning(tmp_path: Path) -> 
     assert "Warning" not in output(TRAIN, *arguments)
     data.write_text(data.read_text() + "1,cafe\u0301\n")
     assert r'may be misspelt: 1, such as "cafe\u0301"' in output(TRAIN, *arguments)
+
+
+def test_a_log_that_cannot_be_written_fails_the_run_but_not_its_files(table: Path) -> None:
+    words = command(TRAIN, *classify(table), "--epochs", 2, "--out", table.parent / "run")
+    with Path("/dev/full").open("w") as full:
+        run = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert run.returncode == 1 and "cannot write to standard output" in run.stderr
+    assert len(metrics(table.parent / "run")) == 2
+
+
+def test_the_files_of_a_run_may_be_links_and_may_be_read_only(table: Path) -> None:
+    run, names = table.parent / "run", [CHECKPOINT, "metrics.jsonl", "curves.svg"]
+    run.mkdir()
+    for name in names:
+        (run / name).symlink_to(table.parent / name)
+    output(TRAIN, *classify(table), "--epochs", 2, "--out", run)
+    assert all((run / name).is_symlink() for name in names)
+    (run / "metrics.jsonl").chmod(0o444)
+    assert "read-only" in refusal(TRAIN, "--resume", "--epochs", 3, "--out", run)
+    assert len(metrics(table.parent)) == 2
+
+
+def test_data_may_come_through_a_pipe_or_a_link(table: Path) -> None:
+    words = command(
+        TRAIN, *classify(Path("/dev/stdin")), "--epochs", 1, "--out", table.parent / "a"
+    )
+    subprocess.run(words, input=table.read_bytes(), check=True, stdout=subprocess.DEVNULL)
+    output(TRAIN, *classify(table), "--epochs", 1, "--out", table.parent / "b")
+    assert metrics(table.parent / "a") == metrics(table.parent / "b")
+    with (table.parent / "blob").open("wb") as file:
+        np.savez(file, x=np.arange(8.0), y=np.arange(8.0))
+    (table.parent / "set.npz").symlink_to("blob")
+    output(TRAIN, "--data", table.parent / "set.npz", "--epochs", 1, "--out", table.parent / "c")
 
 
 def test_a_diverging_run_stops_and_keeps_a_finite_checkpoint(table: Path) -> None:

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #if !defined(DLPACK_MAJOR_VERSION) || DLPACK_MAJOR_VERSION != 1
 #error "<reel/dlpack.h> needs DLPack 1.x, which has bool and the read-only flag"
@@ -43,19 +44,41 @@ inline ForeignMemory memory_of(const DLTensor& x) {
        x.dtype.bits, " bits and ", x.dtype.lanes, " lanes; convert it first");
 }
 
+inline bool steps_backwards(const Layout& x) {
+  for (int axis = 0; axis < x.rank; ++axis) {
+    if (x.numel > 0 && x.sizes[axis] > 1 && x.strides[axis] < 0) return true;
+  }
+  return false;
+}
+
 }  // namespace detail
 
+/// How `to_dlpack` treats the elements.
+struct ToDLPackOptions {
+  /// The receiver gets a row-major copy of its own, which it may write to.
+  bool copy = false;
+};
+
 /// Lends the elements with no copy, until the receiver calls the deleter, once, on any thread. They
-/// are marked read-only unless nothing else shares them, as after `to_dlpack(std::move(x))`. On a
-/// GPU it first waits for them, so any stream may read them.
-[[nodiscard]] inline DLManagedTensorVersioned* to_dlpack(Tensor tensor) {
+/// are marked read-only unless nothing else shares them, as after `to_dlpack(std::move(x))`.
+/// PyTorch ignores that mark, so ask for a copy if it may write. A view with a negative stride,
+/// such as `flip(x)`, is always copied, as it would abort PyTorch. On a GPU it first waits for the
+/// elements, so any stream may read them.
+[[nodiscard]] inline DLManagedTensorVersioned* to_dlpack(Tensor tensor,
+                                                         ToDLPackOptions options = {}) {
+  const char* op = "to_dlpack";
   struct Export {
     DLManagedTensorVersioned managed;
     Tensor owner;
     detail::Layout layout;
   };
-  const detail::Layout& layout = detail::exposed_layout("to_dlpack", tensor);
-  tensor = tensor.detach();
+  detail::Layout layout = detail::exposed_layout(op, tensor);
+  const bool copies = options.copy || detail::steps_backwards(layout);
+  tensor = copies ? detail::packed_copy(op, tensor) : tensor.detach();
+  if (copies) layout = detail::exposed_layout(op, tensor);
+  // An axis that is never stepped along may still have a negative stride.
+  for (int axis = 0; axis < layout.rank; ++axis)
+    layout.strides[axis] = std::abs(layout.strides[axis]);
   auto* made = new Export{{}, std::move(tensor), layout};
   detail::Layout& x = made->layout;
   made->managed = {
@@ -63,7 +86,9 @@ inline ForeignMemory memory_of(const DLTensor& x) {
       .manager_ctx = made,
       .deleter =
           [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
-      .flags = detail::owns_alone(made->owner) ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY,
+      .flags = copies                            ? DLPACK_FLAG_BITMASK_IS_COPIED
+               : detail::owns_alone(made->owner) ? 0
+                                                 : DLPACK_FLAG_BITMASK_READ_ONLY,
       .dl_tensor = {x.numel > 0 ? x.data : nullptr,
                     {x.device < 0 ? kDLCPU : kDLCUDA, std::max<int32_t>(x.device, 0)},
                     x.rank,

@@ -39,15 +39,20 @@ class EigenMap
 
  public:
   /// As `eigen_map`.
-  explicit EigenMap(const Tensor& tensor) : EigenMap(tensor, checked_layout(tensor)) {}
+  explicit EigenMap(const Tensor& tensor) : EigenMap(mappable(tensor)) {}
 
  private:
-  EigenMap(const Tensor& tensor, const detail::Layout& x)
-      : EigenMap::Map(x.as<const T>(), x.rank > 0 ? x.sizes[0] : 1, x.rank > 1 ? x.sizes[1] : 1,
-                      {x.rank > 0 ? x.strides[0] : 1, x.rank > 1 ? x.strides[1] : 1}),
-        owner_(tensor.detach()) {}
+  struct Elements {
+    Tensor owner;
+    Eigen::Index rows, columns, row_stride, column_stride;
+    const T* first;
+  };
 
-  static const detail::Layout& checked_layout(const Tensor& tensor) {
+  explicit EigenMap(Elements x)
+      : EigenMap::Map(x.first, x.rows, x.columns, {x.row_stride, x.column_stride}),
+        owner_(std::move(x.owner)) {}
+
+  static Elements mappable(const Tensor& tensor) {
     const char* op = "eigen_map";
     const detail::Layout& x = detail::exposed_layout(op, tensor);
     if (x.rank > 2) detail::fail(op, "needs at most 2 axes, got shape ", tensor.shape());
@@ -55,14 +60,24 @@ class EigenMap
       detail::fail(op, "needs ", dtype_of<T>, " on the CPU, got ", x.dtype, " on ", tensor.device(),
                    "; to_eigen converts");
     }
-    return x;
+    // Eigen::Ref takes a stride of 0 to mean the usual one, and would read other elements.
+    for (int axis = 0; axis < x.rank; ++axis) {
+      if (x.numel > 0 && x.sizes[axis] > 1 && x.strides[axis] == 0)
+        return mappable(detail::packed_copy(op, tensor));
+    }
+    return {tensor.detach(),
+            x.rank > 0 ? x.sizes[0] : 1,
+            x.rank > 1 ? x.sizes[1] : 1,
+            x.rank > 0 ? x.strides[0] : 1,
+            x.rank > 1 ? x.strides[1] : 1,
+            x.as<const T>()};
   }
 
   Tensor owner_;
 };
 
-/// Views a CPU tensor of T's dtype, strided or not, with no copy. Rank 1 is a column, and rank 0 is
-/// 1 by 1, whose `value()` is the number.
+/// Views a CPU tensor of T's dtype, strided or not. Only a broadcast one is copied. Rank 1 is a
+/// column, and rank 0 is 1 by 1, whose `value()` is the number.
 template <Number T>
 [[nodiscard]] EigenMap<T> eigen_map(const Tensor& tensor) {
   return EigenMap<T>(tensor);

@@ -1,5 +1,6 @@
 // Tensors in safetensors, .npz and .npy files. Loading widens what reel has no dtype for: f16 and
-// bf16 to f32, and other integers to i32 or i64. A save replaces the old file whole or not at all.
+// bf16 to f32, and other integers to i32 or i64. Every save treats its path as `save_bytes` does,
+// and every load takes a file or a pipe.
 #pragma once
 
 #include <reel/state_dict.h>
@@ -7,6 +8,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 
 namespace reel {
 
@@ -25,5 +27,11 @@ void save(const std::filesystem::path& path, const StateDict& tensors,
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 /// Reads an array of numbers or bools in NumPy's format, versions 1.0 to 3.0.
 [[nodiscard]] Tensor load_npy(const std::filesystem::path& path);
+
+/// Writes any bytes, such as a report. An old file is replaced whole or not at all, and keeps its
+/// permissions, owner, group and links; a read-only one is refused. A symbolic link is followed,
+/// and a pipe or a device is written to. Where a new file could not stand in for the old one, as
+/// with hard links, the finished bytes are copied over it, and only then can a kill leave a mix.
+void save_bytes(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace reel

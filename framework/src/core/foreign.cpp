@@ -48,6 +48,13 @@ const Layout& exposed_layout(const char* op, const Tensor& tensor) {
   return layout;
 }
 
+Tensor packed_copy(const char* op, const Tensor& tensor) {
+  const Layout& source = exposed_layout(op, tensor);
+  Tensor copy = allocate(op, tensor.shape(), source.dtype, source.device);
+  if (source.numel > 0) copy_elements(layout_of(copy), source);
+  return copy;
+}
+
 bool owns_alone(const Tensor& tensor) {
   const Array& array = layout_of(tensor);
   const Array* base = array.base;

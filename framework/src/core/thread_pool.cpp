@@ -10,6 +10,8 @@
 #include <thread>
 #include <utility>
 
+#include "core/cpu_quota.h"
+
 namespace reel {
 namespace detail {
 namespace {
@@ -157,7 +159,9 @@ int num_threads() {
   if (const int chosen = detail::chosen_threads.load(std::memory_order_relaxed)) return chosen;
   static const int available = [] {
     cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+    const int allowed = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+    // Threads beyond a quota use it up early, and then all stand still until the next period.
+    return std::min(allowed, detail::cpu_quota("/").value_or(allowed));
   }();
   return available;
 }

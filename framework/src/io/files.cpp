@@ -1,9 +1,11 @@
+#include <reel/detail/read_file.h>
 #include <reel/files.h>
 
 #include <algorithm>
 #include <cctype>
 
 #include "io/formats.h"
+#include "io/replacement.h"
 
 namespace reel {
 namespace {
@@ -33,7 +35,17 @@ void save(const std::filesystem::path& path, const StateDict& tensors, const Met
 }
 
 StateDict load(const std::filesystem::path& path) {
-  return is_npz("load", path) ? read_npz(path) : read_safetensors(path);
+  return within_memory("load", path, is_npz("load", path) ? read_npz : read_safetensors);
+}
+
+Metadata load_metadata(const std::filesystem::path& path) {
+  return within_memory("load_metadata", path, read_safetensors_metadata);
+}
+
+void save_bytes(const std::filesystem::path& path, std::string_view bytes) {
+  Replacement file("save_bytes", path);
+  file.write(bytes);
+  file.commit();
 }
 
 }  // namespace reel

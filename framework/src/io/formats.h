@@ -17,5 +17,6 @@ StateDict read_npz(const std::filesystem::path& path);
 void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                        const Metadata& metadata);
 StateDict read_safetensors(const std::filesystem::path& path);
+Metadata read_safetensors_metadata(const std::filesystem::path& path);
 
 }  // namespace reel::detail

@@ -18,9 +18,11 @@ using namespace detail;
 /// zlib reads plain files as they are.
 class GzipSource final : public Source {
  public:
-  explicit GzipSource(const std::filesystem::path& path)
-      : Source("read_idx", path.string()), file_(gzopen(path.c_str(), "rb"), gzclose) {
+  explicit GzipSource(const std::filesystem::path& path) : Source("read_idx", path.string()) {
+    Descriptor opened = FileSource("read_idx", path).hand_over();
+    file_.reset(gzdopen(opened.get(), "rb"));
     if (!file_) refuse("cannot be opened: ", std::strerror(errno));
+    opened.release();  // zlib closes it
     gzbuffer(file_.get(), 1U << 17);
   }
 
@@ -32,9 +34,10 @@ class GzipSource final : public Source {
       const auto wanted = static_cast<unsigned>(std::min(count - done, sizeof skipped));
       const int got = gzread(file_.get(), out ? out + done : skipped, wanted);
       int status = Z_OK;
-      const char* message = gzerror(file_.get(), &status);
+      const std::string_view message = gzerror(file_.get(), &status);
       if (status == Z_BUF_ERROR) refuse("is truncated: the gzip stream ends early");
-      if (got < 0) refuse("cannot be read: ", message);
+      // zlib starts its message with the number of the descriptor, as "<fd:3>: ".
+      if (got < 0) refuse("cannot be read: ", message.substr(message.find(' ') + 1));
       if (got == 0) break;
       done += static_cast<size_t>(got);
     }
@@ -47,11 +50,11 @@ class GzipSource final : public Source {
     if (count > most_decompressed && !gzdirect(file_.get())) refuse_expansion();
     const z_off_t here = gztell(file_.get());
     read_exactly(what, nullptr, count);
-    if (gzseek(file_.get(), here, SEEK_SET) != here) refuse("cannot be read twice; is it a pipe?");
+    if (gzseek(file_.get(), here, SEEK_SET) != here) refuse("cannot be read a second time");
   }
 
  private:
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_{nullptr, gzclose};
 };
 
 }  // namespace

@@ -63,9 +63,10 @@ StateDict read_npz(const std::filesystem::path& path) {
   const size_t file_bytes = file.remaining();
   if (file.read_text("the header", 2) != "PK")
     file.refuse("is not a .npz file: it is no ZIP archive");
-  int code = 0;
-  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
+  Descriptor opened = file.hand_over();
+  const Archive archive(zip_fdopen(opened.get(), 0, nullptr), zip_discard);
   if (!archive) file.refuse("is truncated or damaged: its ZIP directory cannot be read");
+  opened.release();  // libzip has closed it
   StateDict tensors;
   for (const zip_stat_t& member : members_of(file, file_bytes, archive.get())) {
     std::string_view name = member.name;

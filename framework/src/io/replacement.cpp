@@ -1,34 +1,116 @@
 #include "io/replacement.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
+#include <linux/magic.h>
 #include <reel/detail/checks.h>
 #include <reel/shaping.h>
 #include <sys/stat.h>
-#include <unistd.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
+#include <optional>
 #include <random>
 
 namespace reel::detail {
+namespace {
 
-Replacement::Replacement(const char* op, const std::filesystem::path& path) : op_(op), path_(path) {
-  std::error_code unresolved;  // a link stays a link, and its target is replaced
-  if (auto target = std::filesystem::canonical(path, unresolved); !unresolved) path_ = target;
+namespace fs = std::filesystem;
+
+fs::path folder_of(const fs::path& file) { return file.parent_path() / "."; }
+
+/// A link in /proc, which /dev/stdout and /dev/fd/3 lead to, stands for a file that is open. Its
+/// holder would not see a new file of the same name.
+bool names_open_file(const fs::path& path) {
+  struct statfs system{};
+  return statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
+/// Where a chain of symbolic links ends, which need not exist yet.
+fs::path end_of_links(fs::path path) {
+  constexpr int most_links = 40;  // as in Linux
+  for (int k = 0; k < most_links && !names_open_file(path); ++k) {
+    std::error_code is_no_link;
+    const fs::path next = fs::read_symlink(path, is_no_link);
+    if (is_no_link) break;
+    path = path.parent_path() / next;
+  }
+  return path;
+}
+
+/// The descriptor, if the path is this process's standard output or error.
+std::optional<int> standard_stream_at(const fs::path& path) {
+  std::error_code ignored;
+  for (const int number : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (path.filename() == join(number) &&
+        fs::equivalent(folder_of(path), "/proc/self/fd", ignored))
+      return number;
+  }
+  return {};
+}
+
+/// Extended attributes, among which is the list of who else has access.
+bool copy_attributes(const fs::path& from, const Descriptor& to) {
+  fremovexattr(to.get(), "system.posix_acl_access");  // what the folder gives each new file
+  std::string names(XATTR_LIST_MAX, '\0'), value(XATTR_SIZE_MAX, '\0');
+  const ssize_t length = listxattr(from.c_str(), names.data(), names.size());
+  for (const char* name = names.data(); name < names.data() + std::max<ssize_t>(length, 0);
+       name += std::strlen(name) + 1) {
+    const ssize_t size = getxattr(from.c_str(), name, value.data(), value.size());
+    if (size < 0 || fsetxattr(to.get(), name, value.data(), static_cast<size_t>(size), 0) != 0)
+      return false;
+  }
+  return true;
+}
+
+/// Gives `file` the owner, the group and the permissions of the old one. False if it may not.
+bool make_alike(const Descriptor& file, const fs::path& old_path, const struct stat& old) {
+  struct stat made{};
+  if (fstat(file.get(), &made) != 0) return false;
+  const bool has_owners = made.st_uid == old.st_uid && made.st_gid == old.st_gid;
+  if (!has_owners && fchown(file.get(), old.st_uid, old.st_gid) != 0) return false;
+  if (!copy_attributes(old_path, file)) return false;
+  fchmod(file.get(), old.st_mode & 0777);  // a file system with no modes is no reason to fail
+  return true;
+}
+
+}  // namespace
+
+Replacement::Replacement(const char* op, const fs::path& path)
+    : op_(op), path_(path), target_(end_of_links(path)) {
+  if (const auto number = standard_stream_at(target_)) {
+    // Opening it anew would write over what the process has printed to a file.
+    std::fflush(stdout);
+    open_stream(fcntl(*number, F_DUPFD_CLOEXEC, 0));
+    return;
+  }
   struct stat old{};
-  const bool exists = stat(path_.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode))
-    fail(op, "cannot write ", path.string(), ": it is not a file");
-  temporary_ = path_.parent_path() / join(".reel-", std::random_device()(), ".tmp");
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                     exists ? old.st_mode & 0777 : 0666);
-  check(descriptor_ >= 0);
-  // The umask may have taken bits away. A file system that has no modes is no reason to fail.
-  if (exists) fchmod(descriptor_, old.st_mode & 0777);
+  if (stat(path.c_str(), &old) != 0) {
+    check(errno == ENOENT && target_.has_filename() && open_temporary(0666));
+    return;
+  }
+  if (!S_ISREG(old.st_mode)) {
+    open_stream(open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
+    return;
+  }
+  // A rename asks only the folder for permission, and root is never asked.
+  if ((old.st_mode & 0222) == 0)
+    fail(op, "cannot write ", path.string(), ": it is read-only; make it writable, or remove it");
+  check(faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) == 0);
+  if (names_open_file(target_) || !open_temporary(0600)) {
+    check(names_open_file(target_) || errno == EACCES || errno == EPERM || errno == EROFS);
+    file_ = open_scratch_file();
+    check(file_.is_open());
+    method_ = Method::copy;
+  } else if (old.st_nlink > 1 || !make_alike(file_, target_, old)) {
+    method_ = Method::copy;
+  }
 }
 
 Replacement::~Replacement() {
-  close(descriptor_);
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
@@ -36,23 +118,49 @@ void Replacement::check(bool succeeded) const {
   if (!succeeded) fail(op_, "cannot write ", path_.string(), ": ", std::strerror(errno));
 }
 
-void Replacement::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    check(written >= 0 || errno == EINTR);
-    if (written > 0) bytes.remove_prefix(static_cast<size_t>(written));
-  }
+void Replacement::open_stream(int descriptor) {
+  check(descriptor >= 0);
+  file_ = Descriptor(descriptor);
+  method_ = Method::stream;
 }
 
+bool Replacement::open_temporary(mode_t mode) {
+  fs::path name = folder_of(target_) / join(".reel-", std::random_device()(), ".tmp");
+  file_ = Descriptor(open(name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file_.is_open()) temporary_ = std::move(name);
+  return file_.is_open();
+}
+
+void Replacement::write(std::string_view bytes) { check(write_all(file_, bytes)); }
+
 void Replacement::commit() {
-  check(fsync(descriptor_) == 0);
-  check(rename(temporary_.c_str(), path_.c_str()) == 0);
+  if (method_ == Method::stream) return;
+  if (method_ == Method::copy || !rename_into_place()) copy_into_place();
+}
+
+/// False for a file that is mounted by itself, as containers have them.
+bool Replacement::rename_into_place() {
+  check(fsync(file_.get()) == 0);
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) {
+    check(errno == EBUSY);
+    return false;
+  }
   temporary_.clear();
   // The new file is in place by now, so a folder that cannot be synced is no failure to report.
-  const int folder = open((path_.parent_path() / ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return;
-  fsync(folder);
-  close(folder);
+  const Descriptor folder(open(folder_of(target_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.is_open()) fsync(folder.get());
+  return true;
+}
+
+void Replacement::copy_into_place() const {
+  const Descriptor old(open(target_.c_str(), O_WRONLY | O_CLOEXEC));
+  check(old.is_open());
+  const off_t size = lseek(file_.get(), 0, SEEK_CUR);
+  // The room is taken first, so that a full disk leaves the old bytes as they were.
+  check(size == 0 || fallocate(old.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 ||
+        errno == EOPNOTSUPP);
+  check(lseek(file_.get(), 0, SEEK_SET) == 0 && copy_all(file_, old) &&
+        ftruncate(old.get(), size) == 0 && fsync(old.get()) == 0);
 }
 
 HostBytes::HostBytes(const Tensor& tensor) : packed_(contiguous(read_on_host("save", tensor))) {}

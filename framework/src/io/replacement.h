@@ -6,9 +6,12 @@
 #include <filesystem>
 #include <string_view>
 
+#include "io/descriptor.h"
+
 namespace reel::detail {
 
-/// A temporary file beside `path`, which is removed unless committed.
+/// The new contents of a path, as `save_bytes` describes. Until `commit` they are in a temporary
+/// file and the old ones are untouched, unless the path is a stream, which takes them as they come.
 class Replacement {
  public:
   Replacement(const char* op, const std::filesystem::path& path);
@@ -17,15 +20,23 @@ class Replacement {
   ~Replacement();
 
   void write(std::string_view bytes);
-  /// Syncs the file, renames it, and syncs the folder.
+  /// Puts the bytes in place, and on the disk.
   void commit();
 
  private:
+  enum class Method { stream, rename, copy };
+
   void check(bool succeeded) const;
+  void open_stream(int descriptor);
+  bool open_temporary(mode_t mode);
+  bool rename_into_place();
+  void copy_into_place() const;
 
   const char* op_;
-  std::filesystem::path path_, temporary_;
-  int descriptor_ = -1;
+  std::filesystem::path path_, target_;  // as given, and with its links followed
+  std::filesystem::path temporary_;      // the name of `file_`, while it is to be removed
+  Descriptor file_;
+  Method method_ = Method::rename;
 };
 
 /// A tensor's elements, row-major and on the host.

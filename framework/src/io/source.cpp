@@ -1,6 +1,7 @@
 #include "io/source.h"
 
 #include <reel/detail/checks.h>
+#include <reel/detail/read_file.h>
 
 #include <bit>
 #include <cerrno>
@@ -89,27 +90,36 @@ Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredTy
 }
 
 FileSource::FileSource(const char* op, const std::filesystem::path& path)
-    : Source(op, path.string()), file_(path, std::ios::binary) {
-  if (!file_) refuse("cannot be opened: ", std::strerror(errno));
-  if (!std::filesystem::is_regular_file(path)) refuse("is not a file");
+    : Source(op, path.string()), file_(open_for_reading(op, path)) {
+  const off_t size = lseek(file_.get(), 0, SEEK_END);
+  if (size < 0 || lseek(file_.get(), 0, SEEK_SET) != 0)
+    refuse("cannot be read: ", std::strerror(errno));
+  remaining_ = static_cast<size_t>(size);
   constexpr std::string_view pointer = "version https://git-lfs";
   std::string start(pointer.size(), '\0');
-  file_.read(start.data(), std::ssize(start));
-  if (start == pointer) refuse("is a Git LFS pointer and not the data; run git lfs pull");
-  file_.clear();
-  remaining_ = static_cast<size_t>(file_.seekg(0, std::ios::end).tellg());
-  file_.seekg(0);
+  if (pread(file_.get(), start.data(), start.size(), 0) > 0 && start == pointer)
+    refuse("is a Git LFS pointer and not the data; run git lfs pull");
 }
 
 size_t FileSource::read(char* out, size_t count) {
-  file_.read(out, static_cast<std::streamsize>(std::min(count, remaining_)));
-  if (file_.bad()) refuse("cannot be read: ", std::strerror(errno));
-  remaining_ -= static_cast<size_t>(file_.gcount());
-  return static_cast<size_t>(file_.gcount());
+  const int64_t got = read_up_to(file_, out, std::min(count, remaining_));
+  if (got < 0) refuse("cannot be read: ", std::strerror(errno));
+  remaining_ -= static_cast<size_t>(got);
+  return static_cast<size_t>(got);
+}
+
+Descriptor FileSource::hand_over() {
+  lseek(file_.get(), 0, SEEK_SET);
+  return std::move(file_);
 }
 
 void FileSource::require(const std::string& what, size_t count) {
   if (count > remaining_) refuse_short(what, count, remaining_);
+}
+
+std::string read_file(const char* op, const std::filesystem::path& path) {
+  FileSource file(op, path);
+  return file.read_text("the text", file.remaining());
 }
 
 }  // namespace reel::detail

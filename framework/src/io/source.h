@@ -5,8 +5,9 @@
 #include <reel/tensor.h>
 
 #include <filesystem>
-#include <fstream>
 #include <string>
+
+#include "io/descriptor.h"
 
 namespace reel::detail {
 
@@ -59,9 +60,11 @@ class FileSource final : public Source {
   size_t read(char* out, size_t count) override;
   void require(const std::string& what, size_t count) override;
   [[nodiscard]] size_t remaining() const { return remaining_; }
+  /// The open file, at its start, for a library that reads it by itself. No `read` may follow.
+  Descriptor hand_over();
 
  private:
-  std::ifstream file_;
+  Descriptor file_;
   size_t remaining_ = 0;
 };
 

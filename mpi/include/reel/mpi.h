@@ -16,6 +16,9 @@ namespace reel::mpi {
 /// Runs `job` as one rank of MPI_COMM_WORLD, and returns its result once all ranks have theirs. An
 /// exception that leaves `job` is printed with its rank, and ends every rank with status 1. Starts
 /// and ends MPI, which a process can do only once, unless the caller has started it.
+///
+/// Below MPI_THREAD_FUNNELED, as after a plain MPI_Init, it says so and runs CPU kernels on one
+/// thread. Below MPI_THREAD_SERIALIZED, it throws on any thread but the one that started MPI.
 int run(const std::function<int()>& job);
 /// This process's number, from 0.
 [[nodiscard]] int rank();

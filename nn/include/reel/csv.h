@@ -16,6 +16,13 @@ struct CsvOptions {
   DType dtype = f32;                       ///< of the numbers: f32 or f64
   std::vector<std::string> features = {};  ///< if given, these columns alone, in this order
   bool classes = false;                    ///< each distinct target is a class, numbers too
+  /// '.' or ',', and then thousands may be set off too, as in 1,234.5. By default it is found.
+  char decimal_mark = 0;
+  /// The line of the column names, from 1. By default it is found.
+  int64_t header_line = 0;
+  /// A row of empty cells, such as ",,", that has data below it gives a row of NaN, so that results
+  /// stay in line with the file. With a target it is refused. Blank lines are still passed over.
+  bool keep_empty_rows = false;
 };
 
 /// The columns of a file.
@@ -28,7 +35,8 @@ struct Table {
 
 /// Reads a UTF-8 table with a header line. It finds the separator (comma, semicolon, tab or bar)
 /// and the decimal mark, and passes over titles, blank rows and an unnamed column of row numbers.
-/// A missing or non-numeric cell throws, with its line and column.
+/// In a feature, True and False are 1 and 0. A missing or non-numeric cell throws, with its line
+/// and column, as does a header or a decimal mark that could be read in two ways.
 [[nodiscard]] Table read_csv(const std::filesystem::path& path, CsvOptions options = {});
 
 }  // namespace reel::data

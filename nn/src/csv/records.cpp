@@ -62,17 +62,22 @@ std::string_view Records::quoted_cell() {
 
 bool Records::next() {
   cells.clear();
+  empty_rows.clear();
   if (!unescaped_.empty()) unescaped_.clear();
   while (cells.empty() && !rest_.empty()) {
     line = next_line_;
+    bool has_quotes = false;
     for (bool more = true; more;) {
       skip_spaces();
+      has_quotes = has_quotes || rest_.starts_with('"');
       cells.push_back(trimmed(rest_.starts_with('"') ? quoted_cell() : plain_cell()));
       more = rest_.starts_with(separator_);
       rest_.remove_prefix(rest_.empty() ? 0 : rest_.starts_with("\r\n") ? 2 : 1);
     }
     ++next_line_;
+    const bool has_cells = cells.size() > 1 || has_quotes;  // "" is the empty row of one column
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
+    if (has_cells && cells.empty()) empty_rows.push_back(line);
   }
   return !cells.empty() && !has_bad_quote;
 }

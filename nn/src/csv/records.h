@@ -14,11 +14,14 @@ class Records {
 
   /// Moves to the next record that is not blank. False at the end, or at a broken quote.
   bool next();
+  [[nodiscard]] char separator() const { return separator_; }
 
   /// Without quotes, the spaces around them, or empty ones at the end. Valid until `next`.
   std::vector<std::string_view> cells;
   int64_t line = 0;  // on which the record starts, from 1
   bool has_bad_quote = false;
+  /// The lines of the records that `next` has just passed over and that had cells, all empty.
+  std::vector<int64_t> empty_rows;
 
  private:
   std::string_view plain_cell();

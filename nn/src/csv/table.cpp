@@ -1,21 +1,19 @@
-// Finds the header of a CSV file, and turns its cells into numbers and classes.
+// Turns the columns of a CSV file into numbers and classes.
 #include <reel/csv.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/read_file.h>
 #include <reel/factories.h>
 
 #include <algorithm>
-#include <cctype>
-#include <cerrno>
-#include <cfloat>
-#include <charconv>
 #include <cmath>
-#include <cstring>
-#include <fstream>
 #include <map>
 #include <numeric>
 #include <optional>
 #include <unordered_map>
 
+#include "csv/cells.h"
+#include "csv/decimal_marks.h"
+#include "csv/header.h"
 #include "csv/records.h"
 
 namespace reel::data {
@@ -24,52 +22,13 @@ namespace {
 using namespace detail;
 
 constexpr const char* op = "read_csv";
-
-bool same_but_for_case(std::string_view a, std::string_view b) {
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
-  return std::ranges::equal(a, b, {}, lower, lower);
-}
-
-std::string lowercase(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
-
-bool is_missing(std::string_view cell) {
-  constexpr std::string_view spellings[] = {"", "NA", "N/A", "#N/A", "NaN", "null", "?"};
-  return std::ranges::any_of(spellings, [&](auto word) { return same_but_for_case(cell, word); });
-}
-
-std::optional<double> with_point(std::string_view cell) {
-  if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
-  if (error != std::errc() || end != cell.data() + cell.size() || !std::isfinite(value)) return {};
-  return value;
-}
-
-std::optional<double> with_comma(std::string_view cell) {
-  std::string text(cell);
-  std::ranges::replace(text, ',', '.');
-  return with_point(text);
-}
-
-/// Such as 1,234, which may be a thousand.
-bool looks_grouped(std::string_view cell) {
-  if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
-  const size_t comma = cell.find(',');
-  return comma >= 1 && comma <= 3 && cell[0] != '0' && cell.size() == comma + 4;
-}
+constexpr const char* advice_on_marks =
+    "set the decimal mark in the options, or save it without thousands separators";
+/// Halfway from the largest f32 to 2^128. That f32 is printed as 3.4028235e38, a little above it.
+constexpr double least_f32_overflow = 0x1.ffffffp127;
 
 std::string contents_of(const std::filesystem::path& path) {
-  std::error_code error;
-  const size_t size = std::filesystem::file_size(path, error);
-  if (error) fail(op, path.string(), " cannot be opened: ", error.message());
-  std::string text(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) {
-    fail(op, path.string(), " cannot be read: ", std::strerror(errno));
-  }
+  std::string text = read_file(op, path);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.find('\0') != std::string::npos) {
     fail(op, path.string(),
@@ -88,29 +47,30 @@ class TableReader {
         records_(text_, dialect_.separator) {}
 
   Table read() {
-    read_header();
+    header_ = read_header(name_, records_, dialect_.width, options_);
+    header_line_ = records_.line;
+    const Records all_rows = records_;
+    for (size_t k = 0; k < header_.size(); ++k) columns_.emplace(lowercase(header_[k]), k);
     choose_columns();
     values_.reserve(std::min(
         static_cast<size_t>(std::ranges::count(text_, '\n')) * features_.size(), text_.size() / 2));
-    for (; records_.next(); ++rows_) read_row();
+    for (; records_.next(); ++rows_) {
+      if (options_.keep_empty_rows) add_empty_rows();
+      read_row();
+    }
     if (records_.has_bad_quote) refuse("line ", records_.line, ": a quote is never closed");
     if (rows_ == 0) refuse("has a header and no rows");
 
     Table table;
     if (target_) read_targets(table);
-    check_decimal_marks();
+    check_truths();
+    check_decimal_marks(all_rows);
     table.features = tensor(values_, {rows_, features_.size()}).to(options_.dtype);
     for (const size_t column : features_) table.feature_names.push_back(header_[column]);
     return table;
   }
 
  private:
-  /// Where a cell is, and what it holds.
-  struct Place {
-    int64_t line;
-    size_t column;
-    std::string cell;
-  };
   /// One distinct cell of the target column.
   struct Label {
     std::string cell;
@@ -123,39 +83,6 @@ class TableReader {
   [[nodiscard]] std::string text_of(const Place& place) const {
     return join("line ", place.line, ", column \"", header_[place.column], "\": \"",
                 place.cell.substr(0, 40), "\"");
-  }
-
-  /// The header is the first record that is about as full as most, and names the target. Failing
-  /// that, the first full one gives the names for the message.
-  void read_header() {
-    const std::string_view wanted = trimmed(options_.target);
-    for (int read = 0; read < 100 && records_.next(); ++read) {
-      const auto& cells = records_.cells;
-      const auto filled = static_cast<size_t>(
-          std::ranges::count_if(cells, [](auto cell) { return !cell.empty(); }));
-      if (cells.size() + 1 < dialect_.width ||
-          (2 * filled <= dialect_.width && filled < cells.size()) ||
-          (filled == 1 && dialect_.width > 1))
-        continue;
-      const bool names_target =
-          std::ranges::any_of(cells, [&](auto cell) { return same_but_for_case(cell, wanted); });
-      if (!wanted.empty() && !names_target && !header_.empty()) continue;
-      if (!names_target && cells.size() < dialect_.width) continue;
-      header_.assign(cells.begin(), cells.end());
-      if (wanted.empty() || names_target) break;
-    }
-    if (records_.has_bad_quote) refuse("line ", records_.line, ": a quote is never closed");
-    if (header_.empty()) refuse("holds no table: a line of column names and rows below it");
-    size_t numbers = 0;  // but for pandas' default names, 0, 1, 2 and so on
-    for (size_t k = 0; k < header_.size(); ++k) {
-      columns_.emplace(lowercase(header_[k]), k);
-      const auto value = with_comma(header_[k]);
-      numbers +=
-          value && header_[k] != join(k) && header_[k] != join(static_cast<int64_t>(k) - 1) ? 1 : 0;
-    }
-    if (2 * numbers > header_.size() && (wanted.empty() || with_comma(wanted) || !find(wanted))) {
-      refuse("starts with numbers; add a line of column names above them");
-    }
   }
 
   [[nodiscard]] std::optional<size_t> find(std::string_view name) const {
@@ -195,38 +122,50 @@ class TableReader {
     return column < records_.cells.size() ? records_.cells[column] : std::string_view();
   }
 
-  std::optional<double> number_in(std::string_view cell, int64_t line, size_t column) {
-    if (const auto value = with_point(cell)) {
-      if (!first_point_ && cell.find('.') != std::string_view::npos)
-        first_point_ = {line, column, std::string(cell)};
-      return value;
-    }
-    const auto value = with_comma(cell);
-    if (value && !first_comma_) first_comma_ = {line, column, std::string(cell)};
-    has_sure_comma_ = has_sure_comma_ || (value && !looks_grouped(cell));
-    return value;
-  }
-
   double checked_number(std::string_view cell, int64_t line, size_t column, const char* advice) {
-    const auto value = number_in(cell, line, column);
-    if (value && (options_.dtype == f64 || std::abs(*value) <= FLT_MAX)) return *value;
+    const char mark = options_.decimal_mark;
+    const auto value = mark != 0 ? with_mark(cell, mark) : marks_.number_in(cell, line, column);
+    if (value && (options_.dtype == f64 || std::abs(*value) < least_f32_overflow)) return *value;
     const std::string place = text_of({line, column, std::string(cell)});
-    if (value) refuse(place, " is too large for f32");
+    if (value || overflows_f64(cell)) refuse(place, " is too large for ", options_.dtype);
     if (is_missing(cell))
       refuse(place, " is a missing value; fill it in, or drop the row or the column");
+    if (mark == 0 && is_grouped(cell))
+      refuse(place, " is not a number, unless it has thousands separators; ", advice_on_marks);
+    if (is_formatted_number(cell)) {
+      refuse(place,
+             " is not a number; save it with no currency or percent sign and a plain minus, or ",
+             column == target_ ? "ask for classes" : "ignore the column");
+    }
     refuse(place, " is not a number; ", advice);
+  }
+
+  double feature_at(size_t column) {
+    const std::string_view cell = cell_at(column);
+    const auto truth = !cell.empty() && cell[0] >= 'A' ? truth_in(cell) : std::nullopt;
+    if (!truth)
+      return checked_number(cell, records_.line, column, "correct it, or ignore the column");
+    if (!first_truths_.contains(column))
+      first_truths_.emplace(column, Place{records_.line, column, std::string(cell)});
+    return *truth ? 1 : 0;
+  }
+
+  void add_empty_rows() {
+    for (const int64_t line : records_.empty_rows) {
+      if (target_) checked_number("", line, *target_, "");
+      values_.insert(values_.end(), features_.size(), NAN);
+      ++rows_;
+    }
   }
 
   void read_row() {
     const int64_t line = records_.line;
     if (records_.cells.size() > header_.size()) {
       refuse("line ", line, " has ", records_.cells.size(), " cells and the header ",
-             header_.size(), "; quote cells that hold the separator, and name each column");
+             header_.size(), "; quote cells that hold the separator, and name each column, row ",
+             "numbers too. If line ", header_line_, " is a title, remove it or set header_line");
     }
-    for (const size_t column : features_) {
-      values_.push_back(
-          checked_number(cell_at(column), line, column, "correct it, or ignore the column"));
-    }
+    for (const size_t column : features_) values_.push_back(feature_at(column));
     for (const size_t column : unnamed_) {
       if (column >= records_.cells.size()) break;  // so that a short row costs little
       const std::string_view cell = records_.cells[column];
@@ -248,9 +187,15 @@ class TableReader {
 
   /// A target is numeric if most of its cells are; any other is then a slip, and not a class.
   void read_targets(Table& table) {
-    int64_t numeric_rows = 0;
-    for (const Label& label : labels_) numeric_rows += with_comma(label.cell) ? label.count : 0;
-    const bool is_numeric = !options_.classes && 2 * numeric_rows > rows_;
+    // A few values such as 10% and 20% may well be classes; a new one in most rows is an amount.
+    const bool is_varied = 2 * std::ssize(labels_) > rows_;
+    int64_t numeric_rows = 0, formatted_rows = 0;
+    for (const Label& label : labels_) {
+      numeric_rows += with_either_mark(label.cell) ? label.count : 0;
+      if (is_grouped(label.cell) || (is_varied && is_formatted_number(label.cell)))
+        formatted_rows += label.count;
+    }
+    const bool is_numeric = !options_.classes && 2 * (numeric_rows + formatted_rows) > rows_;
     std::vector<double> meanings(labels_.size());
     for (size_t k = 0; is_numeric && k < labels_.size(); ++k) {
       meanings[k] = checked_number(labels_[k].cell, labels_[k].line, *target_,
@@ -262,7 +207,7 @@ class TableReader {
       std::iota(order.begin(), order.end(), 0);
       std::ranges::sort(order, {}, [&](size_t k) {
         const std::string_view cell = labels_[k].cell;
-        return std::pair(numeric_rows == rows_ ? *with_comma(cell) : 0, cell);
+        return std::pair(numeric_rows == rows_ ? *with_either_mark(cell) : 0, cell);
       });
       for (const size_t k : order) {
         meanings[k] = static_cast<double>(table.class_names.size());
@@ -286,15 +231,27 @@ class TableReader {
     }
   }
 
-  void check_decimal_marks() const {
-    if (!first_comma_) return;
-    if (first_point_) {
-      refuse("has both marks in its numbers, in ", text_of(*first_point_), " and in ",
-             text_of(*first_comma_), "; save it without thousands separators");
+  /// True or False among numbers other than 0 and 1 is a slip.
+  void check_truths() const {
+    for (size_t k = 0; k < features_.size(); ++k) {
+      const auto truth = first_truths_.find(features_[k]);
+      if (truth == first_truths_.end()) continue;
+      for (size_t at = k; at < values_.size(); at += features_.size()) {
+        if (values_[at] == 0 || values_[at] == 1 || std::isnan(values_[at])) continue;
+        refuse(text_of(truth->second), " is not a number, and the column also holds ", values_[at],
+               "; correct it, or ignore the column");
+      }
     }
-    if (!has_sure_comma_ && dialect_.separator != ';') {
-      refuse(text_of(*first_comma_), " may have a decimal comma or a thousands separator; save it ",
-             "with decimal points and no such separators");
+  }
+
+  void check_decimal_marks(const Records& all_rows) const {
+    if (marks_.first_point && marks_.first_comma) {
+      refuse("has both marks in its numbers, in ", text_of(*marks_.first_point), " and in ",
+             text_of(*marks_.first_comma), "; ", advice_on_marks);
+    }
+    if (const auto doubtful = marks_.doubtful_cell(all_rows)) {
+      refuse(text_of(*doubtful), " may have a decimal ", marks_.first_comma ? "comma" : "point",
+             " or a thousands separator; ", advice_on_marks);
     }
   }
 
@@ -304,6 +261,7 @@ class TableReader {
   Dialect dialect_;
   Records records_;
   std::vector<std::string> header_;
+  int64_t header_line_ = 0;
   std::multimap<std::string, size_t> columns_;  // by their names in lower case
   std::vector<size_t> features_, unnamed_;
   std::optional<size_t> target_;
@@ -312,15 +270,19 @@ class TableReader {
   std::deque<Label> labels_;
   std::unordered_map<std::string_view, size_t> label_numbers_;
   std::vector<size_t> row_labels_;
-  std::optional<Place> first_point_, first_comma_;
-  bool has_sure_comma_ = false;
+  DecimalMarks marks_;
+  std::map<size_t, Place> first_truths_;  // by column
 };
 
 }  // namespace
 
 Table read_csv(const std::filesystem::path& path, CsvOptions options) {
   if (!is_floating(options.dtype)) fail(op, "the dtype must be f32 or f64, got ", options.dtype);
-  return TableReader(path, options).read();
+  if (options.decimal_mark != 0 && options.decimal_mark != '.' && options.decimal_mark != ',')
+    fail(op, "decimal_mark must be '.' or ',', got '", std::string(1, options.decimal_mark), "'");
+  if (options.header_line < 0) fail(op, "header_line counts from 1, got ", options.header_line);
+  return within_memory(op, path,
+                       [&](const auto& file) { return TableReader(file, options).read(); });
 }
 
 }  // namespace reel::data

@@ -14,6 +14,9 @@ Tensor uninitialized(const char* op, const Shape& shape, DType dtype);
 /// any copy of the tensor lives.
 const Layout& exposed_layout(const char* op, const Tensor& tensor);
 
+/// A row-major copy on the same device and off the tape, which shares its elements with nothing.
+Tensor packed_copy(const char* op, const Tensor& tensor);
+
 /// Whether a write to one of its elements would be seen nowhere else.
 bool owns_alone(const Tensor& tensor);
 

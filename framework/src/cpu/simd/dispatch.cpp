@@ -1,5 +1,6 @@
-// Chooses among the instruction sets that Highway compiled the loops for. The compiler's own CPU
-// test does the choosing: merely loading libhwy.so 1.0 costs 6 ms, as it calibrates a timer.
+// Chooses among the instruction sets that Highway compiled the loops for, by asking the CPU itself.
+// Merely loading libhwy.so 1.0 costs 6 ms, as it calibrates a timer, and GCC's
+// __builtin_cpu_supports finds no features on Hygon's and Centaur's CPUs.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/dispatch.cpp"
 #include <hwy/foreach_target.h>
@@ -27,6 +28,10 @@ const SimdTable& table() {
 }  // namespace reel::detail::host::HWY_NAMESPACE
 
 #if HWY_ONCE
+#if HWY_ARCH_X86_64
+#include <cpuid.h>
+#endif
+
 namespace reel::detail::host {
 namespace {
 
@@ -35,16 +40,46 @@ struct Target {
   const SimdTable& (*table)();
 };
 
+#if HWY_ARCH_X86_64
+struct CpuidLeaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // stay 0 if the CPU has no such leaf
+
+  explicit CpuidLeaf(unsigned number) { __get_cpuid_count(number, 0, &eax, &ebx, &ecx, &edx); }
+};
+
+/// Which registers the operating system saves when it switches threads: XCR0.
+unsigned saved_registers() {
+  unsigned low = 0, high = 0;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
+/// The N of x86-64-vN, by the vector and bit instructions that each level adds.
+int x86_level() {
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  constexpr unsigned ymm_registers = 0x06, zmm_registers = 0xE6;
+  const CpuidLeaf basic(1), structured(7), extended(0x80000001);
+  if (!has(basic.ecx, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT)) return 1;
+  if (!has(basic.ecx, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE) ||
+      !has(structured.ebx, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended.ecx, bit_LZCNT) ||
+      !has(saved_registers(), ymm_registers)) {
+    return 2;
+  }
+  const unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
+  return has(structured.ebx, avx512) && has(saved_registers(), zmm_registers) ? 4 : 3;
+}
+#endif
+
 std::vector<Target> usable_targets() {
   std::vector<Target> targets;
 #if HWY_ARCH_X86_64
-  __builtin_cpu_init();
+  const int level = x86_level();
   const auto offer = [&](bool supported, Target target) {
     if (supported && target.table) targets.push_back(target);
   };
-  offer(__builtin_cpu_supports("x86-64-v4"), {"avx512", HWY_CHOOSE_AVX3(table)});
-  offer(__builtin_cpu_supports("x86-64-v3"), {"avx2", HWY_CHOOSE_AVX2(table)});
-  offer(__builtin_cpu_supports("x86-64-v2"), {"sse4", HWY_CHOOSE_SSE4(table)});
+  offer(level >= 4, {"avx512", HWY_CHOOSE_AVX3(table)});
+  offer(level >= 3, {"avx2", HWY_CHOOSE_AVX2(table)});
+  offer(level >= 2, {"sse4", HWY_CHOOSE_SSE4(table)});
 #elif HWY_ARCH_ARM_A64
   static_assert(HWY_STATIC_TARGET == HWY_NEON, "the baseline is NEON");
 #endif
