@@ -75,11 +75,11 @@ Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, 
     return permute(cut, swaps ? std::vector{1, 2, 0, 3} : std::vector{0, 2, 1, 3});
   };
   const Tensor queries = heads_of(query, 0), keys = heads_of(key, 1);
-  Tensor weights = attention_weights(op, queries, keys,
-                                     {.attn_mask = scores_mask(options, queries, keys, batched),
-                                      .dropout_p = training() ? options_.dropout : 0,
-                                      .is_causal = options.is_causal});
-  const Tensor mixed = permute(matmul(weights, heads_of(value, 2)),
+  const AttentionOptions masking{.attn_mask = scores_mask(options, queries, keys, batched),
+                                 .dropout_p = training() ? options_.dropout : 0,
+                                 .is_causal = options.is_causal};
+  Tensor weights = attention_weights(op, queries, keys, masking);
+  const Tensor mixed = permute(attended_values(weights, heads_of(value, 2), masking),
                                swaps ? std::vector{2, 0, 1, 3} : std::vector{0, 2, 1, 3});
   const Tensor output = out_proj(reshape(mixed, query.shape()));
   if (!options.need_weights) return {output, {}};

@@ -55,6 +55,15 @@ TEST(Masks, AttentionIgnoresPaddingThatIsNotFinite) {
   }
 }
 
+TEST(Masks, MultiheadAttentionIgnoresPaddingThatIsNotFinite) {
+  manual_seed(0);
+  const nn::MultiheadAttention attention(4, 2);
+  const Tensor x = randn({3, 4}), padded = pad(x, {0, 0, 0, 1}, nan);
+  const Tensor is_padding = tensor({false, false, false, true});
+  EXPECT_CLOSE(attention(x, padded, padded, {.key_padding_mask = is_padding}).output,
+               attention(x, x, x).output, 1e-5);
+}
+
 TEST(Masks, ACausalQuerySeesNoNanInItsFutureButOneInItsPast) {
   const Tensor clean = here(ones({3, 2}, f64));
   Tensor spoiled = clean;

@@ -49,7 +49,8 @@ void release_cached_memory(Device device = cpu);
 /// Sets how many threads CPU kernels may use, for the whole process. No result depends on it.
 void set_num_threads(int count);
 
-/// The number of threads that CPU kernels may use; at first, the CPUs open to the process.
+/// The number of threads that CPU kernels may use. At first it is the number of CPUs open to the
+/// process, or its container's CPU quota if that is less.
 [[nodiscard]] int num_threads();
 
 }  // namespace reel

@@ -27,8 +27,6 @@ struct SortOptions {
 };
 /// A stable sort along `axis`, in which NaN is the greatest.
 [[nodiscard]] ValuesAndIndices sort(const Tensor& x, int axis = -1, SortOptions options = {});
-/// An axis is an integer; `descending` is an option.
-void sort(const Tensor& x, detail::FloatOrBool auto axis, SortOptions options = {}) = delete;
 
 /// The end that `topk` takes.
 struct TopkOptions {
@@ -37,8 +35,5 @@ struct TopkOptions {
 /// The `k` largest elements along `axis`, in order.
 [[nodiscard]] ValuesAndIndices topk(const Tensor& x, int64_t k, int axis = -1,
                                     TopkOptions options = {});
-/// An axis is an integer; `largest` is an option.
-void topk(const Tensor& x, int64_t k, detail::FloatOrBool auto axis,
-          TopkOptions options = {}) = delete;
 
 }  // namespace reel

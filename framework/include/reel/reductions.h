@@ -78,10 +78,6 @@ struct ValuesAndIndices {
 void max(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
 /// Likewise.
 void min(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
-/// An axis is an integer; `keepdim` is an option.
-void argmax(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
-/// Likewise.
-void argmin(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
 
 /// Running sums along `axis`. Integers and bools give i64.
 [[nodiscard]] Tensor cumsum(const Tensor& x, int axis);

@@ -142,8 +142,12 @@ class Tensor {
 
  private:
   friend struct detail::Access;
-  // An axis is an integer: there is no temperature, so divide x by it. As friends these take part
-  // in calls alone, so `softmax` stays one function that can be passed by its name.
+  // An axis is an integer, not a temperature or a switch. As friends these take part in calls
+  // alone, so `softmax` stays one function that can be passed by its name.
+  friend void argmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
+  friend void argmin(const Tensor& x, detail::FloatOrBool auto axis) = delete;
+  friend void sort(const Tensor& x, detail::FloatOrBool auto axis) = delete;
+  friend void topk(const Tensor& x, int64_t k, detail::FloatOrBool auto axis) = delete;
   friend void softmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
   friend void log_softmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
   friend void cumsum(const Tensor& x, detail::FloatOrBool auto axis) = delete;

@@ -79,8 +79,6 @@ inline constexpr detail::Softplus softplus;
 
 /// While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 [[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
-/// The probability comes before `training`.
-void dropout(const Tensor& x, std::same_as<bool> auto training) = delete;
 
 /// x W' + b over the last axis, for a weight of shape [out, in].
 [[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {});
