@@ -48,7 +48,9 @@ struct Pass {
     const auto add = [&](const Bundle<T, width>& bundle) {
       const T* v = bundle.items;
       if constexpr (R::reducer == Reducer::sum && width == 4) {
-        total += (v[0] + v[1]) + (v[2] + v[3]);
+        // In f32 where that does not overflow, as most cards are slow in f64.
+        const T four = (v[0] + v[1]) + (v[2] + v[3]);
+        total += std::isfinite(four) ? four : (Total{v[0]} + v[1]) + (Total{v[2]} + v[3]);
       } else {
         for (int j = 0; j < width; ++j) total = R::combine(total, R::term(v[j]));
       }
