@@ -1,7 +1,9 @@
 reel_layer(autograd USES reel_framework SOURCES
-  src/anomaly.cpp src/backward.cpp src/custom_op.cpp src/dot.cpp src/entry.cpp src/functional.cpp
-  src/packing.cpp src/variable.cpp
-  src/compile/cache.cpp src/compile/compiled_call.cpp src/compile/recording.cpp
-  src/compile/taped_call.cpp src/compile/tracer.cpp
+  src/anomaly.cpp src/backward.cpp src/custom_op.cpp src/dot.cpp src/entry.cpp src/flat_call.cpp
+  src/forward.cpp src/functional.cpp src/packing.cpp src/subtape.cpp src/tracer.cpp src/variable.cpp
+  src/vmap.cpp src/whole_op.cpp
+  src/compile/recorder.cpp src/compile/recording.cpp src/compile/recordings.cpp
+  src/compile/taped_call.cpp
   src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp
-  src/rules/elementwise.cpp src/rules/layers.cpp src/rules/linalg.cpp src/rules/structure.cpp)
+  src/rules/batching.cpp src/rules/elementwise.cpp src/rules/layers.cpp src/rules/linalg.cpp
+  src/rules/structure.cpp)

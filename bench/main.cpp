@@ -64,7 +64,9 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   }
 
   const double check = work.check(last);
-  const auto agreed = nlohmann::json::parse(bench::checks).at(workload.name);
+  nlohmann::json all;
+  for (const auto& file : nlohmann::json::parse(bench::checks)) all.update(file);
+  const auto& agreed = all.at(workload.name);
   const double value = agreed.at("value"), rtol = agreed.at("rtol");
   const bool agrees = std::abs(check - value) <= rtol * std::abs(value);
   std::cerr << workload.name << " " << settings.variant << ": " << median << " us, first call "

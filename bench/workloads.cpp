@@ -4,66 +4,10 @@
 #include <memory>
 #include <numbers>
 
+#include "setup.h"
+
 namespace bench {
 namespace {
-
-using namespace reel;
-
-/// One element for each row-major index, from its hash.
-Tensor generated(uint32_t seed, const Shape& shape, const auto& element_of) {
-  uint32_t count = 1;
-  for (const int64_t size : shape) count *= static_cast<uint32_t>(size);
-  const auto at = [&](uint32_t index) {
-    uint32_t h = index + seed * 0x9E3779B9U;
-    h = (h ^ (h >> 16)) * 0x7FEB352DU;
-    h = (h ^ (h >> 15)) * 0x846CA68BU;
-    return element_of(h ^ (h >> 16));
-  };
-  return tensor(std::views::iota(0U, count) | std::views::transform(at), shape);
-}
-
-template <class T = float>
-Tensor uniform(uint32_t seed, const Shape& shape, double low, double high, Device device) {
-  const auto scaled = [=](uint32_t h) {
-    return static_cast<T>(low + (high - low) * ((h >> 8) / 0x1p24));
-  };
-  return generated(seed, shape, scaled).to(device);
-}
-
-Tensor labels(uint32_t seed, const Shape& shape, uint32_t classes, Device device) {
-  return generated(seed, shape, [=](uint32_t h) { return int64_t{h % classes}; }).to(device);
-}
-
-/// Gives the parameter at position k the values of seed 100 + k. The first `tables` are
-/// embeddings; the rest come in pairs of a weight and a bias, and norms keep theirs.
-void initialize(nn::Module& net, DType dtype, Device device, uint32_t tables = 0) {
-  net.to(dtype);
-  const std::vector<Variable> all = net.parameters();
-  for (uint32_t k = 0; k < all.size(); ++k) {
-    const Variable& weight = all[k < tables ? k : k - k % 2];
-    if (weight.ndim() == 1) continue;
-    const double bound = k < tables ? 1 : 1 / std::sqrt(weight[0].numel());
-    all[k].assign(uniform<double>(100 + k, all[k].shape(), -bound, bound, cpu));
-  }
-  net.to(device);
-}
-
-template <class Activation>
-std::shared_ptr<nn::Sequential> mlp(const std::vector<int64_t>& widths, DType dtype,
-                                    Device device) {
-  auto net = std::make_shared<nn::Sequential>();
-  for (size_t k = 1; k < widths.size(); ++k) {
-    if (k > 1) net->push_back(Activation());
-    net->push_back(nn::Linear(widths[k - 1], widths[k]));
-  }
-  initialize(*net, dtype, device);
-  return net;
-}
-
-/// Builds the case around `functions` as they are, or compiled.
-Case with(Setting setting, const auto& build, const auto&... functions) {
-  return setting.is_compiled ? build(compile(functions, {.strict = true})...) : build(functions...);
-}
 
 using Loss = std::function<Tensor(const Tensor& x, const Tensor& y)>;
 
@@ -292,7 +236,9 @@ std::vector<Workload> workloads() {
           {"transformer", 10, transformer},
           {"sum_squares", 5, sum_squares},
           {"sum_except_dim", 10, sum_except_dim},
-          {"gradcheck", 1, gradient_check}};
+          {"gradcheck", 1, gradient_check},
+{"pinn_jacobian", 5, pinn_jacobian},
+{"dp_sgd", 10, dp_sgd}};
 }
 
 }  // namespace bench

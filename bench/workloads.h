@@ -1,4 +1,4 @@
-// The ten workloads that peers/README.md defines.
+// The workloads that peers/README.md and peers/jobs/README.md define.
 #pragma once
 
 #include <reel/reel.h>
@@ -28,5 +28,8 @@ struct Workload {
 };
 
 std::vector<Workload> workloads();
+
+Case pinn_jacobian(Setting setting);
+Case dp_sgd(Setting setting);
 
 }  // namespace bench

@@ -9,9 +9,10 @@ reel_layer(framework SOURCES
   src/core/gpu.cpp src/core/print.cpp src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
   src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
   src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp
-  src/io/descriptor.cpp src/io/files.cpp src/io/idx.cpp src/io/npy.cpp src/io/npz.cpp
+  src/io/descriptor.cpp src/io/files.cpp src/io/npy.cpp src/io/npz.cpp
   src/io/replacement.cpp src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp
   src/io/state_dict.cpp
+  src/core/handle_watch.cpp src/core/outputs.cpp src/graph/graph.cpp src/graph/interpret.cpp
   src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
   src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
   src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp

@@ -1,6 +1,4 @@
 reel_layer(nn USES reel_autograd SOURCES
   src/functional/activations.cpp src/functional/attention.cpp src/functional/convolution.cpp
   src/functional/linear.cpp src/functional/losses.cpp src/functional/norms.cpp
-  src/csv/cells.cpp src/csv/decimal_marks.cpp src/csv/header.cpp src/csv/records.cpp
-  src/csv/table.cpp
-  src/attention.cpp src/batches.cpp src/init.cpp src/layers.cpp src/module.cpp src/recurrent.cpp)
+  src/attention.cpp src/init.cpp src/layers.cpp src/module.cpp src/recurrent.cpp)

@@ -12,7 +12,7 @@ reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conforma
 target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-     autograd/*.cpp framework/*.cpp nn/*.cpp ops/*.cpp optim/*.cpp)
+     autograd/*.cpp data/*.cpp framework/*.cpp nn/*.cpp ops/*.cpp optim/*.cpp)
 reel_program(reel-tests ${unit_sources} stress/memory_test.cpp stress/threads_test.cpp)
 set_source_files_properties(optim/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -134,11 +134,14 @@ add_subdirectory(manual)
 get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
 if(EXISTS ${shared}/acceptance)
-  foreach(name armijo compile derivatives faults minimize reductions scalars training)
+  foreach(name armijo captures compile derivatives faults minimize reductions scalars training
+               transforms)
     list(APPEND programs ${shared}/acceptance/${name}.cpp)
   endforeach()
   add_test(NAME conformance COMMAND reel-conformance ${shared}/conformance)
-  add_test(NAME conformance_compiled COMMAND reel-conformance --compiled ${shared}/conformance)
+  foreach(mode compiled batched forward)
+    add_test(NAME conformance_${mode} COMMAND reel-conformance --${mode} ${shared}/conformance)
+  endforeach()
   add_test(NAME problems COMMAND reel-problems ${shared}/problems --no-training)
   reel_pytest(samples outside_samples.py REEL_SAMPLES=${shared}/files)
   if(reel_has_cuda)

@@ -1,11 +1,10 @@
 #include <reel/detail/fail.h>
-#include <reel/detail/observer.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
 
 #include <algorithm>
 
-#include "entry.h"
+#include "tape_observer.h"
 
 namespace reel {
 namespace {
@@ -14,7 +13,7 @@ using namespace detail;
 
 bool has_nan(const Tensor& x) { return is_floating(x.dtype()) && any(isnan(x)); }
 
-class NanWatcher final : public Observer {
+class NanWatcher final : public TapeObserver {
   // Within a rule a NaN may yet be masked, so there only the finished gradient counts.
   void on_apply(const Call& call, std::span<const Tensor> outputs) override {
     if (running_entry || call.inputs.empty() || !has_nan(outputs[0])) return;

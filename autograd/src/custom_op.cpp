@@ -1,12 +1,13 @@
 #include <reel/custom_op.h>
 #include <reel/detail/checks.h>
-#include <reel/detail/observer.h>
+#include <reel/detail/subtape.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
 
 #include <algorithm>
 
-#include "entry.h"
+#include "host_call.h"
+#include "whole_op.h"
 
 namespace reel {
 namespace detail {
@@ -14,8 +15,11 @@ namespace {
 
 struct CustomOp final : WholeOp, std::enable_shared_from_this<CustomOp> {
   [[nodiscard]] std::string name() const override { return label; }
-  [[nodiscard]] bool can_tape_pullback() const override { return differentiable; }
+  [[nodiscard]] Transparency transparency() const override {
+    return differentiable ? Transparency::host_code : Transparency::opaque;
+  }
   Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) override;
+  Tensors push_forward(Entry& entry, const Tensors& tangents) override;
 
   std::string label;
   std::function<Tensors(const Tensors&)> pullback;
@@ -23,7 +27,7 @@ struct CustomOp final : WholeOp, std::enable_shared_from_this<CustomOp> {
   std::vector<Blank> inputs, outputs;
   size_t sealed_inputs = 0;  // so many, from the first, have no derivative
 };
-using SharedOp = std::shared_ptr<CustomOp>;
+using SharedCustomOp = std::shared_ptr<CustomOp>;
 
 std::vector<Blank> blanks_of(const Tensors& tensors) {
   std::vector<Blank> blanks;
@@ -33,11 +37,14 @@ std::vector<Blank> blanks_of(const Tensors& tensors) {
 
 Tensor zeros_of(const Blank& blank) { return zeros(blank.shape, blank.dtype, blank.device); }
 
+Tensors all_contiguous(Tensors tensors) {
+  for (Tensor& each : tensors) each = contiguous(each);
+  return tensors;
+}
+
 /// Puts the float `outputs` on the tape, as the results of `op` on `inputs`.
-void tape(SharedOp op, const Tensors& inputs, Tensors& outputs) {
-  std::vector<const Tensor*> links;
-  for (const Tensor& input : inputs) links.push_back(&input);
-  const Tensor whole = tape_whole(std::move(op), links);
+void tape(SharedCustomOp op, const Tensors& inputs, Tensors& outputs) {
+  const Tensor whole = tape_whole(std::move(op), inputs);
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (is_floating(outputs[k].dtype())) project(whole, k, outputs[k]);
   }
@@ -64,11 +71,11 @@ Tensors checked_pullback(const CustomOp& op, const Tensors& gradients) {
 }
 
 /// A pullback that cannot be taped, as an op of its own on `inputs` and then `gradients`.
-Tensors opaque_pullback(const SharedOp& op, Tensors inputs, const Tensors& gradients);
+Tensors opaque_pullback(const SharedCustomOp& op, Tensors inputs, const Tensors& gradients);
 
 /// A pullback is linear in the output gradients, so unit vectors reveal its derivative in those:
 /// this is how `jvp` passes an op that has only a pullback.
-Tensors transposed(const SharedOp& op, const Tensors& inputs, const Tensors& directions) {
+Tensors transposed(const SharedCustomOp& op, const Tensors& inputs, const Tensors& directions) {
   Tensors results(inputs.size()), probe;
   std::ranges::transform(op->outputs, std::back_inserter(probe), zeros_of);
   for (size_t k = 0; k < probe.size(); ++k) {
@@ -89,14 +96,14 @@ Tensors transposed(const SharedOp& op, const Tensors& inputs, const Tensors& dir
   return results;
 }
 
-Tensors opaque_pullback(const SharedOp& op, Tensors inputs, const Tensors& gradients) {
+Tensors opaque_pullback(const SharedCustomOp& op, Tensors inputs, const Tensors& gradients) {
   Tensors results;
   {
     const NoGrad no_grad;
     results = checked_pullback(*op, gradients);
   }
   for (Tensor& result : results) result = result.detach();
-  if (!modes.recording) return results;
+  if (!modes.taping) return results;
   auto derived = std::make_shared<CustomOp>(*op);
   derived->pullback = [op, inputs](const Tensors& g) { return transposed(op, inputs, g); };
   derived->differentiable = true;
@@ -116,46 +123,102 @@ Tensors CustomOp::pull_back(Entry& entry, Tensors gradients, const std::vector<b
   }
   gradients.resize(outputs.size());
   for (size_t k = 0; k < gradients.size(); ++k) {
-    gradients[k] = gradients[k].defined() ? contiguous(gradients[k]) : zeros_of(outputs[k]);
+    if (!gradients[k].defined()) gradients[k] = zeros_of(outputs[k]);
   }
-  if (differentiable) return checked_pullback(*this, gradients);
-  return opaque_pullback(shared_from_this(), {entry.inputs(), entry.inputs() + entry.input_count},
-                         gradients);
+  const Tensors links(entry.inputs(), entry.inputs() + entry.input_count);
+  return call_on_host({gradients, links, [&](const Tensors& given, size_t /*sample*/) {
+                         const Tensors packed = all_contiguous(given);
+                         return differentiable ? checked_pullback(*this, packed)
+                                               : opaque_pullback(shared_from_this(), links, packed);
+                       }});
+}
+
+// The pullback is linear in its gradients, and its derivative in those is the pushforward.
+Tensors CustomOp::push_forward(Entry& entry, const Tensors& tangents) {
+  std::vector<bool> needed;
+  for (const Tensor& tangent : tangents) needed.push_back(tangent.defined());
+  InnerTape pullback_tape;
+  {
+    const Scoped taping(modes.taping, true);
+    for (const Blank& output : outputs) {
+      pullback_tape.sources.push_back(is_floating(output.dtype) ? fresh_root(zeros_of(output))
+                                                                : Tensor());
+    }
+    pullback_tape.outputs = pull_back(entry, pullback_tape.sources, needed);
+  }
+  return pullback_tape.pull_back(tangents, std::vector(outputs.size(), true), true);
+}
+
+/// Hides a forward function from the observers, but for the tensors that it uses.
+class Fence final : public Observer {
+ public:
+  explicit Fence(Observer* hidden) : hidden_(hidden) {}
+
+ private:
+  void on_apply(const Call& call, std::span<const Tensor> /*outputs*/) override {
+    for (const Tensor* input : call.inputs) report(*input);
+  }
+  void on_host_read(const char* /*op*/, const Tensor& value) override { report(value); }
+
+  void report(const Tensor& value) const {
+    const Scoped observed(modes.observer, hidden_);
+    notify(&TapeObserver::on_hidden_use, value);
+  }
+
+  Observer* hidden_;
+};
+
+Forward run_hidden(const std::function<Forward(const Tensors&)>& forward, const Tensors& inputs) {
+  const NoGrad no_grad;
+  Observer* const observer = modes.observer;
+  const Scoped unobserved(modes.observer, nullptr);
+  std::optional<Fence> fence;
+  if (observer) fence.emplace(observer);
+  return forward(inputs);
+}
+
+Tensors run_and_tape(const std::string& name, const Tensors& inputs,
+                     const std::function<Forward(const Tensors&)>& forward,
+                     CustomOpOptions options) {
+  Forward result = run_hidden(forward, inputs);
+  for (Tensor& output : result.outputs) {
+    if (!output.defined()) fail(name, "the forward function returned an undefined tensor");
+    Observer::notify(&TapeObserver::on_hidden_use, output);
+    output = output.detach();
+  }
+  if (modes.taping && std::ranges::any_of(inputs, &Tensor::requires_grad)) {
+    auto op = std::make_shared<CustomOp>();
+    op->label = name;
+    op->pullback = std::move(result.pullback);
+    op->differentiable = options.differentiable_pullback;
+    op->inputs = blanks_of(inputs);
+    op->outputs = blanks_of(result.outputs);
+    tape(std::move(op), inputs, result.outputs);
+  }
+  Observer::notify(&TapeObserver::on_custom_op,
+                   CustomCall{name, inputs, result.outputs, forward, options});
+  return std::move(result.outputs);
 }
 
 }  // namespace
+
+Tensors call_on_host(const HostCall& call) {
+  Tensors outputs;
+  if (Observer::notify(&TapeObserver::on_host_call, call, &outputs)) return outputs;
+  if (call.owner) fail("vmap", "a tensor from inside it has been used after it ended");
+  return call.run(call.inputs, 0);
+}
+
 }  // namespace detail
 
 Tensors custom_op(const std::string& name, const Tensors& inputs,
                   const std::function<Forward(const Tensors&)>& forward, CustomOpOptions options) {
   using namespace detail;
   if (!forward) fail(name, "the forward function is empty");
-  Tensors packed;
-  for (const Tensor& input : inputs) {
-    layout_of(name.c_str(), input);
-    packed.push_back(contiguous(input));
-  }
-  Forward result = [&] {
-    const NoGrad no_grad;
-    const Scoped unobserved(modes.observer, nullptr);
-    return forward(packed);
-  }();
-  for (Tensor& output : result.outputs) {
-    if (!output.defined()) fail(name, "the forward function returned an undefined tensor");
-    output = output.detach();
-  }
-  if (modes.recording && std::ranges::any_of(packed, &Tensor::requires_grad)) {
-    auto op = std::make_shared<CustomOp>();
-    op->label = name;
-    op->pullback = std::move(result.pullback);
-    op->differentiable = options.differentiable_pullback;
-    op->inputs = blanks_of(packed);
-    op->outputs = blanks_of(result.outputs);
-    tape(std::move(op), packed, result.outputs);
-  }
-  Observer::notify(&Observer::on_custom_op,
-                   CustomCall{name, packed, result.outputs, forward, options});
-  return std::move(result.outputs);
+  for (const Tensor& input : inputs) require_defined(name.c_str(), input);
+  return call_on_host({inputs, {}, [&](const Tensors& given, size_t /*sample*/) {
+                         return run_and_tape(name, all_contiguous(given), forward, options);
+                       }});
 }
 
 }  // namespace reel

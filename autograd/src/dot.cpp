@@ -36,7 +36,7 @@ std::string attributes_of(const Entry& entry) {
 }  // namespace
 
 std::string to_dot(const Tensor& tensor) {
-  layout_of("to_dot", tensor);
+  require_defined("to_dot", tensor);
   std::string text =
       join("digraph tape {\n  node [shape=box];\n  result [label=", quoted(described(tensor)),
            ", shape=plaintext];\n");

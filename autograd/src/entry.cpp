@@ -1,14 +1,15 @@
 #include "entry.h"
 
-#include <reel/detail/backward.h>
 #include <reel/detail/blocks.h>
-#include <reel/detail/observer.h>
+#include <reel/detail/subtape.h>
 
 #include <algorithm>
 #include <cstring>
 #include <unordered_set>
 
 #include "rules/rules.h"
+#include "tape_observer.h"
+#include "whole_op.h"
 
 namespace reel::detail {
 
@@ -21,7 +22,7 @@ Entry* Entry::make(Kind kind, std::span<const Tensor* const> inputs, size_t payl
   entry->kind = kind;
   entry->input_count = static_cast<uint32_t>(inputs.size());
   entry->output_count = static_cast<uint8_t>(saved_outputs);
-  entry->released = false;
+  entry->released = entry->keeps_shape = false;
   entry->size_class = static_cast<uint16_t>(size_class);
   uint64_t newest = modes.sequence;
   Tensor* place = entry->inputs();
@@ -38,16 +39,22 @@ Entry* Entry::make(Kind kind, std::span<const Tensor* const> inputs, size_t payl
 Node* Entry::record(const Call& call) {
   const Rule& rule = rule_for(call.prim);
   const size_t described = std::min(call.inputs.size(), std::size(rule.saves));
-  unsigned saves = 0, scalars = 0;
+  unsigned saves = 0, taped = 0, scalars = 0;
   for (size_t i = 0; i < described; ++i) {
-    if (call.input(i).requires_grad()) saves |= rule.saves[i];
+    if (call.input(i).requires_grad()) saves |= rule.saves[i], taped |= 1U << i;
     scalars |= static_cast<unsigned>(layout_of(call.input(i)).rank == 0) << i;
   }
+  // A scalar among larger operands, or a bias.
+  const bool keeps_shape = is_elementwise(call.prim)
+                               ? (taped & scalars) && scalars + 1 != 1U << described
+                               : (taped & 4) != 0;
   if (call.prim == Prim::reduce && call.attributes.as<ReduceAttrs>().reducer == Reducer::sum) {
     saves = none;  // the one rule whose needs depend on its attributes
   }
   const int saved_outputs = (saves & out1) ? 2 : (saves & out0) ? 1 : 0;
-  Entry* entry = make(Kind::primitive, call.inputs, call.attributes.size, saved_outputs);
+  Entry* entry = make(Kind::primitive, call.inputs,
+                      call.attributes.size + (keeps_shape ? sizeof(Shape) : 0), saved_outputs);
+  entry->keeps_shape = keeps_shape;
   entry->prim = call.prim;
   const bool derived = running_entry && running_entry->kind == Kind::primitive;
   entry->origin = derived ? running_entry->origin : call.prim;
@@ -64,18 +71,19 @@ Node* Entry::record(const Call& call) {
 
 // No rule needs two outputs, so the last place alone is filled.
 void Entry::save_outputs(const Tensor* results) noexcept {
+  if (keeps_shape) new (&output_shape()) Shape(shape_of(layout_of(results[0])));
   if (output_count == 0) return;
   const int last = output_count - 1;
   (Access::array(outputs()[last]) = Access::array(results[last]))->refs.retain_privately();
 }
 
 void Entry::backward(const Tensor& output, const BackwardOptions& options) {
-  Backward("backward", output, {}).accumulate(unit_seed("backward", output), options);
+  Subtape("backward", output, {}).accumulate(unit_seed("backward", output), options);
 }
 
 void Entry::release() noexcept {
-  if (kind == Kind::custom && !released && payload<CustomPayload>()->release()) {
-    payload<CustomPayload>().reset();
+  if (kind == Kind::whole && !released && payload<SharedOp>()->release()) {
+    payload<SharedOp>().reset();
     released = true;
   }
   for (Tensor& held : std::span(inputs(), input_count + output_count)) {
@@ -95,7 +103,7 @@ void Entry::destroy() noexcept {
   while (Entry* entry = dead) {
     dead = entry->next_dead;
     if (entry->kind == Kind::leaf) std::destroy_at(&entry->payload<LeafOwner>());
-    if (entry->kind == Kind::custom) std::destroy_at(&entry->payload<CustomPayload>());
+    if (entry->kind == Kind::whole) std::destroy_at(&entry->payload<SharedOp>());
     std::destroy_n(entry->inputs(), entry->input_count + entry->output_count);
     return_block(entry, entry->size_class);
   }
@@ -110,8 +118,8 @@ std::string Entry::name() const {
       return "Variable";
     case Kind::root:
       return "argument";
-    case Kind::custom:
-      return released ? "a custom or compiled op" : payload<CustomPayload>()->name();
+    case Kind::whole:
+      return released ? "a custom op, a compiled call or a Jacobian" : payload<SharedOp>()->name();
     default:
       return "output " + std::to_string(payload<size_t>());
   }
@@ -133,23 +141,10 @@ std::vector<Entry*> entries_behind(const Tensor& tensor) {
 
 Tensor fresh_root(const Tensor& x) {
   const Tensor* const input = &x;
-  const size_t links = modes.recording && x.requires_grad() ? 1 : 0;
+  const size_t links = modes.taping && x.requires_grad() ? 1 : 0;
   Tensor root = with_entry(x, Entry::make(Entry::Kind::root, {&input, links}, 0));
-  Observer::notify(&Observer::on_root, root, x);
+  Observer::notify(&TapeObserver::on_root, root, links > 0 ? input : nullptr);
   return root;
-}
-
-Tensor tape_whole(CustomPayload op, std::span<const Tensor* const> inputs) {
-  Entry* entry = Entry::make(Entry::Kind::custom, inputs, sizeof op);
-  new (&entry->payload<CustomPayload>()) CustomPayload(std::move(op));
-  return with_entry({}, entry);
-}
-
-void project(const Tensor& whole, size_t position, Tensor& output) {
-  const Tensor* const link = &whole;
-  Entry* projection = Entry::make(Entry::Kind::projection, {&link, 1}, sizeof position);
-  projection->payload<size_t>() = position;
-  Access::node(output) = projection;
 }
 
 }  // namespace reel::detail

@@ -1,7 +1,6 @@
 // One record on the tape. It lives as long as the values that came from it.
 #pragma once
 
-#include <reel/custom_op.h>
 #include <reel/detail/apply.h>
 
 #include <memory>
@@ -15,30 +14,19 @@ struct VariableState;
 /// The payload of a leaf. Weak, since a taped gradient leads back to the leaf.
 using LeafOwner = std::weak_ptr<VariableState>;
 
-class Entry;
+class WholeOp;
+/// The payload of a whole op's entry.
+using SharedOp = std::shared_ptr<WholeOp>;
 
-/// What stands on the tape as one op with its own pullback: a custom op, or a compiled call.
-class WholeOp {
- public:
-  virtual ~WholeOp() = default;
-  [[nodiscard]] virtual std::string name() const = 0;
-  [[nodiscard]] virtual bool can_tape_pullback() const = 0;
-  /// The gradients of the inputs that are `needed`. Undefined tensors stand for zeros.
-  virtual Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) = 0;
-  /// After a pass that retains nothing: whether no later pass may use it.
-  virtual bool release() noexcept { return true; }
-};
-using CustomPayload = std::shared_ptr<WholeOp>;
-
-/// A pooled block: this header, the inputs, the saved outputs, then a payload.
+/// A pooled block: this header, the inputs, the saved outputs, maybe a shape, then a payload.
 class Entry final : public Node {
  public:
   enum class Kind : uint8_t {
     primitive,   // payload: its attributes
     leaf,        // of a Variable; payload: LeafOwner
     root,        // passes its gradient on to its input, if that is on the tape
-    custom,      // payload: CustomPayload
-    projection,  // one output of the custom op that is its input; payload: which, as size_t
+    whole,       // payload: SharedOp
+    projection,  // one output of the whole op that is its input; payload: which, as size_t
   };
 
   /// With a reference to the entry of each input and none of their values. The caller constructs
@@ -60,7 +48,11 @@ class Entry final : public Node {
   [[nodiscard]] Tensor* outputs() { return inputs() + input_count; }
   template <class T>
   [[nodiscard]] T& payload() const {
-    return *reinterpret_cast<T*>(const_cast<Entry*>(this)->outputs() + output_count);
+    return *reinterpret_cast<T*>(&output_shape() + (keeps_shape ? 1 : 0));
+  }
+  /// Only if it `keeps_shape`.
+  [[nodiscard]] Shape& output_shape() const {
+    return *reinterpret_cast<Shape*>(const_cast<Entry*>(this)->outputs() + output_count);
   }
 
   uint32_t input_count;
@@ -73,7 +65,8 @@ class Entry final : public Node {
   Prim origin;  // `prim`, or the forward op whose derivative rule applied it
   uint8_t output_count;
   uint8_t scalar_inputs;  // a bit for each of the first inputs that has rank 0
-  bool released;
+  bool released : 1;
+  bool keeps_shape : 1;  // as the tangent of some input may not have the output's shape
   uint16_t size_class;
 };
 
@@ -91,26 +84,5 @@ std::vector<Entry*> entries_behind(const Tensor& tensor);
 
 /// The entry whose gradient this thread is computing, if any.
 inline constinit thread_local const Entry* running_entry = nullptr;
-
-/// A new entry for `op`, in a tensor with no value.
-Tensor tape_whole(CustomPayload op, std::span<const Tensor* const> inputs);
-/// Puts `output`, which is off the tape, on it as the result at `position` of such an entry.
-void project(const Tensor& whole, size_t position, Tensor& output);
-
-/// What observers are told of a custom op.
-struct CustomCall {
-  const std::string& name;
-  const Tensors& inputs;
-  const Tensors& outputs;
-  const std::function<Forward(const Tensors&)>& forward;
-  CustomOpOptions options;
-};
-
-/// What observers are told of a step of a backward pass.
-struct RuleResult {
-  const Entry& entry;
-  const Entry& input;
-  const Tensor& gradient;  // of that input, summed over its uses so far
-};
 
 }  // namespace reel::detail

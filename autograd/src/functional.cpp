@@ -1,24 +1,40 @@
-#include <reel/detail/backward.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
 #include <reel/functional.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_set>
+
+#include "batched_call.h"
+#include "whole_op.h"
 
 namespace reel {
 namespace {
 
 using namespace detail;
 
-Tensor root_for(const char* op, const Tensor& x) {
-  require_floating(op, x);
-  return fresh_root(x);
+Tensors roots_for(const char* op, std::span<const Tensor> inputs) {
+  if (inputs.empty()) fail(op, "needs at least one input");
+  Tensors roots;
+  roots.reserve(inputs.size());
+  for (const Tensor& x : inputs) {
+    require_floating(op, x);
+    roots.push_back(fresh_root(x));
+  }
+  return roots;
 }
 
-Tensor taped_value(const char* op, const Function& f, const Tensor& x) {
+Tensor called(const Function& f, const Tensors& inputs) { return f(inputs[0]); }
+Tensor called(const FunctionOfList& f, const Tensors& inputs) { return f(inputs); }
+
+Tensor taped_value(const char* op, const auto& f, const Tensors& inputs) {
   if (!f) fail(op, "the function is empty");
-  const Scoped taping(modes.recording, true);
-  Tensor y = f(x);
+  const Scoped taping(modes.taping, true);
+  Tensor y = called(f, inputs);
   if (!y.defined()) fail(op, "the function returned an undefined tensor");
   if (!is_floating(y.dtype())) fail(op, "the function must return f32 or f64, got ", y.dtype());
   return y;
@@ -32,85 +48,191 @@ Tensor fitted(const char* op, const char* what, const Tensor& vector, const Tens
 /// One evaluation of a function, and its products with the Jacobian there.
 class Linearization {
  public:
-  Linearization(const char* op, const Function& f, const Tensor& x)
-      : op_(op), x_(root_for(op, x)), y_(taped_value(op, f, x_)), pass_(op, y_, {&x_, 1}) {}
+  Linearization(const char* op, const auto& f, std::span<const Tensor> inputs)
+      : op_(op),
+        roots_(roots_for(op, inputs)),
+        y_(taped_value(op, f, roots_)),
+        pass_(op, y_, roots_) {}
+  Linearization(const Linearization&) = delete;
+  Linearization& operator=(const Linearization&) = delete;
 
-  [[nodiscard]] Tensor value() const { return stays_taped({}) ? y_ : y_.detach(); }
-  [[nodiscard]] bool is_opaque() const { return pass_.is_opaque(); }
+  /// Whether something outside may take a gradient through its results.
+  [[nodiscard]] bool is_on_tape() const { return modes.taping && pass_.depends_on_others(); }
+  [[nodiscard]] Transparency transparency() const { return pass_.transparency(); }
+  [[nodiscard]] const Tensor& input() const { return roots_[0]; }
+  [[nodiscard]] const Tensor& output() const { return y_; }
+  [[nodiscard]] Tensor value() const { return is_on_tape() ? y_ : y_.detach(); }
 
-  [[nodiscard]] Tensor pull(const Tensor& cotangent, bool again = false) const {
+  [[nodiscard]] Tensors pull(const Tensor& cotangent, bool again = false) const {
     const Tensor seed = fitted(op_, "the cotangent", cotangent, y_);
-    return pass_.gradients(seed, {again, stays_taped(seed)})[0];
+    return pass_.gradients(seed, {again, is_on_tape() || (modes.taping && seed.requires_grad())});
   }
 
-  /// A pullback is linear in its cotangent, and its derivative in that is the pushforward.
-  [[nodiscard]] Tensor push(const Tensor& tangent) {
-    const Tensor seed = fitted(op_, "the tangent", tangent, x_);
-    if (!transposed_) {
-      cotangent_ = fresh_root(zeros_like(y_));
-      pulled_ = pass_.gradients(cotangent_, {.create_graph = true})[0];
-      transposed_.emplace(op_, pulled_, std::span(&cotangent_, 1));
+  [[nodiscard]] Tensor push(std::span<const Tensor> tangents) const {
+    if (tangents.size() != roots_.size()) {
+      fail(op_, "needs a tangent for each of ", roots_.size(), " inputs, got ", tangents.size());
     }
-    return transposed_->gradients(seed, {true, stays_taped(seed)})[0];
+    Tensors seeds;
+    for (const Tensor& tangent : tangents)
+      seeds.push_back(fitted(op_, "the tangent", tangent, roots_[seeds.size()]));
+    const bool is_taped =
+        is_on_tape() || (modes.taping && std::ranges::any_of(seeds, &Tensor::requires_grad));
+    const Tensor result = pass_.tangents(seeds, is_taped)[0];
+    return result.defined() ? result : zeros_like(y_);
   }
 
  private:
-  [[nodiscard]] bool stays_taped(const Tensor& seed) const {
-    return modes.recording && (pass_.depends_on_others() || seed.requires_grad());
-  }
-
   const char* op_;
-  Tensor x_, y_, cotangent_, pulled_;
-  Backward pass_;
-  std::optional<Backward> transposed_;
+  Tensors roots_;
+  Tensor y_;
+  Subtape pass_;
 };
 
-ValueAndDerivative value_and_gradient(const char* op, const Function& f, const Tensor& x) {
-  const Linearization at_x(op, f, x);
-  return {at_x.value(), at_x.pull(unit_seed(op, at_x.value()))};
+ValueAndDerivatives pulled(const char* op, const auto& f, std::span<const Tensor> inputs,
+                           const Tensor* cotangent) {
+  const Linearization at(op, f, inputs);
+  return {at.value(), at.pull(cotangent ? *cotangent : unit_seed(op, at.output()))};
+}
+
+ValueAndDerivative first_of(ValueAndDerivatives all) {
+  return {std::move(all.value), std::move(all.derivatives[0])};
 }
 
 Function gradient_of(const char* op, const Function& f) {
-  return [op, &f](const Tensor& x) { return value_and_gradient(op, f, x).derivative; };
+  return [op, &f](const Tensor& x) { return first_of(pulled(op, f, {&x, 1}, nullptr)).derivative; };
+}
+
+/// So few passes cost less one by one than tracing them for a batch does.
+constexpr int64_t most_looped_passes = 3;
+
+/// A matrix with a row for each element of the output, by whichever mode takes fewer passes.
+Tensor jacobian_matrix(const Linearization& at) {
+  const Transparency transparency = at.transparency();
+  const bool by_rows =
+      at.output().numel() <= at.input().numel() || transparency == Transparency::opaque;
+  const Tensor& seeded = by_rows ? at.output() : at.input();
+  const Tensor places = arange(seeded.numel(), i64, seeded.device());
+  const auto line = [&](const Tensors& place) {
+    const Tensor unit = reshape((places == place[0]).to(seeded.dtype()), seeded.shape());
+    return Tensors{flatten(by_rows ? at.pull(unit, true)[0] : at.push({&unit, 1}))};
+  };
+  if (seeded.numel() > most_looped_passes && transparency == Transparency::primitives) {
+    const Tensor lines = call_batched(line, {places}, std::nullopt)[0];
+    return contiguous(by_rows ? lines : transpose(lines));
+  }
+  Tensors lines;
+  for (const Tensor& place : places) lines.push_back(line({place})[0]);
+  return stack(lines, by_rows ? 0 : 1);
+}
+
+/// The tape entries outside of a linearization that it leads to: Variables, and all that is older.
+Tensors entries_around(const Linearization& at) {
+  const uint64_t first_inside = entry_of(at.input())->sequence;
+  Tensors around;
+  std::vector<Entry*> open;
+  std::unordered_set<const Entry*> seen{nullptr};
+  const auto visit = [&](const Tensor& each) {
+    Entry* entry = entry_of(each);
+    if (!seen.insert(entry).second) return;
+    entry->sequence < first_inside ? around.push_back(Access::share(nullptr, entry))
+                                   : open.push_back(entry);
+  };
+  visit(at.output());
+  while (!open.empty()) {
+    Entry* entry = open.back();
+    open.pop_back();
+    std::for_each_n(entry->inputs(), entry->input_count, visit);
+  }
+  return around;
+}
+
+/// The tape of a Jacobian's passes is large, and mostly nobody asks for it. This stands in its
+/// place, and takes the passes again when somebody does.
+class DeferredPasses final : public WholeOp {
+ public:
+  explicit DeferredPasses(std::shared_ptr<const Linearization> at) : at_(std::move(at)) {}
+
+  [[nodiscard]] std::string name() const override { return "jacobian"; }
+  [[nodiscard]] Transparency transparency() const override { return at_->transparency(); }
+  Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) override {
+    return tape(entry).pull_back(std::move(gradients), needed, true);
+  }
+  Tensors push_forward(Entry& entry, const Tensors& tangents) override {
+    return tape(entry).push_forward(tangents);
+  }
+
+ private:
+  const InnerTape& tape(Entry& entry) {
+    const std::lock_guard lock(mutex_);
+    const Scoped unobserved(modes.observer, nullptr);
+    const Scoped taping(modes.taping, true);
+    if (!tape_)
+      tape_ = {{jacobian_matrix(*at_)}, {entry.inputs(), entry.inputs() + entry.input_count}};
+    return *tape_;
+  }
+
+  std::shared_ptr<const Linearization> at_;
+  std::mutex mutex_;
+  std::optional<InnerTape> tape_;
+};
+
+Tensor jacobian_with_deferred_tape(const std::shared_ptr<const Linearization>& at) {
+  Tensor matrix;
+  {
+    const NoGrad no_grad;
+    matrix = jacobian_matrix(*at);
+  }
+  project(tape_whole(std::make_shared<DeferredPasses>(at), entries_around(*at)), 0, matrix);
+  return matrix;
 }
 
 Tensor jacobian_of(const char* op, const Function& f, const Tensor& x) {
-  Linearization at_x(op, f, x);
-  const Tensor y = at_x.value();
+  const auto at = std::make_shared<const Linearization>(op, f, std::span(&x, 1));
+  const Tensor& y = at->output();
   if (y.ndim() + x.ndim() > max_rank) fail_rank(op, y.shape().size() + x.shape().size());
   const Shape shape = sub_shape(y.shape(), 0, y.ndim(), x.shape());
   if (y.empty() || x.empty()) return zeros(shape, x.dtype(), x.device());
-  const bool by_rows = y.numel() <= x.numel() || at_x.is_opaque();
-  const Tensor& seeded = by_rows ? y : x;
-  Tensors lines;
-  for (int64_t at = 0; at < seeded.numel(); ++at) {
-    Tensor unit = zeros({seeded.numel()}, seeded.dtype(), seeded.device());
-    unit.set({at}, 1);
-    unit = reshape(unit, seeded.shape());
-    lines.push_back(flatten(by_rows ? at_x.pull(unit, true) : at_x.push(unit)));
-  }
-  return reshape(stack(lines, by_rows ? 0 : 1), shape).to(x.device()).to(x.dtype());
+  // A tracer must see the tape. It drops what nobody uses by itself.
+  const bool defers =
+      at->is_on_tape() && !modes.observer && std::min(x.numel(), y.numel()) > most_looped_passes;
+  return reshape(defers ? jacobian_with_deferred_tape(at) : jacobian_matrix(*at), shape)
+      .to(x.device())
+      .to(x.dtype());
+}
+
+ValueAndDerivative pushed(const auto& f, std::span<const Tensor> inputs,
+                          std::span<const Tensor> tangents) {
+  const Linearization at("jvp", f, inputs);
+  return {at.value(), at.push(tangents)};
 }
 
 }  // namespace
 
+ValueAndDerivatives detail::vjp_of_list(const FunctionOfList& f, const Tensors& inputs,
+                                        const Tensor* cotangent) {
+  return pulled(cotangent ? "vjp" : "value_and_grad", f, inputs, cotangent);
+}
+
+ValueAndDerivative detail::jvp_of_list(const FunctionOfList& f, const Tensors& inputs,
+                                       const Tensors& tangents) {
+  return pushed(f, inputs, tangents);
+}
+
 ValueAndDerivative value_and_grad(const Function& f, const Tensor& x) {
-  return value_and_gradient("value_and_grad", f, x);
+  return first_of(pulled("value_and_grad", f, {&x, 1}, nullptr));
 }
 
 ValueAndDerivative vjp(const Function& f, const Tensor& x, const Tensor& cotangent) {
-  const Linearization at_x("vjp", f, x);
-  return {at_x.value(), at_x.pull(cotangent)};
+  return first_of(pulled("vjp", f, {&x, 1}, &cotangent));
 }
 
 ValueAndDerivative jvp(const Function& f, const Tensor& x, const Tensor& tangent) {
-  Linearization at_x("jvp", f, x);
-  return {at_x.value(), at_x.push(tangent)};
+  return pushed(f, {&x, 1}, {&tangent, 1});
 }
 
 Tensor hvp(const Function& f, const Tensor& x, const Tensor& v) {
-  const Linearization at_x("hvp", gradient_of("hvp", f), x);
-  return at_x.pull(fitted("hvp", "v", v, x));
+  const Linearization at("hvp", gradient_of("hvp", f), {&x, 1});
+  return at.pull(fitted("hvp", "v", v, x))[0];
 }
 
 Tensor jacobian(const Function& f, const Tensor& x) { return jacobian_of("jacobian", f, x); }

@@ -1,7 +1,6 @@
 // A list of variables as one vector.
-#include <reel/detail/backward.h>
 #include <reel/detail/checks.h>
-#include <reel/detail/thread_state.h>
+#include <reel/detail/subtape.h>
 #include <reel/detail/variable_state.h>
 #include <reel/functional.h>
 #include <reel/grad.h>
@@ -28,15 +27,15 @@ Tensors parts_of(const char* op, const Tensor& packed, const std::vector<Variabl
 
 }  // namespace
 
-void detail::substitute(const char* op, Overlay& overlay, const std::vector<Variable>& variables,
-                        const Tensor& packed) {
+void Substitution::add_packed(const char* op, const std::vector<Variable>& variables,
+                              const Tensor& packed) {
   const Tensors parts = parts_of(op, packed, variables);
   for (size_t k = 0; k < parts.size(); ++k) {
-    const DType dtype = modes.widening ? parts[k].dtype() : variables[k].dtype();
+    const DType dtype =
+        widens(variables[k].dtype(), parts[k].dtype()) ? parts[k].dtype() : variables[k].dtype();
     const Tensor part = parts[k].to(variables[k].device()).to(dtype);
     // On the tape in any case, for a closure that takes derivatives in the variable.
-    overlay.substitute(VariableState::of(variables[k]).value,
-                       part.requires_grad() ? part : fresh_root(part));
+    add(variables[k], part.requires_grad() ? part : fresh_root(part));
   }
 }
 
@@ -47,8 +46,8 @@ Function as_function(Closure closure, std::vector<Variable> variables) {
   for (const Variable& variable : variables) require_floating(op, variable);
   return [op, closure = std::move(closure), variables = std::move(variables),
           draws = rng_state()](const Tensor& packed) {
-    Overlay overlay;
-    substitute(op, overlay, variables, packed);
+    Substitution substitution;
+    substitution.add_packed(op, variables, packed);
     generator().write(draws);
     return closure();
   };

@@ -4,10 +4,11 @@
 #include <reel/grad.h>
 
 #include <algorithm>
+#include <cassert>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "entry.h"
+#include "tape_observer.h"
 
 namespace reel {
 namespace detail {
@@ -47,7 +48,22 @@ void VariableState::add_gradient(Tensor addend) {
   if (total.defined()) {
     addend = binary("backward", Prim::add, total, std::move(addend), gradient.writes_in_place());
   }
-  gradient.write(modes.recording ? std::move(addend) : addend.detach());
+  gradient.write(modes.taping ? std::move(addend) : addend.detach());
+}
+
+void Substitution::add(const Variable& variable, Tensor value) {
+  assert(value.requires_grad());
+  const Cell& cell = VariableState::of(variable).value;
+  cells_.insert(cell.id());
+  overlay_.write(cell, std::move(value));
+}
+
+Writes Substitution::effects() const {
+  Writes writes = overlay_.writes();
+  std::erase_if(writes, [&](const auto& write) {
+    return write.second.requires_grad() && cells_.contains(write.first.id());
+  });
+  return writes;
 }
 
 void keep_distinct(std::vector<Variable>& variables) {
@@ -74,63 +90,87 @@ std::vector<Variable> trainable(const std::vector<Variable>& variables) {
 using namespace detail;
 
 Variable::Variable(const Tensor& initial, bool requires_grad)
-    : state_(std::make_shared<VariableState>(dense(initial), false)) {
+    : state_(std::make_shared<VariableState>(
+          dense(initial), requires_grad && is_floating(layout_of("Variable", initial).dtype))) {
+  if (are_handles_logged()) log_birth(&state_->watchable);
   Entry* leaf = Entry::make(Entry::Kind::leaf, {}, sizeof(LeafOwner));
   new (&leaf->payload<LeafOwner>()) LeafOwner(state_);
   Access::node(state_->leaf) = leaf;
-  set_requires_grad(requires_grad);
+  if (modes.observer)
+    Observer::notify(&TapeObserver::on_root, Access::share(Access::array(initial), leaf), nullptr);
 }
 
+Variable::Variable(const Variable& other) noexcept : state_(other.state_) {
+  if (are_handles_logged()) log_copy(this, &other, &state_->watchable);
+}
+
+Variable& Variable::operator=(const Variable& other) noexcept {
+  if (this == &other) return *this;
+  if (are_handles_logged() || is_watched(&state_->watchable))
+    log_copy(this, &other, &other.state_->watchable);
+  state_ = other.state_;
+  return *this;
+}
+
+Variable::~Variable() {
+  if (is_watched(&state_->watchable)) end_watches(this);
+}
+
+const void* Variable::id() const { return &VariableState::of(*this); }
+
 Tensor Variable::value() const {
-  const Tensor& held = state_->value.read();
-  if (modes.overlay && state_->value.substituted()) return held;
-  Node* leaf = state_->requires_grad.get() ? Access::node(state_->leaf) : nullptr;
-  return Access::share(Access::array(held), leaf);
+  const VariableState& state = VariableState::of(*this);
+  const Tensor& held = state.value.read();
+  if (held.requires_grad()) return held;  // a substitute
+  return Access::share(Access::array(held),
+                       state.requires_grad.get() ? Access::node(state.leaf) : nullptr);
 }
 
 Tensor Variable::grad() const {
-  const std::lock_guard lock(*state_->gradient.mutex());
-  return state_->gradient.read();
+  const std::lock_guard lock(*VariableState::of(*this).gradient.mutex());
+  return VariableState::of(*this).gradient.read();
 }
 
-bool Variable::requires_grad() const { return state_->requires_grad.get(); }
+bool Variable::requires_grad() const { return VariableState::of(*this).requires_grad.get(); }
 
 void Variable::assign(const Tensor& value) const {
   const NoGrad no_grad;
-  state_->value.write(state_->fitted("assign", value).detach());
+  VariableState::of(*this).value.write(VariableState::of(*this).fitted("assign", value).detach());
 }
 
 const Variable& Variable::operator+=(Operand other) const {
-  update("operator+=", Prim::add, *state_, other);
+  update("operator+=", Prim::add, VariableState::of(*this), other);
   return *this;
 }
 
 const Variable& Variable::operator-=(Operand other) const {
-  update("operator-=", Prim::sub, *state_, other);
+  update("operator-=", Prim::sub, VariableState::of(*this), other);
   return *this;
 }
 
 const Variable& Variable::operator*=(Operand other) const {
-  update("operator*=", Prim::mul, *state_, other);
+  update("operator*=", Prim::mul, VariableState::of(*this), other);
   return *this;
 }
 
 const Variable& Variable::operator/=(Operand other) const {
-  update("operator/=", Prim::div, *state_, other);
+  update("operator/=", Prim::div, VariableState::of(*this), other);
   return *this;
 }
 
 void Variable::set_grad(const Tensor& gradient) const {
   const NoGrad no_grad;
-  Tensor fitted = gradient.defined() ? state_->fitted("set_grad", gradient).detach() : Tensor();
-  const std::lock_guard lock(*state_->gradient.mutex());
-  state_->gradient.write(std::move(fitted));
+  Tensor fitted = gradient.defined()
+                      ? VariableState::of(*this).fitted("set_grad", gradient).detach()
+                      : Tensor();
+  const std::lock_guard lock(*VariableState::of(*this).gradient.mutex());
+  VariableState::of(*this).gradient.write(std::move(fitted));
 }
 
 void Variable::zero_grad() const { set_grad({}); }
 
 void Variable::set_requires_grad(bool on) const {
-  state_->requires_grad.set(on && is_floating(dtype()));
+  VariableState::of(*this).requires_grad.set(on && is_floating(dtype()));
 }
 
 }  // namespace reel

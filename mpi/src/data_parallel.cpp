@@ -1,8 +1,8 @@
 // Each rank tapes its own share of a sum from fresh roots, and the sum is one op on the outer tape.
 // The gradient of that sum is again a sum of shares, so one rule gives every order.
 #include <reel/custom_op.h>
-#include <reel/detail/backward.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
 #include <reel/detail/variable_state.h>
 #include <reel/mpi.h>
@@ -43,14 +43,14 @@ Tensors pull_back(const Share& share, const Tensor& gradient) {
   bucket.add_input(gradient);
   Tensor total = sum_over_ranks(op, [&] {
     const Tensor seed = bucket.roots.back().to(share.value.device()).to(share.value.dtype());
-    Tensors parts = Backward(op, share.value, share.roots)
-                        .gradients(seed, {.retain_graph = true, .create_graph = modes.recording});
+    Tensors parts = Subtape(op, share.value, share.roots)
+                        .gradients(seed, {.retain_graph = true, .create_graph = modes.taping});
     for (Tensor& part : parts) part = flatten(part).to(parts[0].device());
     bucket.value = cat(parts);
-    return modes.recording ? bucket.value : std::move(bucket.value);
+    return modes.taping ? bucket.value : std::move(bucket.value);
   });
   total = total.to(share.inputs[0].device());
-  if (modes.recording) total = taped(total, bucket);
+  if (modes.taping) total = taped(total, bucket);
   Tensors results;
   for (int64_t start = 0; const Tensor& input : share.inputs) {
     results.push_back(reshape(narrow(total, 0, start, input.numel()), input.shape()));
@@ -64,12 +64,12 @@ class Evaluation {
  public:
   Evaluation(const Closure& loss, const std::vector<Variable>& variables, int64_t rows)
       : rows_(static_cast<double>(rows)), generator_(rng_state().to_vector<int64_t>()) {
-    Overlay overlay;
+    Substitution substitution;
     for (const Variable& variable : variables) {
       const Tensor value = variable;
       if (!value.requires_grad()) continue;
       share_.add_input(value);
-      overlay.substitute(VariableState::of(variable).value, share_.roots.back());
+      substitution.add(variable, share_.roots.back());
     }
     const uint64_t seed = static_cast<uint64_t>(generator_[0]) + 0x9E3779B97F4A7C15 * rank();
     set_rng_state(tensor({static_cast<int64_t>(seed), generator_[1]}));
@@ -78,14 +78,14 @@ class Evaluation {
     if (share_.value.numel() != 1)
       fail(op, "the closure must return one element, got shape ", share_.value.shape());
     draws_ = rng_state()[1].item<int64_t>() - generator_[1];
-    effects_ = overlay.writes();
+    effects_ = substitution.effects();
   }
 
   /// What all ranks add up: the entries named below, and then whether each input is used.
   [[nodiscard]] Tensor summary() const {
     std::vector<double> entries{rows_ * share_.value.item(), rows_, static_cast<double>(draws_),
                                 share_.value.dtype() == f64 ? 1.0 : 0.0};
-    const auto used = Backward(op, share_.value, share_.roots).reached_targets();
+    const auto used = Subtape(op, share_.value, share_.roots).reached_targets();
     entries.insert(entries.end(), used.begin(), used.end());
     return tensor(entries);
   }

@@ -53,6 +53,14 @@ struct detail::ModuleNode {
     for (const auto& [name, child] : children) child->set_training(on);
   }
 
+  /// Ends the recordings that use this module, as another one may come to stand in its place.
+  void outdate() const noexcept {
+    training.outdate();
+    layers.outdate();
+    for (const Member& member : members) VariableState::of(member.variable).requires_grad.outdate();
+    for (const auto& [name, child] : children) child->outdate();
+  }
+
   void convert(const Function& conversion) const {
     Writes changes;  // so that a failure changes nothing
     for (const Member& member : all_members()) {
@@ -80,6 +88,7 @@ struct detail::ModuleNode {
   std::vector<Member> members;
   std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;
   Flag training{true};
+  Flag layers{true};  // of a container; only its version counts
 };
 
 namespace nn {
@@ -109,8 +118,13 @@ std::string listed(const std::vector<std::string>& names) {
 Module::Module() : node_(std::make_shared<ModuleNode>()) {}
 Module::Module(std::string label) : Module() { node_->label = std::move(label); }
 // Shared and not moved, so that what is left behind is never null.
-Module::Module(Module&& other) noexcept : node_(other.node_) {}  // NOLINT(performance-move-*)
+Module::Module(Module&& other) noexcept : node_(other.node_) {  // NOLINT(performance-move-*)
+  node_->outdate();
+}
 Module::~Module() = default;
+
+void Module::note_use_of_layers() const { static_cast<void>(node_->layers.get()); }
+void Module::note_change_of_layers() const { node_->layers.outdate(); }
 
 void Module::attach(const std::string& name, const Module& child) {
   node_->claim(name);
@@ -212,6 +226,7 @@ std::ostream& operator<<(std::ostream& out, const Module& module) {
 }
 
 Tensor Sequential::operator()(const Tensor& x) const {
+  note_use_of_layers();
   Tensor y = x;
   for (const Function& layer : layers_) y = layer(y);
   return y;

@@ -1,3 +1,4 @@
+#include <reel/detail/apply.h>
 #include <reel/detail/variable_state.h>
 #include <reel/optim/gradient_optimizers.h>
 

@@ -1,5 +1,5 @@
-#include <reel/detail/backward.h>
 #include <reel/detail/observer.h>
+#include <reel/detail/subtape.h>
 #include <reel/detail/variable_state.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
@@ -79,8 +79,7 @@ GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr
                                      double weight_decay)
     : Optimizer(std::move(parameters)),
       lr_(add_state("lr", scalar(0.0))),
-      weight_decay_(weight_decay),
-      groups_hold_(std::make_shared<Flag>(true)) {
+      weight_decay_(weight_decay) {
   set_lr(lr);
   for (size_t k = 0; k < parameters_.size(); ++k) {
     members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}});
@@ -113,7 +112,7 @@ void GradientOptimizer::set_group(const std::vector<Variable>& members, Group gr
     places.push_back(found - parameters_.begin());
   }
   note_host_state("set_group");
-  std::exchange(groups_hold_, std::make_shared<Flag>(true))->set(false);
+  settings_.outdate();
   for (const ptrdiff_t place : places) members_[place].group = group;
 }
 
@@ -123,7 +122,7 @@ void GradientOptimizer::advance(Tensors gradients) {
   const bool in_place = updates_in_place() && !modes.overlay && !modes.observer;
   std::optional<Overlay> overlay;
   if (!in_place) overlay.emplace();
-  static_cast<void>(groups_hold_->get());
+  static_cast<void>(settings_.get());
   const Tensor one = scalar(1.0), lr = lr_;
   Tensors scaled_rates(gradients.size());
   for (size_t k = 0; k < gradients.size(); ++k) {
@@ -166,7 +165,7 @@ void GradientOptimizer::step() {
 
 Tensor GradientOptimizer::step(const Closure& loss) {
   if (!loss) fail("step", "the closure is empty");
-  const Scoped taping(modes.recording, true);
+  const Scoped taping(modes.taping, true);
   Tensor value = loss();
   Tensor seed = unit_seed("step", value);
   if (!value.requires_grad()) fail("step", "the loss depends on no Variable that takes a gradient");
@@ -176,7 +175,7 @@ Tensor GradientOptimizer::step(const Closure& loss) {
     if (parameter.requires_grad()) targets.push_back(parameter);
   }
   if (targets.empty()) return value.detach();
-  Tensors gradients = Backward("step", value, targets).reached_gradients(std::move(seed), {});
+  Tensors gradients = Subtape("step", value, targets).reached_gradients({&seed, 1}, {});
   // With the snapshots and the tape gone, the updates can write in place.
   targets.clear();
   value = value.detach();

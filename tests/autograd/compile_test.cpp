@@ -304,7 +304,7 @@ TEST(Compile, StopsRecordingSignaturesThatNeverReturn) {
   EXPECT_TRUE(holds(f.explain(), "changes on nearly every call"));
 }
 
-TEST(Compile, ABadIndexInAReplayLeavesStateWhole) {
+TEST(Compile, ABadIndexInAReplayLeavesTheEffectsOfAnEagerCall) {
   const Variable total(zeros({2}));
   const auto f = compile(
       [&](const Tensor& index) {
@@ -314,7 +314,7 @@ TEST(Compile, ABadIndexInAReplayLeavesStateWhole) {
       strict);
   f(tensor({1}));
   EXPECT_ERROR("index 2 is out of range", f(tensor({2})));
-  EXPECT_SAME(total, ones({2}));
+  EXPECT_SAME(total, full({2}, 2.0F));
 }
 
 TEST(Compile, ServesSeveralThreadsEachWithItsOwnGenerator) {

@@ -7,26 +7,30 @@ namespace reel::test {
 namespace {
 
 using detail::Prim;
-using detail::Step;
+using detail::Pull;
 
-enum class Fault { sign, factor, missing_term, one_element };
+enum class Fault { sign, factor, missing_term, one_element, forward_only };
 
 /// Spoils the derivative rule of one primitive while it lives.
 class Planted {
  public:
-  Planted(Prim prim, Fault fault) : prim_(prim) {
+  Planted(Prim prim, Fault fault) : prim_(prim), rule_(detail::rule_for(prim)) {
     planted_fault = fault;
-    true_rule = std::exchange(detail::rule_for(prim).derivative, spoiled);
+    true_rule = std::exchange(detail::rules[index_of(prim)], &rule_);
+    if (fault == Fault::forward_only) {
+      rule_.push = [](detail::Push& step) { return 1.001 * true_rule->push(step); };
+    } else {
+      rule_.pull = spoiled;
+    }
   }
   Planted(const Planted&) = delete;
   Planted& operator=(const Planted&) = delete;
-  ~Planted() { detail::rule_for(prim_).derivative = true_rule; }
+  ~Planted() { detail::rules[index_of(prim_)] = true_rule; }
 
  private:
-  static Tensor spoiled(Step& step) {
-    Tensor earlier = std::exchange(*step.sum, {});  // so that the rule returns its own part alone
-    const Tensor right = true_rule(step);
-    *step.sum = std::move(earlier);
+  static Tensor spoiled(Pull& step) {
+    step.sum = nullptr;  // so that the rule returns its own part alone
+    const Tensor right = true_rule->pull(step);
     if (planted_fault == Fault::sign) return -right;
     if (planted_fault == Fault::factor) return 1.001 * right;
     const Tensor flat = flatten(right), peak = arange(flat.numel()) == argmax(abs(flat));
@@ -36,8 +40,9 @@ class Planted {
   }
 
   static inline Fault planted_fault;
-  static inline Tensor (*true_rule)(Step&);
+  static inline const detail::Rule* true_rule;
   Prim prim_;
+  detail::Rule rule_;
 };
 
 struct Host {
@@ -92,7 +97,7 @@ TEST(CpuGradcheck, NamesEachPlantedFaultAtEveryScaleAndFailsNoCorrectOp) {
         for (const bool fast : {false, true}) {
           EXPECT_TRUE(passes(gradcheck(f, in * point, {.fast = fast})));
           for (const Fault fault :
-               {Fault::sign, Fault::factor, Fault::missing_term, Fault::one_element}) {
+               {Fault::sign, Fault::factor, Fault::missing_term, Fault::one_element, Fault::forward_only}) {
             const Planted planted(prim, fault);
             const GradcheckReport report = gradcheck(f, in * point, {.fast = fast});
             EXPECT_TRUE(report.verdict == Verdict::fail && report.culprit == about(prim).name)

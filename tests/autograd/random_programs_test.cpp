@@ -192,9 +192,10 @@ TEST(FusedKernels, HaveEveryElementwisePrimitiveAndConversionInEveryDtype) {
     return untaped(xs, [](const Tensor& x, Tensors& results) {
       const Tensor y = maximum(x, 1).to(x.dtype());
       Tensor total = scalar(0.0);
-      for (size_t k = 0; k < detail::elementwise_count; ++k) {
+      for (size_t k = 0; k < detail::primitive_count; ++k) {
         const auto prim = static_cast<detail::Prim>(k);
         const auto& about = detail::about(prim);
+        if (!is_elementwise(prim)) continue;
         if (about.signature == detail::Signature::real && !is_floating(x.dtype())) continue;
         const Tensor z = about.arity == 1   ? detail::apply(prim, {}, x)
                          : about.arity == 2 ? detail::apply(prim, {}, x, y)

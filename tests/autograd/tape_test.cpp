@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <thread>
+#include <reel/detail/flag.h>
 
 #include "support/helpers.h"
 
@@ -156,7 +157,7 @@ TEST(Cells, AnObserverSeesFlagsHostReadsAndPrimitives) {
   Log log;
   (void)(exp(x) * 2).item();
   (void)rand({});
-  EXPECT_EQ(log.events, "FexpmulHrandom");
+  EXPECT_EQ(log.events, "FexpmulHrandomadd");
 }
 
 }  // namespace

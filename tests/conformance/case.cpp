@@ -1,6 +1,6 @@
 #include "case.h"
 
-#include <reel/detail/backward.h>
+#include <reel/detail/subtape.h>
 
 #include <algorithm>
 #include <cmath>
@@ -195,6 +195,27 @@ void Run::check(const Tensors& outputs, const std::map<std::string, Variable>& p
   }
   for (const auto& [name, source] : sources_)
     compare("the argument " + name, t(name), *source, "exact");
+}
+
+void Run::check_forward_mode(const std::function<Tensors(const Run&)>& op) const {
+  if (!call_.contains("grads")) return;
+  for (const auto& [name, wanted] : call_["grads"].items()) {
+    const auto loss = [&, &name = name](const Tensor& x) {
+      Run moved = *this;
+      moved.tensors_[name] = x;
+      Tensor total = scalar(0.0).to(variant_.device);
+      for (size_t k = 0; const Tensor& output : op(moved)) {
+        const Tensor cotangent = tensor_of(call_["cotangents"][k++]);
+        if (cotangent.defined()) total += inner(where(cotangent == 0, 0, output), cotangent);
+      }
+      return total;
+    };
+    const NoGrad no_grad;
+    const Tensor x = t(name).detach();
+    Tensors slopes;
+    for (const Tensor& unit : eye(x.numel(), x.dtype(), x.device())) slopes.push_back(jvp(loss, x, reshape(unit, x.shape())).derivative);
+    compare("the forward-mode gradient of " + name, x.empty() ? x : reshape(stack(slopes), x.shape()).to(x.dtype()), wanted);
+  }
 }
 
 void Run::check_second_order(const Tensors& gradients, const Tensors& cotangents) const {

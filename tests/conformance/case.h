@@ -21,11 +21,14 @@ struct Mismatch : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+/// How the op of a case is called. Modules and optimizers know the first two.
+enum class Mode { eager, compiled, batched, forward };
+
 struct Variant {
   bool single;  // f64 tensors become f32
   bool strided;
   Device device;
-  bool compiled = false;
+  Mode mode = Mode::eager;
 };
 
 double number_of(const json& value);
@@ -57,6 +60,9 @@ class Run {
                const std::string& rule = "scaled") const;
   /// Compares the outputs and all derivatives that the case gives, then the unchanged arguments.
   void check(const Tensors& outputs, const std::map<std::string, Variable>& parameters = {}) const;
+
+  /// Compares the gradients that the case gives with those from one tangent for each element.
+  void check_forward_mode(const std::function<Tensors(const Run&)>& op) const;
 
  private:
   void check_second_order(const Tensors& gradients, const Tensors& cotangents) const;

@@ -1,5 +1,5 @@
-// reel-conformance [--compiled] PATH...: runs the cases in those files and folders, in each
-// precision and layout and on each device that is present.
+// reel-conformance [--compiled | --batched | --forward] PATH...: runs the cases in those files and
+// folders, in each precision and layout and on each device that is present.
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -12,23 +12,25 @@ namespace {
 using namespace conformance;
 namespace fs = std::filesystem;
 
-/// Whether a shape or an error of the case depends on values, so that it cannot be replayed.
+/// Whether a shape of the case depends on values, so that it neither compiles nor maps.
 bool reads_values(const json& test, const Run& run) {
   const std::string op = test.at("op");
-  const auto has = [&](auto is_such) { return std::ranges::any_of(run.tensors(), is_such); };
-  if (op == "remainder" || op == "floor_divide")
-    return !has([](const Tensor& x) { return is_floating(x.dtype()); });
   if (op == "one_hot") return run["num_classes"] == -1;
   if (op == "getitem" || op == "setitem")
-    return has([](const Tensor& x) { return x.dtype() == boolean; });
-  if (op == "solve" || op == "cholesky" || op == "solve_triangular")
-    return run.variant().device.is_gpu();
-  return op == "nonzero" || op == "masked_select" || op == "binary_cross_entropy";
+    return std::ranges::any_of(run.tensors(), [](const Tensor& x) { return x.dtype() == boolean; });
+  return op == "nonzero" || op == "masked_select";
+}
+
+/// Whether a GPU hands the op to the host, where no program follows.
+bool leaves_its_gpu(const json& test, const Run& run) {
+  const std::string op = test.at("op");
+  const bool is_checked = op == "remainder" || op == "floor_divide" || op == "binary_cross_entropy";
+  return run.variant().device.is_gpu() && (is_checked || op == "solve" || op == "cholesky" || op == "solve_triangular");
 }
 
 /// Records on other values, so that the results can only come from a replay.
 Tensors replayed(const json& test, const Run& run) {
-  const bool strict = !reads_values(test, run);
+  const bool strict = !reads_values(test, run) && !leaves_its_gpu(test, run);
   int calls = 0;
   const auto op = compile(
       [&](const Tensors& arguments) {
@@ -46,12 +48,42 @@ Tensors replayed(const json& test, const Run& run) {
   return results;
 }
 
+/// The case as the second of two samples, so that its results can only come from the batch. It
+/// maps all arguments, or only the one that is given.
+Tensors batched(const json& test, const Run& run, std::optional<size_t> only = {}) {
+  const Tensors own = run.tensors();
+  const auto op = [&](Tensors arguments, const Tensor& /*sample*/) {
+    for (size_t k = 0; k < own.size(); ++k) {
+      if (only && k != *only) arguments[k] = own[k];
+    }
+    return call_op(test.at("op"), run.with(arguments));
+  };
+  Tensors batches = run.decoys();
+  try {
+    op(batches, {});
+    synchronize(run.variant().device);
+  } catch (const Error&) {
+    batches = own;  // those values are out of the op's domain
+  }
+  for (size_t k = 0; k < own.size(); ++k) batches[k] = stack({batches[k].detach(), own[k]});
+  Tensors results = vmap(op)(batches, arange(2));
+  for (Tensor& result : results) result = result[1];
+  return results;
+}
+
 void run_op_case(const json& test, Variant variant) {
   const Run run(test, variant);
+  const auto has_full_rank = [](const Tensor& x) { return x.ndim() == max_rank; };
+  const bool maps = variant.mode == Mode::batched && !reads_values(test, run) && std::ranges::none_of(run.tensors(), has_full_rank);
   const auto call = [&] {
-    return variant.compiled ? replayed(test, run) : call_op(test.at("op"), run);
+    if (maps) return batched(test, run);
+    return variant.mode == Mode::compiled ? replayed(test, run) : call_op(test.at("op"), run);
   };
-  if (!test.contains("raises")) return run.check(call());
+  if (!test.contains("raises")) {
+    if (variant.mode == Mode::forward) return run.check_forward_mode([&](const Run& at) { return call_op(test.at("op"), at); });
+    for (size_t k = 0; maps && run.tensors().size() > 1 && k < run.tensors().size(); ++k) run.check(batched(test, run, k));
+    return run.check(call());
+  }
   try {
     call();
     synchronize(variant.device);  // where a GPU reports a bad index
@@ -62,20 +94,20 @@ void run_op_case(const json& test, Variant variant) {
   throw Mismatch("the call was not rejected");
 }
 
-std::vector<Variant> variants_of(const json& test, bool compiled) {
+std::vector<Variant> variants_of(const json& test, Mode mode) {
   std::vector<Variant> all;
   for (int index = -1; index < gpu_count(); ++index) {
     for (const bool single : {false, true}) {
       if (single && !test.value("f32", test.contains("kind") || test.contains("module"))) continue;
       for (const bool strided : {false, true})
-        all.push_back({single, strided, Device{index}, compiled});
+        all.push_back({single, strided, Device{index}, mode});
     }
   }
   return all;
 }
 
-bool passes(const json& test, const fs::path& folder, bool compiled) {
-  for (const Variant& variant : variants_of(test, compiled)) {
+bool passes(const json& test, const fs::path& folder, Mode mode) {
+  for (const Variant& variant : variants_of(test, mode)) {
     try {
       if (test.contains("module")) {
         run_module_case(test, folder, variant);
@@ -96,7 +128,7 @@ bool passes(const json& test, const fs::path& folder, bool compiled) {
 
 struct Tally {
   int passed = 0, failed = 0;
-  bool compiled = false;
+  Mode mode = Mode::eager;
 
   void run(const fs::path& path) {
     if (fs::is_directory(path)) {
@@ -117,7 +149,7 @@ struct Tally {
       if (!test.is_object()) {
         refuse(path, "holds something that is no case");
       } else {
-        ++(passes(test, path.parent_path(), compiled) ? passed : failed);
+        ++(passes(test, path.parent_path(), mode) ? passed : failed);
       }
     }
   }
@@ -131,11 +163,13 @@ struct Tally {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 2) std::cerr << "usage: reel-conformance [--compiled] PATH...\n";
+  if (argc < 2) std::cerr << "usage: reel-conformance [--compiled | --batched | --forward] PATH...\n";
   if (std::getenv("REEL_TEST_DEVICE")) static_cast<void>(gpu());  // then a missing GPU is an error
   Tally tally;
   std::vector<std::string> paths(argv + 1, argv + argc);
-  tally.compiled = std::erase(paths, "--compiled") > 0;
+  if (std::erase(paths, "--compiled") > 0) tally.mode = Mode::compiled;
+  if (std::erase(paths, "--batched") > 0) tally.mode = Mode::batched;
+  if (std::erase(paths, "--forward") > 0) tally.mode = Mode::forward;
   for (const std::string& path : paths) tally.run(path);
   std::cout << tally.passed << " passed, " << tally.failed << " failed\n";
   return tally.failed == 0 && tally.passed > 0 ? 0 : 1;

@@ -140,9 +140,11 @@ TEST_F(GpuKernels, PoolsAndDrawsAsTheCpuDoes) {
 
 TEST_F(GpuDevice, HasAKernelForEachPrimitiveThatComputes) {
   using detail::Prim;
-  for (auto prim = Prim{}; prim < Prim::solve;
-       prim = static_cast<Prim>(static_cast<int>(prim) + 1)) {
-    EXPECT_TRUE(detail::gpu_module("test", gpu()).has_kernel(prim)) << about(prim).name;
+  for (size_t k = 0; k < detail::primitive_count; ++k) {
+    const auto prim = static_cast<Prim>(k);
+    EXPECT_EQ(detail::gpu_module("test", gpu()).has_kernel(prim),
+              is_elementwise(prim) || about(prim).family == detail::Family::kernel)
+        << about(prim).name;
   }
 }
 

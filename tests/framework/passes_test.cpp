@@ -1,5 +1,5 @@
 // Each pass of a program, alone.
-#include "compile/tracer.h"
+#include "tracer.h"
 #include "program/plan.h"
 #include "support/helpers.h"
 
@@ -9,17 +9,14 @@ namespace {
 using Body = std::function<Tensors(const Tensor& a, const Tensor& b)>;
 
 /// The first result replaces the first input.
-Trace traced(const Body& body, const Shape& shape = {64, 64}) {
-  const Tensor a = randn(shape), b = randn(shape);
-  Tracer tracer;
-  const Tensor first = tracer.add_input(a), second = tracer.add_input(b);
-  for (int replaced = 0; const Tensor& result : body(first, second))
-    tracer.add_result(result, replaced--);
-  return tracer.script.trace;
+Graph traced(const Body& body, const Shape& shape = {64, 64}) {
+  Graph graph = graph_of([&](const Tensors& x) { return body(x[0], x[1]); }, {randn(shape), randn(shape)});
+  graph.results[0].replaces = 0;
+  return graph;
 }
 
-Plan after(std::initializer_list<void (*)(Plan&)> passes, const Trace& trace) {
-  Plan plan = lower(trace);
+Plan after(std::initializer_list<void (*)(Plan&)> passes, const Graph& graph) {
+  Plan plan = lower(graph);
   for (const auto pass : passes) pass(plan);
   return plan;
 }
@@ -43,29 +40,29 @@ TEST(Passes, LoweringTurnsViewsIntoStrides) {
 }
 
 TEST(Passes, SmallConstantsAreComputedOnce) {
-  Trace trace = TRACE(a * exp(triu(ones({64, 64}))), exp(ones({1000, 1000})));
-  fold_constants(trace);
-  EXPECT_EQ(names(lower(trace)), "mul, copy, exp");
+  Graph graph = TRACE(a * exp(triu(ones({64, 64}))), exp(ones({1000, 1000})));
+  precompute_constants(graph);
+  EXPECT_EQ(names(lower(graph)), "mul, copy, exp");
 }
 
 TEST(Passes, DeadStepsGoUnlessTheyCanThrow) {
-  const Trace trace = traced([](const Tensor& a, const Tensor& b) {
+  const Graph graph = traced([](const Tensor& a, const Tensor& b) {
     const Tensors unused{exp(sin(a)), index_select(a, 0, tensor({int64_t{1}}))};
     return Tensors{cos(b)};
   });
-  EXPECT_EQ(names(after({drop_dead_steps}, trace)), "gather, cos");
+  EXPECT_EQ(names(after({drop_dead_steps}, graph)), "gather, cos");
 }
 
 TEST(Passes, CommonStepsAreMergedAndNoOthers) {
-  const Trace trace =
+  const Graph graph =
       TRACE(sum(2 * a, 0), sum(2 * a, 0), sum(2 * a, 1), mean(2 * a, 0), 3 * a, 2 * transpose(a));
-  EXPECT_EQ(names(after({merge_common_steps}, trace)), "mul, sum, sum, sum, mul, mul");
+  EXPECT_EQ(names(after({merge_common_steps}, graph)), "mul, sum, sum, sum, mul, mul");
 }
 
 TEST(Passes, AProductTakesInTheSumThatAloneUsesIt) {
   EXPECT_EQ(names(after({absorb_addends}, TRACE(matmul(a, b) + b[0], a + matmul(b, a)))),
             "matmul, matmul");
-  const Trace shared = traced([](const Tensor& a, const Tensor& b) {
+  const Graph shared = traced([](const Tensor& a, const Tensor& b) {
     const Tensor product = matmul(a, b);
     return Tensors{product + a, product};
   });
@@ -75,7 +72,8 @@ TEST(Passes, AProductTakesInTheSumThatAloneUsesIt) {
 TEST(Passes, ChainsFuseWithEachOtherAndWithAReduction) {
   const Plan plan = after({settle_results, fuse_chains, plan_memory},
                           TRACE(sum(square(flatten(exp(a) - sin(b))))));
-  EXPECT_EQ(names(plan).size(), std::string("exp+sin+sub+square+sum").size()) << names(plan);
+  // The compiler chooses which operand of the difference comes first.
+  EXPECT_TRUE(names(plan) == "exp+sin+sub+square+sum" || names(plan) == "sin+exp+sub+square+sum") << names(plan);
   EXPECT_EQ(plan.steps.size(), 1U);
   EXPECT_EQ(plan.workspace_bytes[0], 0);
 }
@@ -86,19 +84,19 @@ TEST(Passes, AChainEndsWhereItsResultIsReadInAnotherOrder) {
 }
 
 TEST(Passes, BiasAndActivationRunInsideTheProduct) {
-  const Trace trace = TRACE(nn::relu(matmul(a, b) + b[0]));
-  EXPECT_EQ(names(after({absorb_addends, settle_results, fuse_chains, attach_epilogues}, trace)),
+  const Graph graph = TRACE(nn::relu(matmul(a, b) + b[0]));
+  EXPECT_EQ(names(after({absorb_addends, settle_results, fuse_chains, attach_epilogues}, graph)),
             "matmul+relu");
 }
 
 TEST(Passes, BuffersShareMemoryWhenTheirLivesAllow) {
-  const Trace trace = TRACE(matmul(matmul(matmul(matmul(matmul(a, b), b), b), b), b));
-  EXPECT_EQ(after({settle_results, plan_memory}, trace).workspace_bytes[0], 2 * 64 * 64 * 4);
+  const Graph graph = TRACE(matmul(matmul(matmul(matmul(matmul(a, b), b), b), b), b));
+  EXPECT_EQ(after({settle_results, plan_memory}, graph).workspace_bytes[0], 2 * 64 * 64 * 4);
 }
 
 TEST(Passes, AResultTakesOverOnlyAnInputThatIsDoneWith) {
-  const auto overwrites = [](const Trace& trace) {
-    const Plan plan = after({settle_results, fuse_chains, plan_memory}, trace);
+  const auto overwrites = [](const Graph& graph) {
+    const Plan plan = after({settle_results, fuse_chains, plan_memory}, graph);
     return plan.buffers[plan.results[0].place.buffer].input == 0;
   };
   EXPECT_TRUE(overwrites(TRACE(a - 2 * b)));

@@ -30,6 +30,7 @@ struct OpCase {
   /// So many inputs, from the first, may be emptied along axis 0; -1 if they take any one shape.
   int batched = 0;
   double low = -2, high = 2;  // of the inputs
+  bool reads_values = false;  // on the host, so that it neither compiles nor maps
 };
 
 std::vector<OpCase> elementwise_cases();

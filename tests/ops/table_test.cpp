@@ -1,5 +1,8 @@
-// Checks each op of the table: values, dtypes, layouts, odd shapes, derivatives and errors.
+// Checks each op of the table: values, dtypes, layouts, odd shapes, derivatives, transforms and
+// errors.
 #include "table.h"
+
+#include <algorithm>
 
 #include "cpu/kernels.h"
 #include "support/helpers.h"
@@ -23,8 +26,8 @@ namespace {
 class Ops : public testing::TestWithParam<OpCase> {
  protected:
   /// Values that f32 holds exactly.
-  static Tensors inputs_of(const std::vector<Shape>& shapes, DType dtype = f64) {
-    manual_seed(1);
+  static Tensors inputs_of(const std::vector<Shape>& shapes, DType dtype = f64, uint64_t seed = 1) {
+    manual_seed(seed);
     Tensors inputs;
     for (const Shape& shape : shapes) {
       inputs.push_back(
@@ -91,11 +94,21 @@ TEST_P(Ops, TakesStridedInputsAndLeavesThemAlone) {
 TEST_P(Ops, TakesRankZeroOrRefusesIt) {
   const Tensors scalars = inputs_of(std::vector(GetParam().shapes.size(), Shape{}));
   if (GetParam().batched < 0) return expect_reference(scalars, {});
+  Tensor result;
   try {
-    EXPECT_LE(GetParam().op(scalars).numel(), 24);
+    result = GetParam().op(scalars);
   } catch (const Error& error) {
-    EXPECT_TRUE(holds(error.what(), ": "));
+    const std::string cause = error.what();
+    const auto is_named = [&](const char* word) { return cause.find(word) != std::string::npos; };
+    EXPECT_TRUE(
+        std::ranges::any_of(std::array{"rank", "shape", "axis", "axes", "subscript"}, is_named))
+        << cause;
+    return;
   }
+  // Whatever it makes of scalars, it makes the same of each one in a batch.
+  Tensors batches;
+  for (const Tensor& x : scalars) batches.push_back(stack({x / 2, x}));
+  EXPECT_CLOSE(vmap(GetParam().op)(batches)[1], result);
 }
 
 TEST_P(Ops, TakesEmptyInputs) {
@@ -113,6 +126,99 @@ TEST_P(Ops, PassesGradcheckToSecondOrder) {
   for (const Tensor& input : inputs_of(GetParam().shapes)) variables.emplace_back(input);
   const auto result = [&] { return GetParam().op({variables.begin(), variables.end()}).to(f64); };
   EXPECT_TRUE(passes(gradcheck(result, variables, {.order = 2, .fast = device().is_gpu()})));
+}
+
+TEST_P(Ops, GivesTheSameCompiled) {
+  const auto op = compile(GetParam().op, {.strict = !GetParam().reads_values});
+  const Tensors inputs = inputs_of(GetParam().shapes);
+  op(inputs_of(GetParam().shapes, f64, 2));  // so that the results come from a replay
+  EXPECT_CLOSE(op(inputs), GetParam().op(inputs));
+  const auto slopes = compile(gradients_of, {.strict = !GetParam().reads_values});
+  slopes(inputs_of(GetParam().shapes, f64, 2));
+  const Tensors wanted = gradients_of(inputs), inside = slopes(inputs);
+  const Tensors through =
+      value_and_grad([&](const Tensors& x) { return sum(sin(op(x))); }, inputs).derivatives;
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    EXPECT_CLOSE(1 + inside[k], 1 + wanted[k]);
+    EXPECT_CLOSE(1 + through[k], 1 + wanted[k]);
+  }
+}
+
+TEST_P(Ops, GivesTheSameBatchedWhicheverInputsAreMapped) {
+  const std::vector<Shape>& shapes = GetParam().shapes;
+  const std::vector samples{inputs_of(shapes, f64, 1), inputs_of(shapes, f64, 2),
+                            inputs_of(shapes, f64, 3)};
+  for (unsigned mapped = 1; mapped < 1U << shapes.size(); ++mapped) {
+    SCOPED_TRACE(testing::Message() << "mapped inputs, as bits: " << mapped);
+    const auto mixed = [&](Tensors own, const Tensors& shared) {
+      for (size_t k = 0; k < own.size(); ++k) own[k] = mapped >> k & 1 ? own[k] : shared[k];
+      return own;
+    };
+    Tensors batches;
+    for (size_t k = 0; k < shapes.size(); ++k)
+      batches.push_back(stack({samples[0][k], samples[1][k], samples[2][k]}));
+    const auto with_gradients = [&](const Tensors& x) {
+      const Tensors inputs = mixed(x, samples[0]);
+      return std::pair(GetParam().op(inputs), gradients_of(inputs));
+    };
+    if (GetParam().reads_values) {
+      EXPECT_ERROR("differs between samples", vmap(with_gradients)(batches));
+      continue;
+    }
+    const auto [results, gradients] = vmap(with_gradients)(batches);
+    for (int at = 0; at < 3; ++at) {
+      const auto [result, wanted] = with_gradients(samples[at]);
+      EXPECT_CLOSE(1 + results[at], 1 + result);
+      for (size_t k = 0; k < wanted.size(); ++k)
+        EXPECT_CLOSE(1 + gradients[k][at], 1 + wanted[k], 1e-11);
+    }
+    // And gradients flow back through the map, to the batches and to what the samples share.
+    const auto total = [&](const Tensors& all) {
+      const auto middle = all.begin() + std::ssize(shapes);
+      const auto one = [&](const Tensors& x) {
+        return GetParam().op(mixed(x, {middle, all.end()}));
+      };
+      return sum(sin(vmap(one)(Tensors(all.begin(), middle))));
+    };
+    batches.insert(batches.end(), samples[0].begin(), samples[0].end());
+    const Tensors through = value_and_grad(total, batches).derivatives;
+    for (size_t k = 0; k < shapes.size(); ++k) {
+      const bool is_mapped = mapped >> k & 1;
+      EXPECT_CLOSE(1 + through[is_mapped ? k : k + shapes.size()],
+                   1 + (is_mapped ? gradients[k] : sum(gradients[k], 0)), 1e-11);
+    }
+  }
+}
+
+TEST_P(Ops, GivesTheSameInForwardMode) {
+  const Tensors inputs = inputs_of(GetParam().shapes),
+                tangents = inputs_of(GetParam().shapes, f64, 2);
+  const auto op = [](const Tensors& x) { return GetParam().op(x).to(f64); };
+  Tensor total = zeros_like(op(inputs));
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const Function of_one = [&](const Tensor& x) {
+      Tensors all = inputs;
+      all[k] = x;
+      return op(all);
+    };
+    // Reverse mode alone: a pullback is linear in its cotangent, with the pushforward as its slope.
+    const auto pulled = [&](const Tensor& cotangent) {
+      return vjp(of_one, inputs[k], cotangent).derivative;
+    };
+    const Tensor wanted = vjp(pulled, ones_like(total), tangents[k]).derivative;
+    EXPECT_CLOSE(1 + jvp(of_one, inputs[k], tangents[k]).derivative, 1 + wanted, 1e-11);
+    total += wanted;
+  }
+  EXPECT_CLOSE(1 + jvp(op, inputs, tangents).derivative, 1 + total, 1e-11);
+  // Over reverse mode, which takes it through the primitives of the backward pass.
+  const Function bent = [&](const Tensor& x) {
+    Tensors all = inputs;
+    all[0] = x;
+    return sum(sin(op(all)));
+  };
+  const Function slope = [&](const Tensor& x) { return value_and_grad(bent, x).derivative; };
+  EXPECT_CLOSE(1 + jvp(slope, inputs[0], tangents[0]).derivative,
+               1 + hvp(bent, inputs[0], tangents[0]), 1e-10);
 }
 
 TEST_P(Ops, RefusesAnUndefinedInput) {

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <reel/detail/fail.h>
 
 #include "support/helpers.h"
 
@@ -20,7 +21,7 @@ void counting_return(void* block,
                      int size_class) asm("__wrap__ZN4reel6detail19return_shared_blockEPvi");
 
 void* failing_take(int size_class) {
-  if (allowed-- == 0) throw reel::Error("allocate: out of memory, as the test wants");
+  if (allowed-- == 0) throw reel::detail::OutOfMemory("allocate: out of memory, as the test wants");
   ++blocks_in_use;
   return real_take(size_class);
 }

@@ -9,3 +9,4 @@
 #include <reel/ops.h>
 #include <reel/profiler.h>
 #include <reel/variable.h>
+#include <reel/vmap.h>

@@ -21,30 +21,33 @@ class Compiled {
  public:
   /// As `compile`.
   explicit Compiled(F function, CompileOptions options = {})
-      : function_(std::make_shared<F>(std::move(function))), recordings_(options.strict) {}
+      : function_(std::make_shared<F>(std::move(function))),
+        recordings_(detail::make_recordings(options.strict)) {}
 
   /// The result and the effects of the function, to within rounding.
   template <class... A>
   std::invoke_result_t<F&, A...> operator()(A&&... arguments) const {
     return detail::call_compiled<std::invoke_result_t<F&, A...>, F, A...>(
-        recordings_, *function_, std::forward<A>(arguments)...);
+        *recordings_, *function_, std::forward<A>(arguments)...);
   }
 
   /// For each recording, the latest first: its kernels and memory, or why it runs eagerly.
-  [[nodiscard]] std::string explain() const { return recordings_.explain(); }
+  [[nodiscard]] std::string explain() const { return detail::explain(*recordings_); }
 
  private:
   std::shared_ptr<F> function_;
-  detail::Recordings recordings_;
+  std::shared_ptr<detail::Recordings> recordings_;
 };
 
 /// Records `f` on the first call with each signature, then replays it with no tape and few passes
 /// over memory. The results take gradients as usual.
 ///
-/// Tensor arguments, Variables, module modes and the generator are live on every call. A number,
-/// an enum, a Shape or a string is part of the signature: pass `scalar()` for one that keeps
-/// changing. Any other C++ value that `f` captures is fixed at recording, and its other C++ effects
-/// happen only then. `f` returns nothing, a Tensor, Tensors, or a pair or tuple of them.
+/// Tensor arguments, Variables, module modes and the generator are live on every call. It records
+/// again when a tensor, a Variable, a module or an optimizer that `f` uses has been replaced. A
+/// number, an enum, a Shape or a string is part of the signature: pass `scalar()` for one that
+/// keeps changing. Any other C++ value that `f` captures, a pointer too, is fixed at recording, and
+/// its other C++ effects happen only then. `f` returns nothing, a Tensor, Tensors, or a pair or
+/// tuple of them.
 ///
 /// A function that reads values on the host, or does anything else that a replay would miss, runs
 /// eagerly, and `explain()` says why.

@@ -20,16 +20,48 @@ struct ValueAndDerivative {
   Tensor derivative;  ///< as the function that returns it says
 };
 
+/// A function's value at several inputs, and its derivatives there.
+struct ValueAndDerivatives {
+  Tensor value;         ///< f(inputs)
+  Tensors derivatives;  ///< one for each input
+};
+
+namespace detail {
+using FunctionOfList = std::function<Tensor(const Tensors&)>;
+/// With no cotangent, the output must have one element.
+ValueAndDerivatives vjp_of_list(const FunctionOfList& f, const Tensors& inputs,
+                                const Tensor* cotangent);
+ValueAndDerivative jvp_of_list(const FunctionOfList& f, const Tensors& inputs,
+                               const Tensors& tangents);
+}  // namespace detail
+
 /// The gradient of an `f` that returns one element.
 [[nodiscard]] ValueAndDerivative value_and_grad(const Function& f, const Tensor& x);
 /// The gradient of `sum(f(x) * cotangent)`, for a cotangent of the output's shape.
 [[nodiscard]] ValueAndDerivative vjp(const Function& f, const Tensor& x, const Tensor& cotangent);
-/// The derivative of `f(x + t * tangent)` in t, for a tangent of x's shape.
+/// The derivative of `f(x + t * tangent)` in t, for a tangent of x's shape, in forward mode.
 [[nodiscard]] ValueAndDerivative jvp(const Function& f, const Tensor& x, const Tensor& tangent);
+
+/// The gradients of an `f` that takes Tensors and returns one element.
+template <std::same_as<Tensors> Inputs, class F>
+[[nodiscard]] ValueAndDerivatives value_and_grad(F f, const Inputs& inputs) {
+  return detail::vjp_of_list(std::move(f), inputs, nullptr);
+}
+/// The gradients of `sum(f(inputs) * cotangent)`.
+template <std::same_as<Tensors> Inputs, class F>
+[[nodiscard]] ValueAndDerivatives vjp(F f, const Inputs& inputs, const Tensor& cotangent) {
+  return detail::vjp_of_list(std::move(f), inputs, &cotangent);
+}
+/// The derivative of `f` as each input moves along its own tangent.
+template <std::same_as<Tensors> Inputs, class F>
+[[nodiscard]] ValueAndDerivative jvp(F f, const Inputs& inputs, const Tensors& tangents) {
+  return detail::jvp_of_list(std::move(f), inputs, tangents);
+}
+
 /// The Hessian of an `f` that returns one element, times `v`, without forming it.
 [[nodiscard]] Tensor hvp(const Function& f, const Tensor& x, const Tensor& v);
-/// All first derivatives, with the output's shape and then x's. It takes one pass for each element
-/// of the output or of x, whichever are fewer.
+/// All first derivatives, with the output's shape and then x's. `f` runs once, so it may branch.
+/// One batched pass follows: backward if the output has no more elements than x, else forward.
 [[nodiscard]] Tensor jacobian(const Function& f, const Tensor& x);
 /// All second derivatives of an `f` that returns one element, with x's shape twice.
 [[nodiscard]] Tensor hessian(const Function& f, const Tensor& x);

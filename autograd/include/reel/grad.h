@@ -15,10 +15,10 @@ namespace reel {
 class [[nodiscard]] NoGrad {
  public:
   /// Stops the taping.
-  [[nodiscard]] NoGrad() : recording_(detail::modes.recording, false) {}
+  [[nodiscard]] NoGrad() : taping_(detail::modes.taping, false) {}
 
  private:
-  detail::Scoped<bool> recording_;
+  detail::Scoped<bool> taping_;
 };
 
 /// While it lives, an op on this thread that makes a NaN out of inputs with none throws a

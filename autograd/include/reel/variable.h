@@ -21,10 +21,10 @@ class Variable {
   /// Unclear whether it would share the cell: write `Variable(v.value(), flag)` for a new one.
   Variable(const Variable&, bool) = delete;
   /// Names the same cell. There is no move, so no Variable is ever without one.
-  Variable(const Variable&) = default;
+  Variable(const Variable& other) noexcept;
   /// Makes this handle name the other's cell. To change the value, use `assign`.
-  Variable& operator=(const Variable&) = default;
-  ~Variable() = default;
+  Variable& operator=(const Variable& other) noexcept;
+  ~Variable();
 
   /// As `value`.
   operator Tensor() const { return value(); }
@@ -35,7 +35,7 @@ class Variable {
   /// Whether it takes a gradient.
   [[nodiscard]] bool requires_grad() const;
   /// Which cell this is.
-  [[nodiscard]] const void* id() const { return state_.get(); }
+  [[nodiscard]] const void* id() const;
 
   /// Replaces the value by one of the same shape, converted to this dtype and device.
   void assign(const Tensor& value) const;

@@ -1,12 +1,15 @@
-// One recording of a function: the calls that it holds for, and what a replay reads and writes.
+// One recording of a function: a key for the calls that it holds for, their effects, and programs.
 #pragma once
 
 #include <reel/detail/cell.h>
-#include <reel/detail/compiled_call.h>
+#include <reel/detail/flag.h>
+#include <reel/detail/flat_call.h>
+#include <reel/detail/handle_watch.h>
+#include <reel/detail/program.h>
 
 #include <optional>
 
-#include "compile/tracer.h"
+#include "whole_op.h"
 
 namespace reel::detail {
 
@@ -44,79 +47,124 @@ class CellName {
   std::optional<Cell> cell_;
 };
 
-/// A program whose second phase gives some gradients from some cotangents.
-struct GradientProgram {
-  GradientProgram(std::vector<bool> given, Trace trace)
-      : pattern(std::move(given)), program(std::move(trace)) {}
+/// The tensors of a call, then those of the cells that it reads, then the captured ones.
+using Inputs = PooledList<const Tensor*>;
 
-  std::vector<bool> pattern;  // the results that have a cotangent, then the sources that need one
-  Program program;
-};
-
-/// Its inputs are the call's tensors, the cells that it reads and the tensors that it captured. Its
-/// results are the function's, and then the cells that it writes.
-struct Recording {
-  using Inputs = PooledList<const Tensor*>;
-
-  /// Runs the function once, to no effect unless the recording is refused. Then `results` has the
-  /// function's own, and its effects have been made unless the caller is `strict`.
-  Recording(const CallSignature& call, const RecordedBody& body, CallResults& results, bool strict);
-
-  /// Whether it holds for the call's arguments and for the modes and flags of the moment.
-  [[nodiscard]] bool suits(const CallSignature& call) const;
-  /// Whether a tensor that it captured has since been replaced.
-  [[nodiscard]] bool is_stale() const;
-  /// Adds the tensors of cells and captures to those of a call. False if a cell's does not fit.
-  bool complete(Inputs& inputs) const;
-  /// Whether a backward pass inside would run on into the tape of an input.
-  [[nodiscard]] bool is_entangled(const Inputs& inputs) const;
-  [[nodiscard]] std::string describe() const;
-
-  static constexpr const char* entanglement =
-      "a backward pass inside it runs on into the tape of an argument";
-
-  struct Read {
+/// All that has steered the function's host code, as far as that can be seen.
+struct Key {
+  struct UsedFlag {
+    std::shared_ptr<Flag::State> state;
+    uint32_t version;
+    std::optional<bool> value;  // none if the function set it before any read
+  };
+  struct ReadCell {
     CellName cell;
     Form form;
-    bool substituted;
   };
-  struct Capture {
-    std::shared_ptr<const Tensor>
-        tensor;  // shared by all recordings, so that they count as one owner
-    int owners;
-  };
+
+  explicit Key(const FlatCall& call);
+  /// Whether it holds for the call's arguments and for the modes and flags of the moment.
+  [[nodiscard]] bool suits(const FlatCall& call) const;
+  /// Whether something that the function used has been replaced, so that it never holds again.
+  [[nodiscard]] bool is_stale() const;
+  /// Adds the tensors of the cells, unless one of them has another form.
+  bool read_cells(Inputs& inputs) const;
+  [[nodiscard]] std::string text() const;
 
   const void* types;
   bool taping;
   PooledList<int64_t> words;
   std::vector<Variable> variables;  // held, so that the ids among the words stay theirs
   std::vector<Form> arguments;
-  std::vector<std::pair<Flag, bool>> flags_read, flags_written;
-  std::vector<Read> reads;
-  std::vector<Capture> captures;
-  std::vector<CellName> writes;
-  std::vector<std::mutex*> guards;  // of the cells that have one, by address
-
-  std::string refusal;       // why it runs eagerly
-  bool leaks = false;        // the function kept a tensor that it had computed
-  std::vector<int> targets;  // the sources that a backward pass inside stops at
-  bool accumulates = false;  // such a pass goes to all Variables
-
-  Script script;
-  std::optional<Program> program;
-  PooledList<size_t> lengths;
-  size_t result_count = 0;
-  bool is_taped = false;      // some result is
-  std::vector<size_t> spent;  // the results whose tape a pass inside has released
-  Tensor spent_entry;
-
-  mutable std::mutex mutex;  // of what follows
-  mutable std::vector<std::shared_ptr<const GradientProgram>>
-      gradient_programs;  // the latest first
+  std::vector<UsedFlag> flags;
+  std::vector<ReadCell> cells;
+  HandleWatch handles;  // those that it has captured
 };
 
+/// What a replay changes.
+struct Effects {
+  struct WrittenCell {
+    CellName cell;
+    bool is_cleared;  // to an undefined tensor
+  };
+
+  std::vector<WrittenCell> cells;  // their values are the last results of the graph
+  std::vector<std::pair<std::shared_ptr<Flag::State>, bool>> flags;
+  std::vector<std::mutex*> mutexes;  // of the cells that it reads or writes, by address
+};
+
+/// How a replay meets the tape outside.
+struct Taping {
+  /// A tape entry that gradients may go to.
+  struct Source {
+    bool is_input;  // that of an input on each call, or else one of the graph's entries
+    size_t place;
+    bool is_target = false;  // of a pass inside the function
+  };
+
+  std::vector<Source> sources;
+  bool has_pass = false;     // the function takes derivatives in some source
+  bool accumulates = false;  // or in all Variables
+  std::vector<size_t> taped_results;
+  std::vector<size_t> released_results;  // those whose tape a pass inside has released
+};
+
+/// A program whose second segment gives some gradients from some cotangents.
+struct GradientProgram {
+  std::vector<bool> pattern;  // the results that have a cotangent, then the sources that need one
+  std::shared_ptr<const Program> program;
+};
+
+struct Programs {
+  Graph graph;  // only its entries, unless some result is taped
+  Tensors captures;
+  size_t result_count = 0;     // of the function
+  PooledList<size_t> lengths;  // of the lists among those
+  std::shared_ptr<const Program> forward;
+
+  mutable std::mutex mutex;                                                 // of what follows
+  mutable std::vector<std::shared_ptr<const GradientProgram>> both_passes;  // the latest used first
+};
+
+struct Recording {
+  explicit Recording(const FlatCall& call) : key(call) {}
+
+  /// A tensor with the source's tape entry in this call.
+  [[nodiscard]] const Tensor& tensor_of(const Taping::Source& source, const Inputs& inputs) const {
+    return source.is_input ? *inputs[source.place] : programs.graph.entries[source.place];
+  }
+  /// Whether a pass inside would run on into the tape behind a source, which no program does.
+  [[nodiscard]] bool passes_beyond_sources(const Inputs& inputs) const;
+  /// Puts those results on the tape, as the outputs of an op on the sources.
+  void tape(SharedOp op, const Inputs& inputs, const std::vector<size_t>& chosen,
+            Tensor* results) const;
+  [[nodiscard]] std::string text() const;
+
+  Key key;
+  std::string refusal;  // why calls with this key run eagerly, if they do
+  Effects effects;
+  Taping taping;
+  Programs programs;
+};
+
+inline constexpr const char* pass_beyond_sources =
+    "a backward pass inside it runs on into the tape of an argument";
+
+/// One run of a function under the recorder.
+struct Attempt {
+  std::shared_ptr<Recording> recording;  // with no program, if the run itself has to serve
+  /// Why the next call may go another way, as when the function makes something once and keeps it.
+  const char* doubt = nullptr;
+  size_t op_count = 0;
+};
+
+/// Runs the function. If that gives a program, the run has no results and no effects. Otherwise it
+/// is the call, unless `may_serve` says no for the attempt: then it has no effects either.
+Attempt attempt_recording(const FlatCall& call, const FlatBody& body, FlatResults& results,
+                          const std::function<bool(const Attempt&)>& may_serve);
+
 /// Computes the results of a recording, and puts those on the tape that belong there.
-void run_taped(const std::shared_ptr<const Recording>& recording, const Recording::Inputs& inputs,
+void run_taped(const std::shared_ptr<const Recording>& recording, const Inputs& inputs,
                Tensor* results);
 
 }  // namespace reel::detail

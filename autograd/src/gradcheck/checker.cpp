@@ -1,20 +1,17 @@
 #include "gradcheck/checker.h"
 
-#include <reel/detail/backward.h>
 #include <reel/detail/cell.h>
 #include <reel/detail/checks.h>
-#include <reel/detail/observer.h>
+#include <reel/detail/subtape.h>
 #include <reel/grad.h>
 #include <reel/ops.h>
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
-#include <unordered_set>
 
-#include "entry.h"
+#include "gradcheck/rounding.h"
+#include "whole_op.h"
 
 namespace reel::detail {
 namespace {
@@ -28,11 +25,9 @@ constexpr int64_t largest_jacobian = 100'000'000;
 /// ignores its gradient, or drops its sign, is right for a cotangent of 1.
 constexpr double second_seed = -3.7;
 /// Two passes agree to this relative error, unless their derivative is a mere residue of rounding.
-constexpr double repeatable = 1e-9;
+constexpr double repeatable = 1e-9, repeatable_in_f32 = 1e-4;
 /// A derivative counts as drowned where it is known no better than this, absolutely and relatively.
 constexpr double coarse = 1e-3;
-
-double epsilon_of(DType dtype) { return dtype == f32 ? FLT_EPSILON : DBL_EPSILON; }
 
 double inner(const Numbers& a, const Numbers& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
@@ -45,66 +40,6 @@ std::string index_text(const Shape& shape, int64_t position) {
   }
   return shape.size() == 0 ? "" : join(" at ", index);
 }
-
-/// Bounds the rounding error of an output by the sum of |value * gradient| * epsilon over the
-/// tape, which sees the cancellations that the output's own size does not.
-class RoundingWatcher final : public Observer {
- public:
-  void remember(const Tensor& value) {
-    if (!value.requires_grad()) return;
-    values_.emplace(entry_of(value), value);
-    arrays_.insert(Access::array(value));
-  }
-
-  void forget_pass() { gradients_.clear(); }
-
-  /// Of the pass that has just run.
-  double take_bound() {
-    const NoGrad no_grad;
-    const Scoped unobserved(modes.observer, nullptr);
-    double total = 0;
-    for (const auto& [entry, gradient] : std::exchange(gradients_, {})) {
-      const auto found = values_.find(entry);
-      if (found == values_.end()) continue;
-      const Tensor terms = abs(gradient.to(f64) * found->second);
-      total += epsilon_of(gradient.dtype()) * sum(where(isfinite(terms), terms, 0)).item();
-    }
-    return total;
-  }
-
-  bool saw_f32 = false, saw_cut = false;
-
- private:
-  void on_apply(const Call& call, std::span<const Tensor> outputs) override {
-    // Comparisons and indices carry no gradient in any case.
-    for (const Tensor* input : call.inputs) {
-      const bool is_taped = input->requires_grad() && outputs[0].requires_grad();
-      saw_cut = saw_cut || (!running_entry && !is_taped && is_floating(outputs[0].dtype()) &&
-                            is_remembered(*input));
-    }
-    remember(outputs[0]);
-  }
-  void on_custom_op(const CustomCall& call) override {
-    for (const Tensor& input : call.inputs) {
-      saw_cut = saw_cut || (!running_entry && !input.requires_grad() && is_remembered(input));
-    }
-    for (const Tensor& output : call.outputs) remember(output);
-  }
-  void on_host_read(const char* /*op*/, const Tensor& value) override {
-    saw_cut = saw_cut || (!running_entry && is_remembered(value));
-  }
-  void on_gradient(const RuleResult& result) override {
-    gradients_[&result.input] = result.gradient;
-    saw_f32 = saw_f32 || result.gradient.dtype() == f32;
-  }
-
-  [[nodiscard]] bool is_remembered(const Tensor& x) const {
-    return arrays_.contains(Access::array(x));
-  }
-
-  std::unordered_map<const Entry*, Tensor> values_, gradients_;
-  std::unordered_set<const Array*> arrays_;
-};
 
 /// A "row" is one output, or in fast mode one random combination of them all.
 class Checker {
@@ -130,6 +65,7 @@ class Checker {
       outcome_.has_blind_input |= is_blind;
       outcome_.has_drowned |= is_blind && has_true_derivative(k);
     }
+    for (size_t k = 0; k < forward_.size() && outcome_.wrong.empty() && outcome_.doubt.empty(); ++k) check_forward_mode(k);
     return std::move(outcome_);
   }
 
@@ -152,7 +88,7 @@ class Checker {
       fail("gradcheck", y.numel(), " outputs by ", elements,
            " inputs are too many to check one by ", "one; use {.fast = true}");
     }
-    const Backward pass("gradcheck", y, roots);
+    const Subtape pass("gradcheck", y, roots);
     analytic_.resize(inputs_.size());
     repeated_.resize(inputs_.size());
     const Tensor weights = flatten(weights_like(y, 0));
@@ -174,6 +110,14 @@ class Checker {
       add_row(analytic_, seed, factor);
       const double size = sum(abs(where(seed == 0, 0, seed * flatten(y.detach())))).item();
       noise_.push_back((watcher.take_bound() + epsilon_of(y.dtype()) * size) / std::abs(factor));
+    }
+    // Forward mode passes an opaque op by running its pullback for each output, so it adds nothing.
+    for (size_t k = 0; k < inputs_.size() && pass.transparency() != Transparency::opaque; ++k) {
+      Tensors seeds(inputs_.size());
+      seeds[k] = tensor(direction_of(k), inputs_[k].shape()).to(inputs_[k].dtype()).to(inputs_[k].device());
+      const Tensor tangent = pass.tangents(seeds, false)[0];
+      const Numbers slopes = tangent.defined() ? tangent.to_vector<double>() : Numbers(values_.size());
+      forward_.push_back(options_.fast ? Numbers{inner(slopes, weights_)} : slopes);
     }
     levels_ = options_.fast ? Numbers{inner(values_, weights_)} : values_;
     is_single_ = watcher.saw_f32 || y.dtype() == f32;
@@ -233,7 +177,18 @@ class Checker {
     return options_.fast ? Numbers{inner(change, weights_)} : change;
   }
 
-  /// Along `direction`, which moves the elements of input k from `first` on.
+  /// The changes along `direction`, which moves the elements of input k from `first` on.
+  [[nodiscard]] auto changes_along(size_t k, size_t first, std::span<const double> direction) const {
+    return [=, this](double t) {
+      Numbers point = points_[k];
+      for (size_t j = 0; j < direction.size(); ++j) point[first + j] += t * direction[j];
+      Tensors moved = inputs_;
+      moved[k] = tensor(point, moved[k].shape()).to(moved[k].dtype()).to(moved[k].device());
+      return change_at(moved);
+    };
+  }
+
+  /// Holds reverse mode against those changes.
   std::vector<Finding> along(size_t k, size_t first, std::span<const double> direction,
                              double scale, double reach) {
     const auto slopes_of = [&](const std::vector<Numbers>& rows) {
@@ -245,15 +200,8 @@ class Checker {
       return slopes;
     };
     const Numbers slopes = slopes_of(analytic_[k]), repeated = slopes_of(repeated_[k]);
-    const auto change = [&](double t) {
-      Numbers point = points_[k];
-      for (size_t j = 0; j < direction.size(); ++j) point[first + j] += t * direction[j];
-      Tensors moved = inputs_;
-      moved[k] = tensor(point, moved[k].shape()).to(moved[k].dtype()).to(moved[k].device());
-      return change_at(moved);
-    };
     std::vector<Finding> findings =
-        compare_allowing_noise({change, slopes, levels_, noise_, scale, reach});
+        compare_allowing_noise({changes_along(k, first, direction), slopes, levels_, noise_, scale, reach});
     for (size_t row = 0; row < findings.size(); ++row)
       check_linearity(findings[row], repeated[row], row);
     return findings;
@@ -261,7 +209,7 @@ class Checker {
 
   /// Holds the derivative of a row's second pass against the finding about its first.
   void check_linearity(Finding& finding, double second, size_t row) const {
-    const double rtol = options_.rtol.value_or(0), rounding = is_single_ ? 1e-4 : repeatable;
+    const double rtol = options_.rtol.value_or(0), rounding = is_single_ ? repeatable_in_f32 : repeatable;
     const bool are_alike =
         !std::isfinite(finding.analytic) ||
         std::abs(second - finding.analytic) <=
@@ -362,6 +310,27 @@ class Checker {
     }
   }
 
+  /// The tangent for forward mode, which moves each element of input k by about its own size.
+  [[nodiscard]] Numbers direction_of(size_t k) const {
+    Numbers direction = weights_like(inputs_[k], k + 1).to_vector<double>();
+    std::ranges::transform(direction, sizes_of(k), direction.begin(), std::multiplies());
+    return direction;
+  }
+
+  /// Reverse mode has passed. Where forward mode departs from it, finite differences decide.
+  void check_forward_mode(size_t k) {
+    const Numbers direction = direction_of(k);
+    std::vector<Finding> findings;
+    for (size_t row = 0; row < forward_[k].size(); ++row) {
+      const double reverse = inner(analytic_[k][row], direction);
+      const double allowed = (is_single_ ? repeatable_in_f32 : repeatable) * std::abs(reverse);
+      if (!(std::abs(forward_[k][row] - reverse) > allowed)) continue;
+      if (findings.empty()) findings = compare_allowing_noise({changes_along(k, 0, direction), forward_[k], levels_, noise_, 1, 1});
+      if (findings[row].kind != Kind::differs || !is_within_error(findings[row], reverse, options_.rtol.value_or(0))) continue;
+      note(findings[row], [&] { return join("in forward mode, the derivative along a random direction of ", name_(k)); });
+    }
+  }
+
   void note(const Finding& finding, const auto& place) {
     if (finding.kind == Kind::agrees || finding.kind == Kind::differs) {
       const double size = std::max(std::abs(finding.analytic), std::abs(finding.numeric));
@@ -396,6 +365,7 @@ class Checker {
   std::vector<Numbers> points_;                 // by input
   std::vector<std::vector<Numbers>> analytic_;  // by input, then row
   std::vector<std::vector<Numbers>> repeated_;  // the same, from the second passes
+  std::vector<Numbers> forward_;  // by input, then row: along `direction_of`
   Shape shape_;                                 // of the output
   Numbers values_, weights_;                    // by output
   Numbers levels_, noise_, measured_noise_;     // by row
@@ -408,7 +378,7 @@ class Checker {
 
 Tensor evaluate(const Subject& f, const Tensors& inputs, Tensors& roots) {
   const Overlay dropped;
-  const Scoped taping(modes.recording, true);
+  const Scoped taping(modes.taping, true);
   for (const Tensor& input : inputs) roots.push_back(fresh_root(input.detach()));
   Tensor y = f(roots);
   if (!y.defined()) fail("gradcheck", "the function returned an undefined tensor");

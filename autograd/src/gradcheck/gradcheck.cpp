@@ -1,8 +1,7 @@
 // Runs the checker order by order, hunts the wrong op, and words the report.
 #include <reel/autograd.h>
-#include <reel/detail/backward.h>
 #include <reel/detail/checks.h>
-#include <reel/detail/observer.h>
+#include <reel/detail/subtape.h>
 #include <reel/detail/variable_state.h>
 
 #include <algorithm>
@@ -11,8 +10,8 @@
 #include <sstream>
 #include <unordered_set>
 
-#include "entry.h"
 #include "gradcheck/checker.h"
+#include "tape_observer.h"
 
 namespace reel {
 namespace {
@@ -33,7 +32,7 @@ void raise_order(Subject& f, Tensors& inputs) {
   f = [f](const Tensors& all) {
     const Tensors xs(all.begin(), all.end() - 1);
     const Tensor y = f(xs);
-    return joined_flat(Backward("gradcheck", y, xs).gradients(all.back(), {.create_graph = true}));
+    return joined_flat(Subtape("gradcheck", y, xs).gradients(all.back(), {.create_graph = true}));
   };
 }
 
@@ -46,7 +45,7 @@ Outcome check_at_order(Subject f, Tensors inputs, const GradcheckOptions& option
 
 /// Checks each op alone, at the inputs that it gets. It does so on the spot, since a custom op's
 /// forward function may refer to locals of its caller.
-class OpExaminer final : public Observer {
+class OpExaminer final : public TapeObserver {
  public:
   struct Suspect {
     std::string name;
@@ -286,10 +285,8 @@ GradcheckReport gradcheck(const Closure& closure, const std::vector<Variable>& v
   }
   if (places.empty()) fail("gradcheck", "needs a variable that takes a gradient");
   const Subject f = [&](const Tensors& xs) {
-    Overlay overlay;
-    for (size_t k = 0; k < xs.size(); ++k) {
-      overlay.substitute(VariableState::of(variables[places[k]]).value, xs[k]);
-    }
+    Substitution substitution;
+    for (size_t k = 0; k < xs.size(); ++k) substitution.add(variables[places[k]], xs[k]);
     return closure();
   };
   return promoted_report(f, inputs, options,

@@ -1,4 +1,4 @@
-// Each rule ends in `chain` or its like, so that a gradient of exactly 0 stays 0.
+// Each rule ends in `strong_mul` or its like, so that a gradient of exactly 0 stays 0.
 #include <numbers>
 
 #include "rules/rules.h"
@@ -11,95 +11,113 @@ Tensor fused(Prim prim, const Operand& g, const Operand& value) {
 }
 
 /// The derivative of a step of the chain rule, g * d, in d: 0 where either gradient is 0.
-Tensor both(Step& s) { return fused(Prim::zero_wins, s.spend(), s.in(0)); }
+Tensor both(Pull& s) { return fused(Prim::zero_wins, s.take(), s.in(0)); }
 
-Tensor flat(Step& s) { return zeros_like(s.g); }
+Tensor flat(Pull& s) { return zeros_like(s.g); }
 
-Tensor power(Step& s) {
+Tensor power(Pull& s) {
   const Tensor &base = s.in(0), &exponent = s.in(1);
-  if (s.input == 0) return chain(s.spend(), chain(exponent, pow(base, exponent - 1)));
-  return chain(s.spend(), chain(s.out(), log(where((base == 0) & (exponent >= 0), 1, base))));
+  if (s.input == 0) return strong_mul(s.take(), strong_mul(exponent, pow(base, exponent - 1)));
+  return strong_mul(s.take(),
+                    strong_mul(s.out(), log(where((base == 0) & (exponent >= 0), 1, base))));
 }
 
 /// `loser < winner` is where input `loser` gets nothing. A tie splits the gradient.
-Tensor extreme(const Step& s, int loser) {
+Tensor extreme(const Pull& s, int loser) {
   return where(s.in(loser) < s.in(1 - loser), 0, where(s.in(0) == s.in(1), s.g / 2, s.g));
 }
 
-Tensor angle(Step& s) {
+Tensor angle(Pull& s) {
   const Tensor size = maximum(abs(s.in(0).detach()), abs(s.in(1).detach()));  // against overflow
-  const Tensor y = chain_div(s.in(0), size), x = chain_div(s.in(1), size);
-  return chain_div(chain(s.spend(), s.input == 0 ? x : -y), (square(x) + square(y)) * size);
+  const Tensor y = strong_div(s.in(0), size), x = strong_div(s.in(1), size);
+  return strong_div(strong_mul(s.take(), s.input == 0 ? x : -y), (square(x) + square(y)) * size);
 }
 
 /// The second derivative of gelu is the normal density times 2 - x^2.
 Tensor gelu_curvature(const Tensor& x) {
-  return chain(exp(-0.5 * square(x)), 2 - square(x)) *
+  return strong_mul(exp(-0.5 * square(x)), 2 - square(x)) *
          (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
-// clang-format off
-constexpr Rule rules[] = {
-  {Prim::neg, {}, [](Step& s) { return apply(Prim::neg, {}, s.spend()); }},
-  {Prim::abs, {in0}, [](Step& s) { return chain(s.spend(), sign(s.in(0))); }},
-  {Prim::sign, {}, flat},
-  {Prim::floor, {}, flat},
-  {Prim::ceil, {}, flat},
-  {Prim::round, {}, flat},
-  {Prim::square, {in0}, [](Step& s) { return chain(s.spend(), s.in(0) + s.in(0)); }},
-  {Prim::relu, {out0}, [](Step& s) { return fused(Prim::relu_grad, s.spend(), s.out().detach()); }},
-  {Prim::sqrt, {out0}, [](Step& s) { return chain_div(s.spend(), 2 * s.out()); }},
-  {Prim::exp, {out0}, [](Step& s) { return chain(s.spend(), s.out()); }},
-  {Prim::expm1, {in0}, [](Step& s) { return chain(s.spend(), exp(s.in(0))); }},
-  {Prim::log, {in0}, [](Step& s) { return chain_div(s.spend(), s.in(0)); }},
-  {Prim::log1p, {in0}, [](Step& s) { return chain_div(s.spend(), s.in(0) + 1); }},
-  {Prim::sin, {in0}, [](Step& s) { return chain(s.spend(), cos(s.in(0))); }},
-  {Prim::cos, {in0}, [](Step& s) { return chain(s.spend(), -sin(s.in(0))); }},
-  {Prim::tan, {out0}, [](Step& s) { return chain(s.spend(), 1 + square(s.out())); }},
-  {Prim::asin, {in0}, [](Step& s) { return chain_div(s.spend(), sqrt((1 - s.in(0)) * (1 + s.in(0)))); }},
-  {Prim::acos, {in0}, [](Step& s) { return chain_div(s.spend(), -sqrt((1 - s.in(0)) * (1 + s.in(0)))); }},
-  {Prim::atan, {in0}, [](Step& s) { return chain_div(s.spend(), 1 + square(s.in(0))); }},
-  {Prim::sinh, {in0}, [](Step& s) { return chain(s.spend(), cosh(s.in(0))); }},
-  {Prim::cosh, {in0}, [](Step& s) { return chain(s.spend(), sinh(s.in(0))); }},
-  {Prim::asinh, {out0}, [](Step& s) { return chain_div(s.spend(), cosh(s.out())); }},
-  {Prim::tanh, {out0}, [](Step& s) { return fused(Prim::tanh_grad, s.spend(), s.out()); }},
-  {Prim::sigmoid, {out0}, [](Step& s) { return fused(Prim::sigmoid_grad, s.spend(), s.out()); }},
-  {Prim::erf, {in0}, [](Step& s) { return chain(s.spend(), 2 * std::numbers::inv_sqrtpi * exp(-square(s.in(0)))); }},
-  {Prim::gelu, {in0}, [](Step& s) { return fused(Prim::gelu_grad, s.spend(), s.in(0)); }},
-
-  {Prim::add, {}, [](Step& s) { return s.spend(); }},
-  {Prim::sub, {}, [](Step& s) { return s.input == 0 ? s.spend() : apply(Prim::neg, {}, s.spend()); }},
-  {Prim::mul, {in1, in0}, [](Step& s) { return chain(s.spend(), s.in(1 - s.input)); }},
-  {Prim::div, {in1, in1 | out0}, [](Step& s) {
-     return chain_div(s.input == 0 ? s.spend() : -chain(s.spend(), s.out()), s.in(1)); }},
-  {Prim::pow, {in0 | in1, in0 | in1 | out0}, power},
-  {Prim::floor_divide, {}, flat},
-  {Prim::remainder, {none, in0 | in1}, [](Step& s) {
-     return s.input == 0 ? s.spend() : chain(s.spend(), -floor_divide(s.in(0).detach(), s.in(1).detach())); }},
-  {Prim::maximum, {in0 | in1, in0 | in1}, [](Step& s) { return extreme(s, s.input); }},
-  {Prim::minimum, {in0 | in1, in0 | in1}, [](Step& s) { return extreme(s, 1 - s.input); }},
-  {Prim::atan2, {in0 | in1, in0 | in1}, angle},
-  {Prim::where, {none, in0, in0}, [](Step& s) {
-     return s.input == 1 ? where(s.in(0), s.spend(), 0) : where(s.in(0), 0, s.spend()); }},
-
-  // The steps of the chain rule, which higher derivatives pass through.
-  {Prim::chain, {in1, in0}, [](Step& s) { return s.input == 0 ? chain(s.spend(), s.in(1)) : both(s); }},
-  {Prim::chain_div, {in1, in1 | out0}, [](Step& s) {
-     return chain_div(s.input == 0 ? s.spend() : -fused(Prim::zero_wins, s.spend(), s.out()), s.in(1)); }},
-  {Prim::zero_wins, {in1, in0}, [](Step& s) { return fused(Prim::zero_wins, s.spend(), s.in(1 - s.input)); }},
-  {Prim::relu_grad, {in1}, [](Step& s) {
-     return s.input == 0 ? fused(Prim::relu_grad, s.spend(), s.in(1)) : Tensor(); }},
-  {Prim::tanh_grad, {in1, in0 | in1}, [](Step& s) {
-     return s.input == 0 ? fused(Prim::tanh_grad, s.spend(), s.in(1)) : chain(both(s), -2 * s.in(1)); }},
-  {Prim::sigmoid_grad, {in1, in0 | in1}, [](Step& s) {
-     return s.input == 0 ? fused(Prim::sigmoid_grad, s.spend(), s.in(1)) : chain(both(s), 1 - 2 * s.in(1)); }},
-  {Prim::gelu_grad, {in1, in0 | in1}, [](Step& s) {
-     return s.input == 0 ? fused(Prim::gelu_grad, s.spend(), s.in(1)) : chain(both(s), gelu_curvature(s.in(1))); }},
-};
-// clang-format on
+constexpr Rule elementwise(Rule::Saves saves, Rule::Pullback pull) {
+  return {saves, pull, push_by_pulling, batching::elementwise};
+}
 
 }  // namespace
 
-std::span<const Rule> elementwise_rules() { return rules; }
+Tensor push_by_pulling(Push& s) {
+  Tensor total;
+  for (size_t i = 0; i < s.t.size(); ++i) {
+    if (!s.has(i)) continue;
+    Pull step(s.entry, std::move(s.t[i]));
+    step.input = static_cast<int>(i);
+    step.is_last = true;
+    total = plus(std::move(total), rule_for(s.entry.prim).pull(step));
+  }
+  return total;
+}
+
+// clang-format off
+constexpr Rule neg_rule = elementwise({}, [](Pull& s) { return apply(Prim::neg, {}, s.take()); });
+constexpr Rule abs_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), sign(s.in(0))); });
+constexpr Rule sign_rule = elementwise({}, flat);
+constexpr Rule floor_rule = elementwise({}, flat);
+constexpr Rule ceil_rule = elementwise({}, flat);
+constexpr Rule round_rule = elementwise({}, flat);
+constexpr Rule square_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), s.in(0) + s.in(0)); });
+constexpr Rule relu_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::relu_grad, s.take(), s.out().detach()); });
+constexpr Rule sqrt_rule = elementwise({out0}, [](Pull& s) { return strong_div(s.take(), 2 * s.out()); });
+constexpr Rule exp_rule = elementwise({out0}, [](Pull& s) { return strong_mul(s.take(), s.out()); });
+constexpr Rule expm1_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), exp(s.in(0))); });
+constexpr Rule log_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), s.in(0)); });
+constexpr Rule log1p_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), s.in(0) + 1); });
+constexpr Rule sin_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), cos(s.in(0))); });
+constexpr Rule cos_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), -sin(s.in(0))); });
+constexpr Rule tan_rule = elementwise({out0}, [](Pull& s) { return strong_mul(s.take(), 1 + square(s.out())); });
+constexpr Rule asin_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), sqrt((1 - s.in(0)) * (1 + s.in(0)))); });
+constexpr Rule acos_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), -sqrt((1 - s.in(0)) * (1 + s.in(0)))); });
+constexpr Rule atan_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), 1 + square(s.in(0))); });
+constexpr Rule sinh_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), cosh(s.in(0))); });
+constexpr Rule cosh_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), sinh(s.in(0))); });
+constexpr Rule asinh_rule = elementwise({out0}, [](Pull& s) { return strong_div(s.take(), cosh(s.out())); });
+constexpr Rule tanh_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::tanh_grad, s.take(), s.out()); });
+constexpr Rule sigmoid_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::sigmoid_grad, s.take(), s.out()); });
+constexpr Rule erf_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), 2 * std::numbers::inv_sqrtpi * exp(-square(s.in(0)))); });
+constexpr Rule gelu_rule = elementwise({in0}, [](Pull& s) { return fused(Prim::gelu_grad, s.take(), s.in(0)); });
+
+constexpr Rule add_rule = elementwise({}, [](Pull& s) { return s.take(); });
+constexpr Rule sub_rule = elementwise({}, [](Pull& s) { return s.input == 0 ? s.take() : apply(Prim::neg, {}, s.take()); });
+constexpr Rule mul_rule = elementwise({in1, in0}, [](Pull& s) { return strong_mul(s.take(), s.in(1 - s.input)); });
+constexpr Rule div_rule = elementwise({in1, in1 | out0}, [](Pull& s) {
+  return strong_div(s.input == 0 ? s.take() : -strong_mul(s.take(), s.out()), s.in(1)); });
+constexpr Rule pow_rule = elementwise({in0 | in1, in0 | in1 | out0}, power);
+constexpr Rule floor_divide_rule = elementwise({}, flat);
+constexpr Rule remainder_rule = elementwise({none, in0 | in1}, [](Pull& s) {
+  return s.input == 0 ? s.take() : strong_mul(s.take(), -floor_divide(s.in(0).detach(), s.in(1).detach())); });
+constexpr Rule maximum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, s.input); });
+constexpr Rule minimum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, 1 - s.input); });
+constexpr Rule atan2_rule = elementwise({in0 | in1, in0 | in1}, angle);
+constexpr Rule where_rule = elementwise({none, in0, in0}, [](Pull& s) {
+  return s.input == 1 ? where(s.in(0), s.take(), 0) : where(s.in(0), 0, s.take()); });
+
+// The steps of the chain rule, which higher derivatives pass through.
+constexpr Rule strong_mul_rule = elementwise({in1, in0}, [](Pull& s) { return s.input == 0 ? strong_mul(s.take(), s.in(1)) : both(s); });
+constexpr Rule strong_div_rule = elementwise({in1, in1 | out0}, [](Pull& s) {
+  return strong_div(s.input == 0 ? s.take() : -fused(Prim::zero_wins, s.take(), s.out()), s.in(1)); });
+constexpr Rule zero_wins_rule = elementwise({in1, in0}, [](Pull& s) { return fused(Prim::zero_wins, s.take(), s.in(1 - s.input)); });
+constexpr Rule relu_grad_rule = elementwise({in1}, [](Pull& s) {
+  return s.input == 0 ? fused(Prim::relu_grad, s.take(), s.in(1)) : Tensor(); });
+constexpr Rule tanh_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
+  return s.input == 0 ? fused(Prim::tanh_grad, s.take(), s.in(1)) : strong_mul(both(s), -2 * s.in(1)); });
+constexpr Rule sigmoid_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
+  return s.input == 0 ? fused(Prim::sigmoid_grad, s.take(), s.in(1)) : strong_mul(both(s), 1 - 2 * s.in(1)); });
+constexpr Rule gelu_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
+  return s.input == 0 ? fused(Prim::gelu_grad, s.take(), s.in(1)) : strong_mul(both(s), gelu_curvature(s.in(1))); });
+// clang-format on
+
+constexpr Rule eq_rule = without_derivative(batching::elementwise);
+constexpr Rule ne_rule = without_derivative(batching::elementwise);
+constexpr Rule lt_rule = without_derivative(batching::elementwise);
+constexpr Rule le_rule = without_derivative(batching::elementwise);
 
 }  // namespace reel::detail

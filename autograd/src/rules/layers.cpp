@@ -5,78 +5,151 @@
 namespace reel::detail {
 namespace {
 
-Tensor conv(const Step& s, Prim prim, const Tensor& a, const Tensor& b) {
+Tensor conv(const SavedCall& s, Prim prim, const Tensor& a, const Tensor& b) {
   return apply(prim, s.attrs<ConvAttrs>(), a, b);
+}
+
+Tensor pull_conv(Pull& s) {
+  if (s.input == 2) return sum_to_axis(s.g, 1, s.take_sum());
+  return s.input == 0 ? conv(s, Prim::conv_input_grad, s.g, s.in(1))
+                      : conv(s, Prim::conv_weight_grad, s.in(0), s.g);
+}
+
+Tensor pull_conv_input_grad(Pull& s) {
+  return s.input == 0 ? conv(s, Prim::conv, s.g, s.in(1))
+                      : conv(s, Prim::conv_weight_grad, s.g, s.in(0));
+}
+
+Tensor pull_conv_weight_grad(Pull& s) {
+  return s.input == 0 ? conv(s, Prim::conv_input_grad, s.in(1), s.g)
+                      : conv(s, Prim::conv, s.in(0), s.g);
+}
+
+/// All three are linear in each input.
+Tensor push_conv(Push& s) {
+  Tensor total;
+  if (s.has(0)) total = conv(s, s.entry.prim, s.t[0], s.in(1));
+  if (s.has(1)) total = plus(std::move(total), conv(s, s.entry.prim, s.in(0), s.t[1]));
+  if (s.has(2)) total = plus(std::move(total), reshape(s.t[2], {s.t[2].numel(), 1, 1}));
+  return total;
 }
 
 Tensor row_sums(const Tensor& x) { return sum(x, -1, {.keepdim = true}); }
 Tensor row_means(const Tensor& x) { return mean(x, -1, {.keepdim = true}); }
 
-Tensor at_maxima(Step& s) {
-  const Tensor& positions = s.in(1);
+Tensor at_maxima(const Tensor& images, const Tensor& positions) {
   const Tensor index = flatten(positions, 2).to(i64);
-  return reshape(pick("max_pool2d", flatten(s.g, 2), 2, index, true), positions.shape());
+  return reshape(pick("max_pool2d", flatten(images, 2), 2, index, true), positions.shape());
 }
 
-Tensor softmax_rows(Step& s) {
+Tensor pull_softmax(Pull& s) {
   const auto& attrs = s.attrs<SoftmaxAttrs>();
   const Tensor& y = s.out();
-  if (!modes.recording) return apply(Prim::softmax_grad, attrs, s.spend(), y);
-  return attrs.log ? s.g - chain(row_sums(s.g), exp(y)) : chain(s.g - row_sums(chain(s.g, y)), y);
+  if (!modes.taping) return apply(Prim::softmax_grad, attrs, s.take(), y);
+  return attrs.log ? s.g - strong_mul(row_sums(s.g), exp(y))
+                   : strong_mul(s.g - row_sums(strong_mul(s.g, y)), y);
 }
 
-/// The formula is that of LayerNormGradRows.
-Tensor layer_norm_rows(Step& s) {
+Tensor push_softmax(Push& s) {
+  if (!s.attrs<SoftmaxAttrs>().log) return push_by_pulling(s);
+  return s.t[0] - row_sums(strong_mul(s.t[0], exp(s.out())));
+}
+
+/// The rows of a layer norm's input, normalized.
+struct Normalized {
+  explicit Normalized(const SavedCall& s) {
+    const int last = s.in(0).ndim() - 1;
+    const Tensor deviations = centred(s.in(0), 1U << last).deviations;
+    const double share = 1 / static_cast<double>(s.in(0).size(last));
+    scale = inverse_hypotenuse(euclidean_norm(deviations, 1U << last, true, share),
+                               s.attrs<LayerNormAttrs>().eps);
+    z = deviations * scale;
+  }
+
+  /// The Jacobian of z, which is symmetric, times h. The formula is that of LayerNormGradRows.
+  [[nodiscard]] Tensor jacobian_times(const Tensor& h) const {
+    return (h - row_means(h) - z * row_means(h * z)) * scale;
+  }
+
+  Tensor z, scale;
+};
+
+Tensor pull_layer_norm(Pull& s) {
   const int last = s.g.ndim() - 1;
   if (s.input == 2) return sum_to_axis(s.g, last, s.take_sum());
   auto& [dx, weight_terms] = s.shared;
   const auto& attrs = s.attrs<LayerNormAttrs>();
-  if (!dx.defined() && !modes.recording) {
+  if (!dx.defined() && !modes.taping) {
     Outputs fused = apply_all(Prim::layer_norm_grad, attrs, s.g, s.in(0), s.in(1), s.second_out());
     dx = std::move(fused[0]);
     weight_terms = std::move(fused[1]);
   } else if (!dx.defined()) {
-    const Tensor deviations = centred(s.in(0), 1U << last).deviations;
-    const double share = 1 / static_cast<double>(s.g.size(last));
-    const Tensor scale =
-        inverse_hypotenuse(euclidean_norm(deviations, 1U << last, true, share), attrs.eps);
-    const Tensor z = deviations * scale, h = chain(s.g, s.in(1));
-    dx = (h - row_means(h) - z * row_means(h * z)) * scale;
-    weight_terms = s.g * z;
+    const Normalized rows(s);
+    dx = rows.jacobian_times(strong_mul(s.g, s.in(1)));
+    weight_terms = s.g * rows.z;
   }
   return s.input == 0 ? std::move(dx) : sum_to_axis(weight_terms, last, s.take_sum());
 }
 
-Tensor cross_entropy_rows(Step& s) {
-  const auto& attrs = s.attrs<CrossEntropyAttrs>();
-  const Tensor &logits = s.in(0), &targets = s.in(1);
-  if (!modes.recording) return apply(Prim::cross_entropy_grad, attrs, s.g, s.second_out(), targets);
-  const Tensor hot = unsqueeze(targets, 1) == arange(logits.size(1), i64, logits.device());
-  const Tensor g = where(targets == attrs.ignore_index, 0, s.g);
-  return chain(unsqueeze(g, 1), softmax(logits, 1) - hot.to(logits.dtype()));
+Tensor push_layer_norm(Push& s) {
+  if (!s.has(0) && !s.has(1)) return s.t[2];
+  const Normalized rows(s);
+  Tensor total = s.has(0) ? strong_mul(rows.jacobian_times(s.t[0]), s.in(1)) : Tensor();
+  if (s.has(1)) total = plus(std::move(total), strong_mul(s.t[1], rows.z));
+  return plus(std::move(total), s.t[2]);
 }
 
-// clang-format off
-constexpr Rule rules[] = {
-  {Prim::conv, {in1, in0}, [](Step& s) {
-     if (s.input == 2) return sum_to_axis(s.g, 1, s.take_sum());
-     return s.input == 0 ? conv(s, Prim::conv_input_grad, s.g, s.in(1)) : conv(s, Prim::conv_weight_grad, s.in(0), s.g); }},
-  {Prim::conv_input_grad, {in1, in0}, [](Step& s) {
-     return s.input == 0 ? conv(s, Prim::conv, s.g, s.in(1)) : conv(s, Prim::conv_weight_grad, s.g, s.in(0)); }},
-  {Prim::conv_weight_grad, {in1, in0}, [](Step& s) {
-     return s.input == 0 ? conv(s, Prim::conv_input_grad, s.in(1), s.g) : conv(s, Prim::conv, s.in(0), s.g); }},
-  {Prim::max_pool, {out1}, [](Step& s) { return apply(Prim::max_pool_grad, s.attrs<PoolAttrs>(), s.g, s.second_out()); }},
-  {Prim::max_pool_grad, {in1}, at_maxima},
-  {Prim::avg_pool, {}, [](Step& s) { return apply(Prim::avg_pool_grad, s.attrs<PoolAttrs>(), s.g); }},
-  {Prim::avg_pool_grad, {}, [](Step& s) { return apply(Prim::avg_pool, s.attrs<PoolAttrs>(), s.g); }},
-  {Prim::softmax, {out0}, softmax_rows},
-  {Prim::layer_norm, {in0 | in1 | out1, in0 | in1 | out1}, layer_norm_rows},
-  {Prim::cross_entropy, {in0 | in1 | out1}, cross_entropy_rows},
-};
-// clang-format on
+/// The gradient of each row's loss: the probabilities, less 1 at the target.
+Tensor class_errors(const SavedCall& s) {
+  const Tensor& logits = s.in(0);
+  const Tensor hot = unsqueeze(s.in(1), 1) == arange(logits.size(1), i64, logits.device());
+  return softmax(logits, 1) - hot.to(logits.dtype());
+}
+
+Tensor unless_ignored(const SavedCall& s, const Tensor& by_row) {
+  return where(s.in(1) == s.attrs<CrossEntropyAttrs>().ignore_index, 0, by_row);
+}
+
+Tensor pull_cross_entropy(Pull& s) {
+  if (modes.taping) return strong_mul(unsqueeze(unless_ignored(s, s.g), 1), class_errors(s));
+  return apply(Prim::cross_entropy_grad, s.attrs<CrossEntropyAttrs>(), s.g, s.second_out(),
+               s.in(1));
+}
+
+Tensor push_cross_entropy(Push& s) {
+  return unless_ignored(s, sum(strong_mul(s.t[0], class_errors(s)), 1));
+}
 
 }  // namespace
 
-std::span<const Rule> layer_rules() { return rules; }
+constexpr Rule conv_rule{{in1, in0}, pull_conv, push_conv, batching::conv};
+constexpr Rule conv_input_grad_rule{{in1, in0}, pull_conv_input_grad, push_conv, batching::conv};
+constexpr Rule conv_weight_grad_rule{
+    {in1, in0}, pull_conv_weight_grad, push_conv, batching::conv_weight_grad};
+
+// clang-format off
+constexpr Rule max_pool_rule{{out1},
+  [](Pull& s) { return apply(Prim::max_pool_grad, s.attrs<PoolAttrs>(), s.g, s.second_out()); },
+  [](Push& s) { return at_maxima(s.t[0], s.second_out()); }, batching::merged_into_first_axis};
+constexpr Rule max_pool_grad_rule{{in1},
+  [](Pull& s) { return at_maxima(s.g, s.in(1)); },
+  push_linear<PoolAttrs>, batching::merged_into_first_axis};
+constexpr Rule avg_pool_rule{{},
+  [](Pull& s) { return apply(Prim::avg_pool_grad, s.attrs<PoolAttrs>(), s.g); },
+  push_linear<PoolAttrs>, batching::merged_into_first_axis};
+constexpr Rule avg_pool_grad_rule{{},
+  [](Pull& s) { return apply(Prim::avg_pool, s.attrs<PoolAttrs>(), s.g); },
+  push_linear<PoolAttrs>, batching::merged_into_first_axis};
+// clang-format on
+
+constexpr Rule softmax_rule{{out0}, pull_softmax, push_softmax, batching::leading_axis};
+constexpr Rule softmax_grad_rule = without_derivative(batching::leading_axis);
+constexpr Rule layer_norm_rule{
+    {in0 | in1 | out1, in0 | in1 | out1}, pull_layer_norm, push_layer_norm, batching::layer_norm};
+constexpr Rule layer_norm_grad_rule = without_derivative(batching::layer_norm_grad);
+constexpr Rule cross_entropy_rule{
+    {in0 | in1 | out1}, pull_cross_entropy, push_cross_entropy, batching::merged_into_first_axis};
+constexpr Rule cross_entropy_grad_rule = without_derivative(batching::merged_into_first_axis);
+constexpr Rule update_rule = without_derivative(batching::one_by_one);
 
 }  // namespace reel::detail

@@ -5,7 +5,7 @@
 namespace reel::detail {
 namespace {
 
-Tensor matrix_product(Step& s) {
+Tensor pull_matmul(Pull& s) {
   const auto [transpose_a, transpose_b, row_addend] = s.attrs<MatmulAttrs>();
   const Tensor &a = s.in(0), &b = s.in(1);
   if (s.input == 0) {
@@ -16,27 +16,51 @@ Tensor matrix_product(Step& s) {
     return transpose_b ? product(s.g, true, a, transpose_a, s.take_sum())
                        : product(a, !transpose_a, s.g, false, s.take_sum());
   }
-  return row_addend ? sum_to_axis(s.g, s.g.ndim() - 1, s.take_sum()) : s.spend();
+  return row_addend ? sum_to_axis(s.g, s.g.ndim() - 1, s.take_sum()) : s.take();
 }
 
-Tensor general_system(Step& s) {
+Tensor push_matmul(Push& s) {
+  const auto [transpose_a, transpose_b, row_addend] = s.attrs<MatmulAttrs>();
+  Tensor total = s.has(2) ? std::move(s.t[2]) : Tensor();
+  if (s.has(0)) total = product(s.t[0], transpose_a, s.in(1), transpose_b, std::move(total));
+  if (s.has(1)) total = product(s.in(0), transpose_a, s.t[1], transpose_b, std::move(total));
+  return total;
+}
+
+Tensor pull_solve(Pull& s) {
   Tensor& db = s.shared[0];
   if (!db.defined()) db = solve(transpose(s.in(0)), s.g);
   return s.input == 1 ? db : -product(db, false, s.out(), true);
 }
 
-Tensor triangular_system(Step& s) {
+/// The part of `a` that a triangular solve reads.
+Tensor read_part(const Tensor& a, TriangularAttrs attrs) {
+  const int offset = attrs.unit_diagonal ? 1 : 0;
+  return attrs.upper ? triu(a, offset) : tril(a, -offset);
+}
+
+/// a dx = db - da x.
+Tensor push_solve(Push& s) {
+  const bool is_triangular = s.entry.prim == Prim::solve_triangular;
+  Tensor right = s.t[1];
+  if (s.has(0)) {
+    const Tensor da = is_triangular ? read_part(s.t[0], s.attrs<TriangularAttrs>()) : s.t[0];
+    right = plus(std::move(right), -product(da, false, s.out(), false));
+  }
+  return apply(s.entry.prim, is_triangular ? Attributes(s.attrs<TriangularAttrs>()) : Attributes(),
+               s.in(0), right);
+}
+
+Tensor pull_solve_triangular(Pull& s) {
   const auto [upper, unit] = s.attrs<TriangularAttrs>();
   Tensor& db = s.shared[0];
   if (!db.defined()) db = solve_triangular(transpose(s.in(0)), s.g, {!upper, true, unit});
-  if (s.input == 1) return db;
-  const Tensor da = -product(db, false, s.out(), true);
-  return upper ? triu(da, unit ? 1 : 0) : tril(da, unit ? -1 : 0);
+  return s.input == 1 ? db : read_part(-product(db, false, s.out(), true), {upper, unit});
 }
 
 /// L^-T S L^-1, with S the symmetric matrix that has half the lower triangle of L' g: Murray,
 /// "Differentiation of the Cholesky decomposition" (2016).
-Tensor cholesky_factor(Step& s) {
+Tensor pull_cholesky(Pull& s) {
   const Tensor& factor = s.out();
   const Tensor lower = tril(product(factor, true, s.g, false));
   const Tensor symmetric = (lower + transpose(tril(lower, -1))) / 2;
@@ -44,15 +68,21 @@ Tensor cholesky_factor(Step& s) {
   return solve_triangular(factor, left, {.left = false});
 }
 
-constexpr Rule rules[] = {
-    {Prim::matmul, {in1, in0}, matrix_product},
-    {Prim::solve, {in0 | out0, in0}, general_system},
-    {Prim::solve_triangular, {in0 | out0, in0}, triangular_system},
-    {Prim::cholesky, {out0}, cholesky_factor},
-};
+/// L times the lower triangle of L^-1 dA L^-T with half its diagonal, from the same paper. As in
+/// reverse mode, the input counts as symmetric.
+Tensor push_cholesky(Push& s) {
+  const Tensor& factor = s.out();
+  const Tensor left = solve_triangular(factor, (s.t[0] + transpose(s.t[0])) / 2, {.upper = false});
+  const Tensor both = solve_triangular(factor, transpose(left), {.upper = false});
+  return product(factor, false, (tril(both) + tril(both, -1)) / 2, false);
+}
 
 }  // namespace
 
-std::span<const Rule> linalg_rules() { return rules; }
+constexpr Rule matmul_rule{{in1, in0}, pull_matmul, push_matmul, batching::matmul};
+constexpr Rule solve_rule{{in0 | out0, in0}, pull_solve, push_solve, batching::solve};
+constexpr Rule solve_triangular_rule{
+    {in0 | out0, in0}, pull_solve_triangular, push_solve, batching::solve};
+constexpr Rule cholesky_rule{{out0}, pull_cholesky, push_cholesky, batching::leading_axis};
 
 }  // namespace reel::detail

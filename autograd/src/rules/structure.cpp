@@ -8,8 +8,8 @@
 namespace reel::detail {
 namespace {
 
-Tensor zeros_for(const Step& s, const Shape& shape) {
-  return zeros(shape, s.g.dtype(), s.g.device());
+Tensor zeros_for(const Tensor& model, const Shape& shape) {
+  return zeros(shape, model.dtype(), model.device());
 }
 
 /// Whether the view only adds axes around those of its input.
@@ -37,9 +37,9 @@ ViewAttrs inverse(const ViewAttrs& map) {
   return back;
 }
 
-Tensor view(Step& s) {
+Tensor pull_view(Pull& s) {
   ViewAttrs map = s.attrs<ViewAttrs>();
-  if (s.g.empty()) return zeros_for(s, map.from);
+  if (s.g.empty()) return zeros_for(s.g, map.from);
   uint32_t repeats = (1U << map.to.size()) - 1;
   for (int axis = 0; axis < rank_of(map.from); ++axis) {
     if (map.follows[axis] >= 0) repeats &= ~(1U << map.follows[axis]);
@@ -56,24 +56,43 @@ Tensor view(Step& s) {
   if (s.g.numel() == count_of("backward", map.from)) return apply(Prim::view, inverse(map), s.g);
   // Added in place, so that a loop over the rows of a tensor takes linear time.
   Tensor whole = s.take_sum();
-  if (!whole.defined()) return apply(Prim::overwrite, map, zeros_for(s, map.from), s.g);
-  const Tensor part = s.spend() + apply(Prim::view, map, whole);
+  if (!whole.defined()) return apply(Prim::overwrite, map, zeros_for(s.g, map.from), s.g);
+  const Tensor part = s.take() + apply(Prim::view, map, whole);
   return apply(Prim::overwrite, map, std::move(whole), part);
 }
 
-Tensor overwrite(Step& s) {
+Tensor pull_overwrite(Pull& s) {
   const auto& map = s.attrs<ViewAttrs>();
   const DType dtype = s.g.dtype();
-  if (s.input == 0) return apply(Prim::overwrite, map, s.spend(), scalar(0, dtype));
+  if (s.input == 0) return apply(Prim::overwrite, map, s.take(), scalar(0, dtype));
   // A copy and not a view, which would keep the other gradient from being written in place.
   const Tensor part = apply(Prim::view, map, s.g);
   return s.is_last ? part : apply(Prim::convert, ConvertAttrs{dtype, dtype, Order::any}, part);
 }
 
-Tensor piece(Step& s) {
+Tensor push_overwrite(Push& s) {
+  const auto& map = s.attrs<ViewAttrs>();
+  if (!s.has(0)) s.t[0] = zeros_for(s.t[1], map.from);
+  if (!s.has(1)) s.t[1] = scalar(0, s.t[0].dtype());
+  return apply(Prim::overwrite, map, std::move(s.t[0]), s.t[1]);
+}
+
+Tensor pull_cat(Pull& s) {
   const int64_t* words = &s.attrs<int64_t>();
   const int64_t start = words[1 + s.input], end = words[2 + s.input];
   return narrow(s.g, static_cast<int>(words[0]), start, end - start);
+}
+
+Tensor push_cat(Push& s) {
+  const int64_t* words = &s.attrs<int64_t>();
+  const auto axis = static_cast<int>(words[0]);
+  const Tensor model = *std::ranges::find_if(s.t, &Tensor::defined);
+  Shape shape = model.shape();
+  for (size_t i = 0; i < s.t.size(); ++i) {
+    shape.set(axis, words[2 + i] - words[1 + i]);
+    if (!s.has(i)) s.t[i] = expand(zeros_for(model, {}), shape);
+  }
+  return cat(s.t, axis);
 }
 
 /// For each element of a matrix, the product of the others in its row. It divides by nothing, so
@@ -101,41 +120,60 @@ Tensor products_of_others(const Tensor& x, uint32_t axes) {
   return unpermute(reshape(others, ordered.shape()), order);
 }
 
-Tensor reduction(Step& s) {
+/// The derivative of a product, or of a norm but for its scale, in each element.
+Tensor slopes(SavedCall& s) {
   const auto& attrs = s.attrs<ReduceAttrs>();
-  if (attrs.reducer == Reducer::sum) {
-    if (s.input == 1) return s.spend();
-    return unreduce(attrs.scale == 1 ? s.spend() : s.spend() * attrs.scale, attrs);
-  }
-  const Tensor& x = s.in(0);
-  if (attrs.reducer == Reducer::prod) {
-    return chain(unreduce(s.g, attrs), products_of_others(x, attrs.axes));
-  }
-  if (attrs.reducer == Reducer::norm) {
-    const Tensor direction = x / unreduce(where(s.out() == 0, HUGE_VAL, s.out()), attrs);
-    return chain(unreduce(attrs.scale == 1 ? s.g : s.g * attrs.scale, attrs), direction);
-  }
-  const Tensor chosen = (x == unreduce(s.out().detach(), attrs)) | isnan(x);
-  const Tensor ties = reduce(chosen.to(x.dtype()), Reducer::sum, attrs.axes, attrs.keepdim);
-  return where(chosen, unreduce(s.g / ties, attrs), 0);
+  if (attrs.reducer == Reducer::prod) return products_of_others(s.in(0), attrs.axes);
+  return s.in(0) / unreduce(where(s.out() == 0, HUGE_VAL, s.out()), attrs);
 }
 
-Tensor gathered(Step& s) {
+/// Where a maximum or a minimum is taken, and in how many places. Those share its derivative.
+std::pair<Tensor, Tensor> extremes(SavedCall& s) {
+  const auto& attrs = s.attrs<ReduceAttrs>();
+  const Tensor& x = s.in(0);
+  const Tensor chosen = (x == unreduce(s.out().detach(), attrs)) | isnan(x);
+  return {chosen, reduce(chosen.to(x.dtype()), Reducer::sum, attrs.axes, attrs.keepdim)};
+}
+
+Tensor pull_reduce(Pull& s) {
+  const auto& attrs = s.attrs<ReduceAttrs>();
+  if (s.input == 1) return s.take();
+  if (attrs.reducer == Reducer::max || attrs.reducer == Reducer::min) {
+    const auto [chosen, ties] = extremes(s);
+    return where(chosen, unreduce(s.g / ties, attrs), 0);
+  }
+  Tensor spread = unreduce(attrs.scale == 1 ? s.take() : s.take() * attrs.scale, attrs);
+  return attrs.reducer == Reducer::sum ? std::move(spread) : strong_mul(spread, slopes(s));
+}
+
+Tensor push_reduce(Push& s) {
+  const auto& attrs = s.attrs<ReduceAttrs>();
+  Tensor addend = s.has(1) ? std::move(s.t[1]) : Tensor();
+  if (!s.has(0)) return addend;
+  if (attrs.reducer == Reducer::max || attrs.reducer == Reducer::min) {
+    const auto [chosen, ties] = extremes(s);
+    return reduce(where(chosen, s.t[0], 0), Reducer::sum, attrs.axes, attrs.keepdim) / ties;
+  }
+  const Tensor terms = attrs.reducer == Reducer::sum ? s.t[0] : strong_mul(s.t[0], slopes(s));
+  return reduce(terms, Reducer::sum, attrs.axes, attrs.keepdim, attrs.scale, std::move(addend));
+}
+
+Tensor pull_gather(Pull& s) {
   const auto& attrs = s.attrs<IndexAttrs>();
   Shape shape = s.g.shape();
   shape.set(attrs.axis, attrs.bound);
   Tensor whole = s.take_sum();
-  if (!whole.defined()) whole = zeros_for(s, shape);
+  if (!whole.defined()) whole = zeros_for(s.g, shape);
   return apply(Prim::scatter_add, attrs, std::move(whole), s.in(1), s.g);
 }
 
-Tensor scattered(Step& s) {
+Tensor pull_scatter_add(Pull& s) {
   const auto& attrs = s.attrs<IndexAttrs>();
   const Tensor& index = s.in(1);
   if (s.input == 0) {
-    if (!attrs.replaces) return s.spend();
-    const Tensor nothing = expand(zeros_for(s, {}), index.shape());
-    return apply(Prim::scatter_add, attrs, s.spend(), index, nothing);
+    if (!attrs.replaces) return s.take();
+    const Tensor nothing = expand(zeros_for(s.g, {}), index.shape());
+    return apply(Prim::scatter_add, attrs, s.take(), index, nothing);
   }
   Tensor picked = pick(attrs.op, s.g, attrs.axis, index, attrs.wraps);
   if (!attrs.replaces) return picked;
@@ -147,23 +185,46 @@ Tensor scattered(Step& s) {
   return where(pick(attrs.op, last, attrs.axis, index, attrs.wraps) == turns, picked, 0);
 }
 
-// clang-format off
-constexpr Rule rules[] = {
-  {Prim::view, {}, view},
-  {Prim::overwrite, {}, overwrite},
-  {Prim::cat, {}, piece},
-  {Prim::reshape, {}, [](Step& s) { return reshape(s.g, s.attrs<ReshapeAttrs>().from); }},
-  {Prim::convert, {}, [](Step& s) { return s.spend().to(s.attrs<ConvertAttrs>().from); }},
-  {Prim::transfer, {}, [](Step& s) { return s.g.to(s.attrs<TransferAttrs>().from); }},
-  {Prim::reduce, {in0 | out0}, reduction},
-  {Prim::cumsum, {}, [](Step& s) { return flip(cumsum(flip(s.g, -1), -1), -1); }},
-  {Prim::gather, {in1}, gathered},
-  {Prim::scatter_add, {in1, none, in1}, scattered},
-};
-// clang-format on
+Tensor push_scatter_add(Push& s) {
+  const auto& attrs = s.attrs<IndexAttrs>();
+  const Tensor& index = s.in(1);
+  if (!s.has(2) && !attrs.replaces) return s.t[0];
+  if (!s.has(2)) s.t[2] = expand(zeros_for(s.t[0], {}), index.shape());
+  if (!s.has(0)) s.t[0] = zeros_for(s.t[2], s.entry.output_shape());
+  return apply(Prim::scatter_add, attrs, std::move(s.t[0]), index, s.t[2]);
+}
 
 }  // namespace
 
-std::span<const Rule> structure_rules() { return rules; }
+constexpr Rule view_rule{{}, pull_view, push_linear<ViewAttrs>, batching::view};
+constexpr Rule overwrite_rule{{}, pull_overwrite, push_overwrite, batching::overwrite};
+constexpr Rule cat_rule{{}, pull_cat, push_cat, batching::cat};
+constexpr Rule reduce_rule{{in0 | out0}, pull_reduce, push_reduce, batching::reduce};
+constexpr Rule gather_rule{{in1}, pull_gather, push_linear<IndexAttrs>, batching::gather};
+constexpr Rule scatter_add_rule{
+    {in1, none, in1}, pull_scatter_add, push_scatter_add, batching::scatter_add};
+
+// clang-format off
+constexpr Rule reshape_rule{{},
+  [](Pull& s) { return reshape(s.g, s.attrs<ReshapeAttrs>().from); },
+  push_linear<ReshapeAttrs>, batching::reshape};
+constexpr Rule convert_rule{{},
+  [](Pull& s) { return s.take().to(s.attrs<ConvertAttrs>().from); },
+  [](Push& s) { return s.t[0].to(s.attrs<ConvertAttrs>().to); }, batching::convert};
+constexpr Rule transfer_rule{{},
+  [](Pull& s) { return s.g.to(s.attrs<TransferAttrs>().from); },
+  push_linear<TransferAttrs>, batching::leading_axis};
+constexpr Rule cumsum_rule{{},
+  [](Pull& s) { return flip(cumsum(flip(s.g, -1), -1), -1); },
+  [](Push& s) { return cumsum(s.t[0], -1); }, batching::leading_axis};
+// clang-format on
+
+constexpr Rule argsort_rule = without_derivative(batching::leading_axis);
+constexpr Rule searchsorted_rule = without_derivative(batching::leading_axis);
+constexpr Rule check_rule = without_derivative(batching::leading_axis);
+constexpr Rule random_rule = without_derivative(batching::random);
+// With no inputs, these are the same for all samples.
+constexpr Rule fill_rule = without_derivative(nullptr);
+constexpr Rule iota_rule = without_derivative(nullptr);
 
 }  // namespace reel::detail

@@ -45,17 +45,22 @@ class Tensor {
   Tensor(const Tensor& other) : array_(other.array_), node_(other.node_) {
     if (array_) array_->refs.retain();
     if (node_) node_->refs.retain();
+    if (detail::are_handles_logged()) detail::log_copy(this, &other, watchable_of(array_));
   }
   /// Leaves `other` undefined.
   Tensor(Tensor&& other) noexcept
-      : array_(std::exchange(other.array_, nullptr)), node_(std::exchange(other.node_, nullptr)) {}
+      : array_(std::exchange(other.array_, nullptr)), node_(std::exchange(other.node_, nullptr)) {
+    if (reports_changes()) detail::log_move(this, &other, watchable_of(array_));
+  }
   /// Only for named tensors, so that `x[0] = y` does not compile: use `set`.
   Tensor& operator=(Tensor other) & noexcept {
+    if (reports_changes()) detail::log_write(this);
     std::swap(array_, other.array_);
     std::swap(node_, other.node_);
     return *this;
   }
   ~Tensor() {
+    if (is_watched(watchable_of(array_))) detail::end_watches(this);
     if (array_ && array_->refs.release()) detail::destroy(array_);
     if (node_ && node_->refs.release()) node_->destroy();
   }
@@ -154,7 +159,11 @@ class Tensor {
 
   [[nodiscard]] const detail::Layout& layout(const char* op) const {
     if (!array_) detail::fail_undefined(op);
+    if (detail::are_handles_logged()) detail::log_read(this, &array_->watchable);
     return *array_;
+  }
+  [[nodiscard]] bool reports_changes() const {
+    return detail::are_handles_logged() || is_watched(watchable_of(array_));
   }
 
   detail::Array* array_ = nullptr;

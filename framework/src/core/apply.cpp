@@ -14,7 +14,7 @@ namespace {
 
 /// Whether a kernel on a GPU takes this rank-0 CPU input by value, as it would a number.
 bool passes_by_value(const Call& call, size_t i) {
-  if (modes.recording && call.input(i).requires_grad()) return false;  // its gradient must return
+  if (modes.taping && call.input(i).requires_grad()) return false;  // its gradient must return
   return is_elementwise(call.prim) || (call.prim == Prim::overwrite && i == 1) ||
          (call.prim == Prim::update && (i == 2 || i == 3));
 }
@@ -24,7 +24,7 @@ Tensor conformed(const Call& call, size_t i, int device) {
   const Tensor& input = call.input(i);
   const Layout& layout = layout_of(input);
   const Primitive& primitive = about(call.prim);
-  if (modes.widening && layout.dtype == f32 && call.prim != Prim::update) {
+  if (layout.dtype == f32 && call.prim != Prim::update && widens(f32, f64)) {
     const auto is_wide = [](const Tensor* other) { return other->dtype() == f64; };
     if (std::ranges::any_of(call.inputs, is_wide)) return input.to(f64);
   }
@@ -54,7 +54,7 @@ bool apply_conformed(const Call& call, int device, Tensor* outputs) {
     if (!replacement.defined()) continue;
     PooledList<const Tensor*> inputs(call.inputs.begin(), call.inputs.end());
     inputs[i] = &replacement;
-    apply({call.prim, call.attributes, inputs, call.donated | 1U << i}, outputs);
+    apply({call.prim, call.attributes, inputs, call.donated | (i < 32 ? 1U << i : 0)}, outputs);
     return true;
   }
   return false;
@@ -70,7 +70,7 @@ void apply(const Call& call, Tensor* outputs) {
     if (Access::node(*input)) tracked = Access::node(*input);
     device = std::max<int>(device, layout_of(*input).device);
   }
-  const bool is_particular = device >= 0 || primitive.order != Order::any || modes.widening;
+  const bool is_particular = device >= 0 || primitive.order != Order::any || is_inspected();
   if (is_particular && apply_conformed(call, device, outputs)) return;
   if (modes.observer && call.donated) [[unlikely]] {
     return apply({call.prim, call.attributes, call.inputs}, outputs);  // it must see the inputs

@@ -14,7 +14,7 @@ template <bool Elementwise>
                                                 Tensor* outputs) {
   // Recorded first: an input that the entry saves is then shared, and so is not written over.
   Tensor entry;
-  if (tracked && modes.recording && about(call.prim).signature != Signature::comparison) {
+  if (tracked && modes.taping && about(call.prim).signature != Signature::comparison) {
     Access::node(entry) = tracked->record(Call(call));  // a copy, so that `call` stays in registers
   }
   if constexpr (Elementwise) {
@@ -33,7 +33,7 @@ template <size_t N>
 [[gnu::always_inline]] inline Tensor apply_elementwise(Prim prim, const Tensor* const (&inputs)[N],
                                                        uint32_t donated) {
   Node* tracked = nullptr;
-  bool is_plain = !modes.observer && !modes.timings && !modes.widening;
+  bool is_plain = !is_inspected() && !modes.timings;
   for (const Tensor* input : inputs) {
     if (Access::node(*input)) tracked = Access::node(*input);
     is_plain &= layout_of(*input).device < 0;

@@ -114,6 +114,7 @@ Tensor share_elements(const Tensor& x, const Layout& layout) {
   Array* source = Access::array(x);
   auto* view = new (take_block(size_class, header_bytes)) Array;
   static_cast<Layout&>(*view) = layout;
+  if (are_handles_logged()) log_birth(&view->watchable);
   view->size_class = size_class;
   view->bytes = 0;
   view->base = source->base ? source->base : source;

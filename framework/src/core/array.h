@@ -35,7 +35,8 @@ inline Array* new_array(int64_t numel, DType dtype, int device) {
   const size_t block_bytes = header_bytes + (follows ? static_cast<size_t>(bytes) : 0);
   const int size_class = size_class_of(block_bytes);
   auto* array = new (take_block(size_class, block_bytes)) Array;
-  array->size_class = size_class;
+  if (are_handles_logged()) log_birth(&array->watchable);
+  array->size_class = static_cast<int16_t>(size_class);
   array->base = nullptr;
   array->numel = numel;
   array->dtype = dtype;

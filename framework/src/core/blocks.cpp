@@ -155,7 +155,12 @@ void* take_shared_block(int size_class) {
   if (void* block = from_system(bytes)) return block;
   release_cached_memory(cpu);
   if (void* block = from_system(bytes)) return block;
-  fail("allocate", "out of memory on cpu: needs ", bytes, " bytes");
+  fail<OutOfMemory>("allocate", "out of memory on cpu: needs ", bytes, " bytes");
+}
+
+void* take_pooled(size_t bytes) { return take_block(size_class_of(bytes), bytes); }
+void return_pooled(void* memory, size_t bytes) noexcept {
+  return_block(memory, size_class_of(bytes));
 }
 
 void return_shared_block(void* block, int size_class) noexcept {

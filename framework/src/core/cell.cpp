@@ -1,93 +1,96 @@
 #include <reel/detail/cell.h>
+#include <reel/detail/flag.h>
 #include <reel/detail/observer.h>
+
+#include <cassert>
 
 namespace reel::detail {
 
 Cell::Cell(Tensor initial) : slot_(std::make_shared<Slot>(Slot{std::move(initial), nullptr})) {
-  for (const Overlay* overlay = modes.overlay; overlay; overlay = overlay->outer_) {
-    if (overlay->watcher_) overlay->watcher_->newborn_.insert(id());
-  }
+  Observer::notify(&Observer::on_cell_made, *this);
 }
 
-Cell Cell::guarded() {
+Cell Cell::with_mutex() {
   Cell cell;
   cell.slot_->mutex = std::make_unique<std::mutex>();
   return cell;
 }
 
 const Tensor& Cell::read() const {
-  const Overlay::Entry* entry = modes.overlay ? Overlay::read(modes.overlay, *this) : nullptr;
-  return entry ? entry->value : slot_->value;
+  Observer::notify(&Observer::on_cell_read, *this);
+  for (const Overlay* overlay = modes.overlay; overlay; overlay = overlay->outer_) {
+    const auto found = overlay->writes_.find(id());
+    if (found != overlay->writes_.end()) return found->second.second;
+  }
+  return slot_->value;
 }
 
 bool Cell::writes_in_place() const {
-  return !modes.overlay || modes.overlay->entries_.contains(id());
-}
-
-bool Cell::substituted() const {
-  const Overlay::Entry* entry = modes.overlay ? Overlay::find(modes.overlay, *this) : nullptr;
-  return entry && entry->substituted;
+  return !modes.overlay || modes.overlay->writes_.contains(id());
 }
 
 void Cell::write(Tensor value) const {
-  if (!modes.overlay || modes.overlay->passes_by(*this)) [[likely]] {
-    slot_->value = std::move(value);
-    return;
-  }
-  Overlay::Entry entry{*this, std::move(value), substituted(), true};
-  modes.overlay->entries_.insert_or_assign(id(), std::move(entry));
+  if (modes.overlay) return modes.overlay->write(*this, std::move(value));
+  slot_->value = std::move(value);
+}
+
+Flag& Flag::operator=(Flag&& other) noexcept {
+  const Flag replaced(std::move(*this));
+  state_ = std::move(other.state_);
+  outdate();
+  return *this;
+}
+
+Flag::~Flag() {
+  if (state_) state_->has_ended = true;
+  outdate();
 }
 
 bool Flag::get() const {
-  const bool value = peek();
+  const bool value = state_->value.load(std::memory_order_relaxed);
   Observer::notify(&Observer::on_flag_read, *this, value);
   return value;
 }
 
 void Flag::set(bool value) const {
   Observer::notify(&Observer::on_flag_write, *this);
-  value_->store(value, std::memory_order_relaxed);
+  state_->value.store(value, std::memory_order_relaxed);
 }
 
-Overlay::Overlay(CellWatcher* watcher)
-    : outer_(std::exchange(modes.overlay, this)), watcher_(watcher) {}
+void Flag::outdate() const noexcept {
+  if (state_) state_->version.fetch_add(1, std::memory_order_relaxed);
+}
 
-Overlay::~Overlay() { modes.overlay = outer_; }
+Overlay::Overlay() : outer_(std::exchange(modes.overlay, this)) {}
 
-const Overlay::Entry* Overlay::find(const Overlay* overlay, const Cell& cell) {
-  for (; overlay; overlay = overlay->outer_) {
-    const auto found = overlay->entries_.find(cell.id());
-    if (found != overlay->entries_.end()) return &found->second;
+Overlay::~Overlay() {
+  assert(modes.overlay == this && "overlays end in reverse order");
+  modes.overlay = outer_;
+}
+
+bool Overlay::covers(const Cell& cell) const {
+  for (const Overlay* overlay = modes.overlay; overlay != outer_; overlay = overlay->outer_) {
+    if (overlay->writes_.contains(cell.id())) return true;
   }
-  return nullptr;
+  return false;
 }
 
-const Overlay::Entry* Overlay::read(Overlay* overlay, const Cell& cell) {
-  if (!overlay) return nullptr;
-  const auto found = overlay->entries_.find(cell.id());
-  if (found != overlay->entries_.end()) return &found->second;
-  const Entry* outer = read(overlay->outer_, cell);
-  if (!overlay->watcher_ || overlay->passes_by(cell)) return outer;
-  const bool substituted = outer && outer->substituted;
-  Tensor value =
-      overlay->watcher_->stand_in(cell, outer ? outer->value : cell.slot_->value, substituted);
-  Entry entry{cell, std::move(value), substituted, false};
-  return &overlay->entries_.emplace(cell.id(), std::move(entry)).first->second;
-}
-
-void Overlay::substitute(const Cell& cell, Tensor value) {
-  entries_.insert_or_assign(cell.id(), Entry{cell, std::move(value), true, false});
+void Overlay::write(const Cell& cell, Tensor value) {
+  writes_.try_emplace(cell.id(), cell, Tensor()).first->second.second = std::move(value);
 }
 
 Writes Overlay::writes() const {
   Writes all;
-  for (const auto& [id, entry] : entries_) {
-    // A watcher only looks on, so what is written to a substitute outside goes there.
-    if (entry.is_written && (watcher_ || !entry.substituted)) {
-      all.emplace_back(entry.cell, entry.value);
-    }
-  }
+  all.reserve(writes_.size());
+  for (const auto& [id, write] : writes_) all.push_back(write);
   return all;
+}
+
+Writes Overlay::take_lasting_writes() {
+  std::erase_if(writes_, [](const auto& each) { return each.second.first.is_last_copy(); });
+  Writes lasting = writes();
+  writes_.clear();
+  return lasting;
 }
 
 void commit(const Writes& writes) {

@@ -1,5 +1,6 @@
 #include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/reductions.h>
 
 #include <algorithm>
 
@@ -76,7 +77,7 @@ void require_bool(const char* op, const char* what, const Tensor& x) {
 
 void require_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
   if (layout_of(op, a).dtype != layout_of(op, b).dtype) {
-    if (modes.widening && is_floating(a.dtype()) && is_floating(b.dtype())) return;
+    if (widens(a.dtype(), b.dtype())) return;
     fail(op, "dtypes differ: ", a.dtype(), " and ", b.dtype(), "; convert one with to()");
   }
 }
@@ -101,6 +102,10 @@ void require_shape(const char* op, const char* what, const Tensor& x, const Shap
   if (!std::equal(shape.begin(), shape.end(), layout.sizes, layout.sizes + layout.rank)) {
     fail(op, what, " must have shape ", shape, ", got ", x.shape());
   }
+}
+
+void require_all(const CheckAttrs& error, const Tensor& conditions) {
+  apply(Prim::check, error, all(conditions).to(cpu));
 }
 
 Tensor as_indices(const char* op, const Tensor& index) {

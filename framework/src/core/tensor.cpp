@@ -122,12 +122,7 @@ Tensor scalar_tensor(Scalar value, DType dtype) {
 
 using namespace detail;
 
-Shape Tensor::shape() const {
-  const Layout& x = layout("shape");
-  Shape result;
-  for (int axis = 0; axis < x.rank; ++axis) result.push_back(x.sizes[axis]);
-  return result;
-}
+Shape Tensor::shape() const { return shape_of(layout("shape")); }
 
 Tensor::operator bool() const { return read_item("bool", *this).as<double>() != 0; }
 
@@ -141,7 +136,7 @@ Tensor Tensor::to(Device device) const {
   const Device from{layout("to").device};
   if (from == device) return *this;
   if (device != cpu) gpu_module("to", device);
-  if (from.is_gpu()) Observer::notify(&Observer::on_host_read, "to", *this);
+  if (from.is_gpu()) Observer::notify(&Observer::on_host_work, "to", "reads a value on the host");
   return apply(Prim::transfer, TransferAttrs{from, device}, *this);
 }
 
@@ -156,7 +151,7 @@ RowIterator Tensor::end() const {
 }
 
 Tensor Tensor::detach() const {
-  if (!array_) fail_undefined("detach");
+  static_cast<void>(layout("detach"));
   return Access::share(array_, nullptr);
 }
 

@@ -8,6 +8,10 @@
 #include "kernels/pooling.h"
 #include "kernels/sequences.h"
 
+#include <algorithm>
+#include <cassert>
+#include <span>
+
 namespace reel::detail::host {
 namespace {
 
@@ -49,18 +53,34 @@ constexpr std::array<Kernel, dtype_count> one_element_row() {
 
 }  // namespace
 
-#define REEL_ROW(name, ...) one_element_row<Prim::name>(),
-constinit const std::array<std::array<Kernel, dtype_count>, elementwise_count> one_element_kernels{
-    REEL_ELEMENTWISE_PRIMITIVES(REEL_ROW)};
+constinit const std::array<std::array<Kernel, dtype_count>, primitive_count> one_element_kernels =
+    [] {
+      std::array<std::array<Kernel, dtype_count>, primitive_count> table{};
+#define REEL_ROW(name, ...) table[index_of(Prim::name)] = one_element_row<Prim::name>();
+      REEL_ELEMENTWISE_PRIMITIVES(REEL_ROW)
 #undef REEL_ROW
+      return table;
+    }();
 
 void run(const Launch& launch) {
-  if (is_elementwise(launch.prim)) return elementwise(launch);
-#define REEL_NAME(name, ...) name,
-  static constexpr Kernel kernels[] = {REEL_KERNEL_PRIMITIVES(REEL_NAME)
-                                           REEL_HOST_PRIMITIVES(REEL_NAME)};
-#undef REEL_NAME
-  kernels[static_cast<size_t>(launch.prim) - elementwise_count](launch);
+  static constexpr auto kernels = [] {
+    std::array<Kernel, primitive_count> table{};
+    table.fill(elementwise);
+#define REEL_ROW(name, ...) table[index_of(Prim::name)] = name;
+    REEL_KERNEL_PRIMITIVES(REEL_ROW)
+    REEL_HOST_PRIMITIVES(REEL_ROW)
+#undef REEL_ROW
+    return table;
+  }();
+  assert(about(launch.prim).family != Family::moving);
+  kernels[index_of(launch.prim)](launch);
+}
+
+void check(const Launch& launch) {
+  const auto& [op, cause, is_numerical] = launch.attrs<CheckAttrs>();
+  const std::span holds(launch.in(0).as<uint8_t>(), static_cast<size_t>(launch.in(0).numel));
+  if (std::ranges::count(holds, 0) == 0) return;
+  is_numerical ? fail<NumericalError>(op, cause) : fail(op, cause);
 }
 
 void iota(const Launch& launch) {

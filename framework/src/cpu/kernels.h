@@ -16,7 +16,7 @@ using Kernel = void (*)(const Launch&);
 inline constexpr size_t dtype_count = 6;
 
 /// By primitive, then by the dtype of the last input: plain scalar code, with no set-up.
-extern const std::array<std::array<Kernel, dtype_count>, elementwise_count> one_element_kernels;
+extern const std::array<std::array<Kernel, dtype_count>, primitive_count> one_element_kernels;
 
 inline void run_on_one_element(const Launch& launch) {
   const DType dtype = launch.in(launch.input_count - 1).dtype;
@@ -25,8 +25,9 @@ inline void run_on_one_element(const Launch& launch) {
 
 /// A rough cost of one element of an elementwise primitive.
 inline double nanoseconds_of(Prim prim, DType dtype) {
-  const bool is_costly = (prim >= Prim::exp && prim <= Prim::gelu) || prim == Prim::gelu_grad;
-  return (is_costly ? 0.2 : 0.05) * static_cast<double>(size_of(dtype));
+  const Cost cost = about(prim).cost;
+  const double each_byte = cost == Cost::simple ? 0.05 : cost == Cost::series ? 0.2 : 2;
+  return each_byte * static_cast<double>(size_of(dtype));
 }
 
 void elementwise(const Launch& launch);

@@ -151,10 +151,15 @@ struct Post {
 }  // namespace
 
 void elementwise(const Launch& launch) {
-#define REEL_ENTRY(name, ...) run_primitive<Prim::name>,
-  static constexpr void (*kernels[])(const Launch&) = {REEL_ELEMENTWISE_PRIMITIVES(REEL_ENTRY)};
-#undef REEL_ENTRY
-  kernels[static_cast<size_t>(launch.prim)](launch);
+  switch (launch.prim) {
+#define REEL_CASE(name, ...) \
+  case Prim::name:           \
+    return run_primitive<Prim::name>(launch);
+    REEL_ELEMENTWISE_PRIMITIVES(REEL_CASE)
+#undef REEL_CASE
+    default:
+      break;
+  }
 }
 
 void convert(const Launch& launch) {

@@ -64,12 +64,15 @@ const char* on_device(int device, const auto& work) {
 using Kernel = void (*)(const Launch&);
 
 Kernel kernel_of(Prim prim) {
-#define REEL_NAME(name, ...) name,
-  static constexpr Kernel kernels[] = {REEL_KERNEL_PRIMITIVES(REEL_NAME)};
-#undef REEL_NAME
-  if (is_elementwise(prim)) return elementwise;
-  const size_t index = static_cast<size_t>(prim) - elementwise_count;
-  return index < std::size(kernels) ? kernels[index] : nullptr;
+  switch (prim) {
+#define REEL_CASE(name, ...) \
+  case Prim::name:           \
+    return name;
+    REEL_KERNEL_PRIMITIVES(REEL_CASE)
+#undef REEL_CASE
+    default:
+      return is_elementwise(prim) ? elementwise : nullptr;
+  }
 }
 
 constexpr GpuModule table{

@@ -20,7 +20,7 @@ using std::tanh;
 // clang-format off
 template <class V> REEL_FN V pick(bool condition, V a, V b) { return condition ? a : b; }
 
-#define REEL_FORMULA(name, arity, signature, ...) template <class V> REEL_FN V name(V x) { return __VA_ARGS__; }
+#define REEL_FORMULA(name, arity, signature, cost, ...) template <class V> REEL_FN V name(V x) { return __VA_ARGS__; }
 REEL_FORMULA_PRIMITIVES(REEL_FORMULA)
 #undef REEL_FORMULA
 
@@ -41,14 +41,15 @@ template <class V> REEL_FN uint8_t lt(V a, V b) { return a < b; }
 template <class V> REEL_FN uint8_t le(V a, V b) { return a <= b; }
 template <class V> REEL_FN V where(uint8_t condition, V a, V b) { return condition ? a : b; }
 
-// Steps of the chain rule, for a gradient g and a derivative d. A g of exactly 0 stays 0 whatever it
-// meets. A derivative of exactly 0 (d, or 1 / d) makes any g 0, but for NaN.
-template <class V> REEL_FN V chain(V g, V d) { return pick(g == V(0) || (d == V(0) && g == g), V(0), g * d); }
-template <class V> REEL_FN V chain_div(V g, V d) { const V q = g / d; return pick(g == V(0) || (q != q && g == g && d == d), V(0), q); }
+// The products of the chain rule, for a gradient g and a derivative d, in which zeros are "strong".
+// A g of exactly 0 stays 0 whatever it meets. A derivative of exactly 0 (d, or 1 / d) makes any g 0,
+// but for NaN.
+template <class V> REEL_FN V strong_mul(V g, V d) { return pick(g == V(0) || (d == V(0) && g == g), V(0), g * d); }
+template <class V> REEL_FN V strong_div(V g, V d) { const V q = g / d; return pick(g == V(0) || (q != q && g == g && d == d), V(0), q); }
 template <class V> REEL_FN V zero_wins(V a, V b) { return pick(a == V(0) || b == V(0), V(0), a * b); }
 template <class V> REEL_FN V relu_grad(V g, V y) { return pick(y <= V(0), V(0), g); }
-template <class V> REEL_FN V tanh_grad(V g, V y) { return chain(g, V(1) - y * y); }
-template <class V> REEL_FN V sigmoid_grad(V g, V y) { return chain(g, y * (V(1) - y)); }
+template <class V> REEL_FN V tanh_grad(V g, V y) { return strong_mul(g, V(1) - y * y); }
+template <class V> REEL_FN V sigmoid_grad(V g, V y) { return strong_mul(g, y * (V(1) - y)); }
 // clang-format on
 
 template <class V>
@@ -80,7 +81,7 @@ REEL_FN V gelu(V x) {
 template <class V>
 REEL_FN V gelu_grad(V g, V x) {
   const V density = V(0.39894228040143267794) * exp(V(-0.5) * x * x);
-  return chain(g, normal_cdf(x) + pick(density == V(0), V(0), x * density));
+  return strong_mul(g, normal_cdf(x) + pick(density == V(0), V(0), x * density));
 }
 
 template <class V>

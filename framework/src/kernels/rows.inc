@@ -58,12 +58,14 @@ struct SoftmaxGradRows {
     T* out = dx + row * n;
     if (attrs.log) {
       const V total(team.sum(n, [&](auto at) REEL_LAMBDA { return at.load(g); }));
-      team.each(n, [&](auto at)
-                       REEL_LAMBDA { at.store(out, at.load(g) - chain(total, exp(at.load(p)))); });
+      team.each(n, [&](auto at) REEL_LAMBDA {
+        at.store(out, at.load(g) - strong_mul(total, exp(at.load(p))));
+      });
     } else {
-      const V mean(team.sum(n, [&](auto at) REEL_LAMBDA { return chain(at.load(g), at.load(p)); }));
-      team.each(n,
-                [&](auto at) REEL_LAMBDA { at.store(out, chain(at.load(g) - mean, at.load(p))); });
+      const V mean(
+          team.sum(n, [&](auto at) REEL_LAMBDA { return strong_mul(at.load(g), at.load(p)); }));
+      team.each(n, [&](auto at)
+                       REEL_LAMBDA { at.store(out, strong_mul(at.load(g) - mean, at.load(p))); });
     }
   }
 };
@@ -197,7 +199,7 @@ struct CrossEntropyGradRows {
     const int64_t target = targets[row];
     const bool counts = target != ignore_index && target >= 0 && target < n;
     const T g = counts ? dlosses[row * dlosses_stride] : T(0);
-    team.each(n, [&](auto at) REEL_LAMBDA { at.store(out, chain(V(g), at.load(p))); });
+    team.each(n, [&](auto at) REEL_LAMBDA { at.store(out, strong_mul(V(g), at.load(p))); });
     if (counts && team.owns(target)) out[target] -= g;
   }
 };

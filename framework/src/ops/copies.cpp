@@ -22,7 +22,7 @@ Tensor joined(const char* op, Tensors pieces, int axis) {
     if (shape.size() == first.size()) shape.set(axis, first[axis]);
     if (shape != first)
       fail(op, "shapes ", first, " and ", piece.shape(), " differ beside axis ", axis);
-    dtype = std::max(dtype, piece.dtype());
+    dtype = promoted(dtype, piece.dtype());
   }
   std::vector<const Tensor*> inputs;
   inputs.reserve(pieces.size());

@@ -58,7 +58,7 @@ class Contraction {
     const auto count = static_cast<size_t>(std::ranges::count(inputs, ','));
     if (count != operands.size())
       fail(op, "\"", equation, "\" has ", count, " terms, got ", operands.size(), " operands");
-    for (const Tensor& operand : operands) dtype_ = std::max(dtype_, layout_of(op, operand).dtype);
+    for (const Tensor& operand : operands) dtype_ = promoted(dtype_, layout_of(op, operand).dtype);
 
     Labels named;
     size_t start = 0;

@@ -18,10 +18,11 @@ Tensor truth_of(const char* op, const Operand& x) { return as_tensor(op, x, bool
 
 Tensor divided(const char* op, Prim prim, const Operand& a, const Operand& b) {
   const DType dtype = result_type(op, {&a, &b});
-  if (!is_floating(dtype)) {
-    const bool by_zero = Access::is_number(b) ? Access::number(b).integer == 0
-                                              : static_cast<bool>(any(Access::tensor(b) == 0));
-    if (by_zero) fail(op, "integer division by zero");
+  const char* by_zero = "integer division by zero";
+  if (!is_floating(dtype) && !Access::is_number(b)) {
+    require_all({op, by_zero}, Access::tensor(b) != 0);
+  } else if (!is_floating(dtype) && Access::number(b).integer == 0) {
+    fail(op, by_zero);
   }
   return binary(op, prim, a, b);
 }
@@ -117,7 +118,7 @@ Tensor pow(Operand a, Operand b) {
 
 Tensor logaddexp(Operand a, Operand b) {
   const char* op = "logaddexp";
-  const DType dtype = std::max(result_type(op, {&a, &b}), f32);
+  const DType dtype = promoted(result_type(op, {&a, &b}), f32);
   const Tensor x = as_tensor(op, a, dtype), y = as_tensor(op, b, dtype);
   // `where` and not `maximum`, whose kink at a tie would spoil the second derivative.
   const Tensor x_leads = binary(op, Prim::le, y, x);

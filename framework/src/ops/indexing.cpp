@@ -95,7 +95,7 @@ Tensor index_select(const Tensor& x, int axis, const Tensor& index) {
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
   const char* op = "masked_select";
   require_bool(op, "the mask", mask);
-  layout_of(op, x);
+  require_defined(op, x);
   const Shape shape = broadcast_shapes(op, x.shape(), mask.shape());
   const Tensor chosen = true_positions(op, broadcast_to(op, join_device(mask, x.device()), shape));
   return pick_slices(op, flatten(broadcast_to(op, join_device(x, mask.device()), shape)), 0,
@@ -103,7 +103,7 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
 }
 
 Tensor nonzero(const Tensor& x) {
-  layout_of("nonzero", x);
+  require_defined("nonzero", x);
   Tensor rest = true_positions("nonzero", x.to(boolean));
   Tensor result = zeros({rest.numel(), x.ndim()}, i64, x.device());
   for (int axis = x.ndim() - 1; axis >= 0 && !rest.empty(); --axis) {
@@ -129,14 +129,14 @@ Tensor one_hot(const Tensor& index, int64_t classes) {
 }
 
 ValuesAndIndices sort(const Tensor& x, int axis, SortOptions options) {
-  layout_of("sort", x);
+  require_defined("sort", x);
   const Tensor order =
       along_axis("sort", Prim::argsort, SortAttrs{options.descending}, x.detach(), axis);
   return {gather(x, axis, order), order};
 }
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, int axis, TopkOptions options) {
-  layout_of("topk", x);
+  require_defined("topk", x);
   Tensor order = along_axis("topk", Prim::argsort, SortAttrs{options.largest}, x.detach(), axis);
   const int64_t size = x.is_scalar() ? 1 : x.size(axis);
   if (k < 0 || k > size) fail("topk", "needs k from 0 to ", size, ", got ", k);

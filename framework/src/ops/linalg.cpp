@@ -78,7 +78,7 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   require_rank("dot", "each operand", a, 1, 1);
   require_shape("dot", "the second vector", b, {a.size(0)});
   require_same_dtype("dot", a, b);
-  return sum(binary("dot", Prim::mul, a, b)).to(std::max(a.dtype(), b.dtype()));
+  return sum(binary("dot", Prim::mul, a, b)).to(promoted(a.dtype(), b.dtype()));
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {

@@ -97,7 +97,7 @@ void require_holds(const char* op, const Operand& operand, DType dtype) {
 bool is_wider_scalar(const Operand& operand, DType dtype) {
   const Array* array = Access::array(Access::tensor(operand));
   return array && array->rank == 0 && kind_of(array->dtype) == 1 && kind_of(dtype) == 1 &&
-         array->dtype > dtype;
+         promoted(array->dtype, dtype) != dtype;
 }
 
 /// Integers as a narrower `dtype`, which must hold them. Picking from zeros checks that on the
@@ -169,29 +169,47 @@ bool plain_float_type(const Operand& a, const Operand& b, DType& dtype) {
 
 }  // namespace
 
+DType promoted(DType a, DType b) {
+  // clang-format off
+  constexpr DType table[6][6] = {
+      {boolean, u8,  i32, i64, f32, f64},
+      {u8,      u8,  i32, i64, f32, f64},
+      {i32,     i32, i32, i64, f32, f64},
+      {i64,     i64, i64, i64, f32, f64},
+      {f32,     f32, f32, f32, f32, f64},
+      {f64,     f64, f64, f64, f64, f64},
+  };
+  // clang-format on
+  return table[static_cast<size_t>(a)][static_cast<size_t>(b)];
+}
+
+bool widens(DType a, DType b) {
+  return modes.widening && a != b && is_floating(a) && is_floating(b);
+}
+
 DType result_type(const char* op, std::initializer_list<const Operand*> operands) {
   std::optional<DType> by_priority[3];  // numbers, rank 0, the rest
   for (const Operand* operand : operands) {
-    DType dtype = std::min(Access::number(*operand).dtype, f32);
+    DType dtype = Access::number(*operand).dtype == f64 ? f32 : Access::number(*operand).dtype;
     int priority = 0;
     if (!Access::is_number(*operand)) {
       const Layout& layout = layout_of(op, Access::tensor(*operand));
       dtype = layout.dtype;
       priority = layout.rank == 0 ? 1 : 2;
     }
-    by_priority[priority] = std::max(by_priority[priority].value_or(boolean), dtype);
+    by_priority[priority] = promoted(by_priority[priority].value_or(boolean), dtype);
   }
   DType result = boolean;
   for (const std::optional<DType>& dtype : by_priority) {
     if (dtype && kind_of(*dtype) >= kind_of(result)) result = *dtype;
   }
-  return modes.widening && by_priority[1] == f64 ? f64 : result;
+  return by_priority[1] == f64 && widens(result, f64) ? f64 : result;
 }
 
 Tensor as_tensor(const char* op, const Operand& operand, DType dtype) {
   require_holds(op, operand, dtype);
   if (Access::is_number(operand)) return scalar_tensor(Access::number(operand), dtype);
-  layout_of(op, Access::tensor(operand));
+  require_defined(op, Access::tensor(operand));
   if (is_wider_scalar(operand, dtype)) return narrowed(op, Access::tensor(operand), dtype);
   return Access::tensor(operand).to(dtype);
 }

@@ -35,9 +35,11 @@ Tensor draw(const char* op, const RandomAttrs& attrs) {
   if (attrs.kind != RandomAttrs::Kind::integer && !is_floating(attrs.blank.dtype)) {
     fail(op, "needs f32 or f64, got ", attrs.blank.dtype, "; randint draws integers");
   }
-  Outputs outputs = apply_all(Prim::random, attrs, generator().read());
-  generator().write(std::move(outputs[1]));
-  return std::move(outputs[0]);
+  const Tensor& state = generator().read();
+  Tensor draws = apply(Prim::random, attrs, state);
+  const int64_t one_draw[] = {0, 1};
+  generator().write(state + from_host(one_draw, 2, i64, {2}));
+  return draws;
 }
 
 }  // namespace
@@ -94,11 +96,14 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement) {
   require_rank(op, "the weights", weights, 1, 2);
   if (samples < 0) fail(op, "needs at least 0 samples, got ", samples);
   const Tensor w = weights.detach().to(f64);
-  if (!all(isfinite(w) & (w >= 0))) fail(op, "the weights must be finite and at least 0");
+  require_all({op, "the weights must be finite and at least 0"}, isfinite(w) & (w >= 0));
   const int64_t needed = replacement ? 1 : samples;
-  if (!all(sum(w > 0, -1) >= needed)) {
+  if (needed > w.size(-1)) {
     fail(op, "needs at least ", needed, " positive weights in each row, got shape ", w.shape());
   }
+  require_all({op, replacement ? "needs a positive weight in each row"
+                               : "needs as many positive weights in each row as there are samples"},
+              sum(w > 0, -1) >= needed);
   if (!replacement) {
     // An exponential race: Efraimidis and Spirakis, "Weighted random sampling with a reservoir".
     const Tensor keys = where(w > 0, log(w) - log(-log1p(-rand_like(w))), -HUGE_VAL);

@@ -52,7 +52,7 @@ Tensor as_precise(const char* op, const Tensor& x) {
 
 /// A result from `as_precise(x)`, in the dtype that x calls for.
 Tensor as_result_for(const Tensor& x, const Tensor& result) {
-  return result.to(std::max(x.dtype(), f32));
+  return result.to(promoted(x.dtype(), f32));
 }
 
 /// `result`, but for the gradient where `peak` is +inf: the infinite terms alone get that.
@@ -266,7 +266,7 @@ ValuesAndIndices min(const Tensor& x, int axis, ReduceOptions options) {
 }
 
 Tensor cumsum(const Tensor& x, int axis) {
-  layout_of("cumsum", x);
+  require_defined("cumsum", x);
   return along_axis("cumsum", Prim::cumsum, {}, summable(x), axis);
 }
 

@@ -13,8 +13,8 @@ namespace {
 
 Tensor view(const Tensor& x, const ViewAttrs& map) { return apply(Prim::view, map, x); }
 
-Shape shape_of(const char* op, const Tensor& x) {
-  layout_of(op, x);
+Shape checked_shape(const char* op, const Tensor& x) {
+  require_defined(op, x);
   return x.shape();
 }
 
@@ -44,7 +44,7 @@ ViewAttrs diagonal_view(const Shape& shape, int64_t offset, int a, int b) {
 }
 
 Tensor broadcast_to(const char* op, const Tensor& x, const Shape& shape) {
-  ViewAttrs map = empty_view(shape_of(op, x));
+  ViewAttrs map = empty_view(checked_shape(op, x));
   if (map.from == shape) return x;
   count_of(op, map.to = shape);
   const int added = rank_of(shape) - x.ndim();
@@ -76,13 +76,13 @@ Tensor spread_index(const Tensor& index, int axis, Shape shape) {
 using namespace detail;
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
-  const Shape from = shape_of("reshape", x);
+  const Shape from = checked_shape("reshape", x);
   const ReshapeAttrs attrs{from, resolve_shape("reshape", from, shape)};
   return attrs.to == from ? x : apply(Prim::reshape, attrs, x);
 }
 
 Tensor flatten(const Tensor& x, int start, int end) {
-  const Shape shape = shape_of("flatten", x);
+  const Shape shape = checked_shape("flatten", x);
   const int rank = rank_of(shape);
   start = wrap_axis_or_scalar("flatten", start, rank);
   end = wrap_axis_or_scalar("flatten", end, rank);
@@ -94,7 +94,7 @@ Tensor flatten(const Tensor& x, int start, int end) {
 }
 
 Tensor squeeze(const Tensor& x, const Axes& axes) {
-  ViewAttrs map = empty_view(shape_of("squeeze", x));
+  ViewAttrs map = empty_view(checked_shape("squeeze", x));
   const uint32_t mask = axis_mask("squeeze", axes, x.ndim());
   for (int axis = 0; axis < x.ndim(); ++axis) {
     if (!(mask >> axis & 1) || x.size(axis) != 1) keep_axis(map, axis);
@@ -103,7 +103,7 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
 }
 
 Tensor unsqueeze(const Tensor& x, int axis) {
-  ViewAttrs map = empty_view(shape_of("unsqueeze", x));
+  ViewAttrs map = empty_view(checked_shape("unsqueeze", x));
   if (x.ndim() == max_rank) fail_rank("unsqueeze", max_rank + 1);
   axis = wrap_axis("unsqueeze", axis, x.ndim() + 1);
   for (int each = 0; each <= x.ndim(); ++each) {
@@ -114,7 +114,7 @@ Tensor unsqueeze(const Tensor& x, int axis) {
 }
 
 Tensor transpose(const Tensor& x, int a, int b) {
-  ViewAttrs map = whole_view(shape_of("transpose", x));
+  ViewAttrs map = whole_view(checked_shape("transpose", x));
   a = wrap_axis_or_scalar("transpose", a, x.ndim());
   b = wrap_axis_or_scalar("transpose", b, x.ndim());
   if (a == b) return x;
@@ -125,7 +125,7 @@ Tensor transpose(const Tensor& x, int a, int b) {
 }
 
 Tensor permute(const Tensor& x, const std::vector<int>& order) {
-  ViewAttrs map = empty_view(shape_of("permute", x));
+  ViewAttrs map = empty_view(checked_shape("permute", x));
   if (order.size() != map.from.size()) {
     fail("permute", "needs one axis for each of shape ", map.from, ", got ", order.size());
   }
@@ -135,7 +135,7 @@ Tensor permute(const Tensor& x, const std::vector<int>& order) {
 }
 
 Tensor flip(const Tensor& x, const Axes& axes) {
-  ViewAttrs map = whole_view(shape_of("flip", x));
+  ViewAttrs map = whole_view(checked_shape("flip", x));
   const uint32_t mask = axis_mask("flip", axes, x.ndim());
   for (int axis = 0; axis < x.ndim(); ++axis) {
     if (!(mask >> axis & 1)) continue;
@@ -164,7 +164,7 @@ Tensor narrow(const Tensor& x, int axis, int64_t start, int64_t length) {
 }
 
 Tensor select(const Tensor& x, int axis, int64_t index) {
-  ViewAttrs map = empty_view(shape_of("select", x));
+  ViewAttrs map = empty_view(checked_shape("select", x));
   axis = wrap_axis("select", axis, x.ndim());
   for (int each = 0; each < x.ndim(); ++each) {
     each == axis ? fix_axis("select", map, axis, index) : keep_axis(map, each);

@@ -3,7 +3,7 @@
 #include "core/evaluate.h"
 #include "core/gpu.h"
 #include "core/timings.h"
-#include "program/executable.h"
+#include "program/program.h"
 
 namespace reel::detail {
 namespace {
@@ -22,12 +22,15 @@ struct ChainAfterProduct : host::Epilogue {
 
 }  // namespace
 
-Frame::Frame(const Executable& executable)
-    : executable_(executable), plan_(executable.plan), regions_(plan_.buffers.size() + 2) {
+Frame::Frame(const Program& program)
+    : program_(program),
+      plan_(program.plan),
+      regions_(plan_.buffers.size() + 2),
+      graphs_(program.segments.size()) {
   size_t layout_count = 0, address_count = 0;
   for (size_t at = 0; at < plan_.steps.size(); ++at) {
     layout_count += plan_.steps[at].inputs.size() + plan_.steps[at].outputs.size();
-    address_count += executable.code[at].operands.size();
+    address_count += program.code[at].operands.size();
   }
   layouts_.reserve(layout_count);  // pointers to both must stay valid
   addresses_.reserve(address_count);
@@ -36,7 +39,7 @@ Frame::Frame(const Executable& executable)
     return &layouts_.back();
   };
   for (size_t at = 0; const PlanStep& step : plan_.steps) {
-    const Executable::Code& code = executable.code[at++];
+    const Program::Code& code = program.code[at++];
     Task task{{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()},
               addresses_.data() + addresses_.size(),
               code.chain.get()};
@@ -72,7 +75,7 @@ void Frame::rest() {
 void Frame::run_on_gpu(size_t at) const {
   const Launch& launch = tasks_[at].launch;
   if (plan_.steps[at].is_chain()) {
-    executable_.library.launch(executable_.code[at].generated, tasks_[at].addresses);
+    program_.library.launch(program_.code[at].generated, tasks_[at].addresses);
   } else if (launch.prim == Prim::transfer) {
     const Layout &from = launch.in(0), &to = launch.out();
     const size_t bytes = static_cast<size_t>(to.numel) * size_of(to.dtype);
@@ -100,13 +103,13 @@ void Frame::run_steps(size_t begin, size_t end) const {
     return;
   }
   for (size_t at = begin; at < end; ++at) {
-    const Timed timed(executable_.code[at].name.c_str(), plan_.steps[at].device());
+    const Timed timed(program_.code[at].name.c_str(), plan_.steps[at].device());
     run_step(at);
   }
 }
 
-void Frame::run(int phase, const Tensor* const* inputs, Tensor* results, bool in_place) {
-  const Executable::Phase& part = executable_.phases[phase];
+void Frame::run(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place) {
+  const Program::Segment& part = program_.segments[segment];
   for (const int k : {0, 1}) {
     if (plan_.workspace_bytes[k] == 0 || workspaces_[k].defined()) continue;
     workspaces_[k] = allocate("compile", {plan_.workspace_bytes[k]}, u8, k == 0 ? -1 : plan_.gpu);
@@ -125,21 +128,21 @@ void Frame::run(int phase, const Tensor* const* inputs, Tensor* results, bool in
     bind(number, memory->data);
   }
   // Views are made first, so that nothing fails once variables have changed in place.
-  if (!part.shown.empty()) show_results(phase, inputs, results);
+  if (!part.shown.empty()) show_results(segment, inputs, results);
   thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
   run_steps(part.begin, part.first_on_gpu);
   if (part.first_on_gpu < part.end) {
-    if (!graphs_[phase]) graphs_[phase] = std::make_unique<GraphReplay>(*this, phase);
-    graphs_[phase]->run();
+    if (!graphs_[segment]) graphs_[segment] = std::make_unique<GraphReplay>(*this, segment);
+    graphs_[segment]->run();
   }
 }
 
-void Frame::show_results(int phase, const Tensor* const* inputs, Tensor* results) const {
-  for (const int k : executable_.phases[phase].shown) {
+void Frame::show_results(size_t segment, const Tensor* const* inputs, Tensor* results) const {
+  for (const int k : program_.segments[segment].shown) {
     const Place& place = plan_.results[k].place;
     const Buffer& buffer = plan_.buffers[place.buffer];
     const Tensor* source = &buffer.constant;
-    if (buffer.kind == Kind::result) source = &results[executable_.holders[place.buffer]];
+    if (buffer.kind == Kind::result) source = &results[program_.holders[place.buffer]];
     if (!source->defined()) source = inputs[buffer.input];
     Layout layout = place;
     const bool has_moved = buffer.kind != Kind::constant;

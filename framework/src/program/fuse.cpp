@@ -124,9 +124,9 @@ class Fuser {
     if (index < 0 || !groups_[index].is_open) return -1;
     const PlanStep& chain = groups_[index].step;
     const size_t most = step.device() < 0 && step.count() == 1 ? SIZE_MAX : most_members;
-    if (chain.count() == step.count() && chain.phase == step.phase && chain.chain.size() < most &&
-        chain.device() == step.device() && plan_.reads_in_order(step, input) &&
-        !is_folded_.contains(input.buffer)) {
+    if (chain.count() == step.count() && chain.segment == step.segment &&
+        chain.chain.size() < most && chain.device() == step.device() &&
+        plan_.reads_in_order(step, input) && !is_folded_.contains(input.buffer)) {
       return index;
     }
     close(input);
@@ -140,12 +140,12 @@ class Fuser {
       const int index = joinable(step, input);
       if (index >= 0 && index != chosen) chosen = chosen < 0 ? index : merge(chosen, index);
     }
-    if (chosen < 0) chosen = open_chain(step.phase);
+    if (chosen < 0) chosen = open_chain(step.segment);
     append(chosen, std::move(step));
   }
 
-  int open_chain(int phase) {
-    groups_.push_back({{.phase = phase}, {}, 0, true});
+  int open_chain(size_t segment) {
+    groups_.push_back({{.segment = segment}, {}, 0, true});
     return static_cast<int>(groups_.size()) - 1;
   }
 
@@ -157,7 +157,7 @@ class Fuser {
     // Alone, it still gains from reading a large input in the order of its memory.
     if (index < 0 && x.device < 0 && plan_.covers(x) && split.folding.rows >= 64 &&
         plan_.buffers[x.buffer].bytes() >= least_streamed_bytes) {
-      index = open_chain(step.phase);
+      index = open_chain(step.segment);
     }
     if (index < 0 || split.folding.rows == 0) return false;
     Group& group = groups_[index];
@@ -243,7 +243,7 @@ void attach_epilogues(Plan& plan) {
     if (latest < 0) continue;
     PlanStep& product = plan.steps[latest];
     bool fits = (product.prim == Prim::matmul || product.prim == Prim::conv) &&
-                product.chain.empty() && product.phase == step.phase;
+                product.chain.empty() && product.segment == step.segment;
     for (const PlanStep& member : step.chain) {
       for (const Place& input : member.inputs) {
         fits = fits && (writers[input.buffer] != latest ||

@@ -1,4 +1,4 @@
-// Programs on a GPU: chains become generated kernels, and a phase becomes one graph.
+// Programs on a GPU: chains become generated kernels, and a segment becomes one graph.
 #pragma once
 
 #include <map>
@@ -36,11 +36,11 @@ class GpuLibrary {
 
 class Frame;
 
-/// Runs the GPU steps of one phase of a frame. A graph freezes addresses, so it is captured once
+/// Runs the GPU steps of one segment of a frame. A graph freezes addresses, so it is captured once
 /// they have stayed for two calls. A small buffer that keeps moving is copied to a fixed one.
 class GraphReplay {
  public:
-  GraphReplay(Frame& frame, int phase);
+  GraphReplay(Frame& frame, size_t segment);
   GraphReplay(const GraphReplay&) = delete;
   GraphReplay& operator=(const GraphReplay&) = delete;
   ~GraphReplay();
@@ -52,7 +52,7 @@ class GraphReplay {
     int buffer;
     bool is_written;
     char* address = nullptr;  // at the last call
-    int restlessness = 0;
+    int recent_moves = 0;
     Tensor fixed;
   };
 

@@ -4,14 +4,14 @@
 
 #include "core/evaluate.h"
 #include "core/gpu.h"
-#include "program/executable.h"
+#include "program/program.h"
 
 namespace reel::detail {
 
-GraphReplay::GraphReplay(Frame& frame, int phase)
+GraphReplay::GraphReplay(Frame& frame, size_t segment)
     : frame_(frame),
-      begin_(frame.executable_.phases[phase].first_on_gpu),
-      end_(frame.executable_.phases[phase].end),
+      begin_(frame.program_.segments[segment].first_on_gpu),
+      end_(frame.program_.segments[segment].end),
       device_(frame.plan_.gpu) {
   std::set<int> seen;
   for (size_t at = begin_; at < end_; ++at) {
@@ -40,11 +40,11 @@ bool GraphReplay::note_addresses() {
   for (External& each : externals_) {
     char* const before = std::exchange(each.address, frame_.regions_[each.buffer].start);
     if (each.fixed.defined()) continue;
-    each.restlessness += each.address != before ? cost_of_a_move : each.restlessness > 0 ? -1 : 0;
+    each.recent_moves += each.address != before ? cost_of_a_move : each.recent_moves > 0 ? -1 : 0;
     moved = moved || each.address != before;
     const Buffer& buffer = frame_.plan_.buffers[each.buffer];
-    each.restlessness = std::min(each.restlessness, patience + 1);
-    if (each.restlessness > patience && buffer.layout.dense && buffer.bytes() <= most_copied) {
+    each.recent_moves = std::min(each.recent_moves, patience + 1);
+    if (each.recent_moves > patience && buffer.layout.dense && buffer.bytes() <= most_copied) {
       each.fixed = allocate_like(buffer.layout, buffer.layout.dtype, device_);
     }
   }

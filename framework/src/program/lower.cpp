@@ -1,4 +1,4 @@
-// From a trace to steps that a device's kernels can run.
+// From a graph to steps that a device's kernels can run.
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
 #include <reel/detail/from_ranges.h>
@@ -19,8 +19,8 @@ int64_t bytes_between(const Layout& from, const Layout& to) {
   return reinterpret_cast<intptr_t>(to.data) - reinterpret_cast<intptr_t>(from.data);
 }
 
-PlanStep copy_step(const Place& to, const Place& from, int phase) {
-  return {.inputs = {from}, .outputs = {to}, .phase = phase};
+PlanStep copy_step(const Place& to, const Place& from, size_t segment) {
+  return {.inputs = {from}, .outputs = {to}, .segment = segment};
 }
 
 /// The part of `whole` that a map names.
@@ -32,17 +32,20 @@ Place part_of(const Place& whole, const ViewAttrs& map) {
 
 class Lowering {
  public:
-  explicit Lowering(const Trace& trace) : trace_(trace), places_(trace.values.size()) {
-    for (int k = 0; k < std::ssize(trace.inputs); ++k) {
-      const int value = trace.inputs[k];
-      if (value < 0) continue;
-      places_[value] = plan.add(Kind::input, trace.values[value].layout);
+  explicit Lowering(const Graph& graph) : graph_(graph), places_(graph.values.size()) {
+    for (int k = 0; k < std::ssize(graph.inputs); ++k) {
+      const std::optional<size_t> value = graph.inputs[k];
+      if (!value) continue;
+      places_[*value] = plan.add(Kind::input, graph.values[*value].layout);
       plan.buffers.back().input = k;
     }
-    for (const Trace::Op& op : trace.ops) lower(op);
-    for (const auto& [value, phase, replaces] : trace.results) {
-      plan.results.push_back({value < 0 ? Place() : place_of(value), phase, replaces});
+    for (const Graph::Op& op : graph.ops) lower(op);
+    for (const auto& [use, segment, replaces] : graph.results) {
+      plan.results.push_back({use ? place_of(use->value) : Place(), segment, replaces});
+      plan.segment_count = std::max(plan.segment_count, segment + 1);
     }
+    if (!graph.ops.empty())
+      plan.segment_count = std::max(plan.segment_count, graph.ops.back().segment + 1);
   }
 
   Plan plan;
@@ -59,26 +62,26 @@ class Lowering {
     return found->second;
   }
 
-  const Place& place_of(int value) {
-    if (places_[value].buffer < 0) places_[value] = constant(trace_.values[value].constant);
+  const Place& place_of(size_t value) {
+    if (places_[value].buffer < 0) places_[value] = constant(graph_.values[value].constant);
     return places_[value];
   }
 
-  void lower(const Trace::Op& op) {
-    PlanStep step{.prim = op.prim, .attributes = op.attributes, .phase = op.phase};
-    for (const int value : op.inputs) step.inputs.push_back(place_of(value));
-    const Layout& made = trace_.values[op.outputs[0]].layout;
+  void lower(const Graph::Op& op) {
+    PlanStep step{.prim = op.prim, .attributes = op.attributes, .segment = op.segment};
+    for (const Graph::Use& input : op.inputs) step.inputs.push_back(place_of(input.value));
+    const Layout& made = graph_.values[op.outputs[0]].layout;
     Layout unused;
     if (op.prim == Prim::view ||
         (op.prim == Prim::reshape &&
          reshaped_layout(step.inputs[0], op.attributes.as<ReshapeAttrs>().to, unused))) {
-      const int64_t offset = bytes_between(trace_.values[op.inputs[0]].layout, made);
+      const int64_t offset = bytes_between(graph_.values[op.inputs[0].value].layout, made);
       places_[op.outputs[0]] = {made, step.inputs[0].buffer, step.inputs[0].offset + offset};
       return;
     }
-    for (const int value : op.outputs) {
+    for (const size_t value : op.outputs) {
       step.outputs.push_back(places_[value] =
-                                 plan.add(Kind::temporary, trace_.values[value].layout));
+                                 plan.add(Kind::temporary, graph_.values[value].layout));
     }
     if (op.prim == Prim::reshape) {
       step.prim = Prim::convert;
@@ -88,13 +91,6 @@ class Lowering {
       step.inputs = {constant(scalar_tensor(op.attributes.as<FillAttrs>().value, made.dtype))};
     } else if (op.prim == Prim::transfer) {
       lower_upload(step);
-    } else if (op.prim == Prim::random) {
-      const int64_t one_draw[] = {0, 1};
-      plan.steps.push_back({.prim = Prim::add,
-                            .inputs = {step.inputs[0], constant(from_host(one_draw, 2, i64, {2}))},
-                            .outputs = {step.outputs[1]},
-                            .phase = op.phase});
-      step.outputs.pop_back();
     }
     if (step.prim == Prim::convert) step.attributes = {};
     if (made.numel > 0) plan.steps.push_back(std::move(step));
@@ -105,11 +101,12 @@ class Lowering {
     if (step.inputs[0].dense) return;
     Layout packed = step.outputs[0];
     packed.device = cpu.index;
-    plan.steps.push_back(copy_step(plan.add(Kind::temporary, packed), step.inputs[0], step.phase));
+    plan.steps.push_back(
+        copy_step(plan.add(Kind::temporary, packed), step.inputs[0], step.segment));
     step.inputs[0] = plan.steps.back().outputs[0];
   }
 
-  const Trace& trace_;
+  const Graph& graph_;
   std::vector<Place> places_;
   std::map<std::pair<DType, int64_t>, Place> numbers_;
 };
@@ -122,8 +119,8 @@ Layout bytes_on(int device, int64_t count) {
   return layout;
 }
 
-/// Rewrites the GPU steps of one phase, and adds the steps that feed them to `host`.
-void stage_phase(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep>& device) {
+/// Rewrites the GPU steps of one segment, and adds the steps that feed them to `host`.
+void stage_segment(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep>& device) {
   constexpr int64_t slot_bytes = 16;  // a number, or the generator's state
   std::vector<Place> sent;
   const int packed = plan.add(Kind::temporary, bytes_on(cpu.index, 0)).buffer;
@@ -138,7 +135,7 @@ void stage_phase(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep>&
       slot.strides[0] = 1;
       classify(slot);
       if (at == std::ssize(sent))
-        host.push_back(copy_step(slot, sent.emplace_back(input), step.phase));
+        host.push_back(copy_step(slot, sent.emplace_back(input), step.segment));
       input = slot;
       input.buffer = received;
       input.device = static_cast<int8_t>(plan.gpu);
@@ -149,31 +146,33 @@ void stage_phase(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep>&
     Layout& layout = plan.buffers[buffer].layout;
     layout = bytes_on(layout.device, std::ssize(sent) * slot_bytes);
   }
-  host.push_back(copy_step(plan.whole(received), plan.whole(packed), device[0].phase));
+  host.push_back(copy_step(plan.whole(received), plan.whole(packed), device[0].segment));
   host.back().prim = Prim::transfer;
 }
 
 }  // namespace
 
-Plan lower(const Trace& trace) {
-  Plan plan = std::move(Lowering(trace).plan);
+Plan lower(const Graph& graph) {
+  Plan plan = std::move(Lowering(graph).plan);
   for (const PlanStep& step : plan.steps) plan.gpu = std::max(plan.gpu, step.device());
   return plan;
 }
 
 void settle_results(Plan& plan) {
-  std::vector<int> phase_of(plan.buffers.size());
+  std::vector<size_t> segment_of(plan.buffers.size());
   for (const PlanStep& step : plan.steps) {
-    each_output(step, [&](const Place& output) { phase_of[output.buffer] = step.phase; });
+    each_output(step, [&](const Place& output) { segment_of[output.buffer] = step.segment; });
   }
   for (Plan::Result& result : plan.results) {
     int& buffer = result.place.buffer;
     if (buffer < 0) continue;
     const Kind kind = plan.buffers[buffer].kind;
     if (kind == Kind::input || kind == Kind::constant) continue;
-    if (phase_of[buffer] != result.phase) {
+    if (segment_of[buffer] != result.segment) {
       const Place from = plan.whole(buffer), to = plan.add(Kind::temporary, from);
-      if (to.numel > 0) plan.steps.push_back(copy_step(to, from, result.phase));
+      const auto end = std::ranges::upper_bound(plan.steps, result.segment, {}, &PlanStep::segment);
+      if (to.numel > 0) plan.steps.insert(end, copy_step(to, from, result.segment));
+      segment_of.push_back(result.segment);
       buffer = to.buffer;
     }
     plan.buffers[buffer].kind = Kind::result;
@@ -184,14 +183,14 @@ void settle_results(Plan& plan) {
 void stage_host_values(Plan& plan) {
   if (plan.gpu < 0) return;
   std::vector<PlanStep> all = std::exchange(plan.steps, {});
-  for (const int phase : {0, 1}) {
+  for (size_t segment = 0; segment < plan.segment_count; ++segment) {
     std::vector<PlanStep> device;
     for (PlanStep& step : all) {
-      if (step.phase != phase) continue;
+      if (step.segment != segment) continue;
       const bool is_host = step.device() < 0 || step.prim == Prim::transfer;
       (is_host ? plan.steps : device).push_back(std::move(step));
     }
-    stage_phase(plan, plan.steps, device);
+    stage_segment(plan, plan.steps, device);
     std::ranges::move(device, std::back_inserter(plan.steps));
   }
 }
@@ -202,7 +201,7 @@ void expand_copies(Plan& plan) {
       const Buffer &target = plan.buffers[to.buffer], &source = plan.buffers[from.buffer];
       const bool is_there = target.kind == Kind::temporary && source.kind == Kind::temporary &&
                             target.offset == source.offset && to.device == from.device;
-      if (to.numel > 0 && !is_there) plan.steps.push_back(copy_step(to, from, step.phase));
+      if (to.numel > 0 && !is_there) plan.steps.push_back(copy_step(to, from, step.segment));
     };
     if (step.prim == Prim::overwrite || step.prim == Prim::scatter_add) {
       copy(step.outputs[0], step.inputs[0]);
@@ -211,7 +210,7 @@ void expand_copies(Plan& plan) {
       copy(part_of(step.outputs[0], step.attributes.as<ViewAttrs>()), step.inputs[1]);
     } else if (step.prim == Prim::cat) {
       const Place& joined = step.outputs[0];
-      const Shape shape(std::vector(joined.sizes, joined.sizes + joined.rank));
+      const Shape shape = shape_of(joined);
       const std::vector<int64_t>& words = step.attributes.words();
       const auto axis = static_cast<int>(words[0]);
       for (size_t k = 0; const Place& piece : step.inputs) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "core/outputs.h"
 #include "program/plan.h"
 
 namespace reel::detail {
@@ -59,24 +60,6 @@ class Arena {
   std::set<std::pair<int64_t, int64_t>> by_size_;
 };
 
-/// The input that a kernel can write its output `k` over, or -1.
-int reusable_input(const PlanStep& step, size_t k) {
-  switch (step.prim) {
-    case Prim::update:
-      return k == 0 ? 0 : static_cast<int>(k) + 3;
-    case Prim::overwrite:
-    case Prim::scatter_add:
-    case Prim::softmax_grad:
-      return 0;
-    case Prim::reduce:
-      return step.inputs.size() > 1 ? 1 : -1;
-    case Prim::matmul:
-      return step.inputs.size() > 2 && !step.attributes.as<MatmulAttrs>().row_addend ? 2 : -1;
-    default:
-      return -1;
-  }
-}
-
 /// Whether the step is right with buffer `to`, which it writes, in the memory of `from`.
 bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
   const Buffer &target = plan.buffers[to], &source = plan.buffers[from];
@@ -88,9 +71,10 @@ bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
   each_input(step, [&](const Place& input) { reads += input.buffer == from ? 1 : 0; });
   for (size_t k = 0; k < step.outputs.size(); ++k) {
     if (step.outputs[k].buffer != to) continue;
-    const int i = reusable_input(step, k);
-    return i >= 0 && reads == 1 && step.inputs[i].buffer == from && plan.covers(step.inputs[i]) &&
-           same_order(step.inputs[i], step.outputs[k]);
+    if (is_elementwise(step.prim)) return false;  // those that share memory are in chains
+    const auto i = structure_of(step.prim).reusable_input(step.attributes, step.inputs.size(), k);
+    return i && reads == 1 && step.inputs[*i].buffer == from && plan.covers(step.inputs[*i]) &&
+           same_order(step.inputs[*i], step.outputs[k]);
   }
   // In a chain, every read must be of the element at hand, and come before the write.
   for (const PlanStep& member : step.chain) {
@@ -114,9 +98,10 @@ class Planner {
         last_[output.buffer] = at;
       });
       each_input(step, [&](const Place& input) {
-        // The second phase may run again, so it spares what the first has left.
+        // A later segment may run again, so it spares what an earlier one has left.
         const int writer = first_[input.buffer];
-        last_[input.buffer] = writer >= 0 && plan.steps[writer].phase != step.phase ? INT_MAX : at;
+        const bool is_handed_on = writer >= 0 && plan.steps[writer].segment != step.segment;
+        last_[input.buffer] = is_handed_on ? INT_MAX : at;
       });
     }
   }
@@ -162,7 +147,7 @@ class Planner {
       if (each.kind == Kind::input) free_inputs.emplace(each.input, buffer);
     }
     for (const Plan::Result& result : plan_.results) {
-      if (result.phase > 0) return;
+      if (result.segment > 0) return;
       const int buffer = result.place.buffer;
       if (buffer >= 0 && plan_.buffers[buffer].kind == Kind::input) {
         free_inputs.erase(plan_.buffers[buffer].input);
@@ -170,14 +155,13 @@ class Planner {
     }
     for (int at = 0; at < std::ssize(plan_.steps); ++at) {
       const PlanStep& step = plan_.steps[at];
-      const bool is_sure = step.is_chain() ? step.folding.rows == 0 : step.prim == Prim::update;
-      // On a GPU, bad indices are reported later, and only these may fail at once.
-      const bool may_fail_on_gpu = step.prim == Prim::transfer ||
-                                   (step.prim >= Prim::conv && step.prim <= Prim::conv_weight_grad);
-      if (!is_sure && (step.device() < 0 || may_fail_on_gpu)) safe_from = at + 1;
+      // A chain needs scratch space only for its reductions.
+      const Fails chain_fails = step.folding.rows == 0 ? Fails::never : Fails::memory;
+      const Fails fails = step.is_chain() ? chain_fails : about(step.prim).fails;
+      if (step.device() < 0 ? fails != Fails::never : fails == Fails::library) safe_from = at + 1;
     }
-    for (const auto& [place, phase, replaces] : plan_.results) {
-      const auto found = free_inputs.find(replaces);
+    for (const auto& [place, segment, replaces] : plan_.results) {
+      const auto found = replaces ? free_inputs.find(*replaces) : free_inputs.end();
       if (place.buffer < 0 || found == free_inputs.end()) continue;
       Buffer& buffer = plan_.buffers[place.buffer];
       const int from = found->second, at = first_[place.buffer];
@@ -188,7 +172,7 @@ class Planner {
           old.device == place.device &&
           (last_[from] < at ||
            (last_[from] == at && may_share(plan_, plan_.steps[at], place.buffer, from)))) {
-        buffer.input = replaces;
+        buffer.input = *replaces;
       }
     }
   }

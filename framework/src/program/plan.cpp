@@ -2,14 +2,7 @@
 
 #include <reel/detail/fail.h>
 
-#include <cstring>
-
 namespace reel::detail {
-
-StoredAttributes::StoredAttributes(Attributes attributes)
-    : words_((attributes.size + 7) / 8), size_(attributes.size) {
-  if (size_ > 0) std::memcpy(words_.data(), attributes.bytes, size_);
-}
 
 Place Plan::add(Buffer::Kind kind, const Layout& layout, Tensor constant) {
   buffers.push_back({kind, layout, std::move(constant)});
@@ -34,11 +27,6 @@ bool same_place(const Place& a, const Place& b) {
     if (a.sizes[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
   }
   return true;
-}
-
-bool checks_values(Prim prim) {
-  return prim == Prim::gather || prim == Prim::scatter_add || prim == Prim::cross_entropy ||
-         prim == Prim::solve || prim == Prim::cholesky;
 }
 
 std::string name_of(const PlanStep& step) {

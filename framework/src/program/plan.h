@@ -58,7 +58,7 @@ struct PlanStep {
   std::vector<Place> inputs, outputs;  // none for a chain alone
   std::vector<PlanStep> chain;
   Folding folding;
-  int phase = 0;
+  size_t segment = 0;
   bool joins_pieces = false;  // it finishes a reduction of the chain before it
 
   [[nodiscard]] bool is_chain() const { return outputs.empty(); }
@@ -84,12 +84,14 @@ void each_output(S& step, const auto& f) {
 struct Plan {
   struct Result {
     Place place;  // of no buffer, if it is undefined
-    int phase, replaces;
+    size_t segment;
+    std::optional<int> replaces;  // the position of an input
   };
 
   std::vector<Buffer> buffers;
   std::vector<PlanStep> steps;
   std::vector<Result> results;
+  size_t segment_count = 1;
   int gpu = -1;                     // the one that it uses, if any
   int64_t workspace_bytes[2] = {};  // on the CPU and on that GPU
 
@@ -109,23 +111,21 @@ inline Loops<1> access_of(const PlanStep& member, const Place& input) {
 
 /// Whether both are the same elements of one buffer, in the same shape.
 bool same_place(const Place& a, const Place& b);
-/// Whether some values make it throw.
-bool checks_values(Prim prim);
 /// Such as "sub+square+sum".
 std::string name_of(const PlanStep& step);
 
 // The passes, in the order in which they run.
 
 /// Computes once what depends on constants alone, as far as that is small.
-void fold_constants(Trace& trace);
-Plan lower(const Trace& trace);
+void precompute_constants(Graph& graph);
+Plan lower(const Graph& graph);
 /// Computes once what is computed twice.
 void merge_common_steps(Plan& plan);
 /// Drops the steps that no result needs and that cannot throw.
 void drop_dead_steps(Plan& plan);
 /// Makes `matmul(a, b) + c` one step.
 void absorb_addends(Plan& plan);
-/// Gives each result a buffer that its own phase writes.
+/// Gives each result a buffer that its own segment writes.
 void settle_results(Plan& plan);
 /// Joins elementwise steps to each other and to the reductions that follow them.
 void fuse_chains(Plan& plan);

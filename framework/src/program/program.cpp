@@ -1,10 +1,11 @@
 #include <reel/detail/fail.h>
 
 #include <algorithm>
+#include <cassert>
 #include <set>
 
 #include "core/array.h"
-#include "program/executable.h"
+#include "program/program.h"
 
 namespace reel::detail {
 namespace {
@@ -13,9 +14,9 @@ using Kind = Buffer::Kind;
 
 constexpr size_t most_idle_frames = 64;
 
-Plan optimized(Trace trace) {
-  fold_constants(trace);
-  Plan plan = lower(trace);
+Plan optimized(Graph graph) {
+  precompute_constants(graph);
+  Plan plan = lower(graph);
   for (const auto pass :
        {merge_common_steps, drop_dead_steps, absorb_addends, settle_results, fuse_chains,
         attach_epilogues, stage_host_values, plan_memory, expand_copies}) {
@@ -24,8 +25,8 @@ Plan optimized(Trace trace) {
   return plan;
 }
 
-Executable::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
-  Executable::Code code{.name = name_of(step)};
+Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
+  Program::Code code{.name = name_of(step)};
   if (step.chain.empty()) return code;
   const ChainOperands chain(plan, step);
   for (const auto& operand : chain.operands) code.operands.push_back(operand.place);
@@ -37,22 +38,23 @@ Executable::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& li
   return code;
 }
 
-/// Lists what a phase takes and gives.
-void arrange(const Plan& plan, int number, Executable::Phase& phase, std::vector<int>& holders) {
+/// Lists what a segment takes and gives.
+void arrange(const Plan& plan, size_t number, Program::Segment& segment,
+             std::vector<int>& holders) {
   std::set<int> read;
-  for (size_t at = phase.begin; at < phase.end; ++at) {
+  for (size_t at = segment.begin; at < segment.end; ++at) {
     each_input(plan.steps[at], [&](const Place& input) { read.insert(input.buffer); });
   }
   // A buffer is best held by a result that shows all of it, and then by one that replaces an input.
   const auto rank = [&](int k) {
     const auto& [place, unused, replaces] = plan.results[k];
     if (!same_place(place, plan.whole(place.buffer))) return 0;
-    return replaces >= 0 && replaces == plan.buffers[place.buffer].input ? 2 : 1;
+    return replaces == plan.buffers[place.buffer].input ? 2 : 1;
   };
   std::vector<int> given;
   for (int k = 0; k < std::ssize(plan.results); ++k) {
     const int buffer = plan.results[k].place.buffer;
-    if (buffer < 0 || plan.results[k].phase != number) continue;
+    if (buffer < 0 || plan.results[k].segment != number) continue;
     given.push_back(k);
     read.insert(buffer);
     if (holders[buffer] < 0 || rank(k) > rank(holders[buffer])) holders[buffer] = k;
@@ -60,68 +62,70 @@ void arrange(const Plan& plan, int number, Executable::Phase& phase, std::vector
   for (const int k : given) {
     const int buffer = plan.results[k].place.buffer;
     const bool holds = plan.buffers[buffer].kind == Kind::result && holders[buffer] == k;
-    if (holds) phase.made.push_back({buffer, k});
-    if (!holds || rank(k) == 0) phase.shown.push_back(k);
+    if (holds) segment.made.push_back({buffer, k});
+    if (!holds || rank(k) == 0) segment.shown.push_back(k);
   }
   for (const int buffer : read) {
     if (plan.buffers[buffer].kind == Kind::input)
-      phase.inputs.emplace_back(buffer, plan.buffers[buffer].input);
+      segment.inputs.emplace_back(buffer, plan.buffers[buffer].input);
   }
 }
 
 }  // namespace
 
-Executable::Executable(Trace trace)
-    : plan(optimized(std::move(trace))), holders(plan.buffers.size(), -1) {
+Program::Program(Graph graph)
+    : plan(optimized(std::move(graph))), holders(plan.buffers.size(), -1) {
   for (const PlanStep& step : plan.steps) code.push_back(code_for(plan, step, library));
   library.compile(plan.gpu);
-  for (size_t at = 0; const int number : {0, 1}) {
-    Phase& phase = phases[number];
-    for (phase.begin = phase.first_on_gpu = at; at < code.size() && plan.steps[at].phase == number;
-         ++at) {
+  for (size_t at = 0, number = 0; number < plan.segment_count; ++number) {
+    Segment& segment = segments.emplace_back();
+    for (segment.begin = segment.first_on_gpu = at;
+         at < code.size() && plan.steps[at].segment == number; ++at) {
       const PlanStep& step = plan.steps[at];
-      if (step.device() < 0 || step.prim == Prim::transfer) phase.first_on_gpu = at + 1;
-      if (step.device() < 0 && !step.joins_pieces) ++phase.launches;
+      if (step.device() < 0 || step.prim == Prim::transfer) segment.first_on_gpu = at + 1;
+      if (step.device() < 0 && !step.joins_pieces) ++segment.launches;
     }
-    phase.end = at;
-    arrange(plan, number, phase, holders);
+    segment.end = at;
+    arrange(plan, number, segment, holders);
   }
+  assert(segments.back().end == code.size() && "steps are in the order of their segments");
 }
 
-Tensor alias_of(const Tensor& x) {
-  if (!x.defined()) return {};
-  return Access::share(Access::array(share_elements(x, layout_of(x))), Access::node(x));
+std::shared_ptr<const Program> program_of(Graph graph) {
+  assert(!flaw_of(graph));
+  return std::make_shared<const Program>(std::move(graph));
 }
 
-Program::Program(Trace trace) : executable_(std::make_unique<Executable>(std::move(trace))) {}
-Program::~Program() = default;
-
-Program::Run::Run(const Program& program) : program_(program) {
-  const std::lock_guard lock(program.mutex_);
-  auto& idle = program.idle_frames_;
+BorrowedFrame borrow_frame(const Program& program) {
+  const std::lock_guard lock(program.mutex);
+  auto& idle = program.idle_frames;
   if (idle.empty()) {
-    idle.reserve(most_idle_frames);
-    frame_ = std::make_unique<Frame>(*program.executable_);
-  } else {
-    frame_ = std::move(idle.back());
-    idle.pop_back();
+    idle.reserve(most_idle_frames);  // so that giving a frame back cannot fail
+    return BorrowedFrame(new Frame(program));
   }
+  BorrowedFrame frame(idle.back().release());
+  idle.pop_back();
+  return frame;
 }
 
-Program::Run::~Run() {
-  frame_->rest();
-  const std::lock_guard lock(program_.mutex_);
-  if (program_.idle_frames_.size() < most_idle_frames)
-    program_.idle_frames_.push_back(std::move(frame_));
+void ReturnFrame::operator()(Frame* frame) const noexcept {
+  std::unique_ptr<Frame> owned(frame);
+  frame->rest();
+  const Program& program = frame->program();
+  const std::lock_guard lock(program.mutex);
+  if (program.idle_frames.size() < most_idle_frames)
+    program.idle_frames.push_back(std::move(owned));
 }
 
-void Program::Run::operator()(int phase, const Tensor* const* inputs, Tensor* results,
-                              bool in_place) const {
-  frame_->run(phase, inputs, results, in_place);
+void run_segment(Frame& frame, size_t segment, const Tensor* const* inputs, Tensor* results,
+                 bool in_place) {
+  assert(segment < frame.program().segments.size());
+  frame.run(segment, inputs, results, in_place);
 }
 
-std::string Program::describe() const {
-  const auto& [plan, code, holders, phases, library] = *executable_;
+std::string describe(const Program& program) {
+  const Plan& plan = program.plan;
+  const std::vector<Program::Code>& code = program.code;
   const auto has_kind = [&](Kind kind) {
     return std::ranges::count(plan.buffers, kind, &Buffer::kind);
   };
@@ -136,9 +140,9 @@ std::string Program::describe() const {
     const PlanStep& step = plan.steps[at];
     const PlanStep& first = step.is_chain() ? step.chain[0] : step;
     const Layout& made = first.outputs[0];
-    if (at == phases[1].begin) text += "\n  and for gradients:";
-    text += join("\n    ", code[at].name, "  ", made.dtype, " ",
-                 Shape(std::vector(made.sizes, made.sizes + made.rank)),
+    if (step.segment != (at == 0 ? 0 : plan.steps[at - 1].segment))
+      text += "\n  and for gradients:";
+    text += join("\n    ", code[at].name, "  ", made.dtype, " ", shape_of(made),
                  made.device < 0 ? "" : join(" on ", Device{made.device}));
   }
   return text;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <map>
 
+#include "core/outputs.h"
 #include "program/plan.h"
 
 namespace reel::detail {
@@ -16,20 +17,9 @@ void describe(std::vector<int64_t>& key, const Layout& x) {
   key.insert(key.end(), x.strides, x.strides + x.rank);
 }
 
-/// Equal for steps that compute the same. Empty where the padding in attributes would tell apart.
+/// Equal for steps that compute the same, if their attributes are equal too.
 std::vector<int64_t> key_of(const PlanStep& step) {
   std::vector<int64_t> key{static_cast<int64_t>(step.prim)};
-  if (step.prim == Prim::reduce) {
-    const auto& attrs = step.attributes.as<ReduceAttrs>();
-    key.insert(key.end(), {static_cast<int64_t>(attrs.reducer), attrs.axes,
-                           std::bit_cast<int64_t>(attrs.scale)});
-  } else {
-    constexpr Prim packed[] = {Prim::matmul,     Prim::conv, Prim::conv_input_grad, Prim::softmax,
-                               Prim::layer_norm, Prim::cat,  Prim::argsort,         Prim::transfer};
-    const std::vector<int64_t>& words = step.attributes.words();
-    if (!words.empty() && std::ranges::count(packed, step.prim) == 0) return {};
-    key.insert(key.end(), words.begin(), words.end());
-  }
   for (const Place& input : step.inputs) {
     key.insert(key.end(), {input.buffer, input.offset});
     describe(key, input);
@@ -55,24 +45,24 @@ bool as_addend(const Place& out, Place& addend) {
 
 }  // namespace
 
-void fold_constants(Trace& trace) {
+void precompute_constants(Graph& graph) {
   constexpr int64_t most_each = 1 << 16;
   int64_t room = int64_t{1} << 21;  // elements
   const Scoped unobserved(modes.observer, nullptr);
   const Scoped untimed(modes.timings, nullptr);
-  std::erase_if(trace.ops, [&](const Trace::Op& op) {
+  std::erase_if(graph.ops, [&](const Graph::Op& op) {
     std::vector<const Tensor*> inputs;
-    for (const int value : op.inputs) {
-      if (!trace.values[value].constant.defined()) return false;
-      inputs.push_back(&trace.values[value].constant);
+    for (const Graph::Use& input : op.inputs) {
+      if (!graph.values[input.value].constant.defined()) return false;
+      inputs.push_back(&graph.values[input.value].constant);
     }
-    const int64_t elements = op.prim == Prim::view ? 0 : trace.values[op.outputs[0]].layout.numel;
+    const int64_t elements = op.prim == Prim::view ? 0 : graph.values[op.outputs[0]].layout.numel;
     if (elements > std::min(most_each, room)) return false;
     room -= elements;
     Outputs outputs;
     apply({op.prim, op.attributes, inputs}, outputs.data());
     for (size_t k = 0; k < op.outputs.size(); ++k) {
-      Trace::Value& value = trace.values[op.outputs[k]];
+      Graph::Value& value = graph.values[op.outputs[k]];
       value.constant = std::move(outputs[k]);
     }
     return true;
@@ -84,16 +74,22 @@ void merge_common_steps(Plan& plan) {
   const auto rename = [&](Place& place) {
     if (place.buffer >= 0 && renamed[place.buffer] >= 0) place.buffer = renamed[place.buffer];
   };
-  std::map<std::vector<int64_t>, size_t> first_of;
+  std::map<std::vector<int64_t>, std::vector<size_t>> kept;  // the steps with each key
   for (PlanStep& step : std::exchange(plan.steps, {})) {
     each_input(step, rename);
-    std::vector<int64_t> key = key_of(step);
-    const size_t next = plan.steps.size();
-    const size_t first = key.empty() ? next : first_of.emplace(std::move(key), next).first->second;
-    for (size_t k = 0; first != next && k < step.outputs.size(); ++k) {
-      renamed[step.outputs[k].buffer] = plan.steps[first].outputs[k].buffer;
+    std::vector<size_t>& alike = kept[key_of(step)];
+    const auto same = std::ranges::find_if(alike, [&](size_t at) {
+      return is_elementwise(step.prim) ||
+             structure_of(step.prim).are_equal(step.attributes, plan.steps[at].attributes);
+    });
+    if (same == alike.end()) {
+      alike.push_back(plan.steps.size());
+      plan.steps.push_back(std::move(step));
+      continue;
     }
-    if (first == next) plan.steps.push_back(std::move(step));
+    for (size_t k = 0; k < step.outputs.size(); ++k) {
+      renamed[step.outputs[k].buffer] = plan.steps[*same].outputs[k].buffer;
+    }
   }
   for (Plan::Result& result : plan.results) rename(result.place);
 }
@@ -105,7 +101,7 @@ void drop_dead_steps(Plan& plan) {
   }
   std::vector<PlanStep> kept;
   for (PlanStep& step : plan.steps | std::views::reverse) {
-    bool lives = checks_values(step.prim);
+    bool lives = about(step.prim).fails == Fails::values;
     each_output(step, [&](const Place& output) { lives = lives || needed[output.buffer]; });
     if (!lives) continue;
     each_input(step, [&](const Place& input) { needed[input.buffer] = true; });
@@ -133,7 +129,7 @@ void absorb_addends(Plan& plan) {
       const PlanStep* product = writers[term.buffer];
       Place addend = step.inputs[1 - k];
       if (!product || product->prim != Prim::matmul || product->inputs.size() > 2 ||
-          product->phase != step.phase || uses[term.buffer] > 1 ||
+          product->segment != step.segment || uses[term.buffer] > 1 ||
           !same_place(term, product->outputs[0]) || !step.outputs[0].contiguous ||
           !as_addend(term, addend)) {
         continue;

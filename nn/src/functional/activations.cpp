@@ -17,7 +17,7 @@ Tensor relu(const Tensor& x) { return unary("relu", Prim::relu, x); }
 Tensor silu(const Tensor& x) { return x * unary("silu", Prim::sigmoid, x); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  layout_of("leaky_relu", x);
+  require_defined("leaky_relu", x);
   return where(x > 0, x, x * negative_slope);
 }
 
@@ -32,7 +32,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   if (!training || p == 0) return x;
   // f32 draws for any dtype, so that a model converted to f64 drops the same elements.
   const Tensor kept = rand(x.shape(), f32, x.device()) >= p;
-  return chain(where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0), x);
+  return strong_mul(where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0), x);
 }
 
 }  // namespace nn

@@ -31,7 +31,7 @@ Tensor difference(const char* op, const Tensor& input, const Tensor& target) {
 }
 
 Tensor weighted(const char* op, const Tensor& losses, const Tensor& weight) {
-  return weight.defined() ? chain(broadcast_to(op, weight, losses.shape()), losses) : losses;
+  return weight.defined() ? strong_mul(broadcast_to(op, weight, losses.shape()), losses) : losses;
 }
 
 /// Scores as rows of classes, whatever their rank, with their class weights.
@@ -79,9 +79,9 @@ struct Classes {
     const Tensor classes = where(counted, given, 0);
     const Tensor counts = weight.defined() ? where(counted, pick(op, weight, 0, classes), 0)
                                            : counted.to(logs.dtype());
-    Tensor losses = chain(counts, -squeeze(pick(op, logs, 1, unsqueeze(classes, 1)), 1));
+    Tensor losses = strong_mul(counts, -squeeze(pick(op, logs, 1, unsqueeze(classes, 1)), 1));
     if (const double share = options.label_smoothing; share > 0) {
-      losses = chain(1 - share, losses) - share * mean(weighted(op, logs, weight), 1);
+      losses = strong_mul(1 - share, losses) - share * mean(weighted(op, logs, weight), 1);
     }
     return finished(where(counted, losses, 0), counts, options.reduction);
   }
@@ -121,7 +121,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   if (is_floating(layout_of(op, target).dtype) && target.shape() == logits.shape()) {
     const Tensor soft =
         Classes::as_rows(target) * (1 - share) + share / static_cast<double>(classes.rows.size(1));
-    const Tensor terms = weighted(op, chain(soft, log_softmax(classes.rows, 1)), classes.weight);
+    const Tensor terms =
+        weighted(op, strong_mul(soft, log_softmax(classes.rows, 1)), classes.weight);
     return reduced(op, reshape(-sum(terms, 1), classes.places), options.reduction);
   }
   if (options.weight.defined() || share > 0) {
@@ -137,10 +138,11 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
   const char* op = "binary_cross_entropy";
   require_pair(op, input, target);
   require_floating(op, input);
-  if (!all((input >= 0) & (input <= 1) & (target >= 0) & (target <= 1))) {
-    fail<NumericalError>(op, "input and target must be probabilities, from 0 to 1; for logits use ",
-                         "binary_cross_entropy_with_logits");
-  }
+  require_all({.op = op,
+               .cause = "input and target must be probabilities, from 0 to 1; for logits use "
+                        "binary_cross_entropy_with_logits",
+               .is_numerical = true},
+              (input >= 0) & (input <= 1) & (target >= 0) & (target <= 1));
   const auto loss_at = [&](const Tensor& p, const Tensor& t) {
     return (t - 1) * clamp(log1p(-p), -100) - t * clamp(log(p), -100);
   };
@@ -160,14 +162,14 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   const char* op = "binary_cross_entropy_with_logits";
   require_pair(op, logits, target);
   require_floating(op, logits);
-  const Tensor t = target.to(std::max(logits.dtype(), target.dtype()));
+  const Tensor t = target.to(promoted(logits.dtype(), target.dtype()));
   // log(1 + exp(x)) is max(x, 0) + log1p(exp(-|x|)). `where` on one condition, and not `abs` and
   // `maximum`, whose kinks at 0 would spoil the derivatives there.
   const Tensor is_high = logits > 0, opposite = -logits;
   const Tensor rest = log1p(exp(where(is_high, opposite, logits)));
   const Tensor positive =
-      weighted(op, chain(t, where(is_high, 0, opposite) + rest), options.pos_weight);
-  const Tensor losses = positive + chain(1 - t, where(is_high, logits, 0) + rest);
+      weighted(op, strong_mul(t, where(is_high, 0, opposite) + rest), options.pos_weight);
+  const Tensor losses = positive + strong_mul(1 - t, where(is_high, logits, 0) + rest);
   return reduced(op, weighted(op, losses, options.weight), options.reduction);
 }
 
@@ -176,8 +178,8 @@ Tensor kl_div(const Tensor& input, const Tensor& target, KlOptions options) {
   require_pair(op, input, target);
   for (const Tensor* each : {&input, &target}) require_floating(op, *each);
   const Tensor losses = options.log_target
-                            ? chain(exp(target), target - input)
-                            : chain(target, log(where(target == 0, 1, target)) - input);
+                            ? strong_mul(exp(target), target - input)
+                            : strong_mul(target, log(where(target == 0, 1, target)) - input);
   if (options.reduction != Reduction::batchmean) return reduced(op, losses, options.reduction);
   return sum(losses) / (input.is_scalar() ? 1 : input.size(0));
 }

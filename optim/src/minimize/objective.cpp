@@ -1,7 +1,7 @@
 #include "minimize/objective.h"
 
-#include <reel/detail/backward.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
 #include <reel/detail/variable_state.h>
 #include <reel/ops.h>
@@ -12,7 +12,7 @@ namespace reel::detail {
 namespace {
 
 Tensor gradient_of(const char* op, const Sample& sample, BackwardOptions options) {
-  return Backward(op, sample.output, {&sample.root, 1})
+  return Subtape(op, sample.output, {&sample.root, 1})
       .gradients(ones_like(sample.output), options)[0];
 }
 
@@ -42,9 +42,9 @@ Sample Objective::evaluate(const Tensor& x) const {
   Sample sample;
   sample.x = x.detach();
   sample.root = fresh_root(sample.x);
-  const Scoped taping(modes.recording, true);
-  Overlay overlay;
-  if (!variables().empty()) substitute(op(), overlay, variables(), sample.root);
+  const Scoped taping(modes.taping, true);
+  Substitution substitution;
+  if (!variables().empty()) substitution.add_packed(op(), variables(), sample.root);
   ++shared_->evaluations;
   try {
     sample.output = shared_->f(sample.root);
@@ -60,7 +60,7 @@ Sample Objective::evaluate(const Tensor& x) const {
   }
   note_precision(sample.output.dtype());
   sample.is_taped = sample.output.requires_grad();
-  sample.effects = overlay.writes();
+  sample.effects = substitution.effects();
   return sample;
 }
 
@@ -90,7 +90,7 @@ Function Objective::hvp_at(const Tensor& x) const {
       taped->gradient = gradient_of("hvp", *taped, {.create_graph = true});
     }
     ++objective.shared_->gradient_evaluations;
-    return Backward("hvp", taped->gradient, {&taped->root, 1})
+    return Subtape("hvp", taped->gradient, {&taped->root, 1})
         .gradients(v.to(x.dtype()), {.retain_graph = true})[0];
   };
 }

@@ -25,6 +25,7 @@ struct Access {
     tensor.node_ = node;
     if (array) array->refs.retain();
     if (node) node->refs.retain();
+    if (are_handles_logged()) log_write(&tensor);
     return tensor;
   }
 
@@ -43,6 +44,15 @@ inline const Array& layout_of(const Tensor& tensor) { return *Access::array(tens
 inline const Array& layout_of(const char* op, const Tensor& tensor) {
   if (!tensor.defined()) fail_undefined(op);
   return layout_of(tensor);
+}
+
+inline void require_defined(const char* op, const Tensor& tensor) {
+  if (!tensor.defined()) fail_undefined(op);
+}
+inline Shape shape_of(const Layout& layout) {
+  Shape shape;
+  for (int axis = 0; axis < layout.rank; ++axis) shape.push_back(layout.sizes[axis]);
+  return shape;
 }
 
 /// A reference to one of the structs of attributes.h, or to none.
@@ -73,6 +83,9 @@ struct Call {
 
   [[nodiscard]] const Tensor& input(size_t i) const { return *inputs[i]; }
 };
+
+/// For `Call::donated`, where all inputs are the caller's own copies.
+inline constexpr uint32_t all_donated = ~uint32_t{0};
 
 /// Runs the call into `about(call.prim).outputs` undefined tensors, and tapes it if need be.
 void apply(const Call& call, Tensor* outputs);

@@ -1,13 +1,17 @@
 // The constant arguments of each primitive, as plain structs, with its inputs and outputs.
 // "Rows" are the runs along the last axis. Inputs in brackets may be left out.
+// Equal attributes let a program compute equal calls once.
 #pragma once
 
 #include <reel/detail/primitives.h>
 #include <reel/detail/scalar.h>
+#include <reel/detail/update_attrs.h>
 #include <reel/device.h>
 #include <reel/shape.h>
 
 namespace reel::detail {
+
+struct NoAttrs {};
 
 /// view: x -> the elements that the map names. overwrite: x, values -> x with those replaced.
 /// Index `a` of x is start[a] + step[a] * (index follows[a] of the view), or start[a] where
@@ -16,25 +20,32 @@ struct ViewAttrs {
   Shape from, to;
   int64_t start[max_rank], step[max_rank];
   int8_t follows[max_rank];
+  bool operator==(const ViewAttrs&) const = default;
 };
 
 /// reshape: x -> x, whose strides must allow it.
 struct ReshapeAttrs {
   Shape from, to;
+  bool operator==(const ReshapeAttrs&) const = default;
 };
 
-// cat: pieces... -> joined. Its attributes are int64s: the axis, then where along it each piece
-// starts, and where the last one ends.
+/// cat: pieces... -> joined. The axis is followed by more int64s: where along it each piece starts,
+/// and where the last one ends.
+struct CatAttrs {
+  int64_t axis;
+};
 
 /// convert: x -> a copy. `Order::any` keeps the order of x's axes in memory.
 struct ConvertAttrs {
   DType from, to;
   Order order;
+  bool operator==(const ConvertAttrs&) const = default;
 };
 
 /// transfer: x -> x on another device.
 struct TransferAttrs {
   Device from, to;
+  bool operator==(const TransferAttrs&) const = default;
 };
 
 /// What a primitive with no tensor to take after makes.
@@ -42,6 +53,7 @@ struct Blank {
   Shape shape;
   DType dtype;
   Device device;
+  bool operator==(const Blank&) const = default;
 };
 
 /// fill: -> `value` everywhere.
@@ -53,15 +65,17 @@ struct FillAttrs {
 /// iota: -> 0, 1, 2, ... as i64.
 struct IotaAttrs {
   Blank blank;
+  bool operator==(const IotaAttrs&) const = default;
 };
 
-/// random: state -> draws, next state. The states are i64 [2], on the CPU but for a GPU's graph.
+/// random: state -> draws. The state is i64 [2], on the CPU but for a GPU's graph.
 struct RandomAttrs {
   enum class Kind : uint8_t { uniform, normal, integer };
   Blank blank;
   Kind kind;
   int64_t low;    // integers are low + [0, span)
   uint64_t span;  // 0 stands for 2^64
+  bool operator==(const RandomAttrs&) const = default;
 };
 
 enum class Reducer : uint8_t { sum, prod, max, min, norm };
@@ -74,6 +88,7 @@ struct ReduceAttrs {
   bool keepdim;
   uint32_t axes;  // a bit for each
   double scale;
+  bool operator==(const ReduceAttrs&) const = default;
 };
 
 // cumsum: x -> running sums of each row; i64 or floats.
@@ -82,6 +97,7 @@ struct ReduceAttrs {
 /// argsort: x -> the i64 indices that sort each row, stably.
 struct SortAttrs {
   bool descending;
+  bool operator==(const SortAttrs&) const = default;
 };
 
 /// gather: x, index -> picked. scatter_add: x, index, source -> x with source added.
@@ -92,6 +108,7 @@ struct IndexAttrs {
   int64_t bound;  // x's size along the axis
   bool wraps;     // negative indices count from the end
   bool replaces;  // scatter_add writes in place of adding; the last write counts
+  bool operator==(const IndexAttrs&) const = default;
 };
 
 /// matmul: a, b, [addend] -> a b + addend, for floats. The batch axes of a and b are equal.
@@ -99,12 +116,14 @@ struct IndexAttrs {
 struct MatmulAttrs {
   bool transpose_a, transpose_b;
   bool row_addend;
+  bool operator==(const MatmulAttrs&) const = default;
 };
 
 /// How a window slides along one axis of an image.
 struct Slide {
   int64_t in, out;  // sizes of the images
   int64_t kernel, stride, padding, dilation;
+  bool operator==(const Slide&) const = default;
 };
 
 /// Images are [N, C, H, W], and weights [out, in / groups, kH, kW].
@@ -112,6 +131,7 @@ struct Slide {
 struct ConvAttrs {
   Slide rows, columns;
   int64_t groups;
+  bool operator==(const ConvAttrs&) const = default;
 };
 
 /// max_pool: x -> y, the i32 position of each maximum in its plane. max_pool_grad: dy, those -> dx.
@@ -120,6 +140,7 @@ struct PoolAttrs {
   Slide rows, columns;
   bool adaptive;        // windows divide the input evenly, whatever the rest of a Slide says
   bool counts_padding;  // in the divisor of an average
+  bool operator==(const PoolAttrs&) const = default;
 };
 
 /// softmax: x -> y, over rows. softmax_grad: dy, y -> dx.
@@ -127,33 +148,21 @@ struct SoftmaxAttrs {
   bool log;
   bool masked;          // a row of nothing but -inf gives zeros
   bool causal = false;  // row i of each matrix ends at column i; the rest gives zeros, unread
+  bool operator==(const SoftmaxAttrs&) const = default;
 };
 
 /// layer_norm: x, weight, bias -> y, the three statistics of each row (kernels/rows.inc).
 /// layer_norm_grad: dy, x, weight, those statistics -> dx, dy * normalized x.
 struct LayerNormAttrs {
   double eps;
+  bool operator==(const LayerNormAttrs&) const = default;
 };
 
 /// cross_entropy: logits [N, C], i64 targets [N] -> losses, probabilities, 1 or 0 for a row that
 /// counts or is ignored. cross_entropy_grad: dlosses, probabilities, targets -> dlogits.
 struct CrossEntropyAttrs {
   int64_t ignore_index;
-};
-
-/// update: parameter, gradient, step, lr, [up to three states] -> parameter, [those states].
-/// Step (counted from 1) and lr are rank-0 f64 tensors, placed like those. kernels/updates.inc
-/// gives the states of each rule.
-struct UpdateAttrs {
-  enum class Rule : uint8_t { sgd, adam, rmsprop, adagrad };
-  Rule rule;
-  double weight_decay = 0;
-  double momentum = 0;   // Adam's beta1
-  double smoothing = 0;  // of the squares: Adam's beta2, RMSprop's alpha
-  double eps = 0;
-  double dampening = 0;  // SGD's of the gradient, Adagrad's of the rate
-  bool nesterov = false;
-  bool decoupled = false;  // AdamW's decay
+  bool operator==(const CrossEntropyAttrs&) const = default;
 };
 
 // solve: a [..., n, n], b [..., n, k] -> x. cholesky: a -> its lower factor.
@@ -161,6 +170,15 @@ struct UpdateAttrs {
 /// solve_triangular: a [..., n, n], b [..., n, k] -> x with a x = b.
 struct TriangularAttrs {
   bool upper, unit_diagonal;
+  bool operator==(const TriangularAttrs&) const = default;
+};
+
+/// check: bools -> nothing of use. It throws unless all are true. The texts outlive any program.
+struct CheckAttrs {
+  const char* op;
+  const char* cause;
+  bool is_numerical;  // it throws a NumericalError
+  bool operator==(const CheckAttrs&) const = default;
 };
 
 }  // namespace reel::detail

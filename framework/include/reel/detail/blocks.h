@@ -1,6 +1,8 @@
 // The caching allocator for host memory: tensors, tape entries and kernels' scratch space.
 #pragma once
 
+#include <reel/detail/pooled_list.h>
+
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -71,34 +73,15 @@ inline void return_block(void* block, int size_class) noexcept {
   thread_cache.lists[size_class] = static_cast<FreeBlock*>(block);
 }
 
-/// Lets a standard container draw on the cache.
-template <class T>
-struct BlockAllocator {
-  using value_type = T;
-
-  BlockAllocator() = default;
-  template <class U>
-  BlockAllocator(const BlockAllocator<U>& /*other*/) {}
-
-  T* allocate(size_t count) {
-    return static_cast<T*>(take_block(size_class_of(count * sizeof(T)), count * sizeof(T)));
-  }
-  void deallocate(T* block, size_t count) { return_block(block, size_class_of(count * sizeof(T))); }
-  bool operator==(const BlockAllocator&) const = default;
-};
-
-template <class T>
-using PooledList = std::vector<T, BlockAllocator<T>>;
-
 /// Uninitialized elements for the length of a scope.
 template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : count_(static_cast<size_t>(count)), data_(BlockAllocator<T>().allocate(count_)) {}
+      : count_(static_cast<size_t>(count)), data_(PooledAllocator<T>().allocate(count_)) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { BlockAllocator<T>().deallocate(data_, count_); }
+  ~Scratch() { PooledAllocator<T>().deallocate(data_, count_); }
 
   [[nodiscard]] T* data() const { return data_; }
   T& operator[](int64_t i) const { return data_[i]; }

@@ -18,12 +18,12 @@ Tensor as_tensor(const char* op, const Operand& operand, DType dtype);
 
 /// g * d, the step of the chain rule. It is 0 where g is 0, even if d is not finite, and where an
 /// infinite g meets a d of 0. It also weighs a term d by g, so that a weight of 0 leaves it out.
-inline Tensor chain(const Operand& g, const Operand& d) {
-  return binary("backward", Prim::chain, g, d);
+inline Tensor strong_mul(const Operand& g, const Operand& d) {
+  return binary("backward", Prim::strong_mul, g, d);
 }
-/// g / d, with the zeros of `chain(g, 1 / d)`.
-inline Tensor chain_div(const Operand& g, const Operand& d) {
-  return binary("backward", Prim::chain_div, g, d);
+/// g / d, with the zeros of `strong_mul(g, 1 / d)`.
+inline Tensor strong_div(const Operand& g, const Operand& d) {
+  return binary("backward", Prim::strong_div, g, d);
 }
 
 /// The map of a view that shows all of `shape` as it is.

@@ -37,6 +37,16 @@ void require_same_dtype(const char* op, const Tensor& a, const Tensor& b);
 void require_same_device(const char* op, const Tensor& a, const Tensor& b);
 void require_rank(const char* op, const char* what, const Tensor& x, int least, int most);
 void require_shape(const char* op, const char* what, const Tensor& x, const Shape& shape);
+/// Throws unless all of the bools hold. It is a primitive and no host read, so it compiles and
+/// maps.
+void require_all(const CheckAttrs& error, const Tensor& conditions);
+
+/// The dtype of a result that mixes two others.
+DType promoted(DType a, DType b);
+/// Whether two floats of different dtypes may meet where an op needs one dtype, as in gradcheck.
+/// The narrower is then promoted.
+bool widens(DType a, DType b);
+
 /// A rank-0 CPU tensor moved to `device`, whose ops it may join; any other tensor as it is.
 inline Tensor join_device(const Tensor& x, Device device) {
   return x.is_scalar() && !x.device().is_gpu() ? x.to(device) : x;

@@ -18,6 +18,11 @@ void append(std::string& text, DType dtype);
 void append(std::string& text, Device device);
 void append(std::string& text, Number auto number) { append(text, Scalar(number)); }
 
+/// The one failure that says nothing about a call's arguments.
+struct OutOfMemory : Error {
+  using Error::Error;
+};
+
 template <class... Parts>
 std::string join(const Parts&... parts) {
   std::string text;

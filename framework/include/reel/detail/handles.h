@@ -1,6 +1,7 @@
 // The two reference-counted things behind a Tensor: its elements and its entry on the tape.
 #pragma once
 
+#include <reel/detail/handle_events.h>
 #include <reel/detail/layout.h>
 
 #include <atomic>
@@ -21,7 +22,6 @@ class RefCount {
   /// True for the last owner, who skips the locked instruction: nobody else can be counting.
   bool release() { return unique() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
   [[nodiscard]] bool unique() const { return count_.load(std::memory_order_acquire) == 1; }
-  [[nodiscard]] int owners() const { return count_.load(std::memory_order_relaxed); }
 
  private:
   std::atomic<int32_t> count_ = 1;
@@ -29,13 +29,16 @@ class RefCount {
 
 struct ArrayOwnership {
   RefCount refs;
-  int32_t size_class;  // of the pooled block that starts with this array
+  Watchable watchable;
+  int16_t size_class;  // of the pooled block that starts with this array
   int64_t bytes;       // of the elements that it owns; 0 for a view
   struct Array* base;  // the owner, for a view
 };
 
 /// A layout and the ownership of its elements. On the CPU they follow it in the same block.
 struct Array : ArrayOwnership, Layout {};
+
+inline Watchable* watchable_of(Array* array) { return array ? &array->watchable : nullptr; }
 
 void destroy(Array* array) noexcept;
 

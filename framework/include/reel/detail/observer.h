@@ -1,4 +1,4 @@
-// Watches what one thread computes and reads. Cells are watched through an Overlay.
+// Watches what one thread computes and reads.
 #pragma once
 
 #include <reel/detail/apply.h>
@@ -6,12 +6,12 @@
 
 namespace reel::detail {
 
+class Cell;
 class Flag;
-struct CustomCall;  // of the autograd layer
-struct RuleResult;  // likewise
 
-/// Observes its thread from construction to destruction. Observers nest, and each one sees every
-/// event. While one is told of an event, what it does itself is not observed.
+/// Observes its thread from construction to destruction. Observers nest: an event goes from the
+/// innermost outwards, until one absorbs it. What an observer does while it is told is not
+/// observed.
 class Observer {
  public:
   Observer() : outer_(std::exchange(modes.observer, this)) {}
@@ -19,37 +19,49 @@ class Observer {
   Observer& operator=(const Observer&) = delete;
   virtual ~Observer() { modes.observer = outer_; }
 
+  /// Comes after the call. Outputs that the call does not have are undefined.
   virtual void on_apply(const Call& /*call*/, std::span<const Tensor> /*outputs*/) {}
+  /// The call's kernel has refused its values. If that is absorbed, the call does not throw, and
+  /// its outputs hold unspecified values.
+  virtual void on_bad_values(const Call& /*call*/) {}
+  virtual void on_cell_made(const Cell& /*cell*/) {}
+  /// Comes before the read.
+  virtual void on_cell_read(const Cell& /*cell*/) {}
   virtual void on_flag_read(const Flag& /*flag*/, bool /*value*/) {}
   /// Comes before the write.
   virtual void on_flag_write(const Flag& /*flag*/) {}
-  /// Also comes before each shape or error that depends on values.
+  /// Host code is about to see the elements, as it does for each shape that depends on values.
   virtual void on_host_read(const char* /*op*/, const Tensor& /*value*/) {}
-  /// `op` keeps state outside of cells.
-  virtual void on_host_state(const char* /*op*/) {}
-  /// Comes after the op, whose inner work is not observed.
-  virtual void on_custom_op(const CustomCall& /*call*/) {}
-  /// `root` is the value of `x` under a fresh tape entry.
-  virtual void on_root(const Tensor& /*root*/, const Tensor& /*x*/) {}
-  /// A backward pass is planned: towards `targets`, or towards all Variables if there are none.
-  virtual void on_backward(std::span<const Tensor> /*targets*/) {}
-  /// A derivative rule has produced a gradient.
-  virtual void on_gradient(const RuleResult& /*result*/) {}
+  /// `op` does something else that no program can repeat, such as "keeps state on the host".
+  virtual void on_host_work(const char* /*op*/, const char* /*what*/) {}
 
-  /// Calls `event` on each observer of this thread.
-  template <class... Parameters>
-  static void notify(void (Observer::*event)(Parameters...), const auto&... arguments) {
+  /// Calls `event` on this thread's observers that are of its class. True if one absorbed it.
+  template <std::derived_from<Observer> Kind, class... Parameters>
+  static bool notify(void (Kind::*event)(Parameters...), const auto&... arguments) {
     Observer* const innermost = modes.observer;
     if (!innermost) [[likely]]
-      return;
+      return false;
     const Scoped unobserved(modes.observer, nullptr);
-    for (Observer* each = innermost; each; each = each->outer_) (each->*event)(arguments...);
+    for (Observer* each = innermost; each; each = each->outer_) {
+      if (auto* listener = dynamic_cast<Kind*>(each)) (listener->*event)(arguments...);
+      if (std::exchange(each->has_absorbed_, false)) return true;
+    }
+    return false;
   }
+
+ protected:
+  /// Keeps the event at hand from the observers further out.
+  void absorb() { has_absorbed_ = true; }
+  [[nodiscard]] Observer* outer() const { return outer_; }
 
  private:
   Observer* outer_;
+  bool has_absorbed_ = false;
 };
 
-inline void note_host_state(const char* op) { Observer::notify(&Observer::on_host_state, op); }
+/// `op` keeps state outside of cells.
+inline void note_host_state(const char* op) {
+  Observer::notify(&Observer::on_host_work, op, "keeps state on the host");
+}
 
 }  // namespace reel::detail

@@ -1,69 +1,108 @@
-// The table of primitives: the only computations that a device or the tape has to know.
+// The table of primitives: the only computations that a device or the tape has to know. A row holds
+// all that the tensor core and the compiler know of one; autograd/src/rules/rules.h has its rules.
+// No column has a default, and the order of the rows means nothing.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 // clang-format off
-// X(name, 1, real, formula): functions of one float that run element by element on every device.
-// A row is all that the kernels, the fuser and the public function of that name need.
-#define REEL_FORMULA_PRIMITIVES(X)                                                            \
-  X(tan, 1, real, std::tan(x)) X(asin, 1, real, std::asin(x)) X(acos, 1, real, std::acos(x))  \
-  X(atan, 1, real, std::atan(x)) X(sinh, 1, real, std::sinh(x)) X(cosh, 1, real, std::cosh(x)) \
-  X(asinh, 1, real, std::asinh(x))
 
-// X(name, arity, signature). The inputs have one dtype, and one shape or rank 0.
+// X(name, 1, real, libm, formula): functions of one float that run element by element on every
+// device. A row is all that the kernels, the fuser and the public function of that name need.
+#define REEL_FORMULA_PRIMITIVES(X)                                                            \
+  X(tan, 1, real, libm, std::tan(x))    X(asin, 1, real, libm, std::asin(x))                  \
+  X(acos, 1, real, libm, std::acos(x))  X(atan, 1, real, libm, std::atan(x))                  \
+  X(sinh, 1, real, libm, std::sinh(x))  X(cosh, 1, real, libm, std::cosh(x))                  \
+  X(asinh, 1, real, libm, std::asinh(x))
+
+// X(name, arity, Signature, Cost). The inputs have one dtype, and one shape or rank 0.
 // kernels/functions.inc defines what each one computes, for numbers and for SIMD packs.
 #define REEL_ELEMENTWISE_PRIMITIVES(X)                                                        \
-  X(neg, 1, any) X(abs, 1, any) X(sign, 1, any) X(square, 1, any) X(relu, 1, any)             \
-  X(floor, 1, real) X(ceil, 1, real) X(round, 1, real) X(sqrt, 1, real)                       \
-  X(exp, 1, real) X(expm1, 1, real) X(log, 1, real) X(log1p, 1, real)                         \
-  X(sin, 1, real) X(cos, 1, real) X(tanh, 1, real)                                            \
-  X(sigmoid, 1, real) X(erf, 1, real) X(gelu, 1, real) REEL_FORMULA_PRIMITIVES(X)             \
-  X(add, 2, any) X(sub, 2, any) X(mul, 2, any) X(div, 2, real) X(pow, 2, any)                 \
-  X(floor_divide, 2, any) X(remainder, 2, any) X(maximum, 2, any) X(minimum, 2, any)          \
-  X(atan2, 2, real)                                                                           \
-  X(chain, 2, real) X(chain_div, 2, real) X(zero_wins, 2, real)                               \
-  X(relu_grad, 2, real) X(tanh_grad, 2, real) X(sigmoid_grad, 2, real) X(gelu_grad, 2, real)  \
-  X(eq, 2, comparison) X(ne, 2, comparison) X(lt, 2, comparison) X(le, 2, comparison)         \
-  X(where, 3, selection)
+  X(neg, 1, any, simple) X(abs, 1, any, simple) X(sign, 1, any, simple)                       \
+  X(square, 1, any, simple) X(relu, 1, any, simple) X(sqrt, 1, real, simple)                  \
+  X(floor, 1, real, simple) X(ceil, 1, real, simple) X(round, 1, real, simple)                \
+  X(exp, 1, real, series) X(expm1, 1, real, series) X(log, 1, real, series)                   \
+  X(log1p, 1, real, series) X(sin, 1, real, series) X(cos, 1, real, series)                   \
+  X(tanh, 1, real, series) X(sigmoid, 1, real, series) X(erf, 1, real, series)                \
+  X(gelu, 1, real, series) REEL_FORMULA_PRIMITIVES(X)                                         \
+  X(add, 2, any, simple) X(sub, 2, any, simple) X(mul, 2, any, simple)                        \
+  X(div, 2, real, simple) X(maximum, 2, any, simple) X(minimum, 2, any, simple)               \
+  X(pow, 2, any, libm) X(floor_divide, 2, any, libm) X(remainder, 2, any, libm)               \
+  X(atan2, 2, real, libm)                                                                     \
+  X(strong_mul, 2, real, simple) X(strong_div, 2, real, simple) X(zero_wins, 2, real, simple) \
+  X(relu_grad, 2, real, simple) X(tanh_grad, 2, real, simple)                                 \
+  X(sigmoid_grad, 2, real, simple) X(gelu_grad, 2, real, series)                              \
+  X(eq, 2, comparison, simple) X(ne, 2, comparison, simple)                                   \
+  X(lt, 2, comparison, simple) X(le, 2, comparison, simple) X(where, 3, selection, simple)
 
-// X(name, outputs, order of the inputs, first input that must have that order).
-// Each device has a kernel for each. Only the first output takes a gradient.
-// attributes.h gives the inputs and outputs of each.
-#define REEL_KERNEL_PRIMITIVES(X)                                                             \
-  X(convert, 1, any, 0) X(iota, 1, any, 0) X(random, 2, any, 0)                               \
-  X(reduce, 1, row_major, 1) X(cumsum, 1, row_major, 0)                                       \
-  X(argsort, 1, row_major, 0) X(searchsorted, 1, row_major, 0)                                \
-  X(gather, 1, any, 0) X(scatter_add, 1, any, 0) X(matmul, 1, row_major, 2)                   \
-  X(conv, 1, image, 0) X(conv_input_grad, 1, image, 0) X(conv_weight_grad, 1, image, 0)       \
-  X(max_pool, 2, image, 0) X(max_pool_grad, 1, image, 0)                                      \
-  X(avg_pool, 1, image, 0) X(avg_pool_grad, 1, image, 0)                                      \
-  X(softmax, 1, row_major, 0) X(softmax_grad, 1, row_major, 0)                                \
-  X(layer_norm, 2, row_major, 0) X(layer_norm_grad, 2, row_major, 0)                          \
-  X(cross_entropy, 3, row_major, 0) X(cross_entropy_grad, 1, row_major, 1)                    \
-  X(update, 4, like_first, 0)
+// The structured primitives. Only the first output takes a gradient. The columns:
+//   attributes  its struct in attributes.h, which also lists its inputs and outputs
+//   outputs     how many it has at most
+//   order, from the Order in memory that its kernel needs, of the inputs from that position on
+//   fails       why it may throw once its op has checked the arguments
+//   output      the function in core/outputs.cpp that makes each output
+//   reuse       the function there that names the input which an output may be written over
 
-// Factorizations, which have a CPU kernel alone: their ops copy a GPU's matrices over and back.
-#define REEL_HOST_PRIMITIVES(X)                                                               \
-  X(solve, 1, row_major, 0) X(cholesky, 1, row_major, 0) X(solve_triangular, 1, row_major, 0)
+// These have a kernel of their name on each device.
+#define REEL_KERNEL_PRIMITIVES(X)                                                                    \
+  X(convert,            ConvertAttrs,      1, any,        0, memory,  converted,       no_input)     \
+  X(iota,               IotaAttrs,         1, any,        0, memory,  counted,         no_input)     \
+  X(random,             RandomAttrs,       1, any,        0, memory,  drawn,           no_input)     \
+  X(reduce,             ReduceAttrs,       1, row_major,  1, memory,  reduced,         sum_addend)   \
+  X(cumsum,             NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
+  X(argsort,            SortAttrs,         1, row_major,  0, memory,  indices,         no_input)     \
+  X(searchsorted,       NoAttrs,           1, row_major,  0, memory,  indices,         no_input)     \
+  X(gather,             IndexAttrs,        1, any,        0, values,  like_second,     no_input)     \
+  X(scatter_add,        IndexAttrs,        1, any,        0, values,  copy_of_first,   first_input)  \
+  X(matmul,             MatmulAttrs,       1, row_major,  2, memory,  matrix_product,  full_addend)  \
+  X(conv,               ConvAttrs,         1, image,      0, library, convolved,       no_input)     \
+  X(conv_input_grad,    ConvAttrs,         1, image,      0, library, deconvolved,     no_input)     \
+  X(conv_weight_grad,   ConvAttrs,         1, image,      0, library, filters,         no_input)     \
+  X(max_pool,           PoolAttrs,         2, image,      0, memory,  pooled,          no_input)     \
+  X(max_pool_grad,      PoolAttrs,         1, image,      0, memory,  unpooled,        no_input)     \
+  X(avg_pool,           PoolAttrs,         1, image,      0, memory,  pooled,          no_input)     \
+  X(avg_pool_grad,      PoolAttrs,         1, image,      0, memory,  unpooled,        no_input)     \
+  X(softmax,            SoftmaxAttrs,      1, row_major,  0, memory,  like_first,      no_input)     \
+  X(softmax_grad,       SoftmaxAttrs,      1, row_major,  0, memory,  like_first,      first_input)  \
+  X(layer_norm,         LayerNormAttrs,    2, row_major,  0, memory,  normalized,      no_input)     \
+  X(layer_norm_grad,    LayerNormAttrs,    2, row_major,  0, memory,  like_first,      no_input)     \
+  X(cross_entropy,      CrossEntropyAttrs, 3, row_major,  0, values,  class_losses,    no_input)     \
+  X(cross_entropy_grad, CrossEntropyAttrs, 1, row_major,  1, memory,  like_second,     no_input)     \
+  X(update,             UpdateAttrs,       4, like_first, 0, never,   updated,         old_state)
 
-// Primitives that share elements, or move them with the kernel of `convert`.
-#define REEL_MOVING_PRIMITIVES(X)                                                             \
-  X(view, 1, any, 0) X(reshape, 1, any, 0) X(overwrite, 1, any, 0) X(cat, 1, any, 0)          \
-  X(fill, 1, any, 0) X(transfer, 1, any, 0)
+// These have a CPU kernel alone: their ops copy a GPU's tensors over, and the results back.
+#define REEL_HOST_PRIMITIVES(X)                                                                      \
+  X(solve,              NoAttrs,           1, row_major,  0, values,  like_second,     no_input)     \
+  X(cholesky,           NoAttrs,           1, row_major,  0, values,  like_first,      no_input)     \
+  X(solve_triangular,   TriangularAttrs,   1, row_major,  0, memory,  like_second,     no_input)     \
+  X(check,              CheckAttrs,        1, row_major,  0, values,  like_first,      no_input)
+
+// These have no kernel: `output` shares the elements, or moves them with the kernel of `convert`.
+#define REEL_MOVING_PRIMITIVES(X)                                                                    \
+  X(view,               ViewAttrs,         1, any,        0, memory,  viewed,          no_input)     \
+  X(reshape,            ReshapeAttrs,      1, any,        0, memory,  reshaped,        no_input)     \
+  X(overwrite,          ViewAttrs,         1, any,        0, memory,  overwritten,     first_input)  \
+  X(cat,                CatAttrs,          1, any,        0, memory,  joined,          no_input)     \
+  X(fill,               FillAttrs,         1, any,        0, memory,  filled_in,       no_input)     \
+  X(transfer,           TransferAttrs,     1, any,        0, library, transferred,     no_input)
+
 // clang-format on
 
 #define REEL_STRUCTURED_PRIMITIVES(X) \
   REEL_KERNEL_PRIMITIVES(X) REEL_HOST_PRIMITIVES(X) REEL_MOVING_PRIMITIVES(X)
+#define REEL_PRIMITIVES(X) REEL_ELEMENTWISE_PRIMITIVES(X) REEL_STRUCTURED_PRIMITIVES(X)
 
 namespace reel::detail {
 
 enum class Prim : uint8_t {
 #define REEL_ENUMERATOR(name, ...) name,
-  REEL_ELEMENTWISE_PRIMITIVES(REEL_ENUMERATOR) REEL_STRUCTURED_PRIMITIVES(REEL_ENUMERATOR)
+  REEL_PRIMITIVES(REEL_ENUMERATOR)
 #undef REEL_ENUMERATOR
 };
+
+/// The list that a primitive stands in.
+enum class Family : uint8_t { elementwise, kernel, host, moving };
 
 /// The dtypes of an elementwise primitive.
 enum class Signature : uint8_t {
@@ -74,6 +113,13 @@ enum class Signature : uint8_t {
   selection,   // a bool and two of any dtype, to the latter
 };
 
+/// How the CPU computes an element, which sets how much of it is worth a thread.
+enum class Cost : uint8_t {
+  simple,  // a few SIMD instructions
+  series,  // a polynomial on SIMD packs
+  libm,    // a call of the C library for each element
+};
+
 /// The order in memory that a kernel needs. `apply` copies an input that has another.
 enum class Order : uint8_t {
   any,
@@ -82,30 +128,60 @@ enum class Order : uint8_t {
   like_first,  // dense, and the same for all inputs of the first one's rank
 };
 
+/// Why a kernel may throw.
+enum class Fails : uint8_t {
+  never,
+  memory,   // on the CPU, it may find no scratch space
+  library,  // that, and on a GPU a library or the driver may refuse it
+  values,   // that, and it checks its inputs; a GPU reports those at the next host read
+};
+
 struct Primitive {
   const char* name;
+  Family family;
   Signature signature;
-  uint8_t arity;  // of an elementwise one
+  Cost cost;      // of an elementwise one
+  uint8_t arity;  // likewise
   uint8_t outputs;
   Order order;
   uint8_t first_ordered;
+  Fails fails;
 };
 
 inline constexpr Primitive primitives[] = {
 #define REEL_ELEMENTWISE(name, arity, signature, ...) \
-  {#name, Signature::signature, arity, 1, Order::any, 0},
-#define REEL_STRUCTURED(name, outputs, order, first) \
-  {#name, Signature::none, 0, outputs, Order::order, first},
-    REEL_ELEMENTWISE_PRIMITIVES(REEL_ELEMENTWISE) REEL_STRUCTURED_PRIMITIVES(REEL_STRUCTURED)
+  {#name,                                             \
+   Family::elementwise,                               \
+   Signature::signature,                              \
+   REEL_COST(__VA_ARGS__, 0),                         \
+   arity,                                             \
+   1,                                                 \
+   Order::any,                                        \
+   0,                                                 \
+   Fails::never},
+#define REEL_COST(cost, ...) Cost::cost
+#define REEL_STRUCTURED(family, name, Attrs, outputs, order, from, fails, output, reuse) \
+  {#name,        Family::family, Signature::none, Cost::simple, 0, outputs,              \
+   Order::order, from,           Fails::fails},
+#define REEL_KERNEL_ROW(...) REEL_STRUCTURED(kernel, __VA_ARGS__)
+#define REEL_HOST_ROW(...) REEL_STRUCTURED(host, __VA_ARGS__)
+#define REEL_MOVING_ROW(...) REEL_STRUCTURED(moving, __VA_ARGS__)
+    REEL_ELEMENTWISE_PRIMITIVES(REEL_ELEMENTWISE) REEL_KERNEL_PRIMITIVES(REEL_KERNEL_ROW)
+        REEL_HOST_PRIMITIVES(REEL_HOST_ROW) REEL_MOVING_PRIMITIVES(REEL_MOVING_ROW)
 #undef REEL_ELEMENTWISE
+#undef REEL_COST
 #undef REEL_STRUCTURED
+#undef REEL_KERNEL_ROW
+#undef REEL_HOST_ROW
+#undef REEL_MOVING_ROW
 };
 
 inline constexpr size_t primitive_count = sizeof primitives / sizeof primitives[0];
-inline constexpr size_t elementwise_count = static_cast<size_t>(Prim::convert);
 inline constexpr int max_outputs = 4;
 
-constexpr const Primitive& about(Prim prim) { return primitives[static_cast<size_t>(prim)]; }
-constexpr bool is_elementwise(Prim prim) { return prim < Prim::convert; }
+/// The place of a primitive in any table of them.
+constexpr size_t index_of(Prim prim) { return static_cast<size_t>(prim); }
+constexpr const Primitive& about(Prim prim) { return primitives[index_of(prim)]; }
+constexpr bool is_elementwise(Prim prim) { return about(prim).family == Family::elementwise; }
 
 }  // namespace reel::detail

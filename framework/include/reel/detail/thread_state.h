@@ -6,20 +6,25 @@
 
 namespace reel::detail {
 
+class HandleLog;
 class Observer;
 class Overlay;
 class Timings;
 
+/// Each member has one job.
 struct ThreadModes {
-  bool recording = true;  // false under NoGrad
-  bool widening = false;  // in gradcheck: an f32 tensor that meets an f64 one is promoted
-  Observer* observer = nullptr;
-  Timings* timings = nullptr;  // of a Profiler
-  Overlay* overlay = nullptr;
-  uint64_t sequence = 0;  // of the newest tape entry
+  bool taping = true;            // false under NoGrad
+  bool widening = false;         // in gradcheck: see `widens`
+  Observer* observer = nullptr;  // is told of each op and read
+  Overlay* overlay = nullptr;    // keeps writes to cells provisional
+  HandleLog* handles = nullptr;  // learns which handles a function captures
+  Timings* timings = nullptr;    // of a Profiler
+  uint64_t sequence = 0;         // of the newest tape entry
 };
-
 inline constinit thread_local ThreadModes modes;
+
+/// Whether each op must go through `apply`, with no shortcut and no compiled program in its place.
+inline bool is_inspected() { return modes.observer || modes.widening; }
 
 /// Gives a variable another value until the end of the scope.
 template <class T>

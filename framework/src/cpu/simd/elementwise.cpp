@@ -12,15 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace reel::detail::host::HWY_NAMESPACE {
 namespace {
 
-/// The primitives that call libm for each element, whatever the instruction set.
-constexpr bool is_scalar_only(Prim prim) {
-#define REEL_LISTED(name, ...) Prim::name,
-  constexpr Prim list[] = {REEL_FORMULA_PRIMITIVES(REEL_LISTED) Prim::atan2, Prim::pow,
-                           Prim::floor_divide, Prim::remainder};
-#undef REEL_LISTED
-  return std::ranges::find(list, prim) != std::end(list);
-}
-
 /// `F::of` on packs. A repeated input is a pack that is read again and again, so that one loop
 /// serves every case.
 template <class F, class T, int Arity>
@@ -140,7 +131,7 @@ constexpr Loop loop_for() {
       about(P).signature == Signature::any || about(P).signature == Signature::real;
   if constexpr (!takes_type<P, T>) {
     return nullptr;
-  } else if constexpr (std::is_floating_point_v<T> && keeps_type && !is_scalar_only(P) &&
+  } else if constexpr (std::is_floating_point_v<T> && keeps_type && about(P).cost != Cost::libm &&
                        HWY_TARGET != HWY_SCALAR) {
     return packed_loop<Function<P>, T, about(P).arity>;
   } else {

@@ -51,7 +51,7 @@ struct RealLoops {
 };
 
 struct SimdTable {
-  Loop elementwise[elementwise_count][dtype_count];
+  Loop elementwise[primitive_count][dtype_count];
   Loop convert[dtype_count][dtype_count];  // from, to
   RealLoops<float> floats;
   RealLoops<double> doubles;

@@ -59,7 +59,7 @@ struct BinaryOptions {
   Tensor weight = {};                     ///< broadcast to the input
   Reduction reduction = Reduction::mean;  ///< over the elements
 };
-/// For probabilities, which it checks on the host. Each logarithm is held above -100.
+/// For probabilities, which it checks. Each logarithm is held above -100.
 [[nodiscard]] Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                                           const BinaryOptions& options = {});
 

@@ -96,6 +96,12 @@ class Module {
   friend std::ostream& operator<<(std::ostream& out, const Module& module);
   template <int Rank>
   friend class BatchNorm;
+  friend class Sequential;
+  template <std::derived_from<Module> T>
+  friend class ModuleList;
+  /// A container's layers steer host code, so a recording that has used them ends when they change.
+  void note_use_of_layers() const;
+  void note_change_of_layers() const;
   /// A buffer that a loaded state may lack.
   Variable add_optional_buffer(const std::string& name, const Tensor& initial);
   void attach(const std::string& name, const Module& child);
@@ -118,6 +124,7 @@ class Sequential : public Module {
   /// Adds a last layer.
   template <std::invocable<const Tensor&> Layer>
   void push_back(Layer layer) {
+    note_change_of_layers();
     if constexpr (std::derived_from<Layer, Module>) {
       auto held = std::make_shared<Layer>(add(std::to_string(size()), std::move(layer)));
       layers_.emplace_back([held](const Tensor& x) { return (*held)(x); });
@@ -152,15 +159,24 @@ class ModuleList : public Module {
                    arguments...) {}
 
   /// Adds a last module.
-  void push_back(T module) { modules_.push_back(add(std::to_string(size()), std::move(module))); }
+  void push_back(T module) {
+    note_change_of_layers();
+    modules_.push_back(add(std::to_string(size()), std::move(module)));
+  }
   /// The number of modules.
-  [[nodiscard]] size_t size() const { return modules_.size(); }
+  [[nodiscard]] size_t size() const {
+    note_use_of_layers();
+    return modules_.size();
+  }
   /// One of them.
   [[nodiscard]] const T& operator[](size_t i) const { return modules_[checked(i)]; }
   /// One of them, to freeze or switch.
   [[nodiscard]] T& operator[](size_t i) { return modules_[checked(i)]; }
   /// The first, for iteration.
-  [[nodiscard]] auto begin() const { return modules_.begin(); }
+  [[nodiscard]] auto begin() const {
+    note_use_of_layers();
+    return modules_.begin();
+  }
   /// Past the last.
   [[nodiscard]] auto end() const { return modules_.end(); }
 

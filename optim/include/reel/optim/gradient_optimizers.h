@@ -1,7 +1,7 @@
 // The standard optimizers, with PyTorch's formulas and defaults. Each update is one fused pass.
 #pragma once
 
-#include <reel/detail/attributes.h>
+#include <reel/detail/update_attrs.h>
 #include <reel/optim/optimizer.h>
 
 namespace reel::detail {

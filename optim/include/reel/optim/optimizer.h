@@ -1,6 +1,7 @@
 // The base classes of all optimizers, the built-in ones and a user's own.
 #pragma once
 
+#include <reel/detail/flag.h>
 #include <reel/functional.h>
 #include <reel/state_dict.h>
 #include <reel/variable.h>
@@ -12,7 +13,6 @@
 #include <vector>
 
 namespace reel::detail {
-class Flag;
 class FusedOptimizer;
 }  // namespace reel::detail
 
@@ -124,7 +124,7 @@ class GradientOptimizer : public Optimizer {
   double weight_decay_;
   std::vector<Member> members_;
   std::optional<ScheduleStart> schedule_start_;  // until the rate is next set
-  std::shared_ptr<detail::Flag> groups_hold_;    // until they change: it guards a recorded step
+  detail::Flag settings_{true};  // a recorded step reads it, and so ends when the groups change
 };
 
 /// Scales all gradients by min(1, max_norm / (norm + 1e-6)), and returns their norm from before.

@@ -5,10 +5,12 @@
 #include "program/chains.h"
 #include "program/gpu.h"
 
+#include <mutex>
+
 namespace reel::detail {
 
-struct Executable {
-  explicit Executable(Trace trace);
+struct Program {
+  explicit Program(Graph graph);
 
   /// What runs one step, beside the kernel of its primitive.
   struct Code {
@@ -21,7 +23,7 @@ struct Executable {
   struct Made {
     int buffer, holder;
   };
-  struct Phase {
+  struct Segment {
     size_t begin = 0, first_on_gpu = 0, end = 0;  // of its steps
     int64_t launches = 0;                         // on the CPU
     std::vector<std::pair<int, int>> inputs;      // buffer, position
@@ -32,18 +34,22 @@ struct Executable {
   Plan plan;
   std::vector<Code> code;    // by step
   std::vector<int> holders;  // by buffer
-  Phase phases[2];
+  std::vector<Segment> segments;
   GpuLibrary library;
+
+  mutable std::mutex mutex;  // of the idle frames
+  mutable std::vector<std::unique_ptr<Frame>> idle_frames;
 };
 
 /// Each step's arguments, laid out once. A call changes only the addresses that have moved.
 class Frame {
  public:
-  explicit Frame(const Executable& executable);
+  explicit Frame(const Program& program);
 
-  void run(int phase, const Tensor* const* inputs, Tensor* results, bool in_place);
+  void run(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place);
   /// Gives a large workspace back to the allocator's cache, where other programs can use it.
   void rest();
+  [[nodiscard]] const Program& program() const { return program_; }
 
  private:
   friend class GraphReplay;
@@ -67,16 +73,16 @@ class Frame {
   void run_steps(size_t begin, size_t end) const;
   void run_step(size_t at) const;
   void run_on_gpu(size_t at) const;
-  void show_results(int phase, const Tensor* const* inputs, Tensor* results) const;
+  void show_results(size_t segment, const Tensor* const* inputs, Tensor* results) const;
 
-  const Executable& executable_;
+  const Program& program_;
   const Plan& plan_;
   std::vector<Layout> layouts_;
   std::vector<void*> addresses_;
   std::vector<Task> tasks_;
   std::vector<Region> regions_;  // by buffer, and then the two workspaces
   Tensor workspaces_[2];
-  std::unique_ptr<GraphReplay> graphs_[2];  // by phase
+  std::vector<std::unique_ptr<GraphReplay>> graphs_;  // by segment
 };
 
 }  // namespace reel::detail

@@ -1,6 +1,6 @@
-// How the arguments and results of a compiled call are compared, listed and rebuilt.
+// How the arguments and results of a call are compared, listed and rebuilt.
 #include <reel/detail/apply.h>
-#include <reel/detail/compiled_call.h>
+#include <reel/detail/flat_call.h>
 
 #include <algorithm>
 
@@ -12,14 +12,18 @@ bool are_identical(std::span<const Tensor> a, std::span<const Tensor> b) {
   });
 }
 
-void put(CallResults& results, const Tensor& part) { results.tensors.push_back(part); }
+bool are_identical(std::span<const Variable> a, std::span<const Variable> b) {
+  return std::ranges::equal(a, b, {}, &Variable::id, &Variable::id);
+}
 
-void put(CallResults& results, const Tensors& part) {
+void put(FlatResults& results, const Tensor& part) { results.tensors.push_back(part); }
+
+void put(FlatResults& results, const Tensors& part) {
   results.lengths.push_back(part.size());
   results.tensors.insert(results.tensors.end(), part.begin(), part.end());
 }
 
-void take(CallResults& results, Tensors& part) {
+void take(FlatResults& results, Tensors& part) {
   part.resize(results.lengths[results.next_length++]);
   for (Tensor& each : part) take(results, each);
 }

@@ -1,0 +1,83 @@
+// Passes over the tape, backward and forward.
+#pragma once
+
+#include <reel/detail/pooled_list.h>
+#include <reel/tensor.h>
+
+#include <span>
+#include <vector>
+
+namespace reel::detail {
+
+class Entry;
+enum class Transparency : uint8_t;
+
+/// The same value under a fresh tape entry, so that a gradient for it is told apart from one for
+/// `x` itself. Gradients pass on to `x` if the caller is taping.
+Tensor fresh_root(const Tensor& x);
+
+/// The entries between some outputs and some targets, in the order in which to run them. The
+/// targets must outlive it, and so must the outputs' tape. It writes nothing into the entries, so
+/// threads may share them.
+class Subtape {
+ public:
+  /// Whether a target that depends on another one passes its gradient on to that. If not, and two
+  /// targets have the same entry, only the first one counts.
+  enum class Reach : uint8_t { through_targets, up_to_targets };
+
+  /// Towards the targets, or towards all Variables if there are none. An output or a target that
+  /// is off the tape takes no part.
+  Subtape(const char* op, std::span<const Tensor> outputs, std::span<const Tensor> targets,
+          Reach reach);
+  Subtape(const char* op, const Tensor& output, std::span<const Tensor> targets)
+      : Subtape(op, {&output, 1}, targets, Reach::through_targets) {}
+
+  /// Whether the outputs depend on anything that takes a gradient, beside the targets.
+  [[nodiscard]] bool depends_on_others() const { return depends_on_others_; }
+  /// Whether the outputs depend on each target.
+  [[nodiscard]] std::vector<bool> reached_targets() const;
+  /// That of the least transparent op on the way.
+  [[nodiscard]] Transparency transparency() const;
+
+  /// One gradient for each target, given `seed` for the one output.
+  [[nodiscard]] Tensors gradients(Tensor seed, BackwardOptions options) const;
+  /// From a seed for each output, which it uses up. Undefined tensors stand for zeros, both ways.
+  [[nodiscard]] Tensors reached_gradients(std::span<Tensor> seeds, BackwardOptions options) const;
+  /// Adds to the gradients of all Variables, once the whole pass has succeeded.
+  void accumulate(Tensor seed, BackwardOptions options) const;
+
+  /// Forward mode: a tangent for each output, from one for each target. Undefined tensors stand
+  /// for zeros, both ways. It releases nothing.
+  [[nodiscard]] Tensors tangents(std::span<const Tensor> seeds, bool is_taped) const;
+
+ private:
+  struct Slot {
+    Entry* entry;
+    uint32_t first_edge;
+    bool wanted;  // it is a target
+    bool runs;    // some input leads to a wanted slot
+  };
+  static constexpr int32_t no_slot = -1;
+
+  void discover(std::span<const Tensor> outputs);
+  void prune();
+  [[nodiscard]] int32_t slot_of_target(size_t k) const { return edges_[output_count_ + k]; }
+  [[nodiscard]] std::span<const int32_t> edges_of(const Slot& slot) const;
+  /// The entry of a slot that is about to run. Throws if its values are gone.
+  [[nodiscard]] Entry& entry_to_run(const Slot& slot) const;
+  [[nodiscard]] PooledList<Tensor> run_backward(std::span<Tensor> seeds,
+                                                BackwardOptions options) const;
+
+  const char* op_;
+  size_t output_count_;
+  std::span<const Tensor> targets_;
+  Reach reach_;
+  PooledList<Slot> slots_;     // newest first
+  PooledList<int32_t> edges_;  // the slots of the outputs, the targets, then each entry's inputs
+  bool depends_on_others_ = false;
+};
+
+/// The seed of a pass from a one-element output.
+Tensor unit_seed(const char* op, const Tensor& output);
+
+}  // namespace reel::detail

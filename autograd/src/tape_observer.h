@@ -1,0 +1,45 @@
+// The events of the tape, beside those of the tensor core.
+#pragma once
+
+#include <reel/custom_op.h>
+#include <reel/detail/observer.h>
+
+#include "entry.h"
+
+namespace reel::detail {
+
+struct HostCall;
+
+/// A call of a custom op.
+struct CustomCall {
+  const std::string& name;
+  const Tensors& inputs;
+  const Tensors& outputs;
+  const std::function<Forward(const Tensors&)>& forward;
+  CustomOpOptions options;
+};
+
+/// A step of a backward pass.
+struct RuleResult {
+  const Entry& entry;
+  const Entry& input;
+  const Tensor& gradient;  // of that input, summed over its uses so far
+};
+
+class TapeObserver : public Observer {
+ public:
+  /// `root` has a new entry that belongs to no op. Its gradient passes on to `source`, unless that
+  /// is null. A new Variable is such a root.
+  virtual void on_root(const Tensor& /*root*/, const Tensor* /*source*/) {}
+  /// A pass over the tape is about to start. With no targets, it goes to all Variables.
+  virtual void on_pass(std::span<const Tensor> /*targets*/) {}
+  virtual void on_gradient(const RuleResult& /*result*/) {}
+  /// Comes after the call.
+  virtual void on_custom_op(const CustomCall& /*call*/) {}
+  /// Comes before the call. Whoever absorbs it has made the call, and has set `outputs`.
+  virtual void on_host_call(const HostCall& /*call*/, Tensors* /*outputs*/) {}
+  /// The forward function of a custom op, whose ops are not observed, has used this tensor.
+  virtual void on_hidden_use(const Tensor& /*value*/) {}
+};
+
+}  // namespace reel::detail

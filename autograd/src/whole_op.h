@@ -1,0 +1,48 @@
+// Computations that stand on the tape as one entry, with rules of their own.
+#pragma once
+
+#include "entry.h"
+
+namespace reel::detail {
+
+/// What the rules of an op are made of, from the most to the least that can be done with them.
+enum class Transparency : uint8_t {
+  primitives,  // they can be taped, traced and batched
+  host_code,   // it can be taped, but takes one gradient at a time
+  opaque,      // host code that cannot be taped
+};
+
+/// A custom op, a compiled call, or a Jacobian. Throughout, undefined tensors stand for zeros.
+class WholeOp {
+ public:
+  virtual ~WholeOp() = default;
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual Transparency transparency() const = 0;
+  /// The gradients of the inputs that are `needed`, from those of the first outputs.
+  virtual Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) = 0;
+  /// The tangents of the outputs, from one for each input.
+  virtual Tensors push_forward(Entry& entry, const Tensors& tangents) = 0;
+  /// After a pass that retains nothing: whether no later pass may use it.
+  virtual bool release() noexcept { return true; }
+};
+
+/// A new entry for `op`, in a tensor with no value.
+Tensor tape_whole(SharedOp op, std::span<const Tensor* const> inputs);
+Tensor tape_whole(SharedOp op, const Tensors& inputs);
+/// Puts `output`, which is off the tape, on it as the result at `position` of such an entry.
+void project(const Tensor& whole, size_t position, Tensor& output);
+
+/// An op that only stands in the way: each pass through it throws an Error with that message.
+SharedOp barrier(const char* op, const char* cause);
+
+/// The tape inside a whole op. Passes over it end at the sources, which stand for the op's inputs,
+/// and are taped if the caller is taping.
+struct InnerTape {
+  Tensors outputs, sources;
+
+  [[nodiscard]] Tensors pull_back(Tensors gradients, const std::vector<bool>& needed,
+                                  bool retain) const;
+  [[nodiscard]] Tensors push_forward(const Tensors& tangents) const;
+};
+
+}  // namespace reel::detail
