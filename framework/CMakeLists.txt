@@ -18,7 +18,8 @@ reel_layer(framework SOURCES
   src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp
   src/program/chains.cpp src/program/fold.cpp src/program/frame.cpp src/program/fuse.cpp
   src/program/gpu_graph.cpp src/program/gpu_source.cpp
-  src/program/lower.cpp src/program/memory.cpp src/program/plan.cpp src/program/program.cpp
+  src/program/lower.cpp src/program/memory.cpp src/program/outer_products.cpp
+  src/program/plan.cpp src/program/program.cpp
   src/program/scalar_chain.cpp src/program/simplify.cpp src/program/tiled_chain.cpp)
 
 # Generated CUDA kernels include the one definition of the elementwise functions, as text.

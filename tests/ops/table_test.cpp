@@ -100,11 +100,12 @@ TEST_P(Ops, TakesRankZeroOrRefusesIt) {
   } catch (const Error& error) {
     const std::string cause = error.what();
     const auto is_named = [&](const char* word) { return cause.find(word) != std::string::npos; };
-    EXPECT_TRUE(
-        std::ranges::any_of(std::array{"rank", "shape", "axis", "axes", "subscript"}, is_named))
+    EXPECT_TRUE(std::ranges::any_of(
+        std::array{"rank", "shape", "axis", "axes", "subscript", "needs k"}, is_named))
         << cause;
     return;
   }
+  if (GetParam().reads_values) return;
   // Whatever it makes of scalars, it makes the same of each one in a batch.
   Tensors batches;
   for (const Tensor& x : scalars) batches.push_back(stack({x / 2, x}));

@@ -29,6 +29,17 @@ bool same_place(const Place& a, const Place& b) {
   return true;
 }
 
+std::vector<int> use_counts(const Plan& plan) {
+  std::vector<int> uses(plan.buffers.size());
+  for (const Plan::Result& result : plan.results) {
+    if (result.place.buffer >= 0) ++uses[result.place.buffer];
+  }
+  for (const PlanStep& step : plan.steps) {
+    each_input(step, [&](const Place& input) { ++uses[input.buffer]; });
+  }
+  return uses;
+}
+
 std::string name_of(const PlanStep& step) {
   constexpr const char* reducers[] = {"sum", "prod", "max", "min", "norm"};
   constexpr size_t most_named = 8;

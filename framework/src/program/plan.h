@@ -111,6 +111,8 @@ inline Loops<1> access_of(const PlanStep& member, const Place& input) {
 
 /// Whether both are the same elements of one buffer, in the same shape.
 bool same_place(const Place& a, const Place& b);
+/// By buffer: how many steps' inputs and results show it.
+std::vector<int> use_counts(const Plan& plan);
 /// Such as "sub+square+sum".
 std::string name_of(const PlanStep& step);
 
@@ -121,10 +123,14 @@ void precompute_constants(Graph& graph);
 Plan lower(const Graph& graph);
 /// Computes once what is computed twice.
 void merge_common_steps(Plan& plan);
+/// Takes norms and sums over a batch of outer products from their factors.
+void contract_outer_products(Plan& plan);
 /// Drops the steps that no result needs and that cannot throw.
 void drop_dead_steps(Plan& plan);
 /// Makes `matmul(a, b) + c` one step.
 void absorb_addends(Plan& plan);
+/// Makes a sum of products with few terms each into one product.
+void merge_thin_products(Plan& plan);
 /// Gives each result a buffer that its own segment writes.
 void settle_results(Plan& plan);
 /// Joins elementwise steps to each other and to the reductions that follow them.

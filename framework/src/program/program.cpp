@@ -17,9 +17,9 @@ constexpr size_t most_idle_frames = 64;
 Plan optimized(Graph graph) {
   precompute_constants(graph);
   Plan plan = lower(graph);
-  for (const auto pass :
-       {merge_common_steps, drop_dead_steps, absorb_addends, settle_results, fuse_chains,
-        attach_epilogues, stage_host_values, plan_memory, expand_copies}) {
+  for (const auto pass : {merge_common_steps, contract_outer_products, drop_dead_steps,
+                          absorb_addends, merge_thin_products, settle_results, fuse_chains,
+                          attach_epilogues, stage_host_values, plan_memory, expand_copies}) {
     pass(plan);
   }
   return plan;

@@ -115,14 +115,8 @@ void drop_dead_steps(Plan& plan) {
 
 // The product moves down to the sum, and the one that it leaves behind is dead.
 void absorb_addends(Plan& plan) {
-  std::vector<int> uses(plan.buffers.size());
+  const std::vector<int> uses = use_counts(plan);
   std::vector<const PlanStep*> writers(plan.buffers.size());
-  for (const Plan::Result& result : plan.results) {
-    if (result.place.buffer >= 0) ++uses[result.place.buffer];
-  }
-  for (const PlanStep& step : plan.steps) {
-    each_input(step, [&](const Place& input) { ++uses[input.buffer]; });
-  }
   for (PlanStep& step : plan.steps) {
     for (int k = 0; step.prim == Prim::add && k < 2; ++k) {
       const Place& term = step.inputs[k];

@@ -12,7 +12,7 @@ namespace {
 
 using optim::Status;
 
-constexpr double most_idle_steps = 5, most_blind_steps = 3, most_creep = 16;
+constexpr double most_idle_steps = 5, most_blind_steps = 3, most_tiny_steps = 16;
 constexpr double runaway = 1e20;  // times the size of the start
 
 /// A move of x that is negligible, relative to its scales.
@@ -32,8 +32,8 @@ Driver::Driver(const char* op, optim::MinimizeOptions options)
   require_at_least_zero(op, "gradient_tolerance", options_.gradient_tolerance.value_or(0));
 }
 
-optim::Iterate Driver::iterate_at(const Scene& scene) const {
-  const auto& [objective, box, here] = scene;
+optim::Iterate Driver::iterate_at(const Problem& problem) const {
+  const auto& [objective, box, here] = problem;
   const auto free_part = [box, x = here.x,
                           push = box.is_open() ? Tensor() : -here.gradient](const Tensor& v) {
     return v.defined() ? box.unblocked(v, x, push) : v;
@@ -52,9 +52,9 @@ optim::Iterate Driver::iterate_at(const Scene& scene) const {
           hvp};
 }
 
-std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, double first_step,
+std::optional<Driver::Move> Driver::search(const Problem& problem, Tensor way, double first_step,
                                            bool& descends) {
-  const auto& [objective, box, here] = scene;
+  const auto& [objective, box, here] = problem;
   if (!box.is_open()) way = box.unblocked(box.unblocked(way, here.x, -here.gradient), here.x, way);
   auto [slope, length, x_size] =
       read_together(inner(here.gradient, way), vector_norm(way), largest(here.x));
@@ -93,16 +93,17 @@ std::optional<Driver::Move> Driver::search(const Scene& scene, Tensor way, doubl
   return {};
 }
 
-std::optional<Driver::Move> Driver::follow_direction(const Scene& scene, bool& descends) {
-  const Tensor way = options_.direction(iterate_at(scene));
-  require_shape(op_, "the direction", way, scene.here.x.shape());
-  return search(scene, join_device(way.detach(), scene.here.x.device()).to(scene.here.x.dtype()),
+std::optional<Driver::Move> Driver::follow_direction(const Problem& problem, bool& descends) {
+  const Tensor way = options_.direction(iterate_at(problem));
+  require_shape(op_, "the direction", way, problem.here.x.shape());
+  return search(problem,
+                join_device(way.detach(), problem.here.x.device()).to(problem.here.x.dtype()),
                 options_.direction.first_step(), descends);
 }
 
-Status Driver::accept(const Scene& scene, Move move) {
-  Sample& here = scene.here;
-  const bool falls = std::abs(here.value - move.to.value) > scene.objective.noise(here.value);
+Status Driver::accept(const Problem& problem, Move move) {
+  Sample& here = problem.here;
+  const bool falls = std::abs(here.value - move.to.value) > problem.objective.noise(here.value);
   if (falls) numbers_.blind_steps = 0;
   if (falls || move.gradient_size < 0.9 * numbers_.least_gradient) {
     numbers_.least_gradient = move.gradient_size;
@@ -111,9 +112,10 @@ Status Driver::accept(const Scene& scene, Move move) {
     ++numbers_.idle_steps;
   }
   const bool is_negligible =
-      move.relative_size <= tolerance_of(scene.objective) && !move.reaches_bound;
+      move.relative_size <= tolerance_of(problem.objective) && !move.reaches_bound;
   if (is_negligible) numbers_.idle_steps = most_idle_steps;
-  numbers_.creep = is_negligible ? numbers_.creep + (move.went_too_far ? most_creep / 2 : 1) : 0;
+  numbers_.tiny_steps =
+      is_negligible ? numbers_.tiny_steps + (move.went_too_far ? most_tiny_steps / 2 : 1) : 0;
   displacement_ = move.to.x - here.x;
   gradient_change_ = move.to.gradient - here.gradient;
   numbers_.last_step = move.step;
@@ -124,14 +126,14 @@ Status Driver::accept(const Scene& scene, Move move) {
       (here.value < lowest && numbers_.start_value > lowest)) {
     return Status::unbounded;
   }
-  return options_.callback && !options_.callback(iterate_at(scene)) ? Status::stopped
-                                                                    : Status::running;
+  return options_.callback && !options_.callback(iterate_at(problem)) ? Status::stopped
+                                                                      : Status::running;
 }
 
 // Small steps do not show a minimum: a badly scaled problem makes them too. So Newton's step
 // decides, and where it promises more, it is taken.
-Status Driver::inspect(const Scene& scene, bool may_move) {
-  const auto& [objective, box, here] = scene;
+Status Driver::inspect(const Problem& problem, bool may_move) {
+  const auto& [objective, box, here] = problem;
   Inspection inspection(objective, box, here, numbers_.start_size);
   const Flaw flaw = inspection.flaw();
   note_ = note_on(flaw);
@@ -143,15 +145,15 @@ Status Driver::inspect(const Scene& scene, bool may_move) {
   const bool is_close = relative_size(step, here.x, numbers_.start_size).item() <= negligible &&
                         gain <= objective.epsilon() * span;
   if (is_close && is_smooth && !options_.gradient_tolerance) return Status::converged;
-  if (numbers_.creep >= most_creep) {
-    numbers_.creep = 0;
+  if (numbers_.tiny_steps >= most_tiny_steps) {
+    numbers_.tiny_steps = 0;
     if (is_smooth) note_ = "only negligible steps succeed, as at the edge of the function's domain";
     if (!is_smooth || !inspection.is_at_precision(gain)) return Status::no_progress;
     note_.clear();
     return Status::converged;
   }
   bool descends = false;
-  if (auto move = may_move ? search(scene, step, 1, descends) : std::nullopt) {
+  if (auto move = may_move ? search(problem, step, 1, descends) : std::nullopt) {
     const bool falls = here.value - move->to.value > objective.noise(here.value);
     const bool is_large = move->relative_size > negligible;
     // Slopes alone may vouch for a few steps; more would only wander on a flat floor.
@@ -161,7 +163,7 @@ Status Driver::inspect(const Scene& scene, bool may_move) {
                               (is_large && numbers_.blind_steps++ < most_blind_steps));
     if (is_useful || move->reaches_bound) {
       note_.clear();
-      return accept(scene, std::move(*move));
+      return accept(problem, std::move(*move));
     }
   }
   return is_smooth && (is_close || inspection.is_at_precision(gain)) ? Status::converged
@@ -169,7 +171,7 @@ Status Driver::inspect(const Scene& scene, bool may_move) {
 }
 
 Status Driver::iterate(const Objective& objective, const Box& box, Sample& here, bool may_move) {
-  const Scene scene{objective, box, here};
+  const Problem problem{objective, box, here};
   note_.clear();
   const Tensor gradient =
       box.is_open() ? here.gradient : box.unblocked(here.gradient, here.x, -here.gradient);
@@ -199,21 +201,21 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
 
   if (numbers_.idle_steps >= most_idle_steps) {
     // The direction still sees this point, and the inspection's verdict is for this step alone.
-    static_cast<void>(options_.direction(iterate_at(scene)));
+    static_cast<void>(options_.direction(iterate_at(problem)));
     numbers_.idle_steps = 0;
     displacement_ = gradient_change_ = Tensor();
-    return inspect(scene, true);
+    return inspect(problem, true);
   }
   bool descends = false;
-  std::optional<Move> move = follow_direction(scene, descends);
+  std::optional<Move> move = follow_direction(problem, descends);
   const bool had_memory = displacement_.defined();
   if (!move) displacement_ = gradient_change_ = Tensor();
   if (!move && had_memory && options_.direction.reset()) {
     search_.reset();
-    move = follow_direction(scene, descends);
+    move = follow_direction(problem, descends);
   }
-  if (move) return accept(scene, std::move(*move));
-  const Status status = inspect(scene, descends);
+  if (move) return accept(problem, std::move(*move));
+  const Status status = inspect(problem, descends);
   return status == Status::no_progress && !descends ? Status::not_descent : status;
 }
 
@@ -225,7 +227,7 @@ const std::pair<const char*, double Driver::Numbers::*> Driver::saved_numbers[] 
     {"least_gradient", &Numbers::least_gradient},
     {"idle_steps", &Numbers::idle_steps},
     {"blind_steps", &Numbers::blind_steps},
-    {"creep", &Numbers::creep}};
+    {"creep", &Numbers::tiny_steps}};
 
 StateDict Driver::state_dict() const {
   StateDict state = with_prefix("direction.", options_.direction.state_dict());

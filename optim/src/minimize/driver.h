@@ -27,7 +27,7 @@ class Driver {
 
  private:
   /// What one iteration works on.
-  struct Scene {
+  struct Problem {
     const Objective& objective;
     const Box& box;
     Sample& here;
@@ -43,16 +43,17 @@ class Driver {
     double least_gradient = 0;  // since the value last fell by more than rounding
     double idle_steps = 0;      // that improved neither
     double blind_steps = 0;     // of Newton, with no fall that values could show
-    double creep = 0;  // negligible steps in a row; one beside non-finite values counts for several
+    double tiny_steps =
+        0;  // negligible steps in a row; one beside non-finite values counts for several
   };
   static const std::pair<const char*, double Numbers::*> saved_numbers[8];
 
-  [[nodiscard]] optim::Iterate iterate_at(const Scene& scene) const;
-  [[nodiscard]] std::optional<Move> follow_direction(const Scene& scene, bool& descends);
-  [[nodiscard]] std::optional<Move> search(const Scene& scene, Tensor way, double first_step,
+  [[nodiscard]] optim::Iterate iterate_at(const Problem& problem) const;
+  [[nodiscard]] std::optional<Move> follow_direction(const Problem& problem, bool& descends);
+  [[nodiscard]] std::optional<Move> search(const Problem& problem, Tensor way, double first_step,
                                            bool& descends);
-  optim::Status inspect(const Scene& scene, bool may_move);
-  optim::Status accept(const Scene& scene, Move move);
+  optim::Status inspect(const Problem& problem, bool may_move);
+  optim::Status accept(const Problem& problem, Move move);
 
   const char* op_;
   optim::MinimizeOptions options_;

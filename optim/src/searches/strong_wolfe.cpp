@@ -107,8 +107,9 @@ double StrongWolfe::operator()(Line& line, double first_step) const {
       if (width >= 0.66 * widths[1] || !interval.holds(step))
         step = (interval.best.step + interval.other.step) / 2;
       widths[1] = std::exchange(widths[0], width);
-      const bool is_spent = width <= 1e-10 * step || -width * origin.slope <= line.noise() / 64;
-      if (is_spent && (trial >= 4 || !interval.holds(step))) break;
+      const bool is_too_narrow =
+          width <= 1e-10 * step || -width * origin.slope <= line.noise() / 64;
+      if (is_too_narrow && (trial >= 4 || !interval.holds(step))) break;
     }
     step = std::min(step < too_far ? step : (interval.best.step + too_far) / 2, line.max_step());
   }
