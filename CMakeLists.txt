@@ -10,6 +10,7 @@ option(REEL_FUZZ "Build the fuzzers, and the library for them; needs Clang" OFF)
 option(REEL_BASELINE_KERNELS "Leave out the kernels for wider instruction sets, to test the baseline ones" OFF)
 set(REEL_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO for when a toolkit is found")
 set(REEL_MPI AUTO CACHE STRING "Build reel::mpi: ON, OFF, or AUTO for when MPI is found")
+set(REEL_MACHINE_CODE AUTO CACHE STRING "Let compile() generate x86-64 code: ON, OFF, or AUTO for when asmjit is found")
 set(REEL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -47,6 +48,8 @@ target_link_libraries(reel PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::libzip
 target_link_options(reel INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>)
 
 include(cmake/Cuda.cmake)
+include(cmake/MachineCode.cmake)
+target_sources(reel PRIVATE ${reel_asmjit_objects})
 add_subdirectory(framework)
 if(REEL_BASELINE_KERNELS)
   reel_keep_baseline_kernels(reel_framework)

@@ -2,8 +2,10 @@ reel_layer(autograd USES reel_framework SOURCES
   src/anomaly.cpp src/backward.cpp src/custom_op.cpp src/dot.cpp src/entry.cpp src/flat_call.cpp
   src/forward.cpp src/functional.cpp src/packing.cpp src/subtape.cpp src/tracer.cpp src/variable.cpp
   src/vmap.cpp src/whole_op.cpp
-  src/compile/recorder.cpp src/compile/recording.cpp src/compile/recordings.cpp
-  src/compile/taped_call.cpp
+  src/compile/paths.cpp src/compile/recorder.cpp src/compile/recording.cpp
+  src/compile/recordings.cpp src/compile/taped_call.cpp
   src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp
-  src/rules/batching.cpp src/rules/elementwise.cpp src/rules/layers.cpp src/rules/linalg.cpp
-  src/rules/structure.cpp)
+  src/rules/batched_graph.cpp src/rules/batching.cpp src/rules/elementwise.cpp src/rules/layers.cpp
+  src/rules/linalg.cpp src/rules/structure.cpp
+  src/scan/close_loop.cpp src/scan/loop.cpp src/scan/marks.cpp src/scan/scan.cpp
+  src/scan/trace_step.cpp)

@@ -1,6 +1,12 @@
 set(simd_sources dispatch.cpp elementwise.cpp fused.cpp products.cpp reductions.cpp)
 list(TRANSFORM simd_sources PREPEND src/cpu/simd/)
 
+set(machine_sources absent.cpp)
+if(reel_has_machine_code)
+  set(machine_sources allocator.cpp encode.cpp install.cpp translate.cpp)
+endif()
+list(TRANSFORM machine_sources PREPEND src/program/machine/)
+
 reel_layer(framework SOURCES
   ${simd_sources}
   src/core/apply.cpp src/core/array.cpp src/core/blocks.cpp src/core/cell.cpp src/core/checks.cpp
@@ -12,7 +18,8 @@ reel_layer(framework SOURCES
   src/io/descriptor.cpp src/io/files.cpp src/io/npy.cpp src/io/npz.cpp
   src/io/replacement.cpp src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp
   src/io/state_dict.cpp
-  src/core/handle_watch.cpp src/core/outputs.cpp src/graph/graph.cpp src/graph/interpret.cpp
+  src/core/handle_watch.cpp src/core/outputs.cpp src/graph/graft.cpp src/graph/graph.cpp
+  src/graph/interpret.cpp src/graph/scan.cpp
   src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
   src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
   src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp
@@ -20,7 +27,14 @@ reel_layer(framework SOURCES
   src/program/gpu_graph.cpp src/program/gpu_source.cpp
   src/program/lower.cpp src/program/memory.cpp src/program/outer_products.cpp
   src/program/plan.cpp src/program/program.cpp
-  src/program/scalar_chain.cpp src/program/simplify.cpp src/program/tiled_chain.cpp)
+  src/program/interpreter.cpp src/program/routine.cpp src/program/scan_runner.cpp
+  src/program/segments.cpp src/program/simplify.cpp src/program/tiled_chain.cpp
+  ${machine_sources})
+
+if(reel_has_machine_code)
+  target_include_directories(reel_framework SYSTEM PRIVATE ${REEL_ASMJIT_INCLUDE})
+  target_compile_definitions(reel_framework PRIVATE ASMJIT_STATIC)
+endif()
 
 # Generated CUDA kernels include the one definition of the elementwise functions, as text.
 file(READ src/kernels/functions.inc functions)

@@ -9,6 +9,7 @@
 namespace reel::detail {
 
 struct HostCall;
+class Scan;
 
 /// A call of a custom op.
 struct CustomCall {
@@ -17,6 +18,13 @@ struct CustomCall {
   const Tensors& outputs;
   const std::function<Forward(const Tensors&)>& forward;
   CustomOpOptions options;
+};
+
+struct ScanCall {
+  std::shared_ptr<const Scan> scan;
+  const Tensors& operands;
+  const Tensor& whole;  // with its tape entry, if it has one
+  Tensors& outputs;     // an observer may put equal ones in their places
 };
 
 /// A step of a backward pass.
@@ -36,6 +44,8 @@ class TapeObserver : public Observer {
   virtual void on_gradient(const RuleResult& /*result*/) {}
   /// Comes after the call.
   virtual void on_custom_op(const CustomCall& /*call*/) {}
+  /// Comes after the call.
+  virtual void on_scan(const ScanCall& /*call*/) {}
   /// Comes before the call. Whoever absorbs it has made the call, and has set `outputs`.
   virtual void on_host_call(const HostCall& /*call*/, Tensors* /*outputs*/) {}
   /// The forward function of a custom op, whose ops are not observed, has used this tensor.

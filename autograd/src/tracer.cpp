@@ -68,6 +68,12 @@ void Tracer::add_result(const Tensor& x, std::optional<size_t> replaces) {
       {x.defined() ? std::optional(use_of(x, true)) : std::nullopt, segment_, replaces});
 }
 
+void Tracer::add_guard(const Tensor& condition, bool outcome) {
+  Graph::Guard guard{segment_, use_of(condition, false).value};
+  guard.next[outcome ? 1 : 0] = ++segment_;
+  graph.guards.push_back(guard);
+}
+
 void Tracer::on_root(const Tensor& root, const Tensor* source) {
   add_route(root, source ? route_of(*source) : Route{false});
 }
@@ -77,6 +83,22 @@ void Tracer::on_apply(const Call& call, std::span<const Tensor> outputs) {
   const bool is_taped = outputs[0].requires_grad();
   for (const Tensor* input : call.inputs) op.inputs.push_back(use_of(*input, is_taped));
   if (is_taped) add_route(outputs[0], {std::ranges::any_of(op.inputs, &Graph::Use::is_taped)});
+  add_op(std::move(op), outputs);
+}
+
+void Tracer::on_scan(const ScanCall& call) {
+  Graph::Op op{.prim = Prim::scan, .segment = segment_, .scan = call.scan};
+  const bool is_taped = call.whole.requires_grad();
+  for (const Tensor& input : call.operands) op.inputs.push_back(use_of(input, is_taped));
+  const Route route{std::ranges::any_of(op.inputs, &Graph::Use::is_taped)};
+  if (is_taped) add_route(call.whole, route);
+  for (const Tensor& output : call.outputs) {
+    if (output.requires_grad()) add_route(output, route);
+  }
+  add_op(std::move(op), call.outputs);
+}
+
+void Tracer::add_op(Graph::Op op, std::span<const Tensor> outputs) {
   for (const Tensor& output : outputs) {
     if (output.defined()) op.outputs.push_back(add_computed(output));
   }

@@ -17,6 +17,8 @@ class Tracer : public TapeObserver {
   Tensor add_input(const Tensor& x);
   void add_result(const Tensor& x, std::optional<size_t> replaces = {});
   void start_next_segment() { ++segment_; }
+  /// Ends the segment with a guard, whose outcome leads to the next.
+  void add_guard(const Tensor& condition, bool outcome);
   /// Lets go of all that nobody else holds. False if an input or a computed value remains.
   bool let_go();
 
@@ -24,6 +26,7 @@ class Tracer : public TapeObserver {
 
  protected:
   void on_apply(const Call& call, std::span<const Tensor> outputs) override;
+  void on_scan(const ScanCall& call) override;
   void on_root(const Tensor& root, const Tensor* source) override;
 
   virtual Graph::Use use_of(const Tensor& x, bool is_taped);
@@ -50,6 +53,7 @@ class Tracer : public TapeObserver {
   size_t add_computed(const Tensor& x);
   Route route_of(const Tensor& x);
   void add_route(const Tensor& x, Route route);
+  void add_op(Graph::Op op, std::span<const Tensor> outputs);
 
   std::unordered_map<const Array*, size_t> values_;
   std::unordered_map<const Array*, TapedInput> taped_inputs_;

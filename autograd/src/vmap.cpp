@@ -3,13 +3,15 @@
 #include <reel/detail/cell.h>
 #include <reel/detail/checks.h>
 #include <reel/detail/subtape.h>
+#include <reel/ops.h>
 #include <reel/vmap.h>
 
 #include <algorithm>
 
 #include "batched_call.h"
 #include "host_call.h"
-#include "rules/rules.h"
+#include "rules/batched_graph.h"
+#include "rules/batching.h"
 #include "tracer.h"
 #include "whole_op.h"
 
@@ -129,10 +131,6 @@ class Batcher final : public Tracer {
     return zeros(sub_shape(batch.shape(), 1, batch.ndim()), batch.dtype(), batch.device());
   }
 
-  [[nodiscard]] bool is_mapped(const Graph::Use& use) const {
-    return !graph.values[use.value].constant.defined();
-  }
-
   [[nodiscard]] int64_t samples_at_a_time() const {
     if (chunk_) return *chunk_;
     constexpr int64_t most_bytes = int64_t{8} << 20;
@@ -145,34 +143,22 @@ class Batcher final : public Tracer {
   }
 
   /// The results for the samples from `first` on. Those that all samples share stay as they are.
-  [[nodiscard]] Tensors evaluate_chunk(std::span<const Graph::Result> results, int64_t first,
-                                       int64_t count) const {
+  [[nodiscard]] Tensors evaluate_chunk(std::span<const Graph::Result> results, const Marks& mapped,
+                                       int64_t first, int64_t count) const {
     const Scoped taping(modes.taping, true);
     Tensors inputs = batches_;
     for (Tensor& input : inputs) {
       if (input.defined() && count < size_) input = narrow(input, 0, first, count);
     }
-    return interpret(graph, inputs, results, [&](const Graph::Op& op, Tensors& operands) {
-      const Batch batch{graph, op, operands, count, first};
-      return count > 0 ? rule_for(op.prim).batch(batch) : empty_outputs(batch);
-    });
-  }
-
-  static Outputs empty_outputs(const Batch& batch) {
-    Outputs outputs;
-    for (size_t k = 0; k < batch.op.outputs.size(); ++k) {
-      const Layout& sample = batch.graph.values[batch.op.outputs[k]].layout;
-      outputs[k] = zeros(batch.shape_for(shape_of(sample)), sample.dtype, Device{sample.device});
-    }
-    if (modes.taping) outputs[0] = fresh_root(outputs[0]);
-    return outputs;
+    return interpret_batched(graph, inputs, results, mapped, {epoch_, first, count});
   }
 
   [[nodiscard]] Tensors evaluate(std::span<const Graph::Result> results) const {
     const int64_t step = std::min(samples_at_a_time(), std::max<int64_t>(size_, 1));
+    const Marks mapped = spread(graph, Marks(batches_.size(), true), shared_part().spreading());
     std::vector<Tensors> chunks(results.size());
     for (int64_t first = 0; first == 0 || first < size_; first += step) {
-      Tensors parts = evaluate_chunk(results, first, std::min(step, size_ - first));
+      Tensors parts = evaluate_chunk(results, mapped, first, std::min(step, size_ - first));
       for (size_t k = 0; k < parts.size(); ++k) chunks[k].push_back(std::move(parts[k]));
     }
     const Scoped taping(modes.taping, true);
@@ -180,7 +166,7 @@ class Batcher final : public Tracer {
     for (size_t k = 0; k < results.size(); ++k) {
       const Tensors parts = std::move(chunks[k]);
       if (!results[k].use) continue;
-      if (is_mapped(*results[k].use)) {
+      if (mapped[results[k].use->value]) {
         batches[k] = parts.size() == 1 ? parts[0] : cat(parts);
       } else {
         batches[k] = expand(parts[0], sub_shape({size_}, 0, 1, parts[0].shape()));
@@ -208,6 +194,29 @@ class Batcher final : public Tracer {
       Tracer::on_apply(call, outputs);
       absorb();
     }
+  }
+
+  [[nodiscard]] Chunk shared_part() const { return {epoch_, 0, std::nullopt}; }
+
+  // Observers further out must see how the outputs come about that all samples share, such as the
+  // state of the generator. So a loop of their own computes those.
+  void on_scan(const ScanCall& call) override {
+    const auto& loop = static_cast<const Loop&>(*call.scan);
+    Marks mapped;
+    for (const Tensor& operand : call.operands) {
+      if (is_looping_) on_hidden_use(operand);
+      mapped.push_back(has_computed(operand));
+    }
+    if (is_looping_ ||
+        std::ranges::count(LoopMarks(loop, mapped, shared_part().spreading()).values, true) == 0)
+      return;
+    Tracer::on_scan(call);
+    const Scoped outside(modes.observer, outer());
+    Tensors shared = apply_batched(loop, call.operands, mapped, shared_part());
+    for (size_t k = 0; k < shared.size(); ++k) {
+      if (shared[k].defined()) call.outputs[k] = std::move(shared[k]);
+    }
+    absorb();
   }
 
   // The batch will meet the same error, if the sample is a real one.
@@ -301,6 +310,7 @@ class Batcher final : public Tracer {
 
   int64_t size_;
   std::optional<int64_t> chunk_;
+  uint64_t epoch_ = ++current_epoch;
   Tensors batches_;          // of the graph's inputs
   bool is_looping_ = false;  // a host call is running, on real samples
 };

@@ -35,10 +35,11 @@ TEST(Graph, RunsWhatItsResultsNeedAndTapesItAsTraced) {
   const Graph graph = example(w);
   const Tensors inputs{tensor({1.0F, -1.0F})};
   std::string ran;
-  const Tensors results = interpret(graph, inputs, graph.results, [&](const Graph::Op& op, Tensors& operands) {
-    ran += about(op.prim).name;
-    return apply_op(op, operands);
-  });
+  const Tensors results =
+      interpret(graph, inputs, graph.results, [&](const Graph::Op& op, Tensors& operands) {
+        ran += about(op.prim).name;
+        return apply_op(op, operands);
+      });
   EXPECT_EQ(ran, "mulreduceexp");
   EXPECT_SAME(grad(results[0], w), inputs[0]);
   EXPECT_CLOSE(results[1], exp(tensor({2.0F, -3.0F})), 1e-6);
@@ -81,7 +82,7 @@ TEST(Graph, AProgramRunsAnyNumberOfSegments) {
   const Tensor* const inputs[] = {&x};
   Tensors results(4);
   for (size_t segment = 0; segment < 4; ++segment) {
-    run_segment(*frame, segment, inputs, results.data(), false);
+    run_segment(*frame, segment, inputs, &results[segment], false);
     EXPECT_SAME(results[segment], x * (2 << segment) + 1);
   }
 }

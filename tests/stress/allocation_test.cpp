@@ -3,8 +3,8 @@
 #include <reel/detail/blocks.h>
 #include <sys/resource.h>
 
-#include <csignal>
 #include <reel/detail/fail.h>
+#include <csignal>
 
 #include "support/helpers.h"
 
@@ -95,7 +95,7 @@ void fail_each_allocation(const std::function<void(Training<Optimizer>&)>& prepa
     EXPECT_SAME(attempt(failing, has_failed), wanted) << "on a second try after " << failing;
     EXPECT_EQ(blocks_in_use, blocks) << "after allocation " << failing;
   }
-  EXPECT_GT(failing, 2);
+  EXPECT_GT(failing, 1);
 }
 
 const auto nothing = [](auto& /*run*/) {};

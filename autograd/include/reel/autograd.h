@@ -8,5 +8,6 @@
 #include <reel/gradcheck.h>
 #include <reel/ops.h>
 #include <reel/profiler.h>
+#include <reel/scan.h>
 #include <reel/variable.h>
 #include <reel/vmap.h>

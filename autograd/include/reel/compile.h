@@ -12,6 +12,9 @@ namespace reel {
 /// How `compile` treats what it cannot replay.
 struct CompileOptions {
   bool strict = false;  ///< throw where it would run eagerly
+  /// Records through `if (t)` and `while (t)`. Each outcome is a guard, and the paths taken form a
+  /// tree. Like all C++ effects, those in a branch then happen only when it is recorded.
+  bool branches = false;
 };
 
 /// A function with its recordings, as made by `compile`. Copies share both, and any number of
@@ -22,7 +25,7 @@ class Compiled {
   /// As `compile`.
   explicit Compiled(F function, CompileOptions options = {})
       : function_(std::make_shared<F>(std::move(function))),
-        recordings_(detail::make_recordings(options.strict)) {}
+        recordings_(detail::make_recordings(options.strict, options.branches)) {}
 
   /// The result and the effects of the function, to within rounding.
   template <class... A>
@@ -31,7 +34,7 @@ class Compiled {
         *recordings_, *function_, std::forward<A>(arguments)...);
   }
 
-  /// For each recording, the latest first: its kernels and memory, or why it runs eagerly.
+  /// For each recording, the latest first: its paths, kernels and memory, or why it runs eagerly.
   [[nodiscard]] std::string explain() const { return detail::explain(*recordings_); }
 
  private:
@@ -50,7 +53,8 @@ class Compiled {
 /// tuple of them.
 ///
 /// A function that reads values on the host, or does anything else that a replay would miss, runs
-/// eagerly, and `explain()` says why.
+/// eagerly, and `explain()` says why. With `{.branches = true}`, a tensor may steer `if` and
+/// `while`.
 template <class F>
 [[nodiscard]] Compiled<F> compile(F f, CompileOptions options = {}) {
   return Compiled<F>(std::move(f), options);

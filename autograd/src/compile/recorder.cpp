@@ -11,10 +11,16 @@
 namespace reel::detail {
 namespace {
 
+constexpr size_t most_guards = 4096;  // on one path
+
 class Recorder final : public Tracer {
  public:
-  explicit Recorder(Attempt& attempt)
-      : attempt_(attempt), recording_(*attempt.recording), log_(recording_.key.handles) {}
+  Recorder(Attempt& attempt, Recording& recording, Path& path, bool branches)
+      : attempt_(attempt),
+        recording_(recording),
+        path_(path),
+        branches_(branches),
+        log_(*recording.key.handles) {}
 
   /// Leaves the writes to cells provisional, unless the function throws.
   void run(const FlatCall& call, const FlatBody& body, FlatResults& results) {
@@ -47,8 +53,7 @@ class Recorder final : public Tracer {
     if (!is_refused() && uses_several_gpus()) refuse("it uses several GPUs");
     std::erase_if(recording_.key.flags,
                   [](const Key::UsedFlag& flag) { return flag.state->has_ended.load(); });
-    std::ranges::sort(recording_.effects.mutexes);
-    attempt_.op_count = graph.ops.size();
+    attempt_.op_count = path_.op_count = graph.ops.size();
     if (recording_.key.is_stale())
       attempt_.doubt = "it replaces a tensor or a module that it has captured";
     if (has_made_lasting_state()) attempt_.doubt = "it makes a Variable that outlives the call";
@@ -60,7 +65,7 @@ class Recorder final : public Tracer {
   void undo_effects() {
     for (const auto& [flag, before] : written_flags_) {
       const bool value = flag->value.exchange(before);
-      if (!flag->has_ended) recording_.effects.flags.emplace_back(flag, value);
+      if (!flag->has_ended) path_.effects.flags.emplace_back(flag, value);
     }
   }
 
@@ -77,7 +82,8 @@ class Recorder final : public Tracer {
         continue;
       }
       // An input and no constant, since another library may own its memory and write to it.
-      recording_.programs.captures.push_back(Access::share(Access::array(constant), nullptr));
+      recording_.key.outer_inputs.push_back(
+          {{}, Form(constant), Access::share(Access::array(constant), nullptr)});
       constant = {};
       graph.inputs.emplace_back(value);
     }
@@ -121,24 +127,23 @@ class Recorder final : public Tracer {
       std::optional<Graph::Use>& use = graph.results[k].use;
       if (!use || !use->is_taped) continue;
       if (std::ranges::any_of(entries_behind(results.tensors[k]), is_released)) {
-        recording_.taping.released_results.push_back(k);
+        path_.taping.released_results.push_back(k);
         use = {use->value, false};
       } else {
-        recording_.taping.taped_results.push_back(k);
+        path_.taping.taped_results.push_back(k);
       }
     }
     for (const auto& [cell, value] : writes_) {
       if (value.requires_grad()) refuse("it stores a gradient that is on the tape");
       const auto read = read_cells_.find(cell.id());
       add_result(value, read == read_cells_.end() ? std::nullopt : std::optional(read->second));
-      recording_.effects.cells.push_back({CellName(cell), !value.defined()});
-      if (cell.mutex() && read == read_cells_.end())
-        recording_.effects.mutexes.push_back(cell.mutex());
+      path_.effects.cells.push_back({CellName(cell), !value.defined()});
+      if (cell.mutex() && read == read_cells_.end()) recording_.mutexes.push_back(cell.mutex());
     }
   }
 
   void add_sources() {
-    Taping& taping = recording_.taping;
+    Taping& taping = path_.taping;
     Inputs inputs;
     for (size_t k = 0; k < inputs_.size(); ++k) {
       inputs.push_back(&inputs_[k]);
@@ -148,12 +153,26 @@ class Recorder final : public Tracer {
     for (size_t k = 0; k < graph.entries.size(); ++k)
       taping.sources.push_back({false, k, targets_.contains({false, k})});
     taping.has_pass = !targets_.empty();
-    recording_.programs.graph.entries = graph.entries;
-    if (recording_.passes_beyond_sources(inputs)) refuse(pass_beyond_sources);
+    path_.graph.entries = graph.entries;
+    if (path_.passes_beyond_sources(inputs)) refuse(pass_beyond_sources);
   }
 
   void on_apply(const Call& call, std::span<const Tensor> outputs) override {
     if (!is_refused()) Tracer::on_apply(call, outputs);
+  }
+
+  void on_scan(const ScanCall& call) override {
+    if (!is_refused()) Tracer::on_scan(call);
+  }
+
+  void on_condition(const Tensor& value, bool outcome, bool is_check) override {
+    if (!branches_ && !is_check)
+      refuse("bool reads a value on the host; {.branches = true} records through if and while");
+    if (graph.guards.size() == most_guards)
+      refuse(join("it takes over ", most_guards, " branches"));
+    if (is_refused()) return;
+    add_guard(value, outcome);
+    attempt_.has_branched = attempt_.has_branched || !is_check || !outcome;
   }
 
   // If the function goes on, it has caught the error, and its path depends on values.
@@ -170,7 +189,7 @@ class Recorder final : public Tracer {
 
   void on_pass(std::span<const Tensor> targets) override {
     if (is_refused()) return;
-    recording_.taping.accumulates = recording_.taping.accumulates || targets.empty();
+    path_.taping.accumulates = path_.taping.accumulates || targets.empty();
     for (const Tensor& target : targets) {
       if (!target.requires_grad() || has_made(Access::node(target))) continue;
       const std::optional<size_t> input = taped_input(target);
@@ -187,8 +206,8 @@ class Recorder final : public Tracer {
       return;
     const Tensor value = Access::share(Access::array(cell.read()), Access::node(cell.read()));
     read_cells_[cell.id()] = inputs_.size();
-    recording_.key.cells.push_back({CellName(cell), Form(value)});
-    if (cell.mutex()) recording_.effects.mutexes.push_back(cell.mutex());
+    recording_.key.outer_inputs.push_back({CellName(cell), Form(value)});
+    if (cell.mutex()) recording_.mutexes.push_back(cell.mutex());
     overlay_->write(cell, add_stand_in(value));
   }
 
@@ -212,6 +231,8 @@ class Recorder final : public Tracer {
 
   Attempt& attempt_;
   Recording& recording_;
+  Path& path_;
+  bool branches_;
   HandleLog log_;
   std::optional<Overlay> overlay_;  // while the function runs
   Writes writes_;
@@ -228,26 +249,26 @@ class Recorder final : public Tracer {
 }  // namespace
 
 Attempt attempt_recording(const FlatCall& call, const FlatBody& body, FlatResults& results,
-                          const std::function<bool(const Attempt&)>& may_serve) {
+                          const AttemptOptions& options) {
   static_cast<void>(generator());  // so that it is not taken for a cell that the function makes
-  Attempt attempt{std::make_shared<Recording>(call)};
-  Programs& programs = attempt.recording->programs;
+  const auto alone = std::make_shared<Recording>(call);
+  if (options.base) alone->key.handles = options.base->key.handles;
+  const auto path = std::make_shared<Path>();
+  Attempt attempt{alone};
   Graph graph;
   {
-    Recorder recorder(attempt);
+    Recorder recorder(attempt, *alone, *path, options.branches);
     recorder.run(call, body, results);
     if (!recorder.conclude(results)) {
-      may_serve(attempt) ? recorder.keep_effects() : recorder.undo_effects();
-      programs.graph = {};
+      options.may_serve(attempt) ? recorder.keep_effects() : recorder.undo_effects();
       return attempt;
     }
     recorder.undo_effects();
-    programs.result_count = results.tensors.size();
-    programs.lengths = std::exchange(results, {}).lengths;
+    path->result_count = results.tensors.size();
+    path->lengths = std::exchange(results, {}).lengths;
     graph = recorder.finish();
   }
-  if (!attempt.recording->taping.taped_results.empty()) programs.graph = graph;
-  programs.forward = program_of(std::move(graph));
+  attempt.recording = with_path(options.base, std::move(*alone), path, std::move(graph));
   return attempt;
 }
 

@@ -40,13 +40,13 @@ bool Key::is_stale() const {
   const auto is_outdated = [](const UsedFlag& flag) {
     return flag.version != flag.state->version.load(std::memory_order_relaxed);
   };
-  return !handles.is_intact() || std::ranges::any_of(flags, is_outdated);
+  return !handles->is_intact() || std::ranges::any_of(flags, is_outdated);
 }
 
-bool Key::read_cells(Inputs& inputs) const {
-  for (const auto& [cell, form] : cells) {
-    inputs.push_back(&cell->read());
-    if (!form.fits(*inputs.back())) return false;
+bool Key::read_outer_inputs(Inputs& inputs) const {
+  for (const auto& [cell, form, capture] : outer_inputs) {
+    inputs.push_back(cell ? &(*cell)->read() : &capture);
+    if (cell && !form.fits(*inputs.back())) return false;
   }
   return true;
 }
@@ -57,7 +57,7 @@ std::string Key::text() const {
   return join("(", text, taping ? ")" : ") under NoGrad");
 }
 
-bool Recording::passes_beyond_sources(const Inputs& inputs) const {
+bool Path::passes_beyond_sources(const Inputs& inputs) const {
   if (!taping.has_pass && !taping.accumulates) return false;
   for (const Taping::Source& source : taping.sources) {
     const Tensor& start = tensor_of(source, inputs);
@@ -73,8 +73,8 @@ bool Recording::passes_beyond_sources(const Inputs& inputs) const {
   return false;
 }
 
-void Recording::tape(SharedOp op, const Inputs& inputs, const std::vector<size_t>& chosen,
-                     Tensor* results) const {
+void Path::tape(SharedOp op, const Inputs& inputs, const std::vector<size_t>& chosen,
+                Tensor* results) const {
   Inputs links;
   links.reserve(taping.sources.size());
   for (const Taping::Source& source : taping.sources) links.push_back(&tensor_of(source, inputs));
@@ -82,11 +82,16 @@ void Recording::tape(SharedOp op, const Inputs& inputs, const std::vector<size_t
   for (const size_t k : chosen) project(whole, k, results[k]);
 }
 
+size_t Recording::path_count() const {
+  return paths.size() - static_cast<size_t>(std::ranges::count(paths, nullptr));
+}
+
 std::string Recording::text() const {
   if (!refusal.empty()) return join(key.text(), ": runs eagerly, because ", refusal);
-  const std::lock_guard lock(programs.mutex);
-  const auto& both = programs.both_passes;
-  return join(key.text(), ": ", describe(both.empty() ? *programs.forward : *both[0]->program));
+  if (!paths[0]) return join(key.text(), ": paths: ", path_count(), "; ", describe(*program));
+  const std::lock_guard lock(paths[0]->mutex);
+  const auto& both = paths[0]->both_passes;
+  return join(key.text(), ": ", describe(both.empty() ? *program : *both[0]->program));
 }
 
 }  // namespace reel::detail

@@ -1,4 +1,5 @@
-// One recording of a function: a key for the calls that it holds for, their effects, and programs.
+// One recording of a function: a key for the calls that it holds for, a program, and the paths
+// through that.
 #pragma once
 
 #include <reel/detail/cell.h>
@@ -18,10 +19,18 @@ class Form {
  public:
   explicit Form(const Tensor& x);
   [[nodiscard]] bool fits(const Tensor& x) const {
-    const Layout* other = Access::array(x);
+    return fits(Access::array(x), x.requires_grad());
+  }
+  bool operator==(const Form& other) const {
+    return fits(other.is_defined_ ? &other.layout_ : nullptr, other.is_taped_);
+  }
+  [[nodiscard]] std::string text() const;
+
+ private:
+  [[nodiscard]] bool fits(const Layout* other, bool is_taped) const {
     if (!other || !is_defined_) return !other && !is_defined_;
     if (other->dtype != layout_.dtype || other->device != layout_.device ||
-        other->rank != layout_.rank || x.requires_grad() != is_taped_) {
+        other->rank != layout_.rank || is_taped != is_taped_) {
       return false;
     }
     for (int axis = 0; axis < layout_.rank; ++axis) {
@@ -30,9 +39,7 @@ class Form {
     }
     return true;
   }
-  [[nodiscard]] std::string text() const;
 
- private:
   Layout layout_{};
   bool is_defined_, is_taped_;
 };
@@ -42,12 +49,13 @@ class CellName {
  public:
   explicit CellName(const Cell& cell);
   const Cell* operator->() const { return cell_ ? &*cell_ : &generator(); }
+  bool operator==(const CellName& other) const { return (*this)->id() == other->id(); }
 
  private:
   std::optional<Cell> cell_;
 };
 
-/// The tensors of a call, then those of the cells that it reads, then the captured ones.
+/// The tensors of a call, and then those of the key's `outer_inputs`.
 using Inputs = PooledList<const Tensor*>;
 
 /// All that has steered the function's host code, as far as that can be seen.
@@ -56,10 +64,13 @@ struct Key {
     std::shared_ptr<Flag::State> state;
     uint32_t version;
     std::optional<bool> value;  // none if the function set it before any read
+    bool operator==(const UsedFlag&) const = default;
   };
-  struct ReadCell {
-    CellName cell;
+  /// A cell that the function reads, or a tensor that it has captured.
+  struct OuterInput {
+    std::optional<CellName> cell;
     Form form;
+    Tensor capture = {};
   };
 
   explicit Key(const FlatCall& call);
@@ -67,8 +78,8 @@ struct Key {
   [[nodiscard]] bool suits(const FlatCall& call) const;
   /// Whether something that the function used has been replaced, so that it never holds again.
   [[nodiscard]] bool is_stale() const;
-  /// Adds the tensors of the cells, unless one of them has another form.
-  bool read_cells(Inputs& inputs) const;
+  /// Adds the outer inputs, unless a cell holds another form.
+  bool read_outer_inputs(Inputs& inputs) const;
   [[nodiscard]] std::string text() const;
 
   const void* types;
@@ -77,8 +88,9 @@ struct Key {
   std::vector<Variable> variables;  // held, so that the ids among the words stay theirs
   std::vector<Form> arguments;
   std::vector<UsedFlag> flags;
-  std::vector<ReadCell> cells;
-  HandleWatch handles;  // those that it has captured
+  std::vector<OuterInput> outer_inputs;
+  std::shared_ptr<HandleWatch> handles =
+      std::make_shared<HandleWatch>();  // those that it has captured
 };
 
 /// What a replay changes.
@@ -90,7 +102,6 @@ struct Effects {
 
   std::vector<WrittenCell> cells;  // their values are the last results of the graph
   std::vector<std::pair<std::shared_ptr<Flag::State>, bool>> flags;
-  std::vector<std::mutex*> mutexes;  // of the cells that it reads or writes, by address
 };
 
 /// How a replay meets the tape outside.
@@ -115,56 +126,75 @@ struct GradientProgram {
   std::shared_ptr<const Program> program;
 };
 
-struct Programs {
-  Graph graph;  // only its entries, unless some result is taped
-  Tensors captures;
-  size_t result_count = 0;     // of the function
-  PooledList<size_t> lengths;  // of the lists among those
-  std::shared_ptr<const Program> forward;
-
-  mutable std::mutex mutex;                                                 // of what follows
-  mutable std::vector<std::shared_ptr<const GradientProgram>> both_passes;  // the latest used first
-};
-
-struct Recording {
-  explicit Recording(const FlatCall& call) : key(call) {}
-
+/// One way through the function, from its start to its end.
+struct Path {
   /// A tensor with the source's tape entry in this call.
   [[nodiscard]] const Tensor& tensor_of(const Taping::Source& source, const Inputs& inputs) const {
-    return source.is_input ? *inputs[source.place] : programs.graph.entries[source.place];
+    return source.is_input ? *inputs[source.place] : graph.entries[source.place];
   }
   /// Whether a pass inside would run on into the tape behind a source, which no program does.
   [[nodiscard]] bool passes_beyond_sources(const Inputs& inputs) const;
   /// Puts those results on the tape, as the outputs of an op on the sources.
   void tape(SharedOp op, const Inputs& inputs, const std::vector<size_t>& chosen,
             Tensor* results) const;
+
+  Effects effects;
+  Taping taping;
+  Graph graph;  // with no guards; only its entries, unless some result is taped
+  size_t op_count = 0;
+  size_t result_count = 0;     // of the function
+  PooledList<size_t> lengths;  // of the lists among those
+
+  mutable std::mutex mutex;                                                 // of what follows
+  mutable std::vector<std::shared_ptr<const GradientProgram>> both_passes;  // the latest used first
+};
+
+/// It does not change once it is kept. A new path makes a new one, which shares the old paths.
+struct Recording {
+  explicit Recording(const FlatCall& call) : key(call) {}
+
+  [[nodiscard]] size_t path_count() const;
   [[nodiscard]] std::string text() const;
 
   Key key;
-  std::string refusal;  // why calls with this key run eagerly, if they do
-  Effects effects;
-  Taping taping;
-  Programs programs;
+  std::string refusal;               // why calls with this key run eagerly, if they do
+  std::vector<std::mutex*> mutexes;  // of the cells that it reads or writes, by address
+  Graph tree;                        // empty unless it has guards
+  std::shared_ptr<const Program> program;
+  std::vector<std::shared_ptr<const Path>> paths;  // by the segment where they end
 };
+
+/// `alone` has the key of one path and nothing else. Gives the recording of that path and of those
+/// of `base`, if there is one and they begin alike. `graph` is the path's, with its guards.
+std::shared_ptr<const Recording> with_path(std::shared_ptr<const Recording> base, Recording alone,
+                                           std::shared_ptr<Path> path, Graph graph);
 
 inline constexpr const char* pass_beyond_sources =
     "a backward pass inside it runs on into the tape of an argument";
 
 /// One run of a function under the recorder.
 struct Attempt {
-  std::shared_ptr<Recording> recording;  // with no program, if the run itself has to serve
+  std::shared_ptr<const Recording> recording;  // with no program, if the run itself has to serve
   /// Why the next call may go another way, as when the function makes something once and keeps it.
   const char* doubt = nullptr;
   size_t op_count = 0;
+  bool has_branched = false;  // before any refusal, so that other paths may do better
+};
+
+struct AttemptOptions {
+  bool branches;
+  std::shared_ptr<const Recording> base;  // which suits the call, and lacks its path
+  std::function<bool(const Attempt&)> may_serve;
 };
 
 /// Runs the function. If that gives a program, the run has no results and no effects. Otherwise it
 /// is the call, unless `may_serve` says no for the attempt: then it has no effects either.
 Attempt attempt_recording(const FlatCall& call, const FlatBody& body, FlatResults& results,
-                          const std::function<bool(const Attempt&)>& may_serve);
+                          const AttemptOptions& options);
 
-/// Computes the results of a recording, and puts those on the tape that belong there.
-void run_taped(const std::shared_ptr<const Recording>& recording, const Inputs& inputs,
-               Tensor* results);
+/// Computes the results of a path, which ends in that segment of the frame, and puts those on the
+/// tape that belong there.
+void run_taped(const std::shared_ptr<const Path>& path, Frame& frame, size_t segment,
+               const Inputs& inputs, Tensor* results);
 
 }  // namespace reel::detail

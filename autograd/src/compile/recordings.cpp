@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "compile/recording.h"
+#include "compile/allowances.h"
 
 namespace reel::detail {
 namespace {
@@ -19,8 +19,8 @@ class CellLocks {
   CellLocks& operator=(const CellLocks&) = delete;
   ~CellLocks() { unlock(); }
 
-  void lock(const Effects& effects) {
-    held_ = effects.mutexes;
+  void lock(const Recording& recording) {
+    held_ = recording.mutexes;
     for (std::mutex* each : held_) each->lock();
   }
   void unlock() {
@@ -33,66 +33,45 @@ class CellLocks {
 
 /// Locks what the recording needs and lists its inputs, unless the cells do not fit.
 bool prepare(const Recording& recording, const FlatCall& call, Inputs& inputs, CellLocks& locks) {
-  const Tensors& captures = recording.programs.captures;
-  inputs.reserve(call.tensors.size() + recording.key.cells.size() + captures.size());
+  inputs.reserve(call.tensors.size() + recording.key.outer_inputs.size());
   inputs.assign(call.tensors.begin(), call.tensors.end());
-  locks.lock(recording.effects);
-  if (!recording.key.read_cells(inputs)) {
-    locks.unlock();
-    return false;
-  }
-  for (const Tensor& capture : captures) inputs.push_back(&capture);
-  return true;
+  locks.lock(recording);
+  if (recording.key.read_outer_inputs(inputs)) return true;
+  locks.unlock();
+  return false;
 }
 
-/// If it throws, it has changed nothing.
-void run(const Shared& recording, const Inputs& inputs, FlatResults& results) {
-  const auto& [key, refusal, effects, taping, programs] = *recording;
-  results.tensors.resize(programs.result_count + effects.cells.size());
-  if (!programs.lengths.empty()) results.lengths = programs.lengths;
+/// Runs the last segment of a path, and brings about its effects. If it throws, it has changed
+/// nothing.
+void finish(const std::shared_ptr<const Path>& path, Frame& frame, size_t segment,
+            const Inputs& inputs, FlatResults& results) {
+  const Effects& effects = path->effects;
+  const Taping& taping = path->taping;
+  results.tensors.resize(path->result_count + effects.cells.size());
+  if (!path->lengths.empty()) results.lengths = path->lengths;
   PooledList<Tensor> links;  // made first, as nothing may fail once variables have changed
   if (!taping.released_results.empty()) {
-    links.resize(programs.result_count);
+    links.resize(path->result_count);
     const char* cause =
         "an earlier backward pass released the values that the compiled call saved; give that pass "
         "{.retain_graph = true}";
-    recording->tape(barrier("backward", cause), inputs, taping.released_results, links.data());
+    path->tape(barrier("backward", cause), inputs, taping.released_results, links.data());
   }
   if (taping.taped_results.empty()) {
-    run_segment(*borrow_frame(*programs.forward), 0, inputs.data(), results.tensors.data(),
-                !modes.overlay);
+    run_segment(frame, segment, inputs.data(), results.tensors.data(), !modes.overlay);
   } else {
-    run_taped(recording, inputs, results.tensors.data());
+    run_taped(path, frame, segment, inputs, results.tensors.data());
   }
   for (const size_t k : taping.released_results)
     std::swap(Access::node(results.tensors[k]), Access::node(links[k]));
-  for (size_t k = programs.result_count; const auto& [cell, is_cleared] : effects.cells) {
+  for (size_t k = path->result_count; const auto& [cell, is_cleared] : effects.cells) {
     Tensor& value = results.tensors[k++];
-    if (value.defined() || is_cleared)
-      cell->write(std::move(value));  // else it was written in place
+    // Otherwise it was written in place.
+    if (value.defined() || is_cleared) cell->write(std::move(value));
   }
   for (const auto& [flag, value] : effects.flags)
     flag->value.store(value, std::memory_order_relaxed);
 }
-
-/// Keeps recording from taking more time than replays give back. A recording costs about 40 eager
-/// calls. After the first few, one is allowed for every 256 calls that miss, or 64 that hit.
-class Allowance {
- public:
-  void count_call(bool is_hit) {
-    credit_ = std::min(credit_ + price_ / least_price * (is_hit ? 4 : 1), full_credit);
-  }
-  [[nodiscard]] bool allows_recording() const { return credit_ >= price_; }
-  /// A long function gets fewer of those first ones.
-  void count_recording(size_t op_count) {
-    price_ = std::clamp(op_count, least_price, 8 * least_price);
-    credit_ -= std::min(credit_, price_);
-  }
-
- private:
-  static constexpr size_t least_price = 256, full_credit = 48 * least_price;
-  size_t price_ = least_price, credit_ = full_credit;
-};
 
 [[noreturn]] void refuse(std::string_view reason) {
   fail("compile", "cannot replay the function, because ", reason,
@@ -103,7 +82,7 @@ class Allowance {
 
 class Recordings {
  public:
-  explicit Recordings(bool strict) : strict_(strict) {}
+  Recordings(bool strict, bool branches) : strict_(strict), branches_(branches) {}
 
   Lookup replay(const FlatCall& call, FlatResults& results) {
     if (call.obstacle) return run_eagerly(call.obstacle);
@@ -118,44 +97,52 @@ class Recordings {
       allowance_.count_call(found != nullptr);
       if (!found && (strict_ || (allowance_.allows_recording() && has_room())))
         return Lookup::unknown;
+      if (!found && !path_refusal_.empty()) return Lookup::eager;
+      if (found && !found->tree.guards.empty() && !strict_ && !growth_.is_worth_trying(calls_))
+        return Lookup::eager;
     }
     if (!found)
       return run_eagerly(
           "its signature or something that it captures changes on nearly every call");
     if (!found->refusal.empty()) return Lookup::eager;
-    if (found->passes_beyond_sources(inputs)) {
-      locks.unlock();
-      return run_eagerly(pass_beyond_sources);
-    }
+    Outcome outcome{};
     try {
-      run(found, inputs, results);
+      outcome = run(*found, inputs, results);
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error&) {
       return Lookup::eager;  // the function meets the same error, and may catch it
     }
-    return Lookup::replayed;
+    if (outcome == Outcome::replayed) return Lookup::replayed;
+    locks.unlock();
+    return outcome == Outcome::new_path ? meet_new_path(*found) : run_eagerly(pass_beyond_sources);
   }
 
   // The recorded run is dropped and the program runs in its place, so that the first call gives
   // the same bits as later ones: a run that resumes from a checkpoint depends on that.
-  void record(const FlatCall& call, const FlatBody& body, FlatResults& results) {
+  Lookup record(const FlatCall& call, const FlatBody& body, FlatResults& results) {
     const std::lock_guard one_at_a_time(recording_mutex_);
     const auto may_serve = [&](const Attempt& attempt) {
       return !strict_ || refusal_of(attempt).empty();
     };
     for (;;) {
-      const Attempt attempt = attempt_recording(call, body, results, may_serve);
+      const Shared base = tree_for(call);
+      const bool grows = base && !PathAllowance::is_full(*base);
+      const Attempt attempt =
+          attempt_recording(call, body, results, {branches_, grows ? base : nullptr, may_serve});
       const std::string refusal = refusal_of(attempt);
       if (strict_ && !refusal.empty()) refuse(refusal);
-      if (attempt.recording->programs.forward) {
+      Outcome outcome = Outcome::replayed;
+      if (attempt.recording->program) {
         Inputs inputs;
         CellLocks locks;
         if (!prepare(*attempt.recording, call, inputs, locks))
           continue;  // another thread came between
-        run(attempt.recording, inputs, results);
+        outcome = run(*attempt.recording, inputs, results);
       }
-      return keep(call, attempt, refusal);
+      keep(call, base, attempt, refusal);
+      // Rounding can turn a close comparison, so that the program leaves the path just recorded.
+      return outcome == Outcome::replayed ? Lookup::replayed : Lookup::eager;
     }
   }
 
@@ -166,6 +153,7 @@ class Recordings {
       text += join(text.empty() ? "" : "\n", words...);
     };
     if (eager_reason_) add("some calls run eagerly, because ", eager_reason_);
+    if (!path_refusal_.empty()) add("some paths run eagerly, because ", path_refusal_);
     if (stale_count_ > 0)
       add("recordings dropped because something that it captures was replaced: ", stale_count_);
     if (doubt_) add("the last call was not kept as a recording, because ", doubt_);
@@ -187,6 +175,38 @@ class Recordings {
     const std::lock_guard lock(mutex_);
     eager_reason_ = reason;
     return Lookup::eager;
+  }
+
+  enum class Outcome : uint8_t { replayed, new_path, passes_beyond };
+
+  /// Changes nothing unless it has replayed.
+  Outcome run(const Recording& recording, const Inputs& inputs, FlatResults& results) {
+    const BorrowedFrame frame = borrow_frame(*recording.program);
+    const std::optional<size_t> last = follow_guards(*frame, inputs.data());
+    if (!last) return Outcome::new_path;
+    const std::shared_ptr<const Path>& path = recording.paths[*last];
+    if (*last > 0) growth_.count_hit(*path);
+    if (path->passes_beyond_sources(inputs)) return Outcome::passes_beyond;
+    finish(path, *frame, *last, inputs, results);
+    return Outcome::replayed;
+  }
+
+  Lookup meet_new_path(const Recording& recording) {
+    if (!branches_) return Lookup::eager;  // a check has failed
+    growth_.count_miss(recording);
+    if (strict_ ? !PathAllowance::is_full(recording) : growth_.allows_growth(recording))
+      return Lookup::unknown;
+    return run_eagerly("it takes more paths than are worth recording");
+  }
+
+  /// The recording with guards that suits the call, if there is one.
+  Shared tree_for(const FlatCall& call) {
+    Shared found;
+    Inputs inputs;
+    CellLocks locks;
+    const std::lock_guard lock(mutex_);
+    found = find(call, inputs, locks);
+    return found && !found->tree.guards.empty() ? found : nullptr;
   }
 
   /// What is made once and kept is captured by the next recording, so only a second doubt counts.
@@ -214,43 +234,54 @@ class Recordings {
     return nullptr;
   }
 
-  void keep(const FlatCall& call, const Attempt& attempt, const std::string& refusal) {
-    std::shared_ptr<Recording> recording = attempt.recording;
-    if (!refusal.empty()) {
-      // An eager call is always right, so its key needs only what may have led to the refusal.
-      recording = std::make_shared<Recording>(call);
-      recording->refusal = refusal;
-      if (!attempt.doubt) recording->key.flags = attempt.recording->key.flags;
-    }
+  /// An eager call is always right, so its key needs only what may have led to the refusal.
+  static Shared refusing(const FlatCall& call, const Attempt& attempt, const std::string& refusal) {
+    const auto recording = std::make_shared<Recording>(call);
+    recording->refusal = refusal;
+    if (!attempt.doubt) recording->key.flags = attempt.recording->key.flags;
+    return recording;
+  }
+
+  void keep(const FlatCall& call, const Shared& base, const Attempt& attempt,
+            const std::string& refusal) {
+    Shared recording = refusal.empty() ? attempt.recording : refusing(call, attempt, refusal);
     const std::lock_guard lock(mutex_);
-    allowance_.count_recording(attempt.op_count);
+    if (base) growth_.count_growth(recording->program ? *recording : *base);
+    if (!base) allowance_.count_recording(attempt.op_count);
     doubt_ = refusal.empty() ? attempt.doubt : nullptr;
     if (doubt_) return;
+    if (!refusal.empty() && attempt.has_branched) {
+      path_refusal_ = refusal;
+      return;
+    }
+    std::erase_if(kept_, [&](const Kept& each) { return each.recording == base; });
     if (kept_.size() == most_kept) kept_.pop_back();
     kept_.insert(kept_.begin(), {std::move(recording), calls_});
   }
 
-  const bool strict_;
+  const bool strict_, branches_;
+  PathAllowance growth_;
   std::recursive_mutex recording_mutex_;
   const char* doubt_ = nullptr;  // about the last attempt; written under both mutexes
   std::mutex mutex_;             // of what follows
   std::vector<Kept> kept_;       // the latest used first
-  Allowance allowance_;
+  RecordingAllowance allowance_;
   uint64_t calls_ = 0, stale_count_ = 0;
   const char* eager_reason_ = nullptr;
+  std::string path_refusal_;  // the latest, of a path that others may do better than
 };
 
-std::shared_ptr<Recordings> make_recordings(bool strict) {
-  return std::make_shared<Recordings>(strict);
+std::shared_ptr<Recordings> make_recordings(bool strict, bool branches) {
+  return std::make_shared<Recordings>(strict, branches);
 }
 
 Lookup replay(Recordings& recordings, const FlatCall& call, FlatResults& results) {
   return recordings.replay(call, results);
 }
 
-void record(Recordings& recordings, const FlatCall& call, const FlatBody& body,
-            FlatResults& results) {
-  recordings.record(call, body, results);
+Lookup record(Recordings& recordings, const FlatCall& call, const FlatBody& body,
+              FlatResults& results) {
+  return recordings.record(call, body, results);
 }
 
 std::string explain(Recordings& recordings) { return recordings.explain(); }

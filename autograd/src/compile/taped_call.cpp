@@ -15,25 +15,23 @@ using SharedProgram = std::shared_ptr<const GradientProgram>;
 
 class TapedCall final : public WholeOp {
  public:
-  TapedCall(std::shared_ptr<const Recording> recording, const Inputs& inputs)
-      : recording_(std::move(recording)),
-        programs_(recording_->programs),
-        is_pulled_(programs_.result_count) {
-    held_.reserve(inputs.size());
-    inputs_.reserve(inputs.size());
-    for (const Tensor* input : inputs)
-      inputs_.push_back(&held_.emplace_back(Access::share(Access::array(*input), nullptr)));
+  TapedCall(std::shared_ptr<const Path> path, const Inputs& inputs)
+      : path_(std::move(path)), is_pulled_(path_->result_count), held_(path_->graph.inputs.size()) {
+    inputs_.reserve(held_.size());
+    for (size_t k = 0; k < held_.size(); ++k) {
+      if (path_->graph.inputs[k]) held_[k] = Access::share(Access::array(*inputs[k]), nullptr);
+      inputs_.push_back(&held_[k]);
+    }
   }
 
-  /// The next gradient is likely to be of the same pattern as the last, so it saves for that.
-  void compute(Tensor* results) {
-    {
-      const std::lock_guard lock(programs_.mutex);
-      if (!programs_.both_passes.empty()) chosen_ = programs_.both_passes[0];
+  /// The next gradient is likely to be of the same pattern as the last, so it saves for that,
+  /// unless most of the path has run by now.
+  void compute(Frame& frame, size_t segment, const Inputs& inputs, Tensor* results) {
+    if (segment == 0) {
+      const std::lock_guard lock(path_->mutex);
+      if (!path_->both_passes.empty()) chosen_ = path_->both_passes[0];
     }
-    if (!chosen_)
-      return run_segment(*borrow_frame(*programs_.forward), 0, inputs_.data(), results, false);
-    run_forward(results);
+    chosen_ ? run_forward(results) : run_segment(frame, segment, inputs.data(), results, false);
   }
 
   [[nodiscard]] std::string name() const override { return "compiled"; }
@@ -55,15 +53,14 @@ class TapedCall final : public WholeOp {
       frame_.reset();
       chosen_ = program_for(pattern, gradients, needed);
     }
-    PooledList<Tensor> results(forward_count() + needed.size());
-    if (!frame_) run_forward(results.data());
+    if (!frame_) run_forward(PooledList<Tensor>(forward_count()).data());
     Inputs inputs;
     inputs.reserve(inputs_.size() + gradients.size());
     inputs.assign(inputs_.begin(), inputs_.end());
     for (const Tensor& gradient : gradients) inputs.push_back(&gradient);
+    Tensors results(needed.size());
     run_segment(*frame_, 1, inputs.data(), results.data(), false);
-    return {std::move_iterator(results.end() - std::ssize(needed)),
-            std::move_iterator(results.end())};
+    return results;
   }
 
   Tensors push_forward(Entry& entry, const Tensors& tangents) override {
@@ -75,12 +72,12 @@ class TapedCall final : public WholeOp {
     const std::lock_guard lock(mutex_);
     frame_.reset();
     results_.clear();
-    return std::ranges::all_of(recording_->taping.taped_results,
+    return std::ranges::all_of(path_->taping.taped_results,
                                [&](size_t k) { return is_pulled_[k]; });
   }
 
  private:
-  [[nodiscard]] size_t forward_count() const { return programs_.graph.results.size(); }
+  [[nodiscard]] size_t forward_count() const { return path_->graph.results.size(); }
 
   void run_forward(Tensor* results) {
     BorrowedFrame frame = borrow_frame(*chosen_->program);
@@ -91,14 +88,14 @@ class TapedCall final : public WholeOp {
 
   /// Runs the graph on the tape. The inputs have no entries yet; `links` has one for each source.
   [[nodiscard]] InnerTape interpreted(Tensors inputs, Tensors links) const {
-    for (size_t k = 0; const Taping::Source& source : recording_->taping.sources) {
+    for (size_t k = 0; const Taping::Source& source : path_->taping.sources) {
       const Tensor& link = links[k++];
       if (source.is_input)
         inputs[source.place] =
             Access::share(Access::array(inputs[source.place]), Access::node(link));
     }
     const Scoped outside_rules(running_entry, nullptr);
-    return {interpret(programs_.graph, inputs, programs_.graph.results), std::move(links)};
+    return {interpret(path_->graph, inputs, path_->graph.results), std::move(links)};
   }
 
   /// For a derivative that is itself taped or traced. The ops repeat what has been, random draws
@@ -112,8 +109,8 @@ class TapedCall final : public WholeOp {
   SharedProgram program_for(const std::vector<bool>& pattern, const Tensors& cotangents,
                             const std::vector<bool>& needed) const {
     constexpr size_t most_kept = 8;
-    const std::lock_guard lock(programs_.mutex);
-    auto& all = programs_.both_passes;
+    const std::lock_guard lock(path_->mutex);
+    auto& all = path_->both_passes;
     auto found = std::ranges::find(all, pattern, &GradientProgram::pattern);
     if (found == all.end()) {
       auto made = std::make_shared<GradientProgram>(
@@ -131,8 +128,8 @@ class TapedCall final : public WholeOp {
     Tensors inputs, links, seeds;
     for (const Tensor& input : held_) inputs.push_back(tracer.add_input(input));
     // Fresh entries for the inputs, as this call's may be the same where a later call's are not.
-    for (const Taping::Source& source : recording_->taping.sources) {
-      links.push_back(source.is_input ? fresh_root({}) : programs_.graph.entries[source.place]);
+    for (const Taping::Source& source : path_->taping.sources) {
+      links.push_back(source.is_input ? fresh_root({}) : path_->graph.entries[source.place]);
     }
     const InnerTape tape = interpreted(inputs, links);
     for (const Tensor& result : tape.outputs) tracer.add_result(result);
@@ -143,8 +140,7 @@ class TapedCall final : public WholeOp {
     return std::move(tracer.graph);
   }
 
-  std::shared_ptr<const Recording> recording_;
-  const Programs& programs_;
+  std::shared_ptr<const Path> path_;
   std::mutex mutex_;
   std::vector<bool> is_pulled_;  // by result
   PooledList<Tensor> held_, results_;
@@ -155,11 +151,11 @@ class TapedCall final : public WholeOp {
 
 }  // namespace
 
-void run_taped(const std::shared_ptr<const Recording>& recording, const Inputs& inputs,
-               Tensor* results) {
-  auto call = std::allocate_shared<TapedCall>(PooledAllocator<TapedCall>(), recording, inputs);
-  call->compute(results);
-  recording->tape(std::move(call), inputs, recording->taping.taped_results, results);
+void run_taped(const std::shared_ptr<const Path>& path, Frame& frame, size_t segment,
+               const Inputs& inputs, Tensor* results) {
+  auto call = std::allocate_shared<TapedCall>(PooledAllocator<TapedCall>(), path, inputs);
+  call->compute(frame, segment, inputs, results);
+  path->tape(std::move(call), inputs, path->taping.taped_results, results);
 }
 
 }  // namespace reel::detail

@@ -9,7 +9,7 @@ namespace reel::detail {
 /// batch as its first axis; a shared one is as it was traced.
 struct Batch {
   [[nodiscard]] bool is_mapped(size_t i) const {
-    return i < in.size() && !graph.values[op.inputs[i].value].constant.defined();
+    return i < in.size() && mapped[op.inputs[i].value];
   }
   /// One sample's first output.
   [[nodiscard]] const Layout& traced() const { return graph.values[op.outputs[0]].layout; }
@@ -25,6 +25,7 @@ struct Batch {
   }
 
   const Graph& graph;
+  const std::vector<bool>& mapped;  // by value
   const Graph::Op& op;
   Tensors& in;    // a rule may use them up
   int64_t size;   // at least 1

@@ -2,6 +2,7 @@
 #include <reel/detail/thread_state.h>
 #include <reel/reductions.h>
 
+#include <reel/detail/observer.h>
 #include <algorithm>
 
 namespace reel::detail {
@@ -105,7 +106,10 @@ void require_shape(const char* op, const char* what, const Tensor& x, const Shap
 }
 
 void require_all(const CheckAttrs& error, const Tensor& conditions) {
-  apply(Prim::check, error, all(conditions).to(cpu));
+  const Tensor holds = all(conditions);
+  // A GPU has no kernel that throws, so the host looks, and a program makes a guard of that.
+  if (holds.device().is_gpu() && read_condition(holds, true)) return;
+  apply(Prim::check, error, holds.to(cpu));
 }
 
 Tensor as_indices(const char* op, const Tensor& index) {

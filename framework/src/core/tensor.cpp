@@ -64,6 +64,16 @@ Scalar read_item(const char* op, const Tensor& tensor) {
   return load(element, layout.dtype);
 }
 
+bool read_condition(const Tensor& x, bool is_check) {
+  bool outcome = false;
+  {
+    const Scoped unobserved(modes.observer, nullptr);
+    outcome = read_item("bool", x).as<double>() != 0;
+  }
+  Observer::notify(&Observer::on_condition, x, outcome, is_check);
+  return outcome;
+}
+
 void read_bytes(const char* op, const Tensor& tensor, void* out) {
   note_host_read(op, tensor);
   copy_out(op, tensor, out);
@@ -124,7 +134,7 @@ using namespace detail;
 
 Shape Tensor::shape() const { return shape_of(layout("shape")); }
 
-Tensor::operator bool() const { return read_item("bool", *this).as<double>() != 0; }
+Tensor::operator bool() const { return read_condition(*this, false); }
 
 Tensor Tensor::to(DType dtype) const {
   const DType from = layout("to").dtype;

@@ -2,6 +2,7 @@
 #include <reel/detail/fail.h>
 #include <reel/detail/graph.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/array.h"
@@ -21,7 +22,15 @@ std::string text_of(const Graph::Use& use) {
 
 class Verifier {
  public:
-  explicit Verifier(const Graph& graph) : graph_(graph), segments_(graph.values.size()) {
+  explicit Verifier(const Graph& graph)
+      : graph_(graph), segments_(graph.values.size()), parents_(segment_count(graph)) {
+    for (size_t segment = 1; segment < parents_.size(); ++segment) parents_[segment] = segment - 1;
+    for (const Graph::Guard& guard : graph.guards) {
+      for (const std::optional<size_t>& next : guard.next) {
+        if (next && expect(*next > guard.segment, "a guard leads back to segment ", *next))
+          parents_[*next] = guard.segment;
+      }
+    }
     for (size_t value = 0; value < graph.values.size(); ++value) {
       if (graph.values[value].constant.defined()) define(value, 0);
     }
@@ -32,6 +41,11 @@ class Verifier {
       expect(op.segment >= std::exchange(segment, op.segment), "segments go back at ",
              about(op.prim).name);
       check(op);
+    }
+    for (const Graph::Guard& guard : graph.guards) {
+      check({guard.condition, false}, guard.segment);
+      expect(flaw || graph.values[guard.condition].layout.numel == 1, "%", guard.condition,
+             " is no condition");
     }
     for (const Graph::Result& result : graph.results) {
       if (result.use) check(*result.use, result.segment);
@@ -54,9 +68,22 @@ class Verifier {
     segments_[value] = segment;
   }
 
+  [[nodiscard]] bool leads_to(size_t earlier, size_t segment) const {
+    while (earlier > 0 && segment > earlier) segment = parents_[segment];
+    return earlier == 0 || segment == earlier;
+  }
+
+  void check(const Scan& scan, const Graph::Op& op) {
+    const Graph& body = scan.body;
+    expect(op.inputs.size() == body.inputs.size() && op.outputs.size() == body.results.size() &&
+               body.guards.empty() && body.entries.empty(),
+           "a scan does not fit its body");
+    if (!flaw) flaw = flaw_of(body);
+  }
+
   void check(const Graph::Use& use, size_t segment) {
-    const bool is_there =
-        use.value < segments_.size() && segments_[use.value] && *segments_[use.value] <= segment;
+    const bool is_there = use.value < segments_.size() && segments_[use.value] &&
+                          leads_to(*segments_[use.value], segment);
     if (!expect(is_there, "%", use.value, " is used before it is defined")) return;
     expect(!use.is_taped || is_floating(graph_.values[use.value].layout.dtype), "%", use.value,
            " is taped, but is no float");
@@ -68,6 +95,7 @@ class Verifier {
     const Primitive& primitive = about(op.prim);
     for (const Graph::Use& input : op.inputs) check(input, op.segment);
     for (const size_t output : op.outputs) define(output, op.segment);
+    if (op.scan) return check(*op.scan, op);
     expect(!op.outputs.empty() && op.outputs.size() <= primitive.outputs, primitive.name, " has ",
            op.outputs.size(), " outputs");
     if (flaw || !is_elementwise(op.prim)) return;
@@ -82,6 +110,7 @@ class Verifier {
 
   const Graph& graph_;
   std::vector<std::optional<size_t>> segments_;  // that define the values
+  std::vector<size_t> parents_;                  // by segment
 };
 
 }  // namespace
@@ -89,6 +118,15 @@ class Verifier {
 StoredAttributes::StoredAttributes(Attributes attributes)
     : words_((attributes.size + 7) / 8), size_(attributes.size) {
   if (size_ > 0) std::memcpy(words_.data(), attributes.bytes, size_);
+}
+
+size_t segment_count(const Graph& graph) {
+  size_t last = 0;
+  for (const Graph::Op& op : graph.ops) last = std::max(last, op.segment);
+  for (const Graph::Result& result : graph.results) last = std::max(last, result.segment);
+  for (const auto& [segment, condition, next] : graph.guards)
+    last = std::max({last, segment, next[0].value_or(0), next[1].value_or(0)});
+  return last + 1;
 }
 
 std::string to_text(const Graph& graph) {
@@ -106,7 +144,13 @@ std::string to_text(const Graph& graph) {
       text += join(output == op.outputs[0] ? "" : ", ", declaration(graph, output));
     text += join(" = ", about(op.prim).name);
     for (const Graph::Use& input : op.inputs) text += text_of(input);
-    text += "\n";
+    text += op.scan
+                ? join(" over ", op.scan->course.length, " rows {\n", to_text(op.scan->body), "}\n")
+                : "\n";
+  }
+  for (const auto& [segment, condition, next] : graph.guards) {
+    text += join("after segment ", segment, ": if %", condition, " then ",
+                 next[1] ? join(*next[1]) : "?", " else ", next[0] ? join(*next[0]) : "?", "\n");
   }
   for (const Graph::Result& result : graph.results) {
     text += join("result", result.use ? text_of(*result.use) : " undefined",

@@ -20,6 +20,10 @@ bool must_run(const Graph::Op& op, const std::vector<Demand>& demands) {
          std::ranges::any_of(op.outputs, [&](size_t output) { return demands[output].uses > 0; });
 }
 
+bool is_taped(const Graph::Op& op, const std::vector<Demand>& demands) {
+  return std::ranges::any_of(op.outputs, [&](size_t output) { return demands[output].is_taped; });
+}
+
 std::vector<Demand> demands_of(const Graph& graph, std::span<const Graph::Result> results) {
   std::vector<Demand> demands(graph.values.size());
   const auto add = [&](const Graph::Use& use, bool is_taped) {
@@ -31,7 +35,7 @@ std::vector<Demand> demands_of(const Graph& graph, std::span<const Graph::Result
   }
   for (const Graph::Op& op : graph.ops | std::views::reverse) {
     if (!must_run(op, demands)) continue;
-    for (const Graph::Use& input : op.inputs) add(input, demands[op.outputs[0]].is_taped);
+    for (const Graph::Use& input : op.inputs) add(input, is_taped(op, demands));
   }
   return demands;
 }
@@ -46,9 +50,14 @@ Outputs apply_op(const Graph::Op& op, Tensors& operands) {
   return outputs;
 }
 
+Tensors apply_scan(const Graph::Op& op, Tensors& operands) {
+  return op.scan->apply(std::move(operands));
+}
+
 Tensors interpret(const Graph& graph, std::span<const Tensor> inputs,
-                  std::span<const Graph::Result> results, const OpRule& rule) {
-  assert(!flaw_of(graph) && inputs.size() == graph.inputs.size());
+                  std::span<const Graph::Result> results, const OpRule& rule,
+                  const ScanRule& scan_rule) {
+  assert(!flaw_of(graph) && graph.guards.empty() && inputs.size() == graph.inputs.size());
   std::vector<Demand> demands = demands_of(graph, results);
   Tensors values(graph.values.size());
   for (size_t k = 0; k < inputs.size(); ++k) {
@@ -70,12 +79,14 @@ Tensors interpret(const Graph& graph, std::span<const Tensor> inputs,
   for (const Graph::Op& op : graph.ops) {
     if (!must_run(op, demands)) continue;
     std::ranges::transform(op.inputs, std::back_inserter(operands), take);
-    const Scoped taping(modes.taping, demands[op.outputs[0]].is_taped);
-    Outputs outputs = rule(op, operands);
-    operands.clear();
-    for (size_t k = 0; k < op.outputs.size(); ++k) {
-      if (demands[op.outputs[k]].uses > 0) values[op.outputs[k]] = std::move(outputs[k]);
-    }
+    const Scoped taping(modes.taping, is_taped(op, demands));
+    const auto keep = [&](auto outputs) {
+      operands.clear();
+      for (size_t k = 0; k < op.outputs.size(); ++k) {
+        if (demands[op.outputs[k]].uses > 0) values[op.outputs[k]] = std::move(outputs[k]);
+      }
+    };
+    op.scan ? keep(scan_rule(op, operands)) : keep(rule(op, operands));
   }
   Tensors tensors;
   for (const Graph::Result& result : results)

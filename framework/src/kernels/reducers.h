@@ -5,6 +5,14 @@
 
 namespace reel::detail {
 
+/// The primitive that joins two totals.
+constexpr Prim combiner_of(Reducer reducer) {
+  return reducer == Reducer::max    ? Prim::maximum
+         : reducer == Reducer::min  ? Prim::minimum
+         : reducer == Reducer::prod ? Prim::mul
+                                    : Prim::add;
+}
+
 template <Reducer R, class T>
 struct Reduction {
   static constexpr Reducer reducer = R;

@@ -1,4 +1,4 @@
-// Runs a chain on the CPU, with no compiler: it interprets, over precompiled loops.
+// What a chain reads and writes, and the code that runs it on the CPU.
 #pragma once
 
 #include <memory>
@@ -39,30 +39,32 @@ class ChainKernel {
   virtual void run_range(void* const* addresses, int64_t /*begin*/, int64_t /*end*/) const {
     run(addresses);
   }
+
+  /// Does what `run` does, if it is set, and spares a virtual call.
+  void (*machine_code)(void* const* addresses) = nullptr;
 };
 
-/// For a chain of one element: plain scalar code over registers.
-std::unique_ptr<ChainKernel> scalar_chain(const PlanStep& step, const ChainOperands& operands);
-/// For any other: tiles that stay in the first-level cache go through the SIMD loops.
+/// For any chain: tiles that stay in the first-level cache go through the SIMD loops.
 std::unique_ptr<ChainKernel> tiled_chain(const PlanStep& step, const ChainOperands& operands);
 
 /// Hands out registers, as values are computed and die.
 class Registers {
  public:
-  explicit Registers(const ChainOperands& chain)
-      : last_use_(static_cast<size_t>(chain.value_count), -1), of_(last_use_.size(), -1) {
-    for (int at = 0; at < std::ssize(chain.members); ++at) {
-      for (const int value : chain.members[at].inputs) last_use_[value] = at;
+  explicit Registers(size_t value_count) : last_use_(value_count, -1), of_(value_count, -1) {}
+
+  /// To be called for each instruction in turn, before any `release`. Negative values are none.
+  void note_uses(std::span<const int> values, int at) {
+    for (const int value : values) {
+      if (value >= 0) last_use_[value] = at;
     }
   }
-
   int take(int value) {
     if (free_.empty()) return of_[value] = count++;
     of_[value] = free_.back();
     free_.pop_back();
     return of_[value];
   }
-  /// Frees the register of `value`, if it has one and member `at` was the last to read it.
+  /// Frees the register of `value`, if it has one and instruction `at` was the last to read it.
   void release(int value, int at) {
     if (of_[value] < 0 || last_use_[value] != at) return;
     free_.push_back(of_[value]);

@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <cassert>
 
 #include "core/evaluate.h"
 #include "core/gpu.h"
 #include "core/timings.h"
-#include "program/program.h"
+#include "program/scan_runner.h"
 
 namespace reel::detail {
 namespace {
@@ -26,6 +27,7 @@ Frame::Frame(const Program& program)
     : program_(program),
       plan_(program.plan),
       regions_(plan_.buffers.size() + 2),
+      conditions_(program.segments.size()),
       graphs_(program.segments.size()) {
   size_t layout_count = 0, address_count = 0;
   for (size_t at = 0; at < plan_.steps.size(); ++at) {
@@ -40,15 +42,22 @@ Frame::Frame(const Program& program)
   };
   for (size_t at = 0; const PlanStep& step : plan_.steps) {
     const Program::Code& code = program.code[at++];
-    Task task{{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()},
-              addresses_.data() + addresses_.size(),
-              code.chain.get()};
-    std::ranges::transform(step.inputs, task.launch.inputs, laid_out);
-    std::ranges::transform(step.outputs, task.launch.outputs, laid_out);
+    tasks_.push_back(
+        {code.chain ? code.chain->machine_code : nullptr, addresses_.data() + addresses_.size()});
     for (const Place& operand : code.operands) watch(addresses_.emplace_back(), operand);
-    tasks_.push_back(task);
+    scans_.push_back(step.scan ? std::make_unique<ScanRunner>(step, *code.body) : nullptr);
+    Launch& launch = launches_.emplace_back(
+        Launch{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()});
+    if (step.scan || tasks_.back().machine_code) continue;
+    std::ranges::transform(step.inputs, launch.inputs, laid_out);
+    std::ranges::transform(step.outputs, launch.outputs, laid_out);
+  }
+  for (size_t k = 0; k < conditions_.size(); ++k) {
+    if (plan_.segments[k].condition.buffer >= 0) watch(conditions_[k], plan_.segments[k].condition);
   }
 }
+
+Frame::~Frame() = default;
 
 void Frame::watch(void*& pointer, const Place& place) {
   const Buffer& buffer = plan_.buffers[place.buffer];
@@ -63,17 +72,12 @@ void Frame::watch(void*& pointer, const Place& place) {
   }
 }
 
-void Frame::move(Region& region, char* start) {
-  region.start = start;
-  for (const auto& [pointer, offset] : region.pointers) *pointer = start + offset;
-}
-
 void Frame::rest() {
   if (plan_.workspace_bytes[0] > 64 << 10) workspaces_[0] = {};
 }
 
 void Frame::run_on_gpu(size_t at) const {
-  const Launch& launch = tasks_[at].launch;
+  const Launch& launch = launches_[at];
   if (plan_.steps[at].is_chain()) {
     program_.library.launch(program_.code[at].generated, tasks_[at].addresses);
   } else if (launch.prim == Prim::transfer) {
@@ -85,8 +89,11 @@ void Frame::run_on_gpu(size_t at) const {
   }
 }
 
-inline void Frame::run_step(size_t at) const {
-  const auto& [launch, addresses, chain] = tasks_[at];
+void Frame::run_step(size_t at) const {
+  const Launch& launch = launches_[at];
+  const ChainKernel* chain = program_.code[at].chain.get();
+  void** addresses = tasks_[at].addresses;
+  if (launch.prim == Prim::scan) return scans_[at]->run(addresses);
   if (!launch.outputs[0]) return chain ? chain->run(addresses) : run_on_gpu(at);
   // A copy into a result that has taken over its input.
   if (launch.prim == Prim::convert && launch.in(0).data == launch.out().data) return;
@@ -99,24 +106,92 @@ inline void Frame::run_step(size_t at) const {
 
 void Frame::run_steps(size_t begin, size_t end) const {
   if (!modes.timings) [[likely]] {
-    for (size_t at = begin; at < end; ++at) run_step(at);
+    for (size_t at = begin; at < end; ++at) {
+      const auto [machine_code, addresses] = tasks_[at];
+      machine_code ? machine_code(addresses) : run_step(at);
+    }
     return;
   }
   for (size_t at = begin; at < end; ++at) {
-    const Timed timed(program_.code[at].name.c_str(), plan_.steps[at].device());
+    std::optional<Timed> timed;  // a scan's own steps are timed
+    if (!scans_[at]) timed.emplace(program_.code[at].name.c_str(), plan_.steps[at].device());
     run_step(at);
   }
 }
 
-void Frame::run(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place) {
-  const Program::Segment& part = program_.segments[segment];
+void Frame::allocate_workspaces() {
   for (const int k : {0, 1}) {
     if (plan_.workspace_bytes[k] == 0 || workspaces_[k].defined()) continue;
     workspaces_[k] = allocate("compile", {plan_.workspace_bytes[k]}, u8, k == 0 ? -1 : plan_.gpu);
     bind(static_cast<int>(plan_.buffers.size()) + k, layout_of(workspaces_[k]).data);
   }
-  for (const auto& [buffer, position] : part.inputs)
+}
+
+inline void Frame::run_segment(size_t segment) {
+  const Program::Segment& part = program_.segments[segment];
+  thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
+  run_steps(part.begin, part.first_on_gpu);
+  if (part.first_on_gpu == part.end) return;
+  if (!graphs_[segment]) graphs_[segment] = std::make_unique<GraphReplay>(*this, segment);
+  graphs_[segment]->run();
+}
+
+void Frame::run_as_bound() {
+  for (size_t segment = 0; segment < program_.segments.size(); ++segment) run_segment(segment);
+}
+
+inline bool Frame::outcome_of(size_t segment) const {
+  const Place& condition = plan_.segments[segment].condition;
+  const void* element = conditions_[segment];
+  alignas(8) char copy[8];
+  if (condition.device >= 0) {
+    ++gpu_counts[condition.device].host_reads;
+    check_gpu("bool", loaded_gpu_module().download(condition.device, copy, element,
+                                                   size_of(condition.dtype)));
+    element = copy;
+  }
+  if (condition.dtype == boolean) return *static_cast<const uint8_t*>(element) != 0;
+  return with_type(condition.dtype,
+                   [&]<class T>(T) { return *static_cast<const T*>(element) != 0; });
+}
+
+inline void Frame::bind_inputs(size_t segment, const Tensor* const* inputs) {
+  for (const auto& [buffer, position] : program_.segments[segment].inputs)
     bind(buffer, layout_of(*inputs[position]).data);
+}
+
+std::optional<size_t> Frame::follow_guards(const Tensor* const* inputs) {
+  if (!program_.segments[0].ends_in_guard) return 0;
+  allocate_workspaces();
+  for (size_t segment = 0;;) {
+    const Plan::Segment& course = plan_.segments[segment];
+    if (!program_.segments[segment].ends_in_guard) return course.origin;
+    bind_inputs(segment, inputs);
+    run_segment(segment);
+    // A branch and not an index, so that the processor can guess it and run ahead.
+    const std::optional<size_t>* next = course.next.data();
+    if (course.condition.buffer >= 0 && outcome_of(segment)) {
+      asm volatile("");
+      ++next;
+    }
+    if (!*next) return {};
+    segment = **next;
+  }
+}
+
+void Frame::run(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place) {
+  assert(!program_.segments[segment].ends_in_guard);
+  allocate_workspaces();
+  for (std::optional<size_t> part = segment; part; part = plan_.segments[*part].next[0]) {
+    bind_inputs(*part, inputs);
+    if (!program_.segments[*part].results.empty()) make_results(*part, inputs, results, in_place);
+    run_segment(*part);
+  }
+}
+
+inline void Frame::make_results(size_t segment, const Tensor* const* inputs, Tensor* results,
+                                bool in_place) {
+  const Program::Segment& part = program_.segments[segment];
   for (const auto [number, holder] : part.made) {
     const Buffer& buffer = plan_.buffers[number];
     const Array* memory =
@@ -129,17 +204,11 @@ void Frame::run(size_t segment, const Tensor* const* inputs, Tensor* results, bo
   }
   // Views are made first, so that nothing fails once variables have changed in place.
   if (!part.shown.empty()) show_results(segment, inputs, results);
-  thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
-  run_steps(part.begin, part.first_on_gpu);
-  if (part.first_on_gpu < part.end) {
-    if (!graphs_[segment]) graphs_[segment] = std::make_unique<GraphReplay>(*this, segment);
-    graphs_[segment]->run();
-  }
 }
 
 void Frame::show_results(size_t segment, const Tensor* const* inputs, Tensor* results) const {
   for (const int k : program_.segments[segment].shown) {
-    const Place& place = plan_.results[k].place;
+    const Place& place = plan_.results[program_.segments[segment].results[k]].place;
     const Buffer& buffer = plan_.buffers[place.buffer];
     const Tensor* source = &buffer.constant;
     if (buffer.kind == Kind::result) source = &results[program_.holders[place.buffer]];
@@ -152,6 +221,15 @@ void Frame::show_results(size_t segment, const Tensor* const* inputs, Tensor* re
         buffer.kind != Kind::result && same_place(place, plan_.whole(place.buffer));
     results[k] = is_whole ? source->detach() : share_elements(*source, layout);
   }
+}
+
+std::optional<size_t> follow_guards(Frame& frame, const Tensor* const* inputs) {
+  return frame.follow_guards(inputs);
+}
+
+void run_segment(Frame& frame, size_t segment, const Tensor* const* inputs, Tensor* results,
+                 bool in_place) {
+  frame.run(frame.program().starts[segment], inputs, results, in_place);
 }
 
 }  // namespace reel::detail

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "core/array.h"
-#include "program/plan.h"
+#include "program/routine.h"
 
 namespace reel::detail {
 namespace {
@@ -90,6 +90,10 @@ class Fuser {
  public:
   explicit Fuser(Plan& plan) : plan_(plan), chain_of_(plan.buffers.size(), -1) {
     for (PlanStep& step : std::exchange(plan.steps, {})) {
+      if (is_small(step)) {
+        add_small(std::move(step));
+        continue;
+      }
       if (step.prim == Prim::reduce && add_reduction(step)) continue;
       if (is_mappable(step)) {
         add_map(std::move(step));
@@ -123,9 +127,8 @@ class Fuser {
     const int index = chain_of_[input.buffer];
     if (index < 0 || !groups_[index].is_open) return -1;
     const PlanStep& chain = groups_[index].step;
-    const size_t most = step.device() < 0 && step.count() == 1 ? SIZE_MAX : most_members;
-    if (chain.count() == step.count() && chain.segment == step.segment &&
-        chain.chain.size() < most && chain.device() == step.device() &&
+    if (!chain.is_block && chain.count() == step.count() && chain.segment == step.segment &&
+        chain.chain.size() < most_members && chain.device() == step.device() &&
         plan_.reads_in_order(step, input) && !is_folded_.contains(input.buffer)) {
       return index;
     }
@@ -142,6 +145,22 @@ class Fuser {
     }
     if (chosen < 0) chosen = open_chain(step.segment);
     append(chosen, std::move(step));
+  }
+
+  /// All small steps go into one block, for as long as that stays open.
+  void add_small(PlanStep step) {
+    constexpr size_t most_in_a_block = 2048;
+    const bool goes_on = block_ >= 0 && groups_[block_].is_open &&
+                         groups_[block_].step.segment == step.segment &&
+                         groups_[block_].step.chain.size() < most_in_a_block;
+    if (!goes_on) {
+      block_ = open_chain(step.segment);
+      groups_[block_].step.is_block = true;
+    }
+    for (const Place& input : step.inputs) {
+      if (chain_of_[input.buffer] != block_) close(input);
+    }
+    append(block_, std::move(step));
   }
 
   int open_chain(size_t segment) {
@@ -174,9 +193,8 @@ class Fuser {
   /// The chain that holds both, or else `a` with `b` closed.
   int merge(int a, int b) {
     const PlanStep &first = groups_[a].step, &second = groups_[b].step;
-    const bool is_scalar = first.device() < 0 && first.count() == 1;
     if ((first.folding.rows != 0 && second.folding.rows != 0 && first.folding != second.folding) ||
-        (!is_scalar && first.chain.size() + second.chain.size() >= most_members)) {
+        first.chain.size() + second.chain.size() >= most_members) {
       groups_[b].is_open = false;
       return a;
     }
@@ -201,6 +219,7 @@ class Fuser {
   std::vector<int> chain_of_;  // by buffer
   std::unordered_set<int> is_folded_;
   int turns_ = 0;
+  int block_ = -1;  // the latest
 };
 
 /// The step that writes each buffer, or -1.
@@ -218,6 +237,7 @@ void fuse_chains(Plan& plan) {
   const Fuser fuser(plan);
   const std::vector<int> writers = writers_of(plan);
   std::vector<bool> leaves(plan.buffers.size());
+  each_outward_place(plan, [&](const Place& place) { leaves[place.buffer] = true; });
   for (int at = 0; at < std::ssize(plan.steps); ++at) {
     each_input(plan.steps[at], [&](const Place& input) {
       if (writers[input.buffer] != at) leaves[input.buffer] = true;
@@ -232,10 +252,12 @@ void fuse_chains(Plan& plan) {
 }
 
 void attach_epilogues(Plan& plan) {
+  constexpr int64_t least_count = 4096;  // a smaller product stays in the cache anyway
   std::vector<int> writers = writers_of(plan);
   for (int at = 0; at < std::ssize(plan.steps); ++at) {
     PlanStep& step = plan.steps[at];
-    if (!step.is_chain() || step.device() >= 0 || step.count() == 1 || step.folding.rows) continue;
+    if (!step.is_chain() || step.device() >= 0 || step.count() < least_count || step.folding.rows)
+      continue;
     int latest = -1;
     each_input(step, [&](const Place& input) {
       if (writers[input.buffer] != at) latest = std::max(latest, writers[input.buffer]);

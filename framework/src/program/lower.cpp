@@ -23,34 +23,79 @@ PlanStep copy_step(const Place& to, const Place& from, size_t segment) {
   return {.inputs = {from}, .outputs = {to}, .segment = segment};
 }
 
-/// The part of `whole` that a map names.
-Place part_of(const Place& whole, const ViewAttrs& map) {
-  Place part = whole;
-  part.offset += view_strides(whole, map, part);
-  return part;
-}
-
 class Lowering {
  public:
-  explicit Lowering(const Graph& graph) : graph_(graph), places_(graph.values.size()) {
+  explicit Lowering(const Graph& graph)
+      : graph_(graph), places_(graph.values.size()), is_used_(places_.size()) {
+    for (const Graph::Value& value : graph.values)
+      plan.gpu = std::max<int>(plan.gpu, value.layout.device);
+    for (const Graph::Op& op : graph.ops) {
+      for (const Graph::Use& input : op.inputs) is_used_[input.value] = true;
+    }
+    for (const Graph::Result& result : graph.results) {
+      if (result.use) is_used_[result.use->value] = true;
+    }
+    for (const Graph::Guard& guard : graph.guards) is_used_[guard.condition] = true;
     for (int k = 0; k < std::ssize(graph.inputs); ++k) {
       const std::optional<size_t> value = graph.inputs[k];
       if (!value) continue;
       places_[*value] = plan.add(Kind::input, graph.values[*value].layout);
       plan.buffers.back().input = k;
     }
-    for (const Graph::Op& op : graph.ops) lower(op);
-    for (const auto& [use, segment, replaces] : graph.results) {
-      plan.results.push_back({use ? place_of(use->value) : Place(), segment, replaces});
-      plan.segment_count = std::max(plan.segment_count, segment + 1);
+    add_segments();
+    for (const Graph::Op& op : graph.ops) op.scan ? lower_scan(op) : lower(op);
+    for (const auto& [use, segment, replaces] : graph.results)
+      plan.results.push_back(
+          {use ? place_of(use->value) : Place(), last_parts_[segment], replaces});
+    for (const auto& [segment, condition, next] : graph.guards) {
+      plan.segments[last_parts_[segment]].condition = place_of(condition);
+      plan.segments[last_parts_[segment]].next = next;
     }
-    if (!graph.ops.empty())
-      plan.segment_count = std::max(plan.segment_count, graph.ops.back().segment + 1);
+    for (size_t k = 1; k < last_parts_.size(); ++k)
+      plan.segments[k].parent = last_parts_[plan.segments[k].parent];
   }
 
   Plan plan;
 
  private:
+  void add_segments() {
+    for (size_t k = 0, count = segment_count(graph_); k < count; ++k) {
+      plan.segments.push_back({.origin = k, .parent = k == 0 ? 0 : k - 1, .repeats = k > 0});
+      last_parts_.push_back(k);
+    }
+    for (const Graph::Guard& guard : graph_.guards) {
+      for (const std::optional<size_t>& next : guard.next) {
+        if (next) plan.segments[*next] = {.origin = *next, .parent = guard.segment};
+      }
+    }
+  }
+
+  void start_next_part(size_t origin) {
+    const size_t before = std::exchange(last_parts_[origin], plan.segments.size());
+    plan.segments[before].next[0] = plan.segments.size();
+    plan.segments.push_back(
+        {.origin = origin, .parent = before, .repeats = plan.segments[before].repeats});
+  }
+
+  // The host drives a scan, so it cannot be part of a GPU's graph.
+  void lower_scan(const Graph::Op& op) {
+    if (plan.gpu >= 0) start_next_part(op.segment);
+    PlanStep step{.prim = op.prim, .segment = last_parts_[op.segment], .scan = op.scan};
+    const size_t carry_count = op.scan->course.carry_count;
+    for (const Graph::Use& input : op.inputs) step.inputs.push_back(place_of(input.value));
+    for (size_t k = 0; k < op.outputs.size(); ++k) {
+      const size_t value = op.outputs[k];
+      if (k >= std::max<size_t>(carry_count, 1) && !is_used_[value]) continue;
+      step.outputs.push_back(places_[value] =
+                                 plan.add(Kind::temporary, graph_.values[value].layout));
+      step.body_results.push_back(op.scan->body.results[k]);
+    }
+    for (size_t k = 0; k < carry_count; ++k)
+      step.outputs.push_back(plan.add(Kind::temporary, Place(step.outputs[k])));
+    plan.steps.push_back(std::move(step));
+    if (plan.gpu >= 0) start_next_part(op.segment);
+  }
+
   /// Equal numbers share one buffer, which lets steps on them be merged.
   Place constant(const Tensor& x) {
     const Layout& layout = layout_of(x);
@@ -68,7 +113,7 @@ class Lowering {
   }
 
   void lower(const Graph::Op& op) {
-    PlanStep step{.prim = op.prim, .attributes = op.attributes, .segment = op.segment};
+    PlanStep step{.prim = op.prim, .attributes = op.attributes, .segment = last_parts_[op.segment]};
     for (const Graph::Use& input : op.inputs) step.inputs.push_back(place_of(input.value));
     const Layout& made = graph_.values[op.outputs[0]].layout;
     Layout unused;
@@ -107,7 +152,9 @@ class Lowering {
   }
 
   const Graph& graph_;
-  std::vector<Place> places_;
+  std::vector<Place> places_;       // by value
+  std::vector<bool> is_used_;       // likewise
+  std::vector<size_t> last_parts_;  // by the graph's segment
   std::map<std::pair<DType, int64_t>, Place> numbers_;
 };
 
@@ -154,7 +201,7 @@ void stage_segment(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep
 
 Plan lower(const Graph& graph) {
   Plan plan = std::move(Lowering(graph).plan);
-  for (const PlanStep& step : plan.steps) plan.gpu = std::max(plan.gpu, step.device());
+  order_segments(plan);
   return plan;
 }
 
@@ -170,12 +217,27 @@ void settle_results(Plan& plan) {
     if (kind == Kind::input || kind == Kind::constant) continue;
     if (segment_of[buffer] != result.segment) {
       const Place from = plan.whole(buffer), to = plan.add(Kind::temporary, from);
-      const auto end = std::ranges::upper_bound(plan.steps, result.segment, {}, &PlanStep::segment);
-      if (to.numel > 0) plan.steps.insert(end, copy_step(to, from, result.segment));
+      if (to.numel > 0) plan.steps.push_back(copy_step(to, from, result.segment));
       segment_of.push_back(result.segment);
       buffer = to.buffer;
     }
     plan.buffers[buffer].kind = Kind::result;
+  }
+  sort_by_segment(plan.steps);
+}
+
+void settle_rows(Plan& plan) {
+  for (auto& [place, segment, replaces] : plan.results) {
+    if (plan.buffers[place.buffer].kind != Kind::temporary || !place.contiguous ||
+        !plan.covers(place)) {
+      Layout packed = place;
+      packed.contiguous = true;
+      reshaped_layout(Layout(packed), shape_of(place), packed);
+      const Place copy = plan.add(Kind::temporary, packed);
+      if (copy.numel > 0) plan.steps.push_back(copy_step(copy, place, segment));
+      place = copy;
+    }
+    plan.buffers[place.buffer].kind = Kind::result;
   }
 }
 
@@ -183,13 +245,11 @@ void settle_results(Plan& plan) {
 void stage_host_values(Plan& plan) {
   if (plan.gpu < 0) return;
   std::vector<PlanStep> all = std::exchange(plan.steps, {});
-  for (size_t segment = 0; segment < plan.segment_count; ++segment) {
+  for (auto step = all.begin(); step != all.end();) {
     std::vector<PlanStep> device;
-    for (PlanStep& step : all) {
-      if (step.segment != segment) continue;
-      const bool is_host = step.device() < 0 || step.prim == Prim::transfer;
-      (is_host ? plan.steps : device).push_back(std::move(step));
-    }
+    for (const size_t segment = step->segment; step != all.end() && step->segment == segment;
+         ++step)
+      (is_for_the_host(*step) ? plan.steps : device).push_back(std::move(*step));
     stage_segment(plan, plan.steps, device);
     std::ranges::move(device, std::back_inserter(plan.steps));
   }
@@ -203,19 +263,9 @@ void expand_copies(Plan& plan) {
                             target.offset == source.offset && to.device == from.device;
       if (to.numel > 0 && !is_there) plan.steps.push_back(copy_step(to, from, step.segment));
     };
-    if (step.prim == Prim::overwrite || step.prim == Prim::scatter_add) {
-      copy(step.outputs[0], step.inputs[0]);
-    }
-    if (step.prim == Prim::overwrite) {
-      copy(part_of(step.outputs[0], step.attributes.as<ViewAttrs>()), step.inputs[1]);
-    } else if (step.prim == Prim::cat) {
-      const Place& joined = step.outputs[0];
-      const Shape shape = shape_of(joined);
-      const std::vector<int64_t>& words = step.attributes.words();
-      const auto axis = static_cast<int>(words[0]);
-      for (size_t k = 0; const Place& piece : step.inputs) {
-        copy(part_of(joined, range_view(shape, axis, words[++k], piece.sizes[axis])), piece);
-      }
+    if (step.prim == Prim::scatter_add) copy(step.outputs[0], step.inputs[0]);
+    if (step.prim == Prim::overwrite || step.prim == Prim::cat) {
+      for (const auto& [to, from] : copies_of(step)) copy(to, from);
     } else {
       plan.steps.push_back(std::move(step));
     }

@@ -67,6 +67,7 @@ bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
       target.layout.device != source.layout.device) {
     return false;
   }
+  if (step.is_block || step.scan) return step.is_block;
   int reads = 0;
   each_input(step, [&](const Place& input) { reads += input.buffer == from ? 1 : 0; });
   for (size_t k = 0; k < step.outputs.size(); ++k) {
@@ -87,6 +88,14 @@ bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
   return false;
 }
 
+bool may_fail(const PlanStep& step) {
+  if (step.scan) return true;
+  // A chain needs scratch space only for its reductions.
+  const Fails chain_fails = step.folding.rows == 0 ? Fails::never : Fails::memory;
+  const Fails fails = step.is_chain() ? chain_fails : about(step.prim).fails;
+  return step.device() < 0 ? fails != Fails::never : fails == Fails::library;
+}
+
 class Planner {
  public:
   explicit Planner(Plan& plan)
@@ -98,11 +107,17 @@ class Planner {
         last_[output.buffer] = at;
       });
       each_input(step, [&](const Place& input) {
-        // A later segment may run again, so it spares what an earlier one has left.
+        // A segment that may run again spares what an earlier one has left.
         const int writer = first_[input.buffer];
-        const bool is_handed_on = writer >= 0 && plan.steps[writer].segment != step.segment;
+        const Plan::Segment& segment = plan.segments[step.segment];
+        const bool is_handed_on =
+            writer >= 0 && segment.repeats &&
+            plan.segments[plan.steps[writer].segment].origin != segment.origin;
         last_[input.buffer] = is_handed_on ? INT_MAX : at;
       });
+    }
+    for (const Plan::Segment& segment : plan.segments) {
+      if (segment.condition.buffer >= 0) last_[segment.condition.buffer] = INT_MAX;
     }
   }
 
@@ -114,7 +129,7 @@ class Planner {
         Buffer& buffer = plan_.buffers[output.buffer];
         if (buffer.kind != Kind::temporary || first_[output.buffer] != at) return;
         int donor = -1;
-        if (step.count() > 1) {
+        if (!step.is_block) {
           each_input(step, [&](const Place& input) {
             const int from = input.buffer;
             if (donor >= 0 || !holds[from] || last_[from] != at) return;
@@ -140,44 +155,42 @@ class Planner {
 
   /// State is written in place only once nothing can fail, so that an error leaves it whole.
   void choose_overwrites() {
-    int safe_from = 0;
-    std::map<int, int> free_inputs;  // position, buffer
+    if (std::ranges::any_of(plan_.segments, &Plan::Segment::repeats)) return;
+    std::map<std::pair<size_t, int>, int> inputs;  // buffers, by segment and position
+    std::vector<bool> is_shown(plan_.buffers.size());
     for (int buffer = 0; buffer < std::ssize(plan_.buffers); ++buffer) {
       const Buffer& each = plan_.buffers[buffer];
-      if (each.kind == Kind::input) free_inputs.emplace(each.input, buffer);
+      if (each.kind == Kind::input) inputs.emplace(std::pair(each.segment, each.input), buffer);
     }
-    for (const Plan::Result& result : plan_.results) {
-      if (result.segment > 0) return;
-      const int buffer = result.place.buffer;
-      if (buffer >= 0 && plan_.buffers[buffer].kind == Kind::input) {
-        free_inputs.erase(plan_.buffers[buffer].input);
-      }
-    }
+    each_outward_place(plan_, [&](const Place& place) { is_shown[place.buffer] = true; });
+    std::vector<int> safe_from(plan_.segments.size());
     for (int at = 0; at < std::ssize(plan_.steps); ++at) {
-      const PlanStep& step = plan_.steps[at];
-      // A chain needs scratch space only for its reductions.
-      const Fails chain_fails = step.folding.rows == 0 ? Fails::never : Fails::memory;
-      const Fails fails = step.is_chain() ? chain_fails : about(step.prim).fails;
-      if (step.device() < 0 ? fails != Fails::never : fails == Fails::library) safe_from = at + 1;
+      if (may_fail(plan_.steps[at])) safe_from[plan_.steps[at].segment] = at + 1;
     }
     for (const auto& [place, segment, replaces] : plan_.results) {
-      const auto found = replaces ? free_inputs.find(*replaces) : free_inputs.end();
-      if (place.buffer < 0 || found == free_inputs.end()) continue;
+      if (place.buffer < 0 || !replaces || !inputs.contains({0, *replaces})) continue;
       Buffer& buffer = plan_.buffers[place.buffer];
-      const int from = found->second, at = first_[place.buffer];
-      Place old = plan_.whole(from);
+      const auto read = inputs.find({segment, *replaces});
+      const int at = first_[place.buffer];
+      Place old = plan_.whole(inputs.at({0, *replaces}));
       old.buffer = place.buffer;
-      if (buffer.kind == Kind::result && buffer.input < 0 && at >= safe_from &&
-          plan_.covers(place) && same_place(old, place) && old.dtype == place.dtype &&
-          old.device == place.device &&
-          (last_[from] < at ||
-           (last_[from] == at && may_share(plan_, plan_.steps[at], place.buffer, from)))) {
-        buffer.input = *replaces;
+      if (buffer.kind != Kind::result || buffer.input >= 0 || at < safe_from[segment] ||
+          !plan_.covers(place) || !same_place(old, place) || old.dtype != place.dtype ||
+          old.device != place.device) {
+        continue;
       }
+      if (read == inputs.end() ||
+          (!is_shown[read->second] && is_done_with(read->second, at, place.buffer)))
+        buffer.input = *replaces;
     }
   }
 
  private:
+  /// Whether step `at` may write buffer `to` over buffer `from`.
+  [[nodiscard]] bool is_done_with(int from, int at, int to) const {
+    return last_[from] < at || (last_[from] == at && may_share(plan_, plan_.steps[at], to, from));
+  }
+
   Arena& arena_of(const Buffer& buffer) { return arenas_[buffer.layout.device < 0 ? 0 : 1]; }
 
   /// Whole cache lines on the CPU, and what cuBLAS and cuDNN like best on a GPU.

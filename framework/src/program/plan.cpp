@@ -1,6 +1,9 @@
 #include "program/plan.h"
 
+#include <reel/detail/building_blocks.h>
 #include <reel/detail/fail.h>
+
+#include "core/array.h"
 
 namespace reel::detail {
 
@@ -29,11 +32,27 @@ bool same_place(const Place& a, const Place& b) {
   return true;
 }
 
+std::vector<std::pair<Place, Place>> copies_of(const PlanStep& step) {
+  const Place& whole = step.outputs[0];
+  const auto part = [&](const ViewAttrs& map) {
+    Place place = whole;
+    place.offset += view_strides(whole, map, place);
+    return place;
+  };
+  if (step.prim == Prim::overwrite)
+    return {{whole, step.inputs[0]}, {part(step.attributes.as<ViewAttrs>()), step.inputs[1]}};
+  std::vector<std::pair<Place, Place>> copies;
+  const std::vector<int64_t>& words = step.attributes.words();
+  const auto axis = static_cast<int>(words[0]);
+  for (size_t k = 0; const Place& piece : step.inputs)
+    copies.emplace_back(part(range_view(shape_of(whole), axis, words[++k], piece.sizes[axis])),
+                        piece);
+  return copies;
+}
+
 std::vector<int> use_counts(const Plan& plan) {
   std::vector<int> uses(plan.buffers.size());
-  for (const Plan::Result& result : plan.results) {
-    if (result.place.buffer >= 0) ++uses[result.place.buffer];
-  }
+  each_outward_place(plan, [&](const Place& place) { ++uses[place.buffer]; });
   for (const PlanStep& step : plan.steps) {
     each_input(step, [&](const Place& input) { ++uses[input.buffer]; });
   }

@@ -6,6 +6,7 @@
 
 #include "core/array.h"
 #include "program/program.h"
+#include "program/routine.h"
 
 namespace reel::detail {
 namespace {
@@ -14,56 +15,99 @@ using Kind = Buffer::Kind;
 
 constexpr size_t most_idle_frames = 64;
 
-Plan optimized(Graph graph) {
+Plan optimized(Graph graph, Program::Role role) {
   precompute_constants(graph);
   Plan plan = lower(graph);
-  for (const auto pass : {merge_common_steps, contract_outer_products, drop_dead_steps,
-                          absorb_addends, merge_thin_products, settle_results, fuse_chains,
-                          attach_epilogues, stage_host_values, plan_memory, expand_copies}) {
+  for (const auto pass :
+       {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
+        absorb_addends, merge_thin_products,
+        role == Program::Role::whole ? settle_results : settle_rows, fuse_chains, attach_epilogues,
+        stage_host_values, separate_inputs, plan_memory, expand_copies}) {
     pass(plan);
   }
   return plan;
 }
 
-Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
-  Program::Code code{.name = name_of(step)};
-  if (step.chain.empty()) return code;
+std::unique_ptr<ChainKernel> machine_code_for(const PlanStep& step, const ChainOperands& chain) {
+  const std::optional<Routine> routine = routine_of_chain(step, chain);
+  return routine ? as_machine_code(*routine) : nullptr;
+}
+
+void add_scan(Program::Code& code, const PlanStep& step) {
+  Graph body = step.scan->body;
+  body.results = step.body_results;
+  code.body = std::make_unique<Program>(std::move(body), Program::Role::scan_body);
+  code.operands = step.inputs;
+  code.operands.insert(code.operands.end(), step.outputs.begin(), step.outputs.end());
+}
+
+/// A short copy into one stretch of memory is a chain as well.
+void add_copy(Program::Code& code, const Plan& plan, const PlanStep& copy) {
+  if (copy.device() >= 0 || !copy.outputs[0].dense) return;
+  const PlanStep step{.chain = {copy}};
+  const ChainOperands chain(plan, step);
+  if (chain.operands.size() != 2) return;
+  code.chain = machine_code_for(step, chain);
+  if (code.chain) code.operands = {copy.outputs[0], copy.inputs[0]};
+}
+
+void add_chain(Program::Code& code, const Plan& plan, const PlanStep& step, GpuLibrary& library) {
+  if (step.is_block) {
+    const Routine routine = routine_of_block(plan, step, code.operands);
+    code.chain = as_machine_code(routine);
+    if (!code.chain) code.chain = interpreted(routine);
+    return;
+  }
   const ChainOperands chain(plan, step);
   for (const auto& operand : chain.operands) code.operands.push_back(operand.place);
   if (step.device() >= 0) {
     code.generated = library.add(plan, step, chain);
-  } else {
-    code.chain = (step.count() == 1 ? scalar_chain : tiled_chain)(step, chain);
+    return;
+  }
+  code.chain = machine_code_for(step, chain);
+  if (!code.chain) code.chain = tiled_chain(step, chain);
+}
+
+Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
+  Program::Code code{.name = name_of(step)};
+  if (step.scan) {
+    add_scan(code, step);
+  } else if (!step.chain.empty()) {
+    add_chain(code, plan, step, library);
+  } else if (step.prim == Prim::convert) {
+    add_copy(code, plan, step);
   }
   return code;
 }
 
-/// Lists what a segment takes and gives.
+/// Lists what a segment takes and gives. Results go by their places among the segment's own.
 void arrange(const Plan& plan, size_t number, Program::Segment& segment,
              std::vector<int>& holders) {
   std::set<int> read;
   for (size_t at = segment.begin; at < segment.end; ++at) {
     each_input(plan.steps[at], [&](const Place& input) { read.insert(input.buffer); });
   }
+  if (const int condition = plan.segments[number].condition.buffer; condition >= 0)
+    read.insert(condition);
   // A buffer is best held by a result that shows all of it, and then by one that replaces an input.
   const auto rank = [&](int k) {
-    const auto& [place, unused, replaces] = plan.results[k];
+    const auto& [place, unused, replaces] = plan.results[segment.results[k]];
     if (!same_place(place, plan.whole(place.buffer))) return 0;
     return replaces == plan.buffers[place.buffer].input ? 2 : 1;
   };
-  std::vector<int> given;
-  for (int k = 0; k < std::ssize(plan.results); ++k) {
-    const int buffer = plan.results[k].place.buffer;
-    if (buffer < 0 || plan.results[k].segment != number) continue;
-    given.push_back(k);
+  std::vector<Program::Made> given;
+  for (int k = 0; k < std::ssize(segment.results); ++k) {
+    const int buffer = plan.results[segment.results[k]].place.buffer;
+    if (buffer < 0) continue;
+    given.push_back({buffer, k});
     read.insert(buffer);
-    if (holders[buffer] < 0 || rank(k) > rank(holders[buffer])) holders[buffer] = k;
+    if (plan.buffers[buffer].kind == Kind::result &&
+        (holders[buffer] < 0 || rank(k) > rank(holders[buffer])))
+      holders[buffer] = k;
   }
-  for (const int k : given) {
-    const int buffer = plan.results[k].place.buffer;
-    const bool holds = plan.buffers[buffer].kind == Kind::result && holders[buffer] == k;
-    if (holds) segment.made.push_back({buffer, k});
-    if (!holds || rank(k) == 0) segment.shown.push_back(k);
+  for (const auto [buffer, k] : given) {
+    if (holders[buffer] == k) segment.made.push_back({buffer, k});
+    if (holders[buffer] != k || rank(k) == 0) segment.shown.push_back(k);
   }
   for (const int buffer : read) {
     if (plan.buffers[buffer].kind == Kind::input)
@@ -71,32 +115,80 @@ void arrange(const Plan& plan, size_t number, Program::Segment& segment,
   }
 }
 
+/// A line for each step, and for each guard.
+std::string steps_of(const Program& program, const std::string& indent) {
+  const Plan& plan = program.plan;
+  const auto name_of = [&](std::optional<size_t> next) {
+    return next ? join("segment ", *next) : "not seen yet";
+  };
+  std::string text;
+  for (size_t number = 0; number < plan.segments.size(); ++number) {
+    const Plan::Segment &segment = plan.segments[number], &parent = plan.segments[segment.parent];
+    if (parent.origin != segment.origin)
+      text += join("\n", indent,
+                   parent.condition.buffer < 0 ? "and for gradients" : name_of(number), ":");
+    for (size_t at = program.segments[number].begin; at < program.segments[number].end; ++at) {
+      const PlanStep& step = plan.steps[at];
+      const Program::Code& code = program.code[at];
+      const Layout& made = (step.is_chain() ? step.chain[0] : step).outputs[0];
+      text += join("\n", indent, "  ", code.name, "  ");
+      if (step.scan) {
+        text +=
+            join("over ", step.scan->course.length, " rows:", steps_of(*code.body, indent + "  "));
+      } else {
+        text += join(made.dtype, " ", shape_of(made),
+                     made.device < 0 ? "" : join(" on ", Device{made.device}),
+                     code.chain && code.chain->machine_code ? "  as machine code" : "");
+      }
+    }
+    if (segment.condition.buffer >= 0)
+      text += join("\n", indent, "  if true: ", name_of(segment.next[1]),
+                   "; if false: ", name_of(segment.next[0]));
+  }
+  return text;
+}
+
 }  // namespace
 
-Program::Program(Graph graph)
-    : plan(optimized(std::move(graph))), holders(plan.buffers.size(), -1) {
+Program::Program(Graph graph, Role role)
+    : plan(optimized(std::move(graph), role)),
+      holders(plan.buffers.size(), -1),
+      segments(plan.segments.size()),
+      starts(segments.size()) {
   for (const PlanStep& step : plan.steps) code.push_back(code_for(plan, step, library));
   library.compile(plan.gpu);
-  for (size_t at = 0, number = 0; number < plan.segment_count; ++number) {
-    Segment& segment = segments.emplace_back();
+  for (int k = 0; k < std::ssize(plan.results); ++k)
+    segments[plan.results[k].segment].results.push_back(k);
+  for (size_t at = 0, number = 0; number < segments.size(); ++number) {
+    Segment& segment = segments[number];
     for (segment.begin = segment.first_on_gpu = at;
          at < code.size() && plan.steps[at].segment == number; ++at) {
       const PlanStep& step = plan.steps[at];
-      if (step.device() < 0 || step.prim == Prim::transfer) segment.first_on_gpu = at + 1;
-      if (step.device() < 0 && !step.joins_pieces) ++segment.launches;
+      if (is_for_the_host(step)) segment.first_on_gpu = at + 1;
+      if (step.device() < 0 && !step.joins_pieces && !step.scan) ++segment.launches;
     }
     segment.end = at;
     arrange(plan, number, segment, holders);
   }
+  for (size_t number = segments.size(); number-- > 0;) {
+    const Plan::Segment& part = plan.segments[number];
+    starts[part.origin] = number;
+    segments[number].ends_in_guard =
+        part.condition.buffer >= 0 || (part.next[0] && segments[*part.next[0]].ends_in_guard);
+  }
   assert(segments.back().end == code.size() && "steps are in the order of their segments");
 }
 
+Program::~Program() { delete latest_frame.load(); }
+
 std::shared_ptr<const Program> program_of(Graph graph) {
   assert(!flaw_of(graph));
-  return std::make_shared<const Program>(std::move(graph));
+  return std::make_shared<const Program>(std::move(graph), Program::Role::whole);
 }
 
 BorrowedFrame borrow_frame(const Program& program) {
+  if (Frame* latest = program.latest_frame.exchange(nullptr, std::memory_order_acquire))
+    return BorrowedFrame(latest);
   const std::lock_guard lock(program.mutex);
   auto& idle = program.idle_frames;
   if (idle.empty()) {
@@ -109,43 +201,28 @@ BorrowedFrame borrow_frame(const Program& program) {
 }
 
 void ReturnFrame::operator()(Frame* frame) const noexcept {
-  std::unique_ptr<Frame> owned(frame);
   frame->rest();
   const Program& program = frame->program();
+  std::unique_ptr<Frame> earlier(program.latest_frame.exchange(frame, std::memory_order_acq_rel));
+  if (!earlier) return;
   const std::lock_guard lock(program.mutex);
   if (program.idle_frames.size() < most_idle_frames)
-    program.idle_frames.push_back(std::move(owned));
-}
-
-void run_segment(Frame& frame, size_t segment, const Tensor* const* inputs, Tensor* results,
-                 bool in_place) {
-  assert(segment < frame.program().segments.size());
-  frame.run(segment, inputs, results, in_place);
+    program.idle_frames.push_back(std::move(earlier));
 }
 
 std::string describe(const Program& program) {
   const Plan& plan = program.plan;
-  const std::vector<Program::Code>& code = program.code;
   const auto has_kind = [&](Kind kind) {
     return std::ranges::count(plan.buffers, kind, &Buffer::kind);
   };
   const auto overwrites = [](const Buffer& each) {
     return each.kind == Kind::result && each.input >= 0;
   };
-  std::string text = join("steps: ", code.size(),
-                          "; workspace: ", plan.workspace_bytes[0] + plan.workspace_bytes[1],
-                          " bytes; results: ", has_kind(Kind::result),
-                          ", in place: ", std::ranges::count_if(plan.buffers, overwrites));
-  for (size_t at = 0; at < code.size(); ++at) {
-    const PlanStep& step = plan.steps[at];
-    const PlanStep& first = step.is_chain() ? step.chain[0] : step;
-    const Layout& made = first.outputs[0];
-    if (step.segment != (at == 0 ? 0 : plan.steps[at - 1].segment))
-      text += "\n  and for gradients:";
-    text += join("\n    ", code[at].name, "  ", made.dtype, " ", shape_of(made),
-                 made.device < 0 ? "" : join(" on ", Device{made.device}));
-  }
-  return text;
+  return join("steps: ", program.code.size(),
+              "; workspace: ", plan.workspace_bytes[0] + plan.workspace_bytes[1],
+              " bytes; results: ", has_kind(Kind::result),
+              ", in place: ", std::ranges::count_if(plan.buffers, overwrites),
+              steps_of(program, "  "));
 }
 
 }  // namespace reel::detail

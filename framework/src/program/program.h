@@ -1,23 +1,31 @@
 // A finished plan with its kernels, and the state of one call of it.
 #pragma once
 
+#include <atomic>
+#include <mutex>
+
 #include "kernels/launch.h"
 #include "program/chains.h"
 #include "program/gpu.h"
 
-#include <mutex>
-
 namespace reel::detail {
 
 struct Program {
-  explicit Program(Graph graph);
+  /// The results of a scan's body are written where its caller says.
+  enum class Role : uint8_t { whole, scan_body };
+
+  Program(Graph graph, Role role);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
 
   /// What runs one step, beside the kernel of its primitive.
   struct Code {
-    std::string name;
-    std::vector<Place> operands;         // of its chain
+    std::vector<Place> operands;         // of its chain or its scan
     std::unique_ptr<ChainKernel> chain;  // on the CPU
     GpuLibrary::Kernel generated;        // on a GPU
+    std::unique_ptr<Program> body;       // of a scan
+    std::string name;
   };
   /// A result buffer is allocated as the result `holder`.
   struct Made {
@@ -26,7 +34,9 @@ struct Program {
   struct Segment {
     size_t begin = 0, first_on_gpu = 0, end = 0;  // of its steps
     int64_t launches = 0;                         // on the CPU
-    std::vector<std::pair<int, int>> inputs;      // buffer, position
+    bool ends_in_guard = false;  // or a later part of the same segment of the graph does
+    std::vector<std::pair<int, int>> inputs;  // buffer, position
+    std::vector<int> results;                 // the places of its own among the plan's
     std::vector<Made> made;
     std::vector<int> shown;  // the results that are not simply a buffer that it makes
   };
@@ -35,17 +45,24 @@ struct Program {
   std::vector<Code> code;    // by step
   std::vector<int> holders;  // by buffer
   std::vector<Segment> segments;
+  std::vector<size_t> starts;  // by the graph's segment: the first of the plan's that it has become
   GpuLibrary library;
 
-  mutable std::mutex mutex;  // of the idle frames
+  mutable std::atomic<Frame*> latest_frame = nullptr;  // owned, and idle
+  mutable std::mutex mutex;                            // of the other idle frames
   mutable std::vector<std::unique_ptr<Frame>> idle_frames;
 };
+
+class ScanRunner;
 
 /// Each step's arguments, laid out once. A call changes only the addresses that have moved.
 class Frame {
  public:
   explicit Frame(const Program& program);
+  ~Frame();
 
+  // As `follow_guards` and `run_segment`, with the plan's segments.
+  std::optional<size_t> follow_guards(const Tensor* const* inputs);
   void run(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place);
   /// Gives a large workspace back to the allocator's cache, where other programs can use it.
   void rest();
@@ -53,11 +70,12 @@ class Frame {
 
  private:
   friend class GraphReplay;
+  friend class ScanRunner;
 
+  /// Machine code is all of a step, if it is set.
   struct Task {
-    Launch launch;
-    void** addresses;  // of its chain's operands
-    const ChainKernel* chain;
+    void (*machine_code)(void* const* addresses);
+    void** addresses;  // of its code's operands
   };
   /// Memory that moves as one: an input, a result or a workspace.
   struct Region {
@@ -67,22 +85,35 @@ class Frame {
 
   void watch(void*& pointer, const Place& place);
   void bind(int region, void* start) {
-    if (regions_[region].start != start) move(regions_[region], static_cast<char*>(start));
+    if (regions_[region].start != start) move(region, static_cast<char*>(start));
   }
-  static void move(Region& region, char* start);
+  void move(int region, char* start) {
+    regions_[region].start = start;
+    for (const auto& [pointer, offset] : regions_[region].pointers) *pointer = start + offset;
+  }
+  void allocate_workspaces();
+  void make_results(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place);
+  void show_results(size_t segment, const Tensor* const* inputs, Tensor* results) const;
+  /// Runs a program with no guards, all of whose inputs and results have been bound.
+  void run_as_bound();
+  void bind_inputs(size_t segment, const Tensor* const* inputs);
+  void run_segment(size_t segment);
+  [[nodiscard]] bool outcome_of(size_t segment) const;
   void run_steps(size_t begin, size_t end) const;
   void run_step(size_t at) const;
   void run_on_gpu(size_t at) const;
-  void show_results(size_t segment, const Tensor* const* inputs, Tensor* results) const;
 
   const Program& program_;
   const Plan& plan_;
   std::vector<Layout> layouts_;
   std::vector<void*> addresses_;
-  std::vector<Task> tasks_;
-  std::vector<Region> regions_;  // by buffer, and then the two workspaces
-  Tensor workspaces_[2];
+  std::vector<Task> tasks_;                           // by step
+  std::vector<Launch> launches_;                      // by step
+  std::vector<std::unique_ptr<ScanRunner>> scans_;    // by step
+  std::vector<Region> regions_;                       // by buffer, and then the two workspaces
+  std::vector<void*> conditions_;                     // by segment
   std::vector<std::unique_ptr<GraphReplay>> graphs_;  // by segment
+  Tensor workspaces_[2];
 };
 
 }  // namespace reel::detail

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
+#include <cmath>
+#include <unordered_map>
 
+#include "core/bytes_hash.h"
 #include "core/outputs.h"
 #include "program/plan.h"
 
@@ -19,13 +21,20 @@ void describe(std::vector<int64_t>& key, const Layout& x) {
 
 /// Equal for steps that compute the same, if their attributes are equal too.
 std::vector<int64_t> key_of(const PlanStep& step) {
-  std::vector<int64_t> key{static_cast<int64_t>(step.prim)};
+  std::vector<int64_t> key;
+  key.reserve(32);
+  key.push_back(static_cast<int64_t>(step.prim));
   for (const Place& input : step.inputs) {
     key.insert(key.end(), {input.buffer, input.offset});
     describe(key, input);
   }
   describe(key, step.outputs[0]);
   return key;
+}
+
+/// `renamed` holds, by buffer, the one that takes its place, or -1.
+void rename(const std::vector<int>& renamed, Place& place) {
+  if (renamed[place.buffer] >= 0) place.buffer = renamed[place.buffer];
 }
 
 /// `addend` as the third input of a product that gives `out`, if it can be one.
@@ -51,6 +60,7 @@ void precompute_constants(Graph& graph) {
   const Scoped unobserved(modes.observer, nullptr);
   const Scoped untimed(modes.timings, nullptr);
   std::erase_if(graph.ops, [&](const Graph::Op& op) {
+    if (op.scan) return false;
     std::vector<const Tensor*> inputs;
     for (const Graph::Use& input : op.inputs) {
       if (!graph.values[input.value].constant.defined()) return false;
@@ -69,16 +79,50 @@ void precompute_constants(Graph& graph) {
   });
 }
 
+// But for the sign of a zero, a strong product with a finite constant other than 0 is a plain one.
+void simplify_products(Plan& plan) {
+  const auto number_in = [&](const Place& x) {
+    const Tensor& constant = plan.buffers[x.buffer].constant;
+    const bool repeats =
+        std::all_of(x.strides, x.strides + x.rank, [](int64_t stride) { return stride == 0; });
+    if (!constant.defined() || x.device >= 0 || !repeats || !is_floating(x.dtype)) return 0.0;
+    const char* element = layout_of(constant).as<char>() + x.offset;
+    return with_real(x.dtype,
+                     [&]<class T>(T) -> double { return *reinterpret_cast<const T*>(element); });
+  };
+  std::vector<int> renamed(plan.buffers.size(), -1);
+  for (PlanStep& step : plan.steps) {
+    each_input(step, [&](Place& input) { rename(renamed, input); });
+    const bool is_product =
+        step.prim == Prim::mul || step.prim == Prim::strong_mul || step.prim == Prim::zero_wins;
+    for (size_t k = is_product ? 0 : 1; k < 2 && (is_product || step.prim == Prim::strong_div);
+         ++k) {
+      const double number = number_in(step.inputs[k]);
+      if (!std::isnormal(number)) continue;
+      step.prim = is_product ? Prim::mul : Prim::div;
+      const Place &other = step.inputs[1 - k], &out = step.outputs[0];
+      if (number == 1 && plan.buffers[other.buffer].kind == Buffer::Kind::temporary &&
+          plan.covers(other) && other.device == out.device && same_sizes(other, out) &&
+          same_order(other, out)) {
+        renamed[out.buffer] = other.buffer;
+      }
+    }
+  }
+  each_outward_place(plan, [&](Place& place) { rename(renamed, place); });
+}
+
 void merge_common_steps(Plan& plan) {
   std::vector<int> renamed(plan.buffers.size(), -1);
-  const auto rename = [&](Place& place) {
-    if (place.buffer >= 0 && renamed[place.buffer] >= 0) place.buffer = renamed[place.buffer];
-  };
-  std::map<std::vector<int64_t>, std::vector<size_t>> kept;  // the steps with each key
+  std::unordered_map<std::vector<int64_t>, std::vector<size_t>, BytesHash>
+      kept;  // the steps with each key
   for (PlanStep& step : std::exchange(plan.steps, {})) {
-    each_input(step, rename);
+    each_input(step, [&](Place& input) { rename(renamed, input); });
     std::vector<size_t>& alike = kept[key_of(step)];
+    while (!alike.empty() &&
+           plan.segments[plan.steps[alike.back()].segment].subtree_end <= step.segment)
+      alike.pop_back();  // it is on another path
     const auto same = std::ranges::find_if(alike, [&](size_t at) {
+      if (step.scan) return false;
       return is_elementwise(step.prim) ||
              structure_of(step.prim).are_equal(step.attributes, plan.steps[at].attributes);
     });
@@ -91,14 +135,12 @@ void merge_common_steps(Plan& plan) {
       renamed[step.outputs[k].buffer] = plan.steps[*same].outputs[k].buffer;
     }
   }
-  for (Plan::Result& result : plan.results) rename(result.place);
+  each_outward_place(plan, [&](Place& place) { rename(renamed, place); });
 }
 
 void drop_dead_steps(Plan& plan) {
   std::vector<bool> needed(plan.buffers.size());
-  for (const Plan::Result& result : plan.results) {
-    if (result.place.buffer >= 0) needed[result.place.buffer] = true;
-  }
+  each_outward_place(plan, [&](const Place& place) { needed[place.buffer] = true; });
   std::vector<PlanStep> kept;
   for (PlanStep& step : plan.steps | std::views::reverse) {
     bool lives = about(step.prim).fails == Fails::values;

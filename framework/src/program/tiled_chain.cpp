@@ -74,7 +74,8 @@ class TiledChain final : public ChainKernel {
   TiledChain(const PlanStep& step, ChainOperands chain)
       : operands_(chain.operands), count_(step.count()), folding_(step.folding) {
     const std::vector<Loop> loops = choose_loops(step, chain);
-    Registers registers(chain);
+    Registers registers(static_cast<size_t>(chain.value_count));
+    for (int at = 0; const auto& member : chain.members) registers.note_uses(member.inputs, at++);
     translate(step, chain, loops, registers);
     lay_out(step, registers, chain.value_count);
     // Tasks end where pieces do, and depend on the shape alone.

@@ -13,11 +13,11 @@ class Recordings;
 
 enum class Lookup : uint8_t { replayed, eager, unknown };
 
-std::shared_ptr<Recordings> make_recordings(bool strict);
+std::shared_ptr<Recordings> make_recordings(bool strict, bool branches);
 [[nodiscard]] Lookup replay(Recordings& recordings, const FlatCall& call, FlatResults& results);
-/// Makes the call, and a recording for the calls that follow.
-void record(Recordings& recordings, const FlatCall& call, const FlatBody& body,
-            FlatResults& results);
+/// Makes a recording for the calls that follow, and this call too unless that must be eager.
+[[nodiscard]] Lookup record(Recordings& recordings, const FlatCall& call, const FlatBody& body,
+                            FlatResults& results);
 std::string explain(Recordings& recordings);
 
 /// A Variable goes in as its value where that is all that the function can take.
@@ -50,10 +50,10 @@ R call_compiled(Recordings& recordings, F& f, A&&... arguments) {
     (flatten_argument(call, arguments), ...);
     if (!is_result<R>) call.obstacle = "it returns something other than tensors";
     FlatResults results;
-    const Lookup lookup = replay(recordings, call, results);
+    Lookup lookup = replay(recordings, call, results);
     if constexpr (is_result<R>) {
       if (lookup == Lookup::unknown)
-        record(recordings, call, body_of<R, F, A...>(f, arguments...), results);
+        lookup = record(recordings, call, body_of<R, F, A...>(f, arguments...), results);
       if (lookup != Lookup::eager) return rebuilt<R>(results);
     }
     return std::invoke(f, std::forward<A>(arguments)...);

@@ -32,6 +32,11 @@ class Observer {
   virtual void on_flag_write(const Flag& /*flag*/) {}
   /// Host code is about to see the elements, as it does for each shape that depends on values.
   virtual void on_host_read(const char* /*op*/, const Tensor& /*value*/) {}
+  /// Host code has seen whether the one element is other than 0. With `is_check`, that is the
+  /// library, which throws if not.
+  virtual void on_condition(const Tensor& value, bool /*outcome*/, bool /*is_check*/) {
+    on_host_read("bool", value);
+  }
   /// `op` does something else that no program can repeat, such as "keeps state on the host".
   virtual void on_host_work(const char* /*op*/, const char* /*what*/) {}
 
@@ -49,6 +54,14 @@ class Observer {
     return false;
   }
 
+  /// Whether each of this thread's observers is of that class.
+  template <std::derived_from<Observer> Kind>
+  static bool are_all() {
+    Observer* each = modes.observer;
+    while (dynamic_cast<Kind*>(each)) each = each->outer_;
+    return !each;
+  }
+
  protected:
   /// Keeps the event at hand from the observers further out.
   void absorb() { has_absorbed_ = true; }
@@ -58,6 +71,9 @@ class Observer {
   Observer* outer_;
   bool has_absorbed_ = false;
 };
+
+/// `bool(x)`.
+bool read_condition(const Tensor& x, bool is_check);
 
 /// `op` keeps state outside of cells.
 inline void note_host_state(const char* op) {

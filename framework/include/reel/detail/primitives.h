@@ -99,10 +99,11 @@ enum class Prim : uint8_t {
 #define REEL_ENUMERATOR(name, ...) name,
   REEL_PRIMITIVES(REEL_ENUMERATOR)
 #undef REEL_ENUMERATOR
+      scan,  // no primitive, but the op of a graph that holds a graph; only `about` knows it
 };
 
 /// The list that a primitive stands in.
-enum class Family : uint8_t { elementwise, kernel, host, moving };
+enum class Family : uint8_t { elementwise, kernel, host, moving, control };
 
 /// The dtypes of an elementwise primitive.
 enum class Signature : uint8_t {
@@ -168,6 +169,7 @@ inline constexpr Primitive primitives[] = {
 #define REEL_MOVING_ROW(...) REEL_STRUCTURED(moving, __VA_ARGS__)
     REEL_ELEMENTWISE_PRIMITIVES(REEL_ELEMENTWISE) REEL_KERNEL_PRIMITIVES(REEL_KERNEL_ROW)
         REEL_HOST_PRIMITIVES(REEL_HOST_ROW) REEL_MOVING_PRIMITIVES(REEL_MOVING_ROW)
+            REEL_STRUCTURED(control, scan, NoAttrs, 0, any, 0, values, , )
 #undef REEL_ELEMENTWISE
 #undef REEL_COST
 #undef REEL_STRUCTURED
@@ -176,7 +178,7 @@ inline constexpr Primitive primitives[] = {
 #undef REEL_MOVING_ROW
 };
 
-inline constexpr size_t primitive_count = sizeof primitives / sizeof primitives[0];
+inline constexpr size_t primitive_count = static_cast<size_t>(Prim::scan);
 inline constexpr int max_outputs = 4;
 
 /// The place of a primitive in any table of them.

@@ -23,10 +23,16 @@ struct ReturnFrame {
 using BorrowedFrame = std::unique_ptr<Frame, ReturnFrame>;
 BorrowedFrame borrow_frame(const Program& program);
 
-/// Sets the segment's `results`, which are undefined, from inputs that have the traced layouts.
+/// Runs the first segments for as long as they end in guards, and gives the one that follows; or
+/// nothing, at an outcome that the program has not seen. The inputs have the traced layouts.
+std::optional<size_t> follow_guards(Frame& frame, const Tensor* const* inputs);
+
+/// Runs a segment with no guard, after those that lead to it. It puts its own results in `results`,
+/// which were undefined.
+///
 /// With `in_place`, a result may be written over the input that it replaces, and then stays
-/// undefined; nothing is written over unless the segment succeeds. The inputs and results of a
-/// segment must outlive those that follow it.
+/// undefined; nothing is written over unless the run succeeds. The inputs and results of a run must
+/// outlive the runs of later segments.
 void run_segment(Frame& frame, size_t segment, const Tensor* const* inputs, Tensor* results,
                  bool in_place);
 

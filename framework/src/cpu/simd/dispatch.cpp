@@ -18,7 +18,8 @@ void add_fused(SimdTable& table);
 
 const SimdTable& table() {
   static const SimdTable filled = [] {
-    SimdTable table{};
+    SimdTable table{.vector_bytes =
+                        hwy::HWY_NAMESPACE::MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>())};
     for (const auto add : {add_elementwise, add_products, add_reductions, add_fused}) add(table);
     return table;
   }();

@@ -51,6 +51,7 @@ struct RealLoops {
 };
 
 struct SimdTable {
+  int vector_bytes;
   Loop elementwise[primitive_count][dtype_count];
   Loop convert[dtype_count][dtype_count];  // from, to
   RealLoops<float> floats;

@@ -1,0 +1,113 @@
+// Loops whose step is recorded once, and calls that are computed again for their gradients.
+#pragma once
+
+#include <reel/detail/flat_call.h>
+
+#include <memory>
+
+namespace reel {
+
+/// How `scan` goes through its rows.
+struct ScanOptions {
+  bool reverse =
+      false;  ///< from the last row of `xs` to the first; `ys` stays in the order of `xs`
+};
+
+namespace detail {
+
+/// What goes into a round of a loop, or comes out of it; or the same with the rows of all rounds.
+struct Carried {
+  Tensors carries, rows;
+};
+using Step = std::function<Carried(const Carried&)>;
+
+Carried call_scan(const Step& step, Carried start, ScanOptions options);
+void call_recomputed(const std::function<void(FlatResults&)>& f, FlatResults& results);
+
+/// A Variable counts as its value.
+template <class T>
+using TensorOrList = std::conditional_t<std::convertible_to<T, Tensor>, Tensor, Tensors>;
+
+template <class T>
+Tensors as_list(const T& x) {
+  if constexpr (std::convertible_to<T, Tensor>) {
+    return {Tensor(x)};
+  } else {
+    return Tensors(x.begin(), x.end());
+  }
+}
+
+template <class T>
+TensorOrList<T> from_list(const Tensors& list) {
+  if constexpr (std::convertible_to<T, Tensor>) {
+    return list[0];
+  } else {
+    return list;
+  }
+}
+
+}  // namespace detail
+
+/// `std::tie(carry, y) = step(carry, x)` for each row x of `xs`; returns the last carry and the
+/// stacked y. The carry, `xs` and y are each a Tensor or Tensors, and y may be undefined.
+///
+/// The step is recorded once, so neither recording nor the program grows with the length, inside
+/// `compile` too, and its C++ effects do not happen for each row. Captured Variables get their
+/// gradients, which are computed from the carries of each round. A step that cannot be recorded,
+/// such as one that reads a value on the host, runs as a plain loop.
+template <class F, class Carry, class Xs>
+[[nodiscard]] auto scan(F step, const Carry& start, const Xs& xs, ScanOptions options = {}) {
+  using namespace detail;
+  using Result = std::invoke_result_t<F&, const TensorOrList<Carry>&, const TensorOrList<Xs>&>;
+  using Y = std::remove_cvref_t<std::tuple_element_t<1, Result>>;
+  using Whole = std::conditional_t<std::same_as<Result, std::tuple<TensorOrList<Carry>, Y>>,
+                                   std::tuple<TensorOrList<Carry>, TensorOrList<Y>>,
+                                   std::pair<TensorOrList<Carry>, TensorOrList<Y>>>;
+  const auto on_lists = [&](const Carried& given) {
+    const TensorOrList<Carry> carry = from_list<Carry>(given.carries);
+    const TensorOrList<Xs> x = from_list<Xs>(given.rows);
+    const Result result = step(carry, x);
+    return Carried{as_list<TensorOrList<Carry>>(std::get<0>(result)), as_list(std::get<1>(result))};
+  };
+  const Carried last = call_scan(on_lists, {as_list(start), as_list(xs)}, options);
+  return Whole(from_list<Carry>(last.carries), from_list<Y>(last.rows));
+}
+
+/// A function that saves nothing between its inputs and its results, as made by `checkpoint`.
+/// Copies share the function.
+template <class F>
+class Recomputed {
+ public:
+  /// As `checkpoint`.
+  explicit Recomputed(F function) : function_(std::make_shared<F>(std::move(function))) {}
+
+  /// The result and the effects of the function.
+  template <class... A>
+  auto operator()(const A&... arguments) const {
+    using R = std::remove_cvref_t<std::invoke_result_t<F&, const A&...>>;
+    static_assert(
+        detail::is_result<R> && !std::is_void_v<R>,
+        "checkpoint: the function must return a Tensor, Tensors, or a pair or tuple of them");
+    detail::FlatResults results;
+    const auto call = [&](detail::FlatResults& flat) {
+      R result = std::invoke(*function_, arguments...);
+      detail::each_part(result, [&](const auto& part) { detail::put(flat, part); });
+    };
+    detail::call_recomputed(call, results);
+    return detail::rebuilt<R>(results);
+  }
+
+ private:
+  std::shared_ptr<F> function_;
+};
+
+/// Calls `f`, keeps only its inputs, and computes the rest again in the backward pass, with the
+/// same random draws and branches and no second side effect. Captured Variables get their
+/// gradients. What `f` refers to need not outlive the call. If `f` calls a custom op, all is kept
+/// as usual.
+template <class F>
+[[nodiscard]] Recomputed<F> checkpoint(F f) {
+  return Recomputed<F>(std::move(f));
+}
+
+}  // namespace reel

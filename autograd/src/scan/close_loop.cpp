@@ -1,0 +1,135 @@
+// Splits a traced step into what runs once, before the loop, and the loop's body.
+#include <reel/detail/thread_state.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "scan/traced_step.h"
+
+namespace reel::detail {
+namespace {
+
+/// What a value depends on. A fixed one is small, and stays in the body for its program to fold.
+enum class Level : uint8_t { fixed, shared, varying };
+
+bool is_small(const Layout& layout) { return layout.device < 0 && layout.numel <= 256; }
+
+class BodyBuilder {
+ public:
+  BodyBuilder(const Graph& step, size_t varying_count, bool hoists)
+      : step_(step),
+        levels_(step.values.size(), Level::shared),
+        is_needed_(levels_.size()),
+        places_(levels_.size()) {
+    for (size_t value = 0; value < levels_.size(); ++value) {
+      // No tracer further out can know a constant that nothing else holds.
+      const Array* constant = Access::array(step.values[value].constant);
+      if (constant && constant->refs.unique() && !constant->base && is_small(*constant))
+        levels_[value] = Level::fixed;
+    }
+    for (size_t k = 0; k < varying_count; ++k) levels_[*step.inputs[k]] = Level::varying;
+    for (const Graph::Op& op : step.ops) {
+      const bool is_foldable = !op.scan && is_small(step.values[op.outputs[0]].layout);
+      Level level = is_foldable ? Level::fixed : Level::shared;
+      for (const Graph::Use& use : op.inputs) level = std::max(level, level_of(use));
+      if (op.prim == Prim::random || !hoists) level = Level::varying;
+      for (const size_t output : op.outputs) levels_[output] = level;
+    }
+    for (const Graph::Result& result : step.results) is_needed_[result.use->value] = true;
+    for (const Graph::Op& op : step.ops | std::views::reverse) {
+      if (!is_in_body(op)) continue;
+      for (const Graph::Use& use : op.inputs) is_needed_[use.value] = true;
+    }
+  }
+
+  [[nodiscard]] bool is_varying(const Graph::Op& op) const {
+    return levels_[op.outputs[0]] == Level::varying;
+  }
+  [[nodiscard]] bool needs_input(size_t k) const { return is_needed_[*step_.inputs[k]]; }
+  void add_input(size_t k) { body.inputs.emplace_back(place_of(*step_.inputs[k])); }
+
+  void add_ops_and_results() {
+    for (Graph::Op op : step_.ops) {
+      if (!is_in_body(op)) continue;
+      for (Graph::Use& use : op.inputs) use = in_body(use);
+      for (size_t& output : op.outputs) output = place_of(output);
+      body.ops.push_back(std::move(op));
+    }
+    for (const Graph::Result& result : step_.results)
+      body.results.push_back({in_body(*result.use)});
+  }
+
+  Graph body;
+  std::vector<Graph::Result> shared;  // of the step, for the body's last inputs
+
+ private:
+  [[nodiscard]] Level level_of(const Graph::Use& use) const {
+    return use.entry ? Level::shared : levels_[use.value];
+  }
+
+  [[nodiscard]] bool is_in_body(const Graph::Op& op) const {
+    return levels_[op.outputs[0]] != Level::shared &&
+           (about(op.prim).fails == Fails::values ||
+            std::ranges::any_of(op.outputs, [&](size_t output) { return is_needed_[output]; }));
+  }
+
+  size_t place_of(size_t value) {
+    if (!places_[value]) {
+      places_[value] = body.values.size();
+      body.values.push_back(step_.values[value]);
+    }
+    return *places_[value];
+  }
+
+  Graph::Use in_body(const Graph::Use& use) {
+    if (level_of(use) != Level::shared) return {place_of(use.value), use.is_taped};
+    const auto [found, is_new] =
+        lifted_.emplace(std::tuple(use.value, use.is_taped, use.entry), body.values.size());
+    if (is_new) {
+      body.inputs.emplace_back(body.values.size());
+      body.values.push_back({step_.values[use.value].layout, {}});
+      shared.push_back({use});
+    }
+    return {found->second, use.is_taped};
+  }
+
+  const Graph& step_;
+  std::vector<Level> levels_;  // by the step's value, as are the next two
+  Marks is_needed_;
+  std::vector<std::optional<size_t>> places_;
+  std::map<std::tuple<size_t, bool, std::optional<size_t>>, size_t> lifted_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Loop> close_loop(const Rounds& rounds, const TracedStep& traced,
+                                       size_t row_count, Tensors& operands) {
+  const size_t carry_count = traced.carry_count;
+  BodyBuilder builder(traced.graph, carry_count + row_count, rounds.length > 1);
+  for (size_t k = 0; k < carry_count + row_count; ++k) {
+    if (k >= carry_count && !builder.needs_input(k)) continue;
+    builder.add_input(k);
+    operands.push_back(traced.inputs[k]);
+  }
+  const auto loop = std::make_shared<Loop>();
+  loop->course = {carry_count, operands.size() - carry_count, rounds.length, rounds.reverse};
+  builder.add_ops_and_results();
+  const auto run_op = [&](const Graph::Op& op, Tensors& inputs) {
+    return builder.is_varying(op) ? Outputs() : apply_op(op, inputs);
+  };
+  const auto run_scan = [&](const Graph::Op& op, Tensors& inputs) {
+    return builder.is_varying(op) ? Tensors(op.outputs.size()) : apply_scan(op, inputs);
+  };
+  operands = joined(std::move(operands),
+                    interpret(traced.graph, traced.inputs, builder.shared, run_op, run_scan));
+  loop->body = std::move(builder.body);
+  loop->op = rounds.op;
+  loop->epoch = rounds.epoch.value_or(current_epoch.load(std::memory_order_relaxed));
+  loop->keeps_history = modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
+  for (size_t k = 0; loop->keeps_history && k < carry_count; ++k)
+    loop->body.results.push_back({Graph::Use{*loop->body.inputs[k], false}});
+  return loop;
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,74 @@
+// The scan as an op: how it is traced, taped and derived. A checkpoint is a scan of one round.
+#pragma once
+
+#include <reel/detail/graph.h>
+#include <reel/scan.h>
+
+#include <atomic>
+
+namespace reel::detail {
+
+/// Goes up as each vmap begins. A vmap gives each sample draws of its own only where they were
+/// first made in its epoch or later, so the derivative of an older loop repeats that loop's draws.
+inline constinit std::atomic<uint64_t> current_epoch = 0;
+
+/// The rounds of a loop that is about to be traced.
+struct Rounds {
+  const char* op;
+  int64_t length;
+  bool reverse = false;
+  std::optional<uint64_t> epoch = {};  // of the loop that it is derived from, if any
+};
+
+/// Runs the step for each row, as one op where that can be done. Undefined tensors stay so.
+Carried run_loop(const Rounds& rounds, const Step& step, Carried start);
+
+/// Its last results, if it `keeps_history`, are the carries that each round starts from. The
+/// backward pass runs each round again from those.
+class Loop final : public Scan, public std::enable_shared_from_this<Loop> {
+ public:
+  [[nodiscard]] Tensors apply(Tensors operands) const override;
+  /// Puts its outputs on the tape, and tells the observers.
+  [[nodiscard]] Tensors conclude(const Tensors& operands, Tensors outputs) const;
+
+  [[nodiscard]] Rounds derived_rounds() const { return {op, course.length, course.reverse, epoch}; }
+  [[nodiscard]] size_t first_shared() const { return course.carry_count + course.row_count; }
+  /// Another loop over these operands, whose step takes the inputs of the body and gives its
+  /// results.
+  [[nodiscard]] Tensors rerun(const Tensors& operands,
+                              const std::function<Tensors(const Tensors&)>& step) const;
+
+  const char* op = nullptr;
+  uint64_t epoch = 0;
+  bool keeps_history = false;
+};
+
+inline const Loop& loop_of(const Graph::Op& op) { return static_cast<const Loop&>(*op.scan); }
+
+/// How a mark passes from the operands of an op to its outputs.
+struct Spreading {
+  bool follows_tape;                        // through taped uses alone
+  std::optional<uint64_t> draws_from = {};  // random draws of that epoch or later have it too
+};
+using Marks = std::vector<bool>;
+
+/// By value, from those of the inputs. The graph's own draws are of that epoch.
+Marks spread(const Graph& graph, const Marks& inputs, Spreading rule, uint64_t epoch = UINT64_MAX);
+
+/// A carry has the mark if it does in any round.
+struct LoopMarks {
+  LoopMarks(const Loop& loop, Marks operands, Spreading rule);
+  Marks inputs, values, outputs;  // of its body, its body and itself
+};
+
+inline Tensors joined(Tensors first, std::span<const Tensor> second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+inline Tensors part_of(const Tensors& list, size_t first, size_t count) {
+  const std::span<const Tensor> part = std::span(list).subspan(first, count);
+  return {part.begin(), part.end()};
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,47 @@
+// Which values of a graph depend on some of its inputs.
+#include <algorithm>
+
+#include "scan/loop.h"
+
+namespace reel::detail {
+namespace {
+
+bool has_mark(const Marks& values, const Graph::Use& use, Spreading rule) {
+  return values[use.value] && (use.is_taped || !rule.follows_tape);
+}
+
+}  // namespace
+
+Marks spread(const Graph& graph, const Marks& inputs, Spreading rule, uint64_t epoch) {
+  Marks values(graph.values.size());
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    if (graph.inputs[k]) values[*graph.inputs[k]] = inputs[k];
+  }
+  const bool marks_draws = rule.draws_from && epoch >= *rule.draws_from;
+  for (const Graph::Op& op : graph.ops) {
+    Marks operands;
+    for (const Graph::Use& use : op.inputs) operands.push_back(has_mark(values, use, rule));
+    const bool is_marked =
+        std::ranges::count(operands, true) > 0 || (marks_draws && op.prim == Prim::random);
+    const Marks outputs = op.scan ? LoopMarks(loop_of(op), std::move(operands), rule).outputs
+                                  : Marks(op.outputs.size(), is_marked);
+    for (size_t k = 0; k < outputs.size(); ++k) values[op.outputs[k]] = outputs[k];
+  }
+  return values;
+}
+
+LoopMarks::LoopMarks(const Loop& loop, Marks operands, Spreading rule)
+    : inputs(std::move(operands)) {
+  const std::vector<Graph::Result>& results = loop.body.results;
+  for (bool has_grown = true; std::exchange(has_grown, false);) {
+    values = spread(loop.body, inputs, rule, loop.epoch);
+    for (size_t k = 0; k < loop.course.carry_count; ++k) {
+      if (!inputs[k] && has_mark(values, *results[k].use, rule)) inputs[k] = has_grown = true;
+    }
+  }
+  for (size_t k = 0; k < results.size(); ++k)
+    outputs.push_back(k < loop.course.carry_count ? inputs[k]
+                                                  : has_mark(values, *results[k].use, rule));
+}
+
+}  // namespace reel::detail

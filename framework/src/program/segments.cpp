@@ -1,0 +1,64 @@
+// The passes that look after a plan's tree of segments.
+#include <algorithm>
+#include <map>
+
+#include "program/plan.h"
+
+namespace reel::detail {
+
+// A value's memory is kept until its last use in this order. So the way out of a loop comes before
+// the loop's next round, which then has the memory of the round before.
+void order_segments(Plan& plan) {
+  std::vector<Plan::Segment>& segments = plan.segments;
+  std::vector<std::vector<size_t>> children(segments.size());
+  for (size_t k = 1; k < segments.size(); ++k) children[segments[k].parent].push_back(k);
+  std::vector<size_t> downwards{0}, sizes(segments.size(), 1), numbers(segments.size());
+  for (size_t k = 0; k < downwards.size(); ++k)
+    std::ranges::copy(children[downwards[k]], std::back_inserter(downwards));
+  for (const size_t k : downwards | std::views::drop(1) | std::views::reverse)
+    sizes[segments[k].parent] += sizes[k];
+  for (const size_t k : downwards) {
+    std::ranges::stable_sort(children[k], {}, [&](size_t child) { return sizes[child]; });
+    for (size_t next = numbers[k] + 1; const size_t child : children[k])
+      numbers[child] = std::exchange(next, next + sizes[child]);
+  }
+  std::vector<Plan::Segment> ordered(segments.size());
+  for (size_t k = 0; k < segments.size(); ++k) {
+    Plan::Segment& segment = ordered[numbers[k]] = segments[k];
+    segment.parent = numbers[segment.parent];
+    segment.subtree_end = numbers[k] + sizes[k];
+    for (std::optional<size_t>& next : segment.next) {
+      if (next) next = numbers[*next];
+    }
+  }
+  segments = std::move(ordered);
+  for (Plan::Result& result : plan.results) result.segment = numbers[result.segment];
+  for (PlanStep& step : plan.steps) step.segment = numbers[step.segment];
+  sort_by_segment(plan.steps);
+}
+
+void sort_by_segment(std::vector<PlanStep>& steps) {
+  if (!std::ranges::is_sorted(steps, {}, &PlanStep::segment))
+    std::ranges::stable_sort(steps, {}, &PlanStep::segment);
+}
+
+// Then a call binds the addresses of its own path alone, and a leaf may write over an input that
+// another leaf reads.
+void separate_inputs(Plan& plan) {
+  std::map<std::pair<size_t, int>, int> copies;  // by segment and buffer
+  const auto separate = [&](Place& place, size_t segment) {
+    if (segment == 0 || place.buffer < 0 || plan.buffers[place.buffer].kind != Buffer::Kind::input)
+      return;
+    const auto [found, is_new] =
+        copies.emplace(std::pair(segment, place.buffer), plan.buffers.size());
+    if (is_new) plan.buffers.push_back(Buffer(plan.buffers[place.buffer]));
+    place.buffer = found->second;
+    plan.buffers[place.buffer].segment = segment;
+  };
+  for (PlanStep& step : plan.steps)
+    each_input(step, [&](Place& input) { separate(input, step.segment); });
+  for (Plan::Result& result : plan.results) separate(result.place, result.segment);
+  for (size_t k = 0; k < plan.segments.size(); ++k) separate(plan.segments[k].condition, k);
+}
+
+}  // namespace reel::detail
