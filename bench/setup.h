@@ -63,7 +63,8 @@ std::shared_ptr<nn::Sequential> mlp(const std::vector<int64_t>& widths, DType dt
 
 /// Builds the case around `functions` as they are, or compiled.
 Case with(Setting setting, const auto& build, const auto&... functions) {
-  return setting.is_compiled ? build(compile(functions, {.strict = true})...) : build(functions...);
+  return setting.is_compiled ? build(compile(functions, {.strict = true, .branches = true})...)
+                             : build(functions...);
 }
 
 }  // namespace bench

@@ -46,35 +46,39 @@ Tensor rosenbrock(const Tensor& x) {
 Case armijo(Setting setting) {
   const Tensor start = repeat(tensor({-1.2, 1.0}), 50).to(setting.device) +
                        uniform<double>(100, {100}, -0.1, 0.1, setting.device);
-  const auto build = [&](const auto& descend, const auto& trial) {
+  const auto build = [&](const auto& iterate) {
     return Case{[=] {
-      Tensor x = start;
-      double value = 0;
-      for (int iteration = 0; iteration < 200; ++iteration) {
-        const Tensor from = x;
-        const auto [f, g, gg] = descend(from);
-        const double f0 = f.item(), slope = gg.item();
-        double t = 1;
-        for (int k = 0; k < 50; ++k, t /= 2) {
-          auto [candidate, height] = trial(from, g, scalar(t));
-          x = std::move(candidate);
-          value = height.item();
-          if (value <= f0 - 1e-4 * t * slope) break;
-        }
-      }
-      return value;
+      Tensor x = start, height;
+      for (int iteration = 0; iteration < 200; ++iteration) std::tie(x, height) = iterate(x);
+      return height.item();
     }};
   };
-  const auto descend = [](const Tensor& x) {
+  return with(setting, build, [](const Tensor& x) {
     const auto [f, g] = value_and_grad(rosenbrock, x);
-    return std::tuple(f, g, dot(g, g));
+    const Tensor slope = dot(g, g);
+    double t = 1;
+    Tensor trial = x - g, height = rosenbrock(trial);
+    while (t > 0x1p-49 && height > f - 1e-4 * t * slope) {
+      t /= 2;
+      trial = x - t * g;
+      height = rosenbrock(trial);
+    }
+    return std::pair(trial, height);
+  });
+}
+
+Case infer_one(Setting setting) {
+  const auto net = mlp<nn::Tanh>({16, 64, 64, 4}, f32, setting.device);
+  const auto input = uniform(1, {16}, -1, 1, cpu).to_vector<float>();
+  const auto build = [&](const auto& predict) {
+    return Case{[=, device = setting.device] {
+      const NoGrad no_grad;
+      std::array<float, 4> out{};
+      predict(tensor(input, {1, 16}).to(device)).copy_to(std::span<float>(out));
+      return double{out[0] + out[1] + out[2] + out[3]};
+    }};
   };
-  const auto trial = [](const Tensor& x, const Tensor& g, const Tensor& t) {
-    Tensor candidate = x - t * g;
-    Tensor height = rosenbrock(candidate);
-    return std::pair(std::move(candidate), std::move(height));
-  };
-  return with(setting, build, descend, trial);
+  return with(setting, build, [=](const Tensor& x) { return (*net)(x); });
 }
 
 Case mlp_tiny(Setting setting) {
@@ -237,8 +241,11 @@ std::vector<Workload> workloads() {
           {"sum_squares", 5, sum_squares},
           {"sum_except_dim", 10, sum_except_dim},
           {"gradcheck", 1, gradient_check},
-{"pinn_jacobian", 5, pinn_jacobian},
-{"dp_sgd", 10, dp_sgd}};
+          {"pinn_jacobian", 5, pinn_jacobian},
+          {"dp_sgd", 10, dp_sgd},
+          {"rollout", 5, rollout},
+          {"trust_region", 5, trust_region},
+          {"infer_one", 1000, infer_one}};
 }
 
 }  // namespace bench

@@ -31,5 +31,7 @@ std::vector<Workload> workloads();
 
 Case pinn_jacobian(Setting setting);
 Case dp_sgd(Setting setting);
+Case rollout(Setting setting);
+Case trust_region(Setting setting);
 
 }  // namespace bench

@@ -25,7 +25,8 @@ reel_layer(framework SOURCES
   src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp
   src/program/chains.cpp src/program/fold.cpp src/program/frame.cpp src/program/fuse.cpp
   src/program/gpu_graph.cpp src/program/gpu_source.cpp
-  src/program/lower.cpp src/program/memory.cpp src/program/outer_products.cpp
+  src/program/lower.cpp src/program/memory.cpp src/program/nest.cpp
+  src/program/outer_products.cpp
   src/program/plan.cpp src/program/program.cpp
   src/program/interpreter.cpp src/program/routine.cpp src/program/scan_runner.cpp
   src/program/segments.cpp src/program/simplify.cpp src/program/tiled_chain.cpp

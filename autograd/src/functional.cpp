@@ -232,7 +232,10 @@ ValueAndDerivative jvp(const Function& f, const Tensor& x, const Tensor& tangent
 
 Tensor hvp(const Function& f, const Tensor& x, const Tensor& v) {
   const Linearization at("hvp", gradient_of("hvp", f), {&x, 1});
-  return at.pull(fitted("hvp", "v", v, x))[0];
+  const Tensor direction = fitted("hvp", "v", v, x);
+  // The Hessian is symmetric. Forward mode is the cheaper, but asks more of a custom op.
+  return at.transparency() == Transparency::primitives ? at.push({&direction, 1})
+                                                       : at.pull(direction)[0];
 }
 
 Tensor jacobian(const Function& f, const Tensor& x) { return jacobian_of("jacobian", f, x); }

@@ -252,6 +252,10 @@ class Batcher final : public Tracer {
          "choose with where(), in place of a branch or a mask");
   }
 
+  void on_condition(const Tensor& value, bool /*outcome*/, bool is_check) override {
+    is_check&& has_computed(value) && !is_looping_ ? absorb() : on_host_read("bool", value);
+  }
+
   void on_hidden_use(const Tensor& value) override {
     if (!has_computed(value)) return;
     fail(op_name,

@@ -130,11 +130,16 @@ TEST_P(Ops, PassesGradcheckToSecondOrder) {
 }
 
 TEST_P(Ops, GivesTheSameCompiled) {
-  const auto op = compile(GetParam().op, {.strict = !GetParam().reads_values});
+  // A factorization runs on the CPU, so a GPU's values cross the host.
+  const bool is_factorization =
+      GetParam().name.starts_with("solve") || GetParam().name == "cholesky";
+  const CompileOptions options{.strict = !GetParam().reads_values &&
+                                         !(is_factorization && device().is_gpu())};
+  const auto op = compile(GetParam().op, options);
   const Tensors inputs = inputs_of(GetParam().shapes);
   op(inputs_of(GetParam().shapes, f64, 2));  // so that the results come from a replay
   EXPECT_CLOSE(op(inputs), GetParam().op(inputs));
-  const auto slopes = compile(gradients_of, {.strict = !GetParam().reads_values});
+  const auto slopes = compile(gradients_of, options);
   slopes(inputs_of(GetParam().shapes, f64, 2));
   const Tensors wanted = gradients_of(inputs), inside = slopes(inputs);
   const Tensors through =

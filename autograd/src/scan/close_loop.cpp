@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <unordered_set>
 
 #include "scan/traced_step.h"
 
@@ -17,15 +18,21 @@ bool is_small(const Layout& layout) { return layout.device < 0 && layout.numel <
 
 class BodyBuilder {
  public:
-  BodyBuilder(const Graph& step, size_t varying_count, bool hoists)
+  BodyBuilder(const Graph& step, size_t varying_count, const Rounds& rounds)
       : step_(step),
         levels_(step.values.size(), Level::shared),
         is_needed_(levels_.size()),
         places_(levels_.size()) {
+    std::unordered_set<const Array*> inherited;
+    if (rounds.origin) {
+      for (const Graph::Value& value : rounds.origin->body.values)
+        inherited.insert(Access::array(value.constant));
+    }
     for (size_t value = 0; value < levels_.size(); ++value) {
       // No tracer further out can know a constant that nothing else holds.
       const Array* constant = Access::array(step.values[value].constant);
-      if (constant && constant->refs.unique() && !constant->base && is_small(*constant))
+      if (!constant || !is_small(*constant)) continue;
+      if (inherited.contains(constant) || (constant->refs.unique() && !constant->base))
         levels_[value] = Level::fixed;
     }
     for (size_t k = 0; k < varying_count; ++k) levels_[*step.inputs[k]] = Level::varying;
@@ -33,7 +40,7 @@ class BodyBuilder {
       const bool is_foldable = !op.scan && is_small(step.values[op.outputs[0]].layout);
       Level level = is_foldable ? Level::fixed : Level::shared;
       for (const Graph::Use& use : op.inputs) level = std::max(level, level_of(use));
-      if (op.prim == Prim::random || !hoists) level = Level::varying;
+      if (op.prim == Prim::random || rounds.length == 1) level = Level::varying;
       for (const size_t output : op.outputs) levels_[output] = level;
     }
     for (const Graph::Result& result : step.results) is_needed_[result.use->value] = true;
@@ -46,6 +53,7 @@ class BodyBuilder {
   [[nodiscard]] bool is_varying(const Graph::Op& op) const {
     return levels_[op.outputs[0]] == Level::varying;
   }
+  [[nodiscard]] bool is_fixed(size_t value) const { return levels_[value] == Level::fixed; }
   [[nodiscard]] bool needs_input(size_t k) const { return is_needed_[*step_.inputs[k]]; }
   void add_input(size_t k) { body.inputs.emplace_back(place_of(*step_.inputs[k])); }
 
@@ -103,10 +111,10 @@ class BodyBuilder {
 
 }  // namespace
 
-std::shared_ptr<const Loop> close_loop(const Rounds& rounds, const TracedStep& traced,
-                                       size_t row_count, Tensors& operands) {
+std::shared_ptr<const Loop> close_loop(const Rounds& rounds, TracedStep& traced, size_t row_count,
+                                       Tensors& operands) {
   const size_t carry_count = traced.carry_count;
-  BodyBuilder builder(traced.graph, carry_count + row_count, rounds.length > 1);
+  BodyBuilder builder(traced.graph, carry_count + row_count, rounds);
   for (size_t k = 0; k < carry_count + row_count; ++k) {
     if (k >= carry_count && !builder.needs_input(k)) continue;
     builder.add_input(k);
@@ -115,6 +123,10 @@ std::shared_ptr<const Loop> close_loop(const Rounds& rounds, const TracedStep& t
   const auto loop = std::make_shared<Loop>();
   loop->course = {carry_count, operands.size() - carry_count, rounds.length, rounds.reverse};
   builder.add_ops_and_results();
+  // So that a recorder does not find its constants held by someone else.
+  for (size_t k = 0; Graph::Value & value : traced.graph.values) {
+    if (builder.is_fixed(k++)) value.constant = alias_of(value.constant);
+  }
   const auto run_op = [&](const Graph::Op& op, Tensors& inputs) {
     return builder.is_varying(op) ? Outputs() : apply_op(op, inputs);
   };
@@ -125,7 +137,8 @@ std::shared_ptr<const Loop> close_loop(const Rounds& rounds, const TracedStep& t
                     interpret(traced.graph, traced.inputs, builder.shared, run_op, run_scan));
   loop->body = std::move(builder.body);
   loop->op = rounds.op;
-  loop->epoch = rounds.epoch.value_or(current_epoch.load(std::memory_order_relaxed));
+  loop->epoch =
+      rounds.origin ? rounds.origin->epoch : current_epoch.load(std::memory_order_relaxed);
   loop->keeps_history = modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
   for (size_t k = 0; loop->keeps_history && k < carry_count; ++k)
     loop->body.results.push_back({Graph::Use{*loop->body.inputs[k], false}});

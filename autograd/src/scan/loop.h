@@ -12,12 +12,14 @@ namespace reel::detail {
 /// first made in its epoch or later, so the derivative of an older loop repeats that loop's draws.
 inline constinit std::atomic<uint64_t> current_epoch = 0;
 
+class Loop;
+
 /// The rounds of a loop that is about to be traced.
 struct Rounds {
   const char* op;
   int64_t length;
   bool reverse = false;
-  std::optional<uint64_t> epoch = {};  // of the loop that it is derived from, if any
+  const Loop* origin = nullptr;  // if it is derived from another
 };
 
 /// Runs the step for each row, as one op where that can be done. Undefined tensors stay so.
@@ -31,7 +33,7 @@ class Loop final : public Scan, public std::enable_shared_from_this<Loop> {
   /// Puts its outputs on the tape, and tells the observers.
   [[nodiscard]] Tensors conclude(const Tensors& operands, Tensors outputs) const;
 
-  [[nodiscard]] Rounds derived_rounds() const { return {op, course.length, course.reverse, epoch}; }
+  [[nodiscard]] Rounds derived_rounds() const { return {op, course.length, course.reverse, this}; }
   [[nodiscard]] size_t first_shared() const { return course.carry_count + course.row_count; }
   /// Another loop over these operands, whose step takes the inputs of the body and gives its
   /// results.

@@ -79,7 +79,7 @@ Tensors known_outputs(const Loop& loop, const TracedStep& traced) {
   return outputs;
 }
 
-Carried run_traced(const Rounds& rounds, const TracedStep& traced, const Carried& start) {
+Carried run_traced(const Rounds& rounds, TracedStep& traced, const Carried& start) {
   Tensors operands;
   const std::shared_ptr<const Loop> loop = close_loop(rounds, traced, start.rows.size(), operands);
   const Tensors outputs = traced.results ? loop->conclude(operands, known_outputs(*loop, traced))
@@ -93,7 +93,7 @@ Carried run_traced(const Rounds& rounds, const TracedStep& traced, const Carried
 bool is_best_plain(const Rounds& rounds) {
   if (rounds.length == 0) return false;
   // A vmap must see that a derived loop only repeats its draws.
-  if (rounds.epoch && modes.observer) return false;
+  if (rounds.origin && modes.observer) return false;
   const bool is_checked = modes.widening || !Observer::are_all<Tracer>();  // op by op
   return is_checked || (rounds.length == 1 && !modes.taping);
 }

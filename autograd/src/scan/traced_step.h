@@ -31,7 +31,7 @@ struct TracedStep {
 TracedStep trace_step(const Rounds& rounds, const Step& step, const Carried& start);
 
 /// Runs what all rounds share, and makes a loop of the rest.
-std::shared_ptr<const Loop> close_loop(const Rounds& rounds, const TracedStep& traced,
-                                       size_t row_count, Tensors& operands);
+std::shared_ptr<const Loop> close_loop(const Rounds& rounds, TracedStep& traced, size_t row_count,
+                                       Tensors& operands);
 
 }  // namespace reel::detail

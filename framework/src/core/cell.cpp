@@ -16,7 +16,7 @@ Cell Cell::with_mutex() {
   return cell;
 }
 
-const Tensor& Cell::read() const {
+const Tensor& Cell::read_watched() const {
   Observer::notify(&Observer::on_cell_read, *this);
   for (const Overlay* overlay = modes.overlay; overlay; overlay = overlay->outer_) {
     const auto found = overlay->writes_.find(id());

@@ -70,8 +70,7 @@ bool read_condition(const Tensor& x, bool is_check) {
     const Scoped unobserved(modes.observer, nullptr);
     outcome = read_item("bool", x).as<double>() != 0;
   }
-  Observer::notify(&Observer::on_condition, x, outcome, is_check);
-  return outcome;
+  return !Observer::notify(&Observer::on_condition, x, outcome, is_check) && outcome;
 }
 
 void read_bytes(const char* op, const Tensor& tensor, void* out) {

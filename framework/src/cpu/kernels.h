@@ -1,6 +1,8 @@
 // The CPU's kernels.
 #pragma once
 
+#include <memory>
+
 #include <array>
 #include <string>
 #include <vector>
@@ -8,6 +10,13 @@
 #include "kernels/launch.h"
 
 namespace reel::detail::host {
+
+/// A kernel whose layouts are settled, so that a call needs only the address of each operand.
+class PreparedKernel {
+ public:
+  virtual ~PreparedKernel() = default;
+  virtual void run(void* const* addresses) const = 0;
+};
 
 /// Runs the kernel of any primitive that has one.
 void run(const Launch& launch);
@@ -49,6 +58,8 @@ struct Epilogue {
 };
 
 void matmul(const Launch& launch, const Epilogue* epilogue);
+/// For one small product, or else null. It takes the output's address, and then the inputs'.
+std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch);
 void conv(const Launch& launch, const Epilogue* epilogue);
 
 /// The instruction sets that the kernels are built for and this CPU has, best first.

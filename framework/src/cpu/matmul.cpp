@@ -33,15 +33,61 @@ Product<T> columns_of(Product<T> p, int64_t begin, int64_t end) {
 }
 
 template <class T>
-void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
-  const RealLoops<T>& loops = real_loops<T>(simd());
-  const bool by_inner_products =
-      (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
-  // Vectors run along the columns of C, so a single column is better computed as a row.
-  const bool as_row = p.n == 1 && p.a_row == 1 && (!p.addend || p.addend_row == 1);
-  if (by_inner_products ? p.n != 1 : as_row) p = transposed(p);
-  const auto loop = by_inner_products ? loops.multiply_by_vector : loops.multiply;
+Product<T> product_of(const Matrices& s) {
+  return {s.m,      s.n,        s.k,     nullptr, s.a_row, s.a_step,    nullptr,
+          s.b_step, s.b_column, nullptr, s.n,     nullptr, s.addend_row};
+}
 
+template <class T>
+double nanoseconds_for(const Matrices& s) {
+  return 0.006 * sizeof(T) * static_cast<double>(s.m * s.n) * static_cast<double>(s.k + 4);
+}
+
+/// The loop for a product, and whether that takes its transpose.
+template <class T>
+struct Method {
+  Method(const Product<T>& p, bool has_addend) {
+    const RealLoops<T>& loops = real_loops<T>(simd());
+    const bool by_inner_products =
+        (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
+    // Vectors run along the columns of C, so a single column is better computed as a row.
+    const bool as_row = p.n == 1 && p.a_row == 1 && (!has_addend || p.addend_row == 1);
+    transposes = by_inner_products ? p.n != 1 : as_row;
+    loop = by_inner_products ? loops.multiply_by_vector : loops.multiply;
+  }
+
+  void (*loop)(const Product<T>& product);
+  bool transposes;
+};
+
+template <class T>
+class PreparedProduct final : public PreparedKernel {
+ public:
+  PreparedProduct(const Product<T>& p, bool has_addend)
+      : method_(p, has_addend),
+        product_(method_.transposes ? transposed(p) : p),
+        has_addend_(has_addend) {}
+
+  void run(void* const* addresses) const override {
+    Product<T> p = product_;
+    p.c = static_cast<T*>(addresses[0]);
+    p.a = static_cast<T*>(addresses[method_.transposes ? 2 : 1]);
+    p.b = static_cast<T*>(addresses[method_.transposes ? 1 : 2]);
+    if (has_addend_) p.addend = static_cast<T*>(addresses[3]);
+    method_.loop(p);
+  }
+
+ private:
+  Method<T> method_;
+  Product<T> product_;
+  bool has_addend_;
+};
+
+template <class T>
+void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
+  const Method<T> method(p, p.addend != nullptr);
+  if (method.transposes) p = transposed(p);
+  const auto loop = method.loop;
   if (p.m > 1 && p.n > 1) p.epilogue = std::exchange(epilogue, nullptr);
 
   // Each part of a split by rows packs all of B, but keeps its tiles wide and its rows on one core.
@@ -56,14 +102,22 @@ void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
 
 }  // namespace
 
+std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch) {
+  constexpr double most_nanoseconds = 2000;  // far too few for a second thread
+  const Matrices s(launch);
+  return with_real(launch.out().dtype, [&]<class T>(T) -> std::unique_ptr<PreparedKernel> {
+    if (s.batch.count() != 1 || nanoseconds_for<T>(s) > most_nanoseconds) return nullptr;
+    return std::make_unique<PreparedProduct<T>>(product_of<T>(s), launch.input_count > 2);
+  });
+}
+
 void matmul(const Launch& launch) { matmul(launch, nullptr); }
 
 void matmul(const Launch& launch, const Epilogue* epilogue) {
   const Matrices s(launch);
   with_real(launch.out().dtype, [&]<class T>(T) {
     const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
-    const double nanoseconds =
-        0.006 * sizeof(T) * static_cast<double>(s.m * s.n) * static_cast<double>(s.k + 4);
+    const double nanoseconds = nanoseconds_for<T>(s);
     const int64_t count = s.batch.count();
     // A long batch is shared out whole products at a time, a short one product by product.
     const bool shares_batch = count >= 8;
@@ -71,11 +125,12 @@ void matmul(const Launch& launch, const Epilogue* epilogue) {
       for (int64_t i = begin; i < end; ++i) {
         int64_t at[2];
         s.batch.locate(i, s.batch.depth, at);
-        multiply<T>({s.m, s.n, s.k, launch.in(0).as<T>() + at[0], s.a_row, s.a_step,
-                     launch.in(1).as<T>() + at[1], s.b_step, s.b_column,
-                     launch.out().as<T>() + i * s.m * s.n, s.n,
-                     addend ? addend + i * s.m * s.addend_row : nullptr, s.addend_row},
-                    shares_batch ? 0 : nanoseconds, epilogue);
+        Product<T> p = product_of<T>(s);
+        p.a = launch.in(0).as<T>() + at[0];
+        p.b = launch.in(1).as<T>() + at[1];
+        p.c = launch.out().as<T>() + i * s.m * s.n;
+        if (addend) p.addend = addend + i * s.m * s.addend_row;
+        multiply(p, shares_batch ? 0 : nanoseconds, epilogue);
       }
     });
   });

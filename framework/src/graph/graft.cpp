@@ -4,6 +4,7 @@
 #include <reel/detail/thread_state.h>
 
 #include <algorithm>
+#include <bit>
 #include <cassert>
 
 #include "core/outputs.h"
@@ -94,6 +95,14 @@ void append(Graph& tree, const Graph& path, std::vector<std::optional<size_t>>& 
     added.segment += start - first;
     for (Graph::Use& input : added.inputs) input = {placed(input.value), false};
     for (size_t& output : added.outputs) output = placed(output);
+    if (op.prim != Prim::view && op.prim != Prim::reshape) continue;
+    // A view is placed by its distance from its base, which the tree may have traced elsewhere.
+    const auto address = [](const Graph& graph, size_t value) {
+      return reinterpret_cast<uintptr_t>(graph.values[value].layout.data);
+    };
+    tree.values[added.outputs[0]].layout.data =
+        std::bit_cast<void*>(address(tree, added.inputs[0].value) + address(path, op.outputs[0]) -
+                             address(path, op.inputs[0].value));
   }
   for (Graph::Guard guard : path.guards | std::views::drop(first)) {
     guard.segment += start - first;

@@ -151,12 +151,12 @@ Centred centred(const Tensor& x, uint32_t axes) {
 
 Tensor euclidean_norm(const Tensor& x, uint32_t axes, bool keepdim, double scale) {
   if (x.dtype() == f32) return reduce(x, Reducer::norm, axes, keepdim, scale);  // squared in f64
-  // A unit that is a power of 2 is exact, and is needed only near the ends of the range.
+  // A factor that is a power of 2 is exact, and is needed only near the ends of the range.
   const Tensor rough = reduce(x.detach(), Reducer::norm, axes, true);
-  const Tensor unit = where(rough > 0x1p480, scalar(0x1p600),
-                            where(rough < 0x1p-480, scalar(0x1p-600), scalar(1.0)));
-  const Tensor norm = reduce(x / unit, Reducer::norm, axes, keepdim, scale);
-  return norm * reshape(unit, norm.shape());
+  const Tensor factor = where(rough > 0x1p480, scalar(0x1p-600),
+                              where(rough < 0x1p-480, scalar(0x1p600), scalar(1.0)));
+  const Tensor norm = reduce(x * factor, Reducer::norm, axes, keepdim, scale);
+  return norm / reshape(factor, norm.shape());
 }
 
 Tensor inverse_hypotenuse(const Tensor& x, double eps) {

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "cpu/kernels.h"
 #include "program/plan.h"
 
 namespace reel::detail {
@@ -30,11 +31,8 @@ struct ChainOperands {
   int value_count = 0;
 };
 
-class ChainKernel {
+class ChainKernel : public host::PreparedKernel {
  public:
-  virtual ~ChainKernel() = default;
-  /// Computes all elements, given the address of each operand.
-  virtual void run(void* const* addresses) const = 0;
   /// Computes elements [begin, end) of a chain with no reduction.
   virtual void run_range(void* const* addresses, int64_t /*begin*/, int64_t /*end*/) const {
     run(addresses);

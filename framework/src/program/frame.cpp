@@ -42,13 +42,14 @@ Frame::Frame(const Program& program)
   };
   for (size_t at = 0; const PlanStep& step : plan_.steps) {
     const Program::Code& code = program.code[at++];
-    tasks_.push_back(
-        {code.chain ? code.chain->machine_code : nullptr, addresses_.data() + addresses_.size()});
+    tasks_.push_back({code.chain ? code.chain->machine_code : nullptr,
+                      step.is_chain() ? code.chain.get() : code.product.get(),
+                      addresses_.data() + addresses_.size()});
     for (const Place& operand : code.operands) watch(addresses_.emplace_back(), operand);
     scans_.push_back(step.scan ? std::make_unique<ScanRunner>(step, *code.body) : nullptr);
     Launch& launch = launches_.emplace_back(
         Launch{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()});
-    if (step.scan || tasks_.back().machine_code) continue;
+    if (step.scan || tasks_.back().machine_code || tasks_.back().kernel) continue;
     std::ranges::transform(step.inputs, launch.inputs, laid_out);
     std::ranges::transform(step.outputs, launch.outputs, laid_out);
   }
@@ -59,7 +60,8 @@ Frame::Frame(const Program& program)
 
 Frame::~Frame() = default;
 
-void Frame::watch(void*& pointer, const Place& place) {
+void Frame::watch(void*& pointer, const Place& nested) {
+  const Place place = plan_.outermost(nested);
   const Buffer& buffer = plan_.buffers[place.buffer];
   pointer = nullptr;
   if (buffer.kind == Kind::constant) {
@@ -94,7 +96,9 @@ void Frame::run_step(size_t at) const {
   const ChainKernel* chain = program_.code[at].chain.get();
   void** addresses = tasks_[at].addresses;
   if (launch.prim == Prim::scan) return scans_[at]->run(addresses);
-  if (!launch.outputs[0]) return chain ? chain->run(addresses) : run_on_gpu(at);
+  if (tasks_[at].machine_code) return tasks_[at].machine_code(addresses);
+  if (tasks_[at].kernel) return tasks_[at].kernel->run(addresses);
+  if (!launch.outputs[0]) return run_on_gpu(at);
   // A copy into a result that has taken over its input.
   if (launch.prim == Prim::convert && launch.in(0).data == launch.out().data) return;
   if (launch.out().device >= 0) return run_on_gpu(at);
@@ -107,8 +111,8 @@ void Frame::run_step(size_t at) const {
 void Frame::run_steps(size_t begin, size_t end) const {
   if (!modes.timings) [[likely]] {
     for (size_t at = begin; at < end; ++at) {
-      const auto [machine_code, addresses] = tasks_[at];
-      machine_code ? machine_code(addresses) : run_step(at);
+      const auto [machine_code, kernel, addresses] = tasks_[at];
+      machine_code ? machine_code(addresses) : kernel ? kernel->run(addresses) : run_step(at);
     }
     return;
   }

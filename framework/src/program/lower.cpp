@@ -258,9 +258,12 @@ void stage_host_values(Plan& plan) {
 void expand_copies(Plan& plan) {
   for (PlanStep& step : std::exchange(plan.steps, {})) {
     const auto copy = [&](const Place& to, const Place& from) {
-      const Buffer &target = plan.buffers[to.buffer], &source = plan.buffers[from.buffer];
-      const bool is_there = target.kind == Kind::temporary && source.kind == Kind::temporary &&
-                            target.offset == source.offset && to.device == from.device;
+      const Place a = plan.outermost(to), b = plan.outermost(from);
+      const Buffer &target = plan.buffers[a.buffer], &source = plan.buffers[b.buffer];
+      const bool share_memory = a.buffer == b.buffer ||
+                                (target.kind == Kind::temporary && source.kind == Kind::temporary &&
+                                 target.offset == source.offset && to.device == from.device);
+      const bool is_there = share_memory && a.offset == b.offset;
       if (to.numel > 0 && !is_there) plan.steps.push_back(copy_step(to, from, step.segment));
     };
     if (step.prim == Prim::scatter_add) copy(step.outputs[0], step.inputs[0]);

@@ -99,25 +99,32 @@ bool may_fail(const PlanStep& step) {
 class Planner {
  public:
   explicit Planner(Plan& plan)
-      : plan_(plan), first_(plan.buffers.size(), -1), last_(plan.buffers.size(), -1) {
+      : plan_(plan),
+        first_(plan.buffers.size(), -1),
+        last_(plan.buffers.size(), -1),
+        has_parts_(plan.buffers.size()) {
+    for (const Buffer& buffer : plan.buffers) {
+      if (buffer.kind == Kind::part) has_parts_[buffer.host] = true;
+    }
     for (int at = 0; at < std::ssize(plan.steps); ++at) {
       const PlanStep& step = plan.steps[at];
       each_output(step, [&](const Place& output) {
-        if (first_[output.buffer] < 0) first_[output.buffer] = at;
-        last_[output.buffer] = at;
+        const int buffer = owner_of(output);
+        if (first_[buffer] < 0) first_[buffer] = at;
+        last_[buffer] = at;
       });
       each_input(step, [&](const Place& input) {
         // A segment that may run again spares what an earlier one has left.
-        const int writer = first_[input.buffer];
+        const int writer = first_[owner_of(input)];
         const Plan::Segment& segment = plan.segments[step.segment];
         const bool is_handed_on =
             writer >= 0 && segment.repeats &&
             plan.segments[plan.steps[writer].segment].origin != segment.origin;
-        last_[input.buffer] = is_handed_on ? INT_MAX : at;
+        last_[owner_of(input)] = is_handed_on ? INT_MAX : at;
       });
     }
     for (const Plan::Segment& segment : plan.segments) {
-      if (segment.condition.buffer >= 0) last_[segment.condition.buffer] = INT_MAX;
+      if (segment.condition.buffer >= 0) last_[owner_of(segment.condition)] = INT_MAX;
     }
   }
 
@@ -126,26 +133,28 @@ class Planner {
     for (int at = 0; at < std::ssize(plan_.steps); ++at) {
       const PlanStep& step = plan_.steps[at];
       each_output(step, [&](const Place& output) {
-        Buffer& buffer = plan_.buffers[output.buffer];
-        if (buffer.kind != Kind::temporary || first_[output.buffer] != at) return;
+        const int owner = owner_of(output);
+        Buffer& buffer = plan_.buffers[owner];
+        if (buffer.kind != Kind::temporary || first_[owner] != at || holds[owner]) return;
         int donor = -1;
-        if (!step.is_block) {
+        if (!step.is_block && !has_parts_[owner]) {
           each_input(step, [&](const Place& input) {
             const int from = input.buffer;
-            if (donor >= 0 || !holds[from] || last_[from] != at) return;
+            if (donor >= 0 || !holds[from] || has_parts_[from] || last_[from] != at) return;
             if (may_share(plan_, step, output.buffer, from)) donor = from;
           });
         }
         if (donor >= 0) holds[donor] = false;
         buffer.offset =
             donor >= 0 ? plan_.buffers[donor].offset : arena_of(buffer).take(room_for(buffer));
-        holds[output.buffer] = true;
+        holds[owner] = true;
       });
       const auto release = [&](const Place& place) {
-        if (!holds[place.buffer] || last_[place.buffer] != at) return;
-        const Buffer& buffer = plan_.buffers[place.buffer];
+        const int owner = owner_of(place);
+        if (!holds[owner] || last_[owner] != at) return;
+        const Buffer& buffer = plan_.buffers[owner];
         arena_of(buffer).give_back(buffer.offset, room_for(buffer));
-        holds[place.buffer] = false;
+        holds[owner] = false;
       };
       each_input(step, release);
       each_output(step, release);
@@ -186,9 +195,16 @@ class Planner {
   }
 
  private:
+  [[nodiscard]] int owner_of(const Place& place) const {
+    int buffer = place.buffer;
+    while (plan_.buffers[buffer].kind == Kind::part) buffer = plan_.buffers[buffer].host;
+    return buffer;
+  }
+
   /// Whether step `at` may write buffer `to` over buffer `from`.
   [[nodiscard]] bool is_done_with(int from, int at, int to) const {
-    return last_[from] < at || (last_[from] == at && may_share(plan_, plan_.steps[at], to, from));
+    return last_[from] < at ||
+           (last_[from] == at && !has_parts_[to] && may_share(plan_, plan_.steps[at], to, from));
   }
 
   Arena& arena_of(const Buffer& buffer) { return arenas_[buffer.layout.device < 0 ? 0 : 1]; }
@@ -201,6 +217,7 @@ class Planner {
 
   Plan& plan_;
   std::vector<int> first_, last_;  // the steps between which each buffer lives
+  std::vector<bool> has_parts_;
   Arena arenas_[2];
 };
 

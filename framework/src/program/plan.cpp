@@ -13,6 +13,13 @@ Place Plan::add(Buffer::Kind kind, const Layout& layout, Tensor constant) {
   return whole(static_cast<int>(buffers.size()) - 1);
 }
 
+Place Plan::outermost(Place place) const {
+  for (; buffers[place.buffer].kind == Buffer::Kind::part;
+       place.buffer = buffers[place.buffer].host)
+    place.offset += buffers[place.buffer].offset;
+  return place;
+}
+
 bool Plan::covers(const Place& place) const {
   const Layout& all = buffers[place.buffer].layout;
   return place.dense && all.dense && place.offset == 0 && place.numel == all.numel;

@@ -13,6 +13,7 @@ namespace reel::detail {
 struct Buffer {
   enum class Kind : uint8_t {
     temporary,  // in the workspace
+    part,       // of another buffer
     unstored,   // lives only inside a chain
     input,
     constant,
@@ -23,7 +24,8 @@ struct Buffer {
   Layout layout;       // dense, unless it is an input or a constant
   Tensor constant;     // of a constant
   int input = -1;      // of an input, its position; of a result, the input that it may overwrite
-  int64_t offset = 0;  // of a temporary, in its device's workspace
+  int64_t offset = 0;  // of a temporary, in its device's workspace; of a part, in its host
+  int host = -1;       // of a part
   size_t segment = 0;  // of an input, the one that reads this copy of it
 
   [[nodiscard]] int64_t bytes() const {
@@ -113,6 +115,8 @@ struct Plan {
   /// All of a new buffer.
   Place add(Buffer::Kind kind, const Layout& layout, Tensor constant = {});
   [[nodiscard]] Place whole(int buffer) const { return {buffers[buffer].layout, buffer}; }
+  /// The same elements, in a buffer that is no part.
+  [[nodiscard]] Place outermost(Place place) const;
   /// Whether `place` shows each element of its dense buffer once.
   [[nodiscard]] bool covers(const Place& place) const;
   /// Whether a member of a chain reads `input` element by element, as its buffer lies in memory.
@@ -183,6 +187,9 @@ void attach_epilogues(Plan& plan);
 void stage_host_values(Plan& plan);
 /// Gives each segment buffers of its own for the inputs.
 void separate_inputs(Plan& plan);
+/// Has the pieces of a `cat` or an `overwrite` computed where they belong, which spares their
+/// copies.
+void nest_buffers(Plan& plan);
 /// Lets buffers share memory where their lifetimes allow, and results take over their inputs.
 void plan_memory(Plan& plan);
 /// Spells out the steps that are made of copies.

@@ -22,7 +22,7 @@ Plan optimized(Graph graph, Program::Role role) {
        {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
         absorb_addends, merge_thin_products,
         role == Program::Role::whole ? settle_results : settle_rows, fuse_chains, attach_epilogues,
-        stage_host_values, separate_inputs, plan_memory, expand_copies}) {
+        stage_host_values, separate_inputs, nest_buffers, plan_memory, expand_copies}) {
     pass(plan);
   }
   return plan;
@@ -68,6 +68,16 @@ void add_chain(Program::Code& code, const Plan& plan, const PlanStep& step, GpuL
   if (!code.chain) code.chain = tiled_chain(step, chain);
 }
 
+void add_product(Program::Code& code, const PlanStep& step) {
+  Launch launch{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()};
+  std::ranges::transform(step.inputs, launch.inputs, [](const Place& input) { return &input; });
+  launch.outputs[0] = step.outputs.data();
+  code.product = host::prepare_matmul(launch);
+  if (!code.product) return;
+  code.operands = step.outputs;
+  code.operands.insert(code.operands.end(), step.inputs.begin(), step.inputs.end());
+}
+
 Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
   Program::Code code{.name = name_of(step)};
   if (step.scan) {
@@ -76,6 +86,8 @@ Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& libra
     add_chain(code, plan, step, library);
   } else if (step.prim == Prim::convert) {
     add_copy(code, plan, step);
+  } else if (step.prim == Prim::matmul && step.device() < 0) {
+    add_product(code, step);
   }
   return code;
 }

@@ -21,10 +21,11 @@ struct Program {
 
   /// What runs one step, beside the kernel of its primitive.
   struct Code {
-    std::vector<Place> operands;         // of its chain or its scan
+    std::vector<Place> operands;         // of what follows
     std::unique_ptr<ChainKernel> chain;  // on the CPU
-    GpuLibrary::Kernel generated;        // on a GPU
-    std::unique_ptr<Program> body;       // of a scan
+    std::unique_ptr<host::PreparedKernel> product;
+    GpuLibrary::Kernel generated;   // on a GPU
+    std::unique_ptr<Program> body;  // of a scan
     std::string name;
   };
   /// A result buffer is allocated as the result `holder`.
@@ -72,9 +73,10 @@ class Frame {
   friend class GraphReplay;
   friend class ScanRunner;
 
-  /// Machine code is all of a step, if it is set.
+  /// Machine code is all of a step if it is set, or else the kernel if that is.
   struct Task {
     void (*machine_code)(void* const* addresses);
+    const host::PreparedKernel* kernel;
     void** addresses;  // of its code's operands
   };
   /// Memory that moves as one: an input, a result or a workspace.
@@ -83,7 +85,7 @@ class Frame {
     std::vector<std::pair<void**, int64_t>> pointers;  // with their offsets
   };
 
-  void watch(void*& pointer, const Place& place);
+  void watch(void*& pointer, const Place& nested);
   void bind(int region, void* start) {
     if (regions_[region].start != start) move(region, static_cast<char*>(start));
   }

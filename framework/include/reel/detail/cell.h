@@ -1,6 +1,7 @@
 // Cells, which hold all mutable tensors, and overlays, which make writes to them provisional.
 #pragma once
 
+#include <reel/detail/thread_state.h>
 #include <reel/tensor.h>
 
 #include <memory>
@@ -18,7 +19,9 @@ class Cell {
   static Cell with_mutex();
 
   /// The value as this thread sees it. The reference lasts until the next write.
-  [[nodiscard]] const Tensor& read() const;
+  [[nodiscard]] const Tensor& read() const {
+    return modes.observer || modes.overlay ? read_watched() : slot_->value;
+  }
   /// Whether a call may donate what `read` returned, because the next `write` replaces it.
   [[nodiscard]] bool writes_in_place() const;
   void write(Tensor value) const;
@@ -34,6 +37,8 @@ class Cell {
     Tensor value;
     std::unique_ptr<std::mutex> mutex;
   };
+
+  [[nodiscard]] const Tensor& read_watched() const;
 
   std::shared_ptr<Slot> slot_;
 };

@@ -33,7 +33,7 @@ class Observer {
   /// Host code is about to see the elements, as it does for each shape that depends on values.
   virtual void on_host_read(const char* /*op*/, const Tensor& /*value*/) {}
   /// Host code has seen whether the one element is other than 0. With `is_check`, that is the
-  /// library, which throws if not.
+  /// library, which makes the check an op if not, or if that is absorbed.
   virtual void on_condition(const Tensor& value, bool /*outcome*/, bool /*is_check*/) {
     on_host_read("bool", value);
   }

@@ -19,6 +19,22 @@ namespace reel::detail::host::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+#if HWY_TARGET == HWY_AVX2
+/// Stores the first `count` lanes, half by half.
+template <class D>
+HWY_INLINE void store_in_pieces(D d, hn::Vec<D> x, hn::TFromD<D>* to, int64_t count) {
+  constexpr auto lanes = static_cast<int64_t>(hn::MaxLanes(D()));
+  if (count >= lanes) return hn::StoreU(x, d, to);
+  if constexpr (lanes > 1) {
+    const hn::Half<D> half;
+    if (count < lanes / 2) return store_in_pieces(half, hn::LowerHalf(half, x), to, count);
+    hn::StoreU(hn::LowerHalf(half, x), half, to);
+    if (count > lanes / 2)
+      store_in_pieces(half, hn::UpperHalf(half, x), to + lanes / 2, count - lanes / 2);
+  }
+}
+#endif
+
 template <class T>
 struct Pack {
   using Tag = hn::ScalableTag<T>;
@@ -42,7 +58,9 @@ struct Pack {
 #endif
   }
   HWY_INLINE void store(T* to, int64_t count) const {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if HWY_TARGET == HWY_AVX2  // where AMD's masked store takes 18 cycles
+    store_in_pieces(Tag(), raw, to, count);
+#elif HWY_ARCH_X86 && HWY_TARGET < HWY_AVX2
     hn::BlendedStore(raw, hn::FirstN(Tag(), count), Tag(), to);
 #else
     T buffer[lanes];

@@ -251,31 +251,101 @@ void multiply(const Product<T>& p) {
   }
 }
 
-template <class T>
-void multiply_by_vector(const Product<T>& p) {
-  using V = Pack<T>;
-  constexpr int together = 4;
-  for (int64_t row = 0; row < p.m; row += together) {
-    const T* a[together];
-    double totals[together] = {};
-    for (int r = 0; r < together; ++r) a[r] = p.a + std::min(row + r, p.m - 1) * p.a_row;
-    for (int64_t start = 0; start < p.k; start += block_depth * V::lanes) {
-      const int64_t end = std::min(p.k, start + block_depth * V::lanes);
-      V sums[together] = {V(0), V(0), V(0), V(0)};
-      int64_t i = start;
-      for (; i + V::lanes <= end; i += V::lanes) {
-        for (int r = 0; r < together; ++r)
-          sums[r] = fma(V::load(a[r] + i), V::load(p.b + i), sums[r]);
-      }
-      for (int r = 0; r < together; ++r) {
-        if (i < end) sums[r] = fma(V::load(a[r] + i, end - i), V::load(p.b + i, end - i), sums[r]);
-        totals[r] += sums[r].sum();
-      }
-    }
-    for (int64_t i = row; i < std::min(row + together, p.m); ++i) {
-      p.c[i * p.c_row] = T(totals[i - row] + (p.addend ? p.addend[i * p.addend_row] : T(0)));
-    }
+#if HWY_TARGET != HWY_SCALAR
+/// Adds the halves of a vector until 128 bits are left.
+template <class D>
+HWY_INLINE auto narrowed(D /*d*/, hn::Vec<D> x) {
+  if constexpr (sizeof x == 16) {
+    return x;
+  } else {
+    const hn::Half<D> half;
+    return narrowed(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
   }
+}
+#endif
+
+/// to[r] = the sum of the lanes of x[r], plus addend[r] if there is one. Transposing four vectors
+/// at once takes a third of the steps that summing each does.
+template <class T>
+HWY_INLINE void store_four_sums(const Pack<T>* x, const T* addend, T* to) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int r = 0; r < 4; ++r) to[r] = x[r].sum() + (addend ? addend[r] : 0);
+#else
+  const hn::Full128<T> d;
+  const auto at = [&](int r) HWY_ATTR { return narrowed(typename Pack<T>::Tag(), x[r].raw); };
+  const auto paired = [&](auto a, auto b) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b));
+  };
+  const auto store = [&](auto sums, int r) HWY_ATTR {
+    hn::StoreU(addend ? hn::Add(sums, hn::LoadU(d, addend + r)) : sums, d, to + r);
+  };
+  if constexpr (sizeof(T) == 8) {
+    store(paired(at(0), at(1)), 0);
+    store(paired(at(2), at(3)), 2);
+  } else {
+    store(paired(paired(at(0), at(2)), paired(at(1), at(3))), 0);
+  }
+#endif
+}
+
+/// The inner products of b with `Rows` rows of A, over k steps.
+template <class T, int Rows>
+HWY_INLINE void inner_products(const T* const (&a)[Rows], const T* b, int64_t k, const T* addend,
+                               T* to) {
+  using V = Pack<T>;
+  V sums[Rows];
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) sums[r] = V(0);
+  int64_t i = 0;
+  for (; i + V::lanes <= k; i += V::lanes) {
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) sums[r] = fma(V::load(a[r] + i), V::load(b + i), sums[r]);
+  }
+  if (i < k) {
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r)
+      sums[r] = fma(V::load(a[r] + i, k - i), V::load(b + i, k - i), sums[r]);
+  }
+#pragma GCC unroll 2
+  for (int r = 0; r < Rows; r += 4)
+    store_four_sums(sums + r, addend ? addend + r : nullptr, to + r);
+}
+
+/// For any rows, depth and strides. A long product is summed block by block, in f64.
+template <class T>
+HWY_NOINLINE void multiply_rows_by_vector(const Product<T>& p, int64_t row) {
+  constexpr int64_t depth = block_depth * Pack<T>::lanes;
+  for (; row < p.m; row += 4) {
+    double totals[4] = {};
+    for (int64_t start = 0; start < p.k; start += depth) {
+      const T* a[4];
+      for (int r = 0; r < 4; ++r) a[r] = p.a + std::min(row + r, p.m - 1) * p.a_row + start;
+      T sums[4];
+      inner_products<T, 4>(a, p.b + start, std::min(depth, p.k - start), nullptr, sums);
+      for (int r = 0; r < 4; ++r) totals[r] += sums[r];
+    }
+    for (int64_t i = row; i < std::min(row + 4, p.m); ++i)
+      p.c[i * p.c_row] = T(totals[i - row] + (p.addend ? p.addend[i * p.addend_row] : T(0)));
+  }
+}
+
+template <class T>
+HWY_FLATTEN void multiply_by_vector(const Product<T>& product) {
+  const Product<T> p = product;  // which no store can change
+  int64_t row = 0;
+  const auto take = [&]<int Rows>() HWY_ATTR {
+    for (; row + Rows <= p.m; row += Rows) {
+      const T* a[Rows];
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) a[r] = p.a + (row + r) * p.a_row;
+      inner_products<T, Rows>(a, p.b, p.k, p.addend ? p.addend + row : nullptr, p.c + row);
+    }
+  };
+  if (p.k <= block_depth * Pack<T>::lanes && p.c_row == 1 && (!p.addend || p.addend_row == 1)) {
+    take.template operator()<8>();
+    take.template operator()<4>();
+  }
+  if (row < p.m) multiply_rows_by_vector(product, row);
 }
 
 template <class T>
