@@ -182,7 +182,8 @@ class Recordings {
   /// Changes nothing unless it has replayed.
   Outcome run(const Recording& recording, const Inputs& inputs, FlatResults& results) {
     const BorrowedFrame frame = borrow_frame(*recording.program);
-    const std::optional<size_t> last = follow_guards(*frame, inputs.data());
+    const std::optional<size_t> last =
+        recording.paths.size() == 1 ? 0 : follow_guards(*frame, inputs.data());
     if (!last) return Outcome::new_path;
     const std::shared_ptr<const Path>& path = recording.paths[*last];
     if (*last > 0) growth_.count_hit(*path);

@@ -140,7 +140,29 @@ void copy(const Layout& to, const Layout& from) {
   });
 }
 
+template <class T>
+class PreparedCopy final : public PreparedKernel {
+ public:
+  explicit PreparedCopy(const Loops<2>& loops) : loops_(loops) {}
+  void run(void* const* addresses) const override {
+    if (addresses[0] == addresses[1]) return;  // a result has taken over its input
+    copy_run(static_cast<T*>(addresses[0]), loops_.inner_stride(0),
+             static_cast<const T*>(addresses[1]), loops_.inner_stride(1), loops_.sizes[0]);
+  }
+
+ private:
+  Loops<2> loops_;
+};
+
 }  // namespace
+
+std::unique_ptr<PreparedKernel> prepare_copy(const Layout& to, const Layout& from) {
+  const Loops<2> loops = loops_over<2>({&to, &from});
+  if (to.dtype != from.dtype || loops.depth != 1 || to.numel > 4096) return nullptr;
+  return with_bits(to.dtype, [&]<class T>(T) -> std::unique_ptr<PreparedKernel> {
+    return std::make_unique<PreparedCopy<T>>(loops);
+  });
+}
 
 void elementwise(const Launch& launch) {
   const Layout& out = launch.out();

@@ -60,6 +60,8 @@ struct Epilogue {
 void matmul(const Launch& launch, const Epilogue* epilogue);
 /// For one small product, or else null. It takes the output's address, and then the inputs'.
 std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch);
+/// The same for a short copy along one axis.
+std::unique_ptr<PreparedKernel> prepare_copy(const Layout& to, const Layout& from);
 void conv(const Launch& launch, const Epilogue* epilogue);
 
 /// The instruction sets that the kernels are built for and this CPU has, best first.

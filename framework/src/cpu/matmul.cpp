@@ -119,6 +119,8 @@ void matmul(const Launch& launch, const Epilogue* epilogue) {
     const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
     const double nanoseconds = nanoseconds_for<T>(s);
     const int64_t count = s.batch.count();
+    const int64_t c_stride =
+        launch.out().rank == 3 ? launch.out().strides[0] : s.m * s.n;  // a program may leave gaps
     // A long batch is shared out whole products at a time, a short one product by product.
     const bool shares_batch = count >= 8;
     parallel_for(count, shares_batch ? nanoseconds : 0, [&](int64_t begin, int64_t end) {
@@ -128,7 +130,7 @@ void matmul(const Launch& launch, const Epilogue* epilogue) {
         Product<T> p = product_of<T>(s);
         p.a = launch.in(0).as<T>() + at[0];
         p.b = launch.in(1).as<T>() + at[1];
-        p.c = launch.out().as<T>() + i * s.m * s.n;
+        p.c = launch.out().as<T>() + i * c_stride;
         if (addend) p.addend = addend + i * s.m * s.addend_row;
         multiply(p, shares_batch ? 0 : nanoseconds, epilogue);
       }

@@ -43,7 +43,7 @@ Frame::Frame(const Program& program)
   for (size_t at = 0; const PlanStep& step : plan_.steps) {
     const Program::Code& code = program.code[at++];
     tasks_.push_back({code.chain ? code.chain->machine_code : nullptr,
-                      step.is_chain() ? code.chain.get() : code.product.get(),
+                      step.is_chain() ? code.chain.get() : code.prepared.get(),
                       addresses_.data() + addresses_.size()});
     for (const Place& operand : code.operands) watch(addresses_.emplace_back(), operand);
     scans_.push_back(step.scan ? std::make_unique<ScanRunner>(step, *code.body) : nullptr);
@@ -75,7 +75,9 @@ void Frame::watch(void*& pointer, const Place& nested) {
 }
 
 void Frame::rest() {
-  if (plan_.workspace_bytes[0] > 64 << 10) workspaces_[0] = {};
+  if (plan_.workspace_bytes[0] <= 64 << 10) return;
+  workspaces_[0] = {};
+  has_workspaces_ = false;
 }
 
 void Frame::run_on_gpu(size_t at) const {
@@ -108,14 +110,20 @@ void Frame::run_step(size_t at) const {
   launch.prim == Prim::matmul ? host::matmul(launch, &epilogue) : host::conv(launch, &epilogue);
 }
 
-void Frame::run_steps(size_t begin, size_t end) const {
-  if (!modes.timings) [[likely]] {
-    for (size_t at = begin; at < end; ++at) {
-      const auto [machine_code, kernel, addresses] = tasks_[at];
-      machine_code ? machine_code(addresses) : kernel ? kernel->run(addresses) : run_step(at);
+inline void Frame::run_tasks(size_t begin, size_t end) const {
+  for (const Task *task = tasks_.data() + begin, *last = tasks_.data() + end; task != last;
+       ++task) {
+    if (task->machine_code) [[likely]] {
+      task->machine_code(task->addresses);
+    } else {
+      task->kernel ? task->kernel->run(task->addresses)
+                   : run_step(static_cast<size_t>(task - tasks_.data()));
     }
-    return;
   }
+}
+
+void Frame::run_steps(size_t begin, size_t end) const {
+  if (!modes.timings) return run_tasks(begin, end);
   for (size_t at = begin; at < end; ++at) {
     std::optional<Timed> timed;  // a scan's own steps are timed
     if (!scans_[at]) timed.emplace(program_.code[at].name.c_str(), plan_.steps[at].device());
@@ -129,22 +137,27 @@ void Frame::allocate_workspaces() {
     workspaces_[k] = allocate("compile", {plan_.workspace_bytes[k]}, u8, k == 0 ? -1 : plan_.gpu);
     bind(static_cast<int>(plan_.buffers.size()) + k, layout_of(workspaces_[k]).data);
   }
+  has_workspaces_ = true;
 }
 
-inline void Frame::run_segment(size_t segment) {
-  const Program::Segment& part = program_.segments[segment];
-  thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
-  run_steps(part.begin, part.first_on_gpu);
-  if (part.first_on_gpu == part.end) return;
+void Frame::run_gpu_steps(size_t segment) {
   if (!graphs_[segment]) graphs_[segment] = std::make_unique<GraphReplay>(*this, segment);
   graphs_[segment]->run();
+}
+
+[[gnu::always_inline]] inline void Frame::run_segment(size_t segment) {
+  const Program::Segment& part = program_.segments[segment];
+  thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
+  modes.timings ? run_steps(part.begin, part.first_on_gpu)
+                : run_tasks(part.begin, part.first_on_gpu);
+  if (part.first_on_gpu != part.end) run_gpu_steps(segment);
 }
 
 void Frame::run_as_bound() {
   for (size_t segment = 0; segment < program_.segments.size(); ++segment) run_segment(segment);
 }
 
-inline bool Frame::outcome_of(size_t segment) const {
+bool Frame::outcome_of(size_t segment) const {
   const Place& condition = plan_.segments[segment].condition;
   const void* element = conditions_[segment];
   alignas(8) char copy[8];
@@ -154,7 +167,6 @@ inline bool Frame::outcome_of(size_t segment) const {
                                                    size_of(condition.dtype)));
     element = copy;
   }
-  if (condition.dtype == boolean) return *static_cast<const uint8_t*>(element) != 0;
   return with_type(condition.dtype,
                    [&]<class T>(T) { return *static_cast<const T*>(element) != 0; });
 }
@@ -166,31 +178,35 @@ inline void Frame::bind_inputs(size_t segment, const Tensor* const* inputs) {
 
 std::optional<size_t> Frame::follow_guards(const Tensor* const* inputs) {
   if (!program_.segments[0].ends_in_guard) return 0;
-  allocate_workspaces();
+  if (!has_workspaces_) allocate_workspaces();
   for (size_t segment = 0;;) {
-    const Plan::Segment& course = plan_.segments[segment];
-    if (!program_.segments[segment].ends_in_guard) return course.origin;
+    const Program::Segment& part = program_.segments[segment];
+    if (!part.ends_in_guard) return part.origin;
     bind_inputs(segment, inputs);
     run_segment(segment);
+    const void* const condition = conditions_[segment];
     // A branch and not an index, so that the processor can guess it and run ahead.
-    const std::optional<size_t>* next = course.next.data();
-    if (course.condition.buffer >= 0 && outcome_of(segment)) {
+    if (part.tests_a_byte ? *static_cast<const uint8_t*>(condition) != 0
+                          : condition && outcome_of(segment)) {
       asm volatile("");
-      ++next;
+      segment = part.next[1];
+    } else {
+      segment = part.next[0];
     }
-    if (!*next) return {};
-    segment = **next;
+    if (segment == 0) return {};
   }
 }
 
 void Frame::run(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place) {
   assert(!program_.segments[segment].ends_in_guard);
-  allocate_workspaces();
-  for (std::optional<size_t> part = segment; part; part = plan_.segments[*part].next[0]) {
-    bind_inputs(*part, inputs);
-    if (!program_.segments[*part].results.empty()) make_results(*part, inputs, results, in_place);
-    run_segment(*part);
-  }
+  if (!has_workspaces_) allocate_workspaces();
+  do {
+    bind_inputs(segment, inputs);
+    if (!program_.segments[segment].results.empty())
+      make_results(segment, inputs, results, in_place);
+    run_segment(segment);
+    segment = program_.segments[segment].next[0];
+  } while (segment != 0);
 }
 
 inline void Frame::make_results(size_t segment, const Tensor* const* inputs, Tensor* results,

@@ -174,10 +174,14 @@ class Fuser {
     int index = joinable(step, x);
     const SplitReduction split(step);
     // Alone, it still gains from reading a large input in the order of its memory.
-    if (index < 0 && x.device < 0 && plan_.covers(x) && split.folding.rows >= 64 &&
-        plan_.buffers[x.buffer].bytes() >= least_streamed_bytes) {
+    // A short one gains from machine code.
+    const bool is_large =
+        split.folding.rows >= 64 && plan_.buffers[x.buffer].bytes() >= least_streamed_bytes;
+    const bool is_short = split.folding.rows == x.numel && x.numel <= 1024 &&
+                          is_floating(x.dtype) && step.inputs.size() == 1;
+    if (index < 0 && x.device < 0 && x.dense && (is_short || (is_large && plan_.covers(x))) &&
+        split.folding.rows > 0)
       index = open_chain(step.segment);
-    }
     if (index < 0 || split.folding.rows == 0) return false;
     Group& group = groups_[index];
     if (group.step.folding.rows != 0 && group.step.folding != split.folding) return false;
@@ -258,6 +262,7 @@ void attach_epilogues(Plan& plan) {
     PlanStep& step = plan.steps[at];
     if (!step.is_chain() || step.device() >= 0 || step.count() < least_count || step.folding.rows)
       continue;
+    if (routine_of_chain(step, ChainOperands(plan, step))) continue;  // which is faster still
     int latest = -1;
     each_input(step, [&](const Place& input) {
       if (writers[input.buffer] != at) latest = std::max(latest, writers[input.buffer]);

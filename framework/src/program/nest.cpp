@@ -30,7 +30,7 @@ class Nester {
       if (step.prim == Prim::overwrite) nest_overwrite(at);
       if (step.prim != Prim::cat) continue;
       for (const auto& [to, from] : copies_of(step)) {
-        if (may_nest(at, to, from)) nest(to, from);
+        if (may_nest(at, to, from) || spreads_product(at, to, from)) nest(to, from);
       }
     }
     if (prologues_.empty()) return;
@@ -49,11 +49,29 @@ class Nester {
     int last_read_of_parts = -1;
   };
 
-  [[nodiscard]] bool may_nest(int at, const Place& to, const Place& from) const {
+  /// Whether it is all of a buffer that the segment of step `at` computes.
+  [[nodiscard]] bool is_movable(int at, const Place& from) const {
     const int writer = lives_[from.buffer].writer;
     return plan_.buffers[from.buffer].kind == Kind::temporary && plan_.covers(from) &&
-           same_sizes(to, from) && same_order(to, from) && writer >= 0 &&
-           plan_.steps[writer].segment == plan_.steps[at].segment;
+           writer >= 0 && plan_.steps[writer].segment == plan_.steps[at].segment;
+  }
+
+  [[nodiscard]] bool may_nest(int at, const Place& to, const Place& from) const {
+    return is_movable(at, from) && same_sizes(to, from) && same_order(to, from);
+  }
+
+  /// A batch of products can leave gaps, as where the gradients of each sample are joined in a row.
+  bool spreads_product(int at, const Place& to, const Place& from) {
+    if (!is_movable(at, from) || lives_[from.buffer].readers.size() > 1) return false;
+    PlanStep& product = plan_.steps[lives_[from.buffer].writer];
+    if (product.prim != Prim::matmul || !product.chain.empty()) return false;
+    Place& out = product.outputs[0];
+    if (out.rank != 3 || !from.contiguous || to.rank != 2 || to.sizes[0] != out.sizes[0] ||
+        to.strides[1] != 1)
+      return false;
+    out.strides[0] = to.strides[0];
+    classify(out);
+    return true;
   }
 
   void nest(const Place& to, const Place& from) {

@@ -43,12 +43,13 @@ void add_scan(Program::Code& code, const PlanStep& step) {
 
 /// A short copy into one stretch of memory is a chain as well.
 void add_copy(Program::Code& code, const Plan& plan, const PlanStep& copy) {
-  if (copy.device() >= 0 || !copy.outputs[0].dense) return;
+  if (copy.device() >= 0) return;
   const PlanStep step{.chain = {copy}};
   const ChainOperands chain(plan, step);
-  if (chain.operands.size() != 2) return;
-  code.chain = machine_code_for(step, chain);
-  if (code.chain) code.operands = {copy.outputs[0], copy.inputs[0]};
+  if (copy.outputs[0].dense && chain.operands.size() == 2)
+    code.chain = machine_code_for(step, chain);
+  if (!code.chain) code.prepared = host::prepare_copy(copy.outputs[0], copy.inputs[0]);
+  if (code.chain || code.prepared) code.operands = {copy.outputs[0], copy.inputs[0]};
 }
 
 void add_chain(Program::Code& code, const Plan& plan, const PlanStep& step, GpuLibrary& library) {
@@ -72,8 +73,8 @@ void add_product(Program::Code& code, const PlanStep& step) {
   Launch launch{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()};
   std::ranges::transform(step.inputs, launch.inputs, [](const Place& input) { return &input; });
   launch.outputs[0] = step.outputs.data();
-  code.product = host::prepare_matmul(launch);
-  if (!code.product) return;
+  code.prepared = host::prepare_matmul(launch);
+  if (!code.prepared) return;
   code.operands = step.outputs;
   code.operands.insert(code.operands.end(), step.inputs.begin(), step.inputs.end());
 }
@@ -185,7 +186,12 @@ Program::Program(Graph graph, Role role)
   for (size_t number = segments.size(); number-- > 0;) {
     const Plan::Segment& part = plan.segments[number];
     starts[part.origin] = number;
-    segments[number].ends_in_guard =
+    Segment& segment = segments[number];
+    segment.origin = part.origin;
+    for (const int k : {0, 1}) segment.next[k] = part.next[k].value_or(0);
+    segment.tests_a_byte =
+        part.condition.buffer >= 0 && part.condition.dtype == boolean && part.condition.device < 0;
+    segment.ends_in_guard =
         part.condition.buffer >= 0 || (part.next[0] && segments[*part.next[0]].ends_in_guard);
   }
   assert(segments.back().end == code.size() && "steps are in the order of their segments");

@@ -21,11 +21,11 @@ struct Program {
 
   /// What runs one step, beside the kernel of its primitive.
   struct Code {
-    std::vector<Place> operands;         // of what follows
-    std::unique_ptr<ChainKernel> chain;  // on the CPU
-    std::unique_ptr<host::PreparedKernel> product;
-    GpuLibrary::Kernel generated;   // on a GPU
-    std::unique_ptr<Program> body;  // of a scan
+    std::vector<Place> operands;                     // of what follows
+    std::unique_ptr<ChainKernel> chain;              // on the CPU
+    std::unique_ptr<host::PreparedKernel> prepared;  // of a small product or copy
+    GpuLibrary::Kernel generated;                    // on a GPU
+    std::unique_ptr<Program> body;                   // of a scan
     std::string name;
   };
   /// A result buffer is allocated as the result `holder`.
@@ -35,6 +35,8 @@ struct Program {
   struct Segment {
     size_t begin = 0, first_on_gpu = 0, end = 0;  // of its steps
     int64_t launches = 0;                         // on the CPU
+    size_t origin = 0, next[2] = {};              // as in the plan, with 0 for none
+    bool tests_a_byte = false;                    // its condition is a bool on the CPU
     bool ends_in_guard = false;  // or a later part of the same segment of the graph does
     std::vector<std::pair<int, int>> inputs;  // buffer, position
     std::vector<int> results;                 // the places of its own among the plan's
@@ -101,6 +103,9 @@ class Frame {
   void bind_inputs(size_t segment, const Tensor* const* inputs);
   void run_segment(size_t segment);
   [[nodiscard]] bool outcome_of(size_t segment) const;
+  void run_gpu_steps(size_t segment);
+  void run_tasks(size_t begin, size_t end) const;
+  /// The same, and timed if there is a profiler.
   void run_steps(size_t begin, size_t end) const;
   void run_step(size_t at) const;
   void run_on_gpu(size_t at) const;
@@ -116,6 +121,7 @@ class Frame {
   std::vector<void*> conditions_;                     // by segment
   std::vector<std::unique_ptr<GraphReplay>> graphs_;  // by segment
   Tensor workspaces_[2];
+  bool has_workspaces_ = false;
 };
 
 }  // namespace reel::detail
