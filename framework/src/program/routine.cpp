@@ -197,7 +197,8 @@ bool suits_a_loop(const PlanStep& member, DType dtype) {
   const DType from = member.inputs.back().dtype, to = member.outputs[0].dtype;
   if (member.prim == Prim::reduce) return from == dtype && member.outputs[0].numel == 1;
   if (member.prim == Prim::convert) return to == dtype && (from == dtype || from == boolean);
-  return from == dtype;
+  const bool joins_masks = member.prim == Prim::minimum || member.prim == Prim::maximum;
+  return from == dtype || (from == boolean && joins_masks);
 }
 
 }  // namespace
@@ -221,10 +222,16 @@ Routine routine_of_block(const Plan& plan, const PlanStep& block, std::vector<Pl
 }
 
 std::optional<Routine> routine_of_chain(const PlanStep& step, const ChainOperands& chain) {
-  const DType dtype = chain.operands[0].place.dtype;
+  DType dtype = boolean;
+  for (const ChainOperands::Operand& operand : chain.operands) {
+    if (dtype == boolean) dtype = operand.place.dtype;
+  }
   const auto fits = [&](const ChainOperands::Operand& operand) {
     const int64_t stride = operand.access.inner_stride(0);
-    return operand.place.dtype == dtype && operand.access.depth == 1 && stride >= 0 && stride <= 2;
+    const int64_t longest = operand.place.dtype == dtype     ? 2
+                            : operand.place.dtype == boolean ? 1
+                                                             : -1;
+    return operand.access.depth == 1 && stride >= 0 && stride <= longest;
   };
   if (!step.is_chain() || step.count() > most_loop_elements || !is_floating(dtype) ||
       !std::ranges::all_of(chain.operands, fits) ||
@@ -244,8 +251,10 @@ std::optional<Routine> routine_of_chain(const PlanStep& step, const ChainOperand
     for (size_t k = 0; const int input : inputs) {
       if (values[input] < 0) {
         const auto stride = static_cast<int32_t>(chain.operands[input].access.inner_stride(0));
-        values[input] =
-            add({.kind = Kind::load, .dtype = dtype, .operand = input, .stride = stride});
+        values[input] = add({.kind = Kind::load,
+                             .dtype = chain.operands[input].place.dtype,
+                             .operand = input,
+                             .stride = stride});
       }
       instruction.inputs[k++] = values[input];
     }
@@ -264,7 +273,7 @@ std::optional<Routine> routine_of_chain(const PlanStep& step, const ChainOperand
     values[output] = add(instruction);
     if (output < std::ssize(chain.operands))
       add({.kind = Kind::store,
-           .dtype = dtype,
+           .dtype = instruction.dtype,
            .inputs = {values[output], -1, -1},
            .operand = output,
            .stride = 1});

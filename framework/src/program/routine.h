@@ -40,7 +40,7 @@ bool is_small(const PlanStep& step);
 /// nothing in it. All loads come before all stores, so a result may have the memory of any input.
 Routine routine_of_block(const Plan& plan, const PlanStep& block, std::vector<Place>& operands);
 
-/// The routine of a chain, if it is one short loop over one kind of floats.
+/// The routine of a chain, if it is one short loop over one kind of floats, and bools.
 std::optional<Routine> routine_of_chain(const PlanStep& step, const ChainOperands& chain);
 
 /// For the routine of a block.

@@ -126,6 +126,8 @@ class Encoder {
       case Code::load:         return write_load();
       case Code::broadcast:    return write_from(SINGLE(broadcast), address());
       case Code::store:        return write_store();
+      case Code::load_bools:   return write_bool_load();
+      case Code::store_bools:  return write_bool_store();
       case Code::read_total:   return write_from(Inst::kIdVmovaps, total());
       case Code::write_total:  return emit(Inst::kIdVmovups, total(), anywhere(0));
       case Code::add:          return write_binary(FITTING(add), true);
@@ -233,6 +235,43 @@ class Encoder {
            to, part);
       to.addOffset(piece);
       if ((left -= piece) > 0) swap_lanes(spare_, std::exchange(from, spare_), piece);
+    }
+  }
+
+  /// The loop's progress counts bytes of floats.
+  Mem bool_address() {
+    Mem place = address();
+    if (op_->stride == 0) return place;
+    out_.mov(x86::r10, x86::rcx);
+    out_.shr(x86::r10, op_->size == 4 ? 2 : 3);
+    place.setIndex(x86::r10);
+    return place;
+  }
+
+  void write_bool_load() {
+    const Mem from = bool_address();
+    const uint32_t widen = op_->size == 4 ? x86::Inst::kIdVpmovzxbd : x86::Inst::kIdVpmovzxbq;
+    if (op_->stride != 0 && is_whole()) return write_from(widen, from);
+    out_.vpbroadcastb(spare_.xmm(), from);
+    for (int lane = 1; lane < op_->lanes * op_->stride; ++lane)
+      out_.vpinsrb(spare_.xmm(), spare_.xmm(), from.cloneAdjusted(lane), lane);
+    write_from(widen, spare_.xmm());
+  }
+
+  void write_bool_store() {
+    const Vec mask = in(0);
+    Mem to = bool_address();
+    if (bytes_ == 64)
+      emit(op_->size == 4 ? x86::Inst::kIdVpmovd2m : x86::Inst::kIdVpmovq2m, x86::k1, mask);
+    bytes_ == 64 ? emit(x86::Inst::kIdKmovw, x86::eax, x86::k1)
+                 : emit(PACKED(movmsk), x86::eax, mask);
+    for (int left = op_->lanes; left > 0;) {
+      const int piece = left >= 4 ? 4 : 1;
+      out_.mov(x86::edx, 0x01010101);
+      out_.pdep(x86::edx, x86::eax, x86::edx);
+      piece == 4 ? emit(x86::Inst::kIdMov, to, x86::edx) : emit(x86::Inst::kIdMov, to, x86::dl);
+      to.addOffset(piece);
+      if ((left -= piece) > 0) out_.shr(x86::eax, piece);
     }
   }
 

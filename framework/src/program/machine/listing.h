@@ -20,6 +20,8 @@ enum class Code : uint8_t {
   load,
   broadcast,
   store,
+  load_bools,   // a byte for each lane, which gets 0 or 1
+  store_bools,  // from a mask
   // Of a fold: the register `number`, which lasts from one section to the next.
   read_total,
   write_total,
@@ -65,7 +67,9 @@ struct Operation {
   int64_t number = 0;
   int64_t operand = 0;
 
-  [[nodiscard]] bool has_effect() const { return code == Code::store || code == Code::write_total; }
+  [[nodiscard]] bool has_effect() const {
+    return code == Code::store || code == Code::store_bools || code == Code::write_total;
+  }
   bool operator==(const Operation&) const = default;
 };
 

@@ -70,7 +70,8 @@ class Translator {
       if (each.kind == Kind::fold) folds_.push_back(&each);
     }
     listing.total_count = static_cast<int>(folds_.size());
-    lanes_ = vector_bytes / static_cast<int>(size_of(code_[0].dtype));
+    dtype_ = std::ranges::find_if(code_, is_floating, &Instruction::dtype)->dtype;
+    lanes_ = vector_bytes / static_cast<int>(size_of(dtype_));
     start_section(1);
     for (int k = 0; const Instruction* fold : folds_)
       write(Code::write_total, 8, {constant(identity_of(fold->reducer), gathered_dtype(*fold))},
@@ -121,6 +122,8 @@ class Translator {
     Inputs in;
     std::ranges::transform(instruction.inputs, in.begin(),
                            [&](int k) { return k < 0 ? k : values_[k]; });
+    if (lanes_ > 1 && instruction.dtype == boolean && instruction.kind != Kind::apply)
+      return moved_bools(instruction);
     switch (instruction.kind) {
       case Kind::constant:
         return write(Code::constant, size == 4 ? 4 : 8, {}, instruction.number);
@@ -142,6 +145,10 @@ class Translator {
       const size_t width = size == 4 ? 4 : 8;
       return write(Code::select, width, {mask_of(instruction.inputs[0], width), in[1], in[2]});
     }
+    if (lanes_ > 1 && from == boolean) {
+      const Inputs masks{*masks_[instruction.inputs[0]], *masks_[instruction.inputs[1]]};
+      return *(masks_[values_.size()] = applied(instruction.prim, boolean, masks));
+    }
     if (about(instruction.prim).signature != Signature::comparison || !is_floating(from))
       return applied(instruction.prim, from, in);
     const Prim prim = instruction.prim;
@@ -153,6 +160,24 @@ class Translator {
     masks_[values_.size()] = mask;
     return write(Code::bit_and, 8,
                  {mask, write(Code::constant, 8, {}, 1)});  // for a block to store
+  }
+
+  /// Loads or stores those of a pack.
+  int moved_bools(const Instruction& instruction) {
+    const size_t size = size_of(dtype_);
+    const bool loads = instruction.kind == Kind::load;
+    const int bits =
+        writing.section->add({loads ? Code::load_bools : Code::store_bools,
+                              static_cast<uint8_t>(size),
+                              writing.lanes,
+                              static_cast<uint8_t>(instruction.stride),
+                              {loads ? -1 : *masks_[instruction.inputs[0]], -1, -1, -1, -1},
+                              int64_t{pack_} * lanes_ * instruction.stride,
+                              instruction.operand});
+    if (!loads) return bits;
+    const int one = constant(1, dtype_);  // whose lowest bit is 0
+    return *(masks_[values_.size()] = write(
+                 Code::compare, size, {write(Code::bit_or, size, {bits, one}), one}, unequal));
   }
 
   /// The bool that an instruction gives, in all bits of a lane of that size.
@@ -238,6 +263,7 @@ class Translator {
 
   const std::vector<Instruction>& code_;
   std::vector<const Instruction*> folds_;
+  DType dtype_ = f64;                      // of a loop
   int lanes_ = 1;                          // of a whole pack
   int pack_ = 0;                           // among those of a repeat
   std::vector<int> values_;                // by instruction
