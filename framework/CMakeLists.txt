@@ -3,7 +3,7 @@ list(TRANSFORM simd_sources PREPEND src/cpu/simd/)
 
 set(machine_sources absent.cpp)
 if(reel_has_machine_code)
-  set(machine_sources allocator.cpp encode.cpp install.cpp translate.cpp)
+  set(machine_sources accesses.cpp allocator.cpp encode.cpp install.cpp translate.cpp)
 endif()
 list(TRANSFORM machine_sources PREPEND src/program/machine/)
 

@@ -35,6 +35,11 @@ endfunction()
 
 reel_suite(ops "*/Ops.*")
 reel_suite(library "-*/Ops.*:Gpu*:FlatMemory.*")
+if(reel_has_machine_code)  # as on other CPUs, and where memory cannot be made executable
+  set_property(SOURCE framework/machine_code_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_HAS_MACHINE_CODE)
+  reel_suite(interpreted "*Compiled*:Compile.*:Branches.*:Scan.*:Random*:Fused*:Rewrites.*:Cpu/CpuRoutines.*"
+             REEL_MACHINE_CODE=0)
+endif()
 add_test(NAME flat_memory COMMAND reel-tests --gtest_filter=FlatMemory.*)
 
 if(NOT BUILD_SHARED_LIBS)  # the linker can stand only between the parts of a static library

@@ -162,13 +162,15 @@ class DeferredPasses final : public WholeOp {
   }
 
  private:
-  const InnerTape& tape(Entry& entry) {
+  /// A taped derivative gets passes of its own, since a later pass through it releases them.
+  InnerTape tape(Entry& entry) {
     const std::lock_guard lock(mutex_);
     const Scoped unobserved(modes.observer, nullptr);
+    const bool is_given_away = modes.taping;
     const Scoped taping(modes.taping, true);
     if (!tape_)
       tape_ = {{jacobian_matrix(*at_)}, {entry.inputs(), entry.inputs() + entry.input_count}};
-    return *tape_;
+    return is_given_away ? *std::exchange(tape_, {}) : *tape_;
   }
 
   std::shared_ptr<const Linearization> at_;

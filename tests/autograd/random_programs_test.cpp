@@ -1,126 +1,12 @@
 // Compiled and eager runs agree: on seeded random programs, and on each kind of fused kernel.
 #include <reel/detail/building_blocks.h>
 
-#include <numeric>
-#include <random>
-
-#include "support/helpers.h"
+#include "support/random_program.h"
 
 namespace reel::test {
 namespace {
 
 using Program = std::function<Tensors(const Tensors&)>;
-
-/// Grows a list of tensors by ops that a seed picks. All are smooth or have kinks of measure 0.
-class RandomProgram {
- public:
-  RandomProgram(uint32_t seed, Tensors inputs) : random_(seed), values_(std::move(inputs)) {
-    for (int count = 3 + below(40); count > 0; --count) {
-      const Tensor next = grow(any_value());
-      if (next.numel() < 300'000 && next.ndim() < 6) values_.push_back(next);
-    }
-    for (int count = 1 + below(4); count > 0; --count) results.push_back(any_value());
-  }
-
-  Tensors results;
-
- private:
-  int below(int64_t count) { return static_cast<int>(random_() % static_cast<uint32_t>(count)); }
-
-  Tensor any_value() {
-    const int64_t count = std::ssize(values_);
-    return values_[count - 1 - below(below(3) == 0 ? count : std::min<int64_t>(count, 3))];
-  }
-
-  /// Some tensor that broadcasts against x.
-  Tensor partner(const Tensor& x) {
-    for (int tries = 0; tries < 4; ++tries) {
-      const Tensor y = any_value();
-      bool fits = y.ndim() <= x.ndim();
-      for (int axis = -1; fits && axis >= -y.ndim(); --axis)
-        fits = y.size(axis) == x.size(axis) || y.size(axis) == 1;
-      if (fits) return y;
-    }
-    return randn(x.shape(), x.dtype(), x.device());
-  }
-
-  Tensor grow(const Tensor& x) {
-    const int kind = below(x.is_scalar() ? 12 : 28);
-    if (kind >= 12) return rearrange(kind, x, below(x.ndim()));
-    const Tensor y = kind >= 5 ? partner(x) : x;
-    switch (kind) {
-      case 0:
-        return tanh(x);
-      case 1:
-        return sin(x) * 1.5;
-      case 2:
-        return nn::gelu(x).detach();
-      case 3:
-        return nn::dropout(x, 0.25);
-      case 4:
-        return sigmoid(x) + ones_like(x);
-      case 5:
-      case 6:
-        return x + y;
-      case 7:
-      case 8:
-        return x * tanh(y);
-      case 9:
-        return x / (2 + square(y));
-      case 10:
-        return where(x > y + 0.1234567, x, -y);
-      default:
-        return unsqueeze(y - x, 0);
-    }
-  }
-
-  Tensor rearrange(int kind, const Tensor& x, int axis) {
-    std::vector<int> axes;
-    for (int each = 0; each < x.ndim(); ++each) {
-      if (below(2) == 0) axes.push_back(each);
-    }
-    const int64_t size = x.size(axis);
-    const Tensor weight = randn({x.size(-1), 1 + below(40)}, x.dtype(), x.device()) / x.size(-1);
-    Tensor copy = x;
-    switch (kind) {
-      case 12:
-      case 13:
-        return mean(x, axes, {.keepdim = below(2) == 0});
-      case 14:
-        return amax(x + randn_like(x), axes);
-      case 15:
-        return vector_norm(x, 2, axis) / size;
-      case 16:
-      case 17:
-        return transpose(x, axis, below(x.ndim()));
-      case 18:
-        return flatten(x, axis);
-      case 19:
-        return flip(narrow(x, axis, size / 3, size - size / 3), axis);
-      case 20:
-        return cat({x, cos(x)}, axis);
-      case 21:
-        return matmul(x, weight) + weight[0];
-      case 22:
-        return softmax(x, axis);
-      case 23:
-        return index_select(x, axis, randint(0, size, {3}, i64, x.device()));
-      case 24:
-        return cumsum(x, axis) / size;
-      case 25:
-        return x.ndim() == 2 && x.size(1) < 500 ? tanh(matmul(transpose(x), x) / x.size(0))
-                                                : contiguous(x);
-      case 26:
-        return nn::layer_norm(x, {x.size(-1)}, {}, {}, 0.1);
-      default:
-        copy.set({0}, square(x[-1]));
-        return copy;
-    }
-  }
-
-  std::mt19937 random_;
-  Tensors values_;
-};
 
 /// The results, the gradients of some mix of them, and a draw from the generator after it.
 Tensors outcome_of(const Program& f, const Tensors& inputs, uint64_t seed) {
@@ -140,12 +26,14 @@ Tensors outcome_of(const Program& f, const Tensors& inputs, uint64_t seed) {
   return all;
 }
 
+/// `f` is compiled, unless there is an `other` to compare it with as it is.
 void expect_agreement(const Program& f, const std::function<Tensors()>& make_inputs,
-                      double tolerance) {
-  const auto compiled = compile(f, {.strict = true});
-  for (uint64_t call = 0; call < 3; ++call) {
+                      double tolerance, const Program& other = {}) {
+  const auto compiled = compile(f, {.strict = true, .branches = true});
+  for (uint64_t call = 0; call < (other ? 1 : 3); ++call) {
     const Tensors inputs = make_inputs();
-    const Tensors got = outcome_of(compiled, inputs, call), wanted = outcome_of(f, inputs, call);
+    const Tensors got = outcome_of(other ? other : compiled, inputs, call),
+                  wanted = outcome_of(f, inputs, call);
     for (size_t k = 0; k < wanted.size(); ++k) {
       ASSERT_EQ(got[k].dtype(), wanted[k].dtype());
       const auto soft = [](const Tensor& x) {
@@ -159,12 +47,31 @@ void expect_agreement(const Program& f, const std::function<Tensors()>& make_inp
   }
 }
 
-TEST(RandomPrograms, AgreeCompiledAndEagerWithTheirGradients) {
+uint32_t program_count(uint32_t on_gpu, uint32_t on_cpu) {
   const char* wanted = std::getenv("REEL_RANDOM_PROGRAMS");
-  const int count = wanted ? std::stoi(wanted) : device().is_gpu() ? 8 : 400;
+  return wanted ? static_cast<uint32_t>(std::stoi(wanted)) : device().is_gpu() ? on_gpu : on_cpu;
+}
+
+TEST(RandomPrograms, AgreeWithBranchesLoopsAndAllTransforms) {
+  const std::vector<Shape> shapes{{}, {4}, {2, 3}, {30}, {5, 11}};
+  for (uint32_t seed = 0; seed < program_count(3, 300) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const Shape& shape = shapes[seed % shapes.size()];
+    const auto inputs = [&] {
+      return Tensors{randn({}, f64, device()), randn(shape, f64, device())};
+    };
+    const auto program = [=](bool is_plain) -> Program {
+      return [=](const Tensors& xs) { return RandomProgram(seed, xs, {2, is_plain}, 12).results; };
+    };
+    expect_agreement(program(true), inputs, 1e-8, program(false));
+    expect_agreement(program(false), inputs, 1e-8);
+  }
+}
+
+TEST(RandomPrograms, AgreeCompiledAndEagerWithTheirGradients) {
   const std::vector<Shape> shapes{{},       {1},         {7},           {3, 5},    {2, 3, 4},
                                   {33, 70}, {5, 1, 130}, {4, 6, 9, 11}, {2100, 35}};
-  for (uint32_t seed = 0; seed < static_cast<uint32_t>(count) && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < program_count(8, 400) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const Shape& shape = shapes[seed % shapes.size()];
     const auto inputs = [&] {

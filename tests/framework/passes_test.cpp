@@ -1,7 +1,7 @@
 // Each pass of a program, alone.
-#include "tracer.h"
 #include "program/plan.h"
 #include "support/helpers.h"
+#include "tracer.h"
 
 namespace reel::detail {
 namespace {
@@ -10,7 +10,8 @@ using Body = std::function<Tensors(const Tensor& a, const Tensor& b)>;
 
 /// The first result replaces the first input.
 Graph traced(const Body& body, const Shape& shape = {64, 64}) {
-  Graph graph = graph_of([&](const Tensors& x) { return body(x[0], x[1]); }, {randn(shape), randn(shape)});
+  Graph graph =
+      graph_of([&](const Tensors& x) { return body(x[0], x[1]); }, {randn(shape), randn(shape)});
   graph.results[0].replaces = 0;
   return graph;
 }
@@ -73,7 +74,8 @@ TEST(Passes, ChainsFuseWithEachOtherAndWithAReduction) {
   const Plan plan = after({settle_results, fuse_chains, plan_memory},
                           TRACE(sum(square(flatten(exp(a) - sin(b))))));
   // The compiler chooses which operand of the difference comes first.
-  EXPECT_TRUE(names(plan) == "exp+sin+sub+square+sum" || names(plan) == "sin+exp+sub+square+sum") << names(plan);
+  EXPECT_TRUE(names(plan) == "exp+sin+sub+square+sum" || names(plan) == "sin+exp+sub+square+sum")
+      << names(plan);
   EXPECT_EQ(plan.steps.size(), 1U);
   EXPECT_EQ(plan.workspace_bytes[0], 0);
 }
@@ -84,7 +86,9 @@ TEST(Passes, AChainEndsWhereItsResultIsReadInAnotherOrder) {
 }
 
 TEST(Passes, BiasAndActivationRunInsideTheProduct) {
-  const Graph graph = TRACE(nn::relu(matmul(a, b) + b[0]));
+  const Graph graph = traced(
+      [](const Tensor& a, const Tensor& b) { return Tensors{nn::relu(matmul(a, b) + b[0])}; },
+      {200, 200});
   EXPECT_EQ(names(after({absorb_addends, settle_results, fuse_chains, attach_epilogues}, graph)),
             "matmul+relu");
 }

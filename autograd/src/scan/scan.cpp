@@ -80,6 +80,7 @@ Tensors known_outputs(const Loop& loop, const TracedStep& traced) {
 }
 
 Carried run_traced(const Rounds& rounds, TracedStep& traced, const Carried& start) {
+  if (traced.graph.results.empty()) return {};
   Tensors operands;
   const std::shared_ptr<const Loop> loop = close_loop(rounds, traced, start.rows.size(), operands);
   const Tensors outputs = traced.results ? loop->conclude(operands, known_outputs(*loop, traced))

@@ -48,6 +48,7 @@ struct Pack {
   }
 
   int value;
+  bool is_product = false;  // made within the function at hand, so that a sum may take it in
 };
 
 template <class T>
@@ -67,11 +68,25 @@ Pack<T> pick(Choice<T> c, Pack<T> a, Pack<T> b) {
   return Pack<T>::of(Code::select, {c.mask, a.value, b.value});
 }
 
+/// addend + product, or addend - product, rounded once as a compiler does in the SIMD loops.
+template <class T>
+Pack<T> contracted(Pack<T> addend, Pack<T> product, bool subtracts) {
+  const auto inputs = writing.section->operations[product.value].inputs;
+  const int first = subtracts ? (-Pack<T>::of(inputs[0])).value : inputs[0];
+  return Pack<T>::of(Code::fma, {first, inputs[1], addend.value});
+}
+
+template <class T>
+Pack<T> operator*(Pack<T> a, Pack<T> b) {
+  Pack<T> product = a.of(Code::mul, {a.value, b.value});
+  product.is_product = true;
+  return product;
+}
+
 // clang-format off
 template <class T> Pack<T> operator-(Pack<T> a) { return a.of(Code::bit_xor, {a.value, Pack<T>(-0.0).value}); }
-template <class T> Pack<T> operator+(Pack<T> a, Pack<T> b) { return a.of(Code::add, {a.value, b.value}); }
-template <class T> Pack<T> operator-(Pack<T> a, Pack<T> b) { return a.of(Code::sub, {a.value, b.value}); }
-template <class T> Pack<T> operator*(Pack<T> a, Pack<T> b) { return a.of(Code::mul, {a.value, b.value}); }
+template <class T> Pack<T> operator+(Pack<T> a, Pack<T> b) { return b.is_product ? contracted(a, b, false) : a.of(Code::add, {a.value, b.value}); }
+template <class T> Pack<T> operator-(Pack<T> a, Pack<T> b) { return b.is_product ? contracted(a, b, true) : a.of(Code::sub, {a.value, b.value}); }
 template <class T> Pack<T> operator/(Pack<T> a, Pack<T> b) { return a.of(Code::div, {a.value, b.value}); }
 template <class T> Choice<T> operator<(Pack<T> a, Pack<T> b) { return compared(a, b, less); }
 template <class T> Choice<T> operator<=(Pack<T> a, Pack<T> b) { return compared(a, b, less_or_equal); }
