@@ -23,9 +23,9 @@ def box(x: float, y: float, width: float, height: float, color: str) -> str:
     return f'<rect x="{x:.1f}" y="{y}" width="{width:.1f}" height="{height}" fill="{color}"/>'
 
 
-def bars(gains: dict[str, tuple[Gain, Gain]], labels: tuple[str, str]) -> str:
+def bars(gains: dict[str, tuple[Gain | None, Gain]], labels: tuple[str, str]) -> str:
     """A bar starts at 1, which is a tie, so a loss points to the left."""
-    ratios = [1.0, *(gain.ratio for pair in gains.values() for gain in pair)]
+    ratios = [1.0, *(gain.ratio for pair in gains.values() for gain in pair if gain)]
     low, high, bottom = min(ratios), 1.5 * max(ratios), TOP + ROW * len(gains)
 
     def x_of(ratio: float) -> float:
@@ -42,7 +42,10 @@ def bars(gains: dict[str, tuple[Gain, Gain]], labels: tuple[str, str]) -> str:
     for row, (workload, pair) in enumerate(gains.items()):
         top = TOP + ROW * row
         parts.append(text(LEFT - 8, top + 17, workload, "end"))
-        for k, (ratio, peer) in enumerate(pair):
+        for k, gain in enumerate(pair):
+            if not gain:
+                continue
+            ratio, peer = gain
             start, end = sorted([x_of(1), x_of(ratio)])
             parts.append(box(start, top + 13 * k, end - start, 12, COLORS[k]))
             caption = f"{ratio:.1f} ({peer})" if peer else f"{ratio:.1f}"

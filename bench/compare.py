@@ -1,7 +1,9 @@
 """Runs reel and its peers in turn, and prints how many times faster reel is."""
 
 import argparse
+import itertools
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +12,18 @@ import chart
 
 PEERS = Path(__file__).with_name("peers")
 OWN = ["reel-eager", "reel-compiled"]
+BY_HAND = "hand"  # with gradients written out, so a floor and no peer
+NATIVE = ["adept", "cppad", "eigen", BY_HAND]
 # Every form that runs on a CPU, so that the fastest peer is the fastest there is. Eager reel is
 # compared with the first.
-ALL_PEERS = ["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while"]
+ALL_PEERS = [
+    *["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while", "jax-native"],
+    *NATIVE,
+]
+WORKLOADS = [
+    name for name in json.loads((PEERS / "checks.json").read_text()) if name != "infer_one"
+]
+JOBS = ["pinn_jacobian", "dp_sgd", "rollout", "trust_region"]
 Times = dict[tuple[str, str], float]
 
 
@@ -20,9 +31,10 @@ def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reel", required=True, help="the reel-bench program")
     parser.add_argument("--libtorch", help="the libtorch_peer program")
+    parser.add_argument("--native", type=Path, help="the folder of the native peers' programs")
     parser.add_argument("--peer", nargs="+", default=ALL_PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
-    parser.add_argument("--workload", nargs="+", default=[])
+    parser.add_argument("--workload", nargs="+", default=[*WORKLOADS, *JOBS, "infer_one"])
     parser.add_argument("--threads", default="1")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", default="1")
@@ -30,24 +42,38 @@ def parse_args() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def command_of(peer: str, args: argparse.Namespace) -> list[str]:
-    options = ["--threads", args.threads, "--device", args.device, "--seconds", args.seconds]
-    if args.workload:
-        options += ["--workload", *args.workload]
-    if peer.startswith("reel"):
-        return [args.reel, "--peer", peer, *options]
-    if peer == "libtorch":
-        return [args.libtorch, *options]
-    return [sys.executable, str(PEERS / "peers.py"), "--peer", peer, *options]
+def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
+    """One for each of the peer's programs that has some of the workloads."""
+    options = ["--threads", args.threads, "--device", args.device]
+    programs: list[tuple[list[str], list[str]]] = []
+    if peer in OWN:
+        programs = [([args.reel, "--peer", peer, *options], args.workload)]
+    elif peer == "libtorch":
+        programs = [([args.libtorch, *options], WORKLOADS)]
+    elif peer in NATIVE:
+        pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+        if args.device == "cpu":
+            programs = [([*pinned, str(args.native / f"peer-{peer}")], args.workload)]
+    else:
+        options += ["--peer", peer]
+        if peer != "jax-native":
+            programs += [([sys.executable, str(PEERS / "peers.py"), *options], WORKLOADS)]
+        if peer not in ("jax-while", "torch-cudagraph") and args.device == "cpu":
+            programs += [([sys.executable, str(PEERS / "jobs/peers.py"), *options], JOBS)]
+    return [
+        [*program, "--seconds", args.seconds, "--workload", *chosen]
+        for program, known in programs
+        if (chosen := [name for name in args.workload if name in known])
+    ]
 
 
 def measure(peers: list[str], args: argparse.Namespace) -> Times:
     """The lowest median of each workload and peer, in microseconds."""
     best: Times = {}
-    for round_number in range(args.rounds):
-        for peer in peers:
-            print(f"round {round_number + 1} of {args.rounds}: {peer}", file=sys.stderr)
-            run = subprocess.run(command_of(peer, args), capture_output=True, text=True)
+    for round_number, peer in itertools.product(range(args.rounds), peers):
+        print(f"round {round_number + 1} of {args.rounds}: {peer}", file=sys.stderr)
+        for command in commands_of(peer, args):
+            run = subprocess.run(command, capture_output=True, text=True)
             if run.returncode != 0:
                 sys.exit(f"{peer} failed, or a check disagrees:\n{run.stderr}")
             for line in map(json.loads, run.stdout.splitlines()):
@@ -60,26 +86,38 @@ def print_row(cells: list[str]) -> None:
     print("| " + " | ".join(cells) + " |")
 
 
+def written(microseconds: float) -> str:
+    return f"{microseconds:,.{2 if microseconds < 10 else 1 if microseconds < 100 else 0}f}"
+
+
 def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
-    """Prints the table, and draws its ratios."""
-    columns, first = [*OWN, *peers], peers[0]
-    header = ["Workload", *columns, f"{first} ÷ eager", "fastest peer ÷ compiled"]
+    """Prints the table and then all other times, and draws the table's ratios."""
+    first = peers[0]
+    header = ["Workload", *OWN, first, "Fastest peer", f"{first} ÷ eager", "Fastest ÷ compiled"]
     print_row(header)
     print_row(["---"] * len(header))
-    gains = {}
+    gains, others = {}, []
     for workload in dict.fromkeys(name for name, _ in best):
-        times = {each: best[workload, each] for each in columns if (workload, each) in best}
-        cells = [f"{times[each]:,.1f}" if each in times else "skipped" for each in columns]
-        fastest = min((each for each in peers if each in times), key=times.__getitem__, default="")
-        eager = times[first] / times["reel-eager"] if first in times else None
-        compiled = times[fastest] / times["reel-compiled"] if fastest else None
-        cells += [
-            f"{eager:.2f}" if eager else "",
-            f"{compiled:.2f} ({fastest})" if compiled else "",
-        ]
-        print_row([f"`{workload}`", *cells])
-        if eager and compiled:
-            gains[workload] = chart.Gain(eager), chart.Gain(compiled, fastest)
+        times = {peer: time for (name, peer), time in best.items() if name == workload}
+        rivals = [each for each in peers if each in times and each != BY_HAND]
+        if not rivals:
+            continue
+        fastest = min(rivals, key=times.__getitem__)
+        eager = chart.Gain(times[first] / times["reel-eager"]) if first in times else None
+        compiled = chart.Gain(times[fastest] / times["reel-compiled"], fastest)
+        print_row(
+            [
+                f"`{workload}`",
+                *(written(times[each]) if each in times else "" for each in [*OWN, first]),
+                f"{written(times[fastest])} ({fastest})",
+                f"{eager.ratio:.2f}" if eager else "",
+                f"{compiled.ratio:.2f}",
+            ]
+        )
+        gains[workload] = eager, compiled
+        measured = (f"{each} {written(times[each])}" for each in peers if each in times)
+        others.append(f"{workload}: {', '.join(measured)}")
+    print("", *others, sep="\n")
     if chart_file:
         labels = f"eager, over {first}", "compiled, over the fastest peer"
         chart_file.write_text(chart.bars(gains, labels), encoding="utf-8")

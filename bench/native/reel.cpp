@@ -1,4 +1,4 @@
-// reel on the workloads that reel-bench does not have yet.
+// reel on the workloads that reel-bench does not have.
 #include <reel/reel.h>
 
 #include "problems.h"
@@ -60,21 +60,5 @@ int main(int argc, char** argv) {
       });
     });
   }
-
-  nn::Sequential net(nn::Linear(16, 64), nn::Tanh(), nn::Linear(64, 64), nn::Tanh(),
-                     nn::Linear(64, 4));
-  const auto values = mlp_parameters({16, 64, 64, 4});
-  for (size_t k = 0; const Variable& each : net.parameters())
-    each.assign(tensor(values[k++], each.shape()));
-  const std::vector<float> input = uniform<float>(1, 16, -1, 1);
-  const NoGrad no_grad;
-  both_ways([&](const Tensor& x) { return net(x); },
-            [&](const std::string& name, const auto& f) {
-              harness.measure(infer_one, name, [&] {
-                float out[4];
-                f(tensor(input, {1, 16})).copy_to(std::span<float>(out));
-                return out[0] + out[1] + out[2] + out[3];
-              });
-            });
   return harness.status();
 }

@@ -71,6 +71,10 @@ void Emitter::write_bool_load() {
   const Mem from = bool_address();
   const uint32_t widen = op_->size == 4 ? x86::Inst::kIdVpmovzxbd : x86::Inst::kIdVpmovzxbq;
   if (op_->stride != 0 && is_whole()) return write_from(widen, from);
+  if (op_->stride != 0 && bytes_ == 64) {
+    const Vec to = registers_->result();
+    return void(masked().z().emit(widen, to, from));
+  }
   out_.vpbroadcastb(spare_.xmm(), from);
   for (int lane = 1; lane < op_->lanes * op_->stride; ++lane)
     out_.vpinsrb(spare_.xmm(), spare_.xmm(), from.cloneAdjusted(lane), lane);
