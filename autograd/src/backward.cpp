@@ -18,9 +18,12 @@ namespace {
 
 using Kind = Entry::Kind;
 
-void add_to(Tensor& total, Tensor term) {
-  total =
-      total.defined() ? apply(Prim::add, {}, std::move(total), std::move(term)) : std::move(term);
+[[gnu::always_inline]] inline void add_to(Tensor& total, Tensor&& term) {
+  if (total.defined()) {
+    total = apply(Prim::add, {}, std::move(total), std::move(term));
+  } else {
+    total = std::move(term);
+  }
 }
 
 /// Runs one entry, adding to the gradients of those of its inputs that have a slot.
@@ -29,7 +32,7 @@ class Propagation {
   Propagation(Entry& entry, const int32_t* edges, Tensor* gradients)
       : entry_(entry), edges_(edges), gradients_(gradients) {}
 
-  void through_rule(const char* op, Tensor gradient) const {
+  void through_rule(const char* op, Tensor&& gradient) const {
     const auto pull = rule_for(entry_.prim).pull;
     if (!pull) fail(op, about(entry_.prim).name, " has no derivative");
     int first = 0;
@@ -57,7 +60,7 @@ class Propagation {
     }
   }
 
-  void add(int input, Tensor gradient) const {
+  void add(int input, Tensor&& gradient) const {
     if (!gradient.defined()) return;
     Tensor& total = gradients_[edges_[input]];
     add_to(total, std::move(gradient));
@@ -88,7 +91,8 @@ PooledList<Tensor> Subtape::run_backward(std::span<Tensor> seeds, BackwardOption
   for (size_t at = 0; at < slots_.size(); ++at) {
     const Slot& slot = slots_[at];
     if (!slot.runs || !(gradients[at].defined() || bundles.contains(at))) continue;
-    Entry& entry = entry_to_run(slot);
+    Entry& entry = *slot.entry;
+    if (entry.released) refuse_released(entry);
     running_entry = &entry;
     const int32_t* edges = &edges_[slot.first_edge];
     const Propagation propagation(entry, edges, gradients.data());

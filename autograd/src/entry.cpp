@@ -88,8 +88,8 @@ void Entry::release() noexcept {
   }
   for (Tensor& held : std::span(inputs(), input_count + output_count)) {
     if (!held.defined()) continue;
-    Tensor dropped;
-    std::swap(Access::array(dropped), Access::array(held));
+    Array* const array = std::exchange(Access::array(held), nullptr);
+    if (array->refs.release()) detail::destroy(array);
     released = true;
   }
 }

@@ -59,7 +59,8 @@ Tensors Subtape::tangents(std::span<const Tensor> seeds, bool is_taped) const {
     given.clear();
     std::ranges::transform(edges_of(slot), std::back_inserter(given), take);
     if (std::ranges::none_of(given, &Tensor::defined)) continue;
-    Entry& entry = entry_to_run(slot);
+    Entry& entry = *slot.entry;
+    if (entry.released) refuse_released(entry);
     running_entry = &entry;
     if (entry.kind == Kind::whole) {
       bundles[at] = SharedOp(entry.payload<SharedOp>())->push_forward(entry, given);

@@ -97,12 +97,9 @@ std::span<const int32_t> Subtape::edges_of(const Slot& slot) const {
   return std::span(edges_).subspan(slot.first_edge, slot.entry->input_count);
 }
 
-Entry& Subtape::entry_to_run(const Slot& slot) const {
-  if (slot.entry->released) {
-    fail(op_, "an earlier backward pass released the values that ", slot.entry->name(),
-         " saved; give that pass {.retain_graph = true}");
-  }
-  return *slot.entry;
+void Subtape::refuse_released(const Entry& entry) const {
+  fail(op_, "an earlier backward pass released the values that ", entry.name(),
+       " saved; give that pass {.retain_graph = true}");
 }
 
 std::vector<bool> Subtape::reached_targets() const {

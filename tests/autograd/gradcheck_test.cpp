@@ -96,8 +96,8 @@ TEST(CpuGradcheck, NamesEachPlantedFaultAtEveryScaleAndFailsNoCorrectOp) {
         const auto f = [&](const Tensor& x) { return out * sinh(op(x / in)); };
         for (const bool fast : {false, true}) {
           EXPECT_TRUE(passes(gradcheck(f, in * point, {.fast = fast})));
-          for (const Fault fault :
-               {Fault::sign, Fault::factor, Fault::missing_term, Fault::one_element, Fault::forward_only}) {
+          for (const Fault fault : {Fault::sign, Fault::factor, Fault::missing_term,
+                                    Fault::one_element, Fault::forward_only}) {
             const Planted planted(prim, fault);
             const GradcheckReport report = gradcheck(f, in * point, {.fast = fast});
             EXPECT_TRUE(report.verdict == Verdict::fail && report.culprit == about(prim).name)

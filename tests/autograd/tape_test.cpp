@@ -1,9 +1,9 @@
 #include <reel/detail/cell.h>
 #include <reel/detail/observer.h>
 
+#include <reel/detail/flag.h>
 #include <cmath>
 #include <thread>
-#include <reel/detail/flag.h>
 
 #include "support/helpers.h"
 

@@ -44,7 +44,8 @@ TEST(Vmap, TakesAnAxisChunksAndEmptyBatches) {
   EXPECT_CLOSE(slope_of(vmap(f, {.chunk = 2}))(xs), slope_of(looped(f))(xs));
   EXPECT_EQ(vmap([&](X x) { return cholesky(f(x)); })(draw({0, 3})).shape(), (Shape{0, 3, 3}));
   const Variable w(draw({3}));
-  EXPECT_SAME(grad(sum(vmap([&](X x) { return cube(x * w, true); })(draw({0, 3}))), w), zeros_like(w));
+  EXPECT_SAME(grad(sum(vmap([&](X x) { return cube(x * w, true); })(draw({0, 3}))), w),
+              zeros_like(w));
 }
 
 TEST(Vmap, TakesAndReturnsEveryKindOfValue) {
@@ -65,14 +66,18 @@ TEST(Vmap, NestsInAnyOrderWithTheOtherTransforms) {
   const Variable w(draw({3, 3}) / 2);
   const Function layer = [&](X x) { return tanh(matmul(w, x)) * x[0]; };
   const std::function<Function(const Function&)> transforms[] = {
-      slope_of,
-      [](const Function& f) { return Function(compile(f, {.strict = true})); },
+      slope_of, [](const Function& f) { return Function(compile(f, {.strict = true})); },
       [](const Function& f) { return [f](X x) { return jvp(f, x, cos(x)).derivative; }; },
-      [](const Function& f) { return [f](X x) { return reshape(sum(reshape(square(jacobian(f, x)), {-1, x.numel()}), 0), x.shape()); }; }};
+      [](const Function& f) {
+        return [f](X x) {
+          return reshape(sum(reshape(square(jacobian(f, x)), {-1, x.numel()}), 0), x.shape());
+        };
+      }};
   for (const auto& inner : transforms) {
     for (const auto& outer : transforms) {
       const Tensor xs = draw({2, 2, 3});
-      const Tensor got = outer(vmap(inner(vmap(layer))))(xs), wanted = outer(looped(inner(looped(layer))))(xs);
+      const Tensor got = outer(vmap(inner(vmap(layer))))(xs),
+                   wanted = outer(looped(inner(looped(layer))))(xs);
       EXPECT_CLOSE(1 + got, 1 + wanted, 1e-10);
       EXPECT_CLOSE(1 + grad(sum(got), w), 1 + grad(sum(wanted), w), 1e-9);
     }
@@ -81,7 +86,8 @@ TEST(Vmap, NestsInAnyOrderWithTheOtherTransforms) {
 
 TEST(Vmap, AnInnerMapCapturesTheOuterSample) {
   const Tensor ps = draw({4, 3}), qs = draw({5, 3});
-  const auto distances = vmap([&](X p) { return vmap([&](X q) { return vector_norm(q - p); })(qs); });
+  const auto distances =
+      vmap([&](X p) { return vmap([&](X q) { return vector_norm(q - p); })(qs); });
   const Tensor wanted = vector_norm(unsqueeze(qs, 0) - unsqueeze(ps, 1), 2, -1);
   EXPECT_CLOSE(distances(ps), wanted);
   const auto compiled = compile(distances, {.strict = true});
@@ -92,7 +98,9 @@ TEST(Vmap, AnInnerMapCapturesTheOuterSample) {
 void expect_per_sample_gradients(nn::Module& net, const Function& output, X xs) {
   net.to(f64);
   net.to(device());
-  const auto of_one = [&](X x) { return grad(sum(sin(output(unsqueeze(x, 0)))), net.parameters()); };
+  const auto of_one = [&](X x) {
+    return grad(sum(sin(output(unsqueeze(x, 0)))), net.parameters());
+  };
   Tensors all, last;
   const int64_t for_all = kernels_of([&] { all = vmap(of_one)(xs); });
   EXPECT_LE(for_all, 4 * kernels_of([&] { last = of_one(xs[-1]); }));
@@ -106,7 +114,8 @@ void expect_per_sample_gradients(nn::Module& net, const Function& output, X xs) 
 }
 
 TEST(Vmap, GivesPerSampleGradientsOfEachKindOfModel) {
-  nn::Sequential images(nn::Conv2d(2, 4, 3, {.groups = 2}), nn::GroupNorm(2, 4), nn::MaxPool2d(2), nn::BatchNorm2d(4), nn::Flatten(), nn::Linear(16, 3));
+  nn::Sequential images(nn::Conv2d(2, 4, 3, {.groups = 2}), nn::GroupNorm(2, 4), nn::MaxPool2d(2),
+                        nn::BatchNorm2d(4), nn::Flatten(), nn::Linear(16, 3));
   images.eval();
   expect_per_sample_gradients(images, std::ref(images), draw({16, 2, 6, 6}));
   nn::Sequential text(nn::Embedding(7, 8), nn::TransformerEncoderLayer(8, 2), nn::LayerNorm(8));
@@ -121,11 +130,13 @@ TEST(Vmap, EachSampleMakesItsOwnDraws) {
   for (const int64_t chunk : {0, 3}) {
     const auto inner = vmap(noise, {.chunk = chunk});
     const Tensor xs = draw({10, 10});
-    const Tensor all = sort(flatten(cat({vmap(inner, {.chunk = chunk})(xs), vmap(inner)(xs)}))).values;
+    const Tensor all =
+        sort(flatten(cat({vmap(inner, {.chunk = chunk})(xs), vmap(inner)(xs)}))).values;
     EXPECT_GT(amin(all[slice(1, {})] - all[slice({}, -1)]).item(), 0);
   }
   // The backward pass uses the mask of the forward pass.
-  const auto masked = vmap([](X x) { return value_and_grad([](X at) { return sum(nn::dropout(at, 0.5)); }, x); });
+  const auto masked =
+      vmap([](X x) { return value_and_grad([](X at) { return sum(nn::dropout(at, 0.5)); }, x); });
   const Tensor xs = draw({6, 20});
   const auto [values, masks] = masked(xs);
   EXPECT_CLOSE(values, sum(masks * xs, 1));
@@ -148,13 +159,16 @@ TEST(Vmap, LoopsOverACustomOpToAnyOrder) {
   const Function once = [](X x) { return exp(cube(sin(x), false)); };
   EXPECT_CLOSE(vmap(vmap(slope_of(once)))(xs), slope_of(once)(xs));
   EXPECT_CLOSE(slope_of(vmap(once, {.chunk = 1}))(xs), slope_of(once)(xs));
-  EXPECT_CLOSE(vmap([&](X x) { return jvp(once, x, x).derivative; })(xs), jvp(once, xs, xs).derivative);
+  EXPECT_CLOSE(vmap([&](X x) { return jvp(once, x, x).derivative; })(xs),
+               jvp(once, xs, xs).derivative);
   const Function often = [](X x) { return exp(cube(sin(x), true)); };
   const Tensor third = slope_of(slope_of(slope_of(often)))(xs);
   EXPECT_CLOSE(slope_of(vmap(slope_of(vmap(slope_of(often)))))(xs), third, 1e-10);
   EXPECT_CLOSE(vmap(vmap(slope_of(slope_of(slope_of(often)))))(xs), third, 1e-10);
   // The op is shared, and only its gradients are mapped.
-  const Function weighted = [&](X x) { return slope_of([&](X at) { return often(at) * x; })(xs[0]); };
+  const Function weighted = [&](X x) {
+    return slope_of([&](X at) { return often(at) * x; })(xs[0]);
+  };
   EXPECT_CLOSE(slope_of(vmap(weighted))(xs), slope_of(looped(weighted))(xs), 1e-10);
 }
 
@@ -169,8 +183,9 @@ TEST(Vmap, RefusesWhatWouldDifferFromALoopAndChangesNothing) {
   EXPECT_ERROR("keeps a tensor", vmap([&](X x) { return kept = exp(x); })(xs));
   EXPECT_ERROR("runs on into the tape", vmap([&](X x) { return grad(sum(x), w); })(xs * w));
   EXPECT_ERROR("make it an input", vmap([&](X x) {
-    return custom_op("hidden", {w}, [&](const Tensors& in) { return Forward{{in[0] + x}, {}}; })[0];
-  })(xs));
+                 return custom_op("hidden", {w},
+                                  [&](const Tensors& in) { return Forward{{in[0] + x}, {}}; })[0];
+               })(xs));
   EXPECT_SAME(w, ones({3}, f64));
   EXPECT_FALSE(w.grad().defined());
 
@@ -179,7 +194,8 @@ TEST(Vmap, RefusesWhatWouldDifferFromALoopAndChangesNothing) {
   EXPECT_ERROR("axis 2 is out of range", vmap(exp, {.axis = 2})(xs));
   EXPECT_ERROR("chunk", vmap(exp, {.chunk = -1})(xs));
   for (const Tensor& index : {tensor({5, 0}), tensor({0, 5})}) {
-    EXPECT_ERROR("index 5 is out of range", vmap([&](X i) { return w[i]; })(index.to(device())).to_vector<double>());
+    EXPECT_ERROR("index 5 is out of range",
+                 vmap([&](X i) { return w[i]; })(index.to(device())).to_vector<double>());
   }
 }
 

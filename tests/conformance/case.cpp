@@ -213,8 +213,10 @@ void Run::check_forward_mode(const std::function<Tensors(const Run&)>& op) const
     const NoGrad no_grad;
     const Tensor x = t(name).detach();
     Tensors slopes;
-    for (const Tensor& unit : eye(x.numel(), x.dtype(), x.device())) slopes.push_back(jvp(loss, x, reshape(unit, x.shape())).derivative);
-    compare("the forward-mode gradient of " + name, x.empty() ? x : reshape(stack(slopes), x.shape()).to(x.dtype()), wanted);
+    for (const Tensor& unit : eye(x.numel(), x.dtype(), x.device()))
+      slopes.push_back(jvp(loss, x, reshape(unit, x.shape())).derivative);
+    compare("the forward-mode gradient of " + name,
+            x.empty() ? x : reshape(stack(slopes), x.shape()).to(x.dtype()), wanted);
   }
 }
 

@@ -25,7 +25,8 @@ bool reads_values(const json& test, const Run& run) {
 bool leaves_its_gpu(const json& test, const Run& run) {
   const std::string op = test.at("op");
   const bool is_checked = op == "remainder" || op == "floor_divide" || op == "binary_cross_entropy";
-  return run.variant().device.is_gpu() && (is_checked || op == "solve" || op == "cholesky" || op == "solve_triangular");
+  return run.variant().device.is_gpu() &&
+         (is_checked || op == "solve" || op == "cholesky" || op == "solve_triangular");
 }
 
 /// Records on other values, so that the results can only come from a replay.
@@ -74,14 +75,17 @@ Tensors batched(const json& test, const Run& run, std::optional<size_t> only = {
 void run_op_case(const json& test, Variant variant) {
   const Run run(test, variant);
   const auto has_full_rank = [](const Tensor& x) { return x.ndim() == max_rank; };
-  const bool maps = variant.mode == Mode::batched && !reads_values(test, run) && std::ranges::none_of(run.tensors(), has_full_rank);
+  const bool maps = variant.mode == Mode::batched && !reads_values(test, run) &&
+                    std::ranges::none_of(run.tensors(), has_full_rank);
   const auto call = [&] {
     if (maps) return batched(test, run);
     return variant.mode == Mode::compiled ? replayed(test, run) : call_op(test.at("op"), run);
   };
   if (!test.contains("raises")) {
-    if (variant.mode == Mode::forward) return run.check_forward_mode([&](const Run& at) { return call_op(test.at("op"), at); });
-    for (size_t k = 0; maps && run.tensors().size() > 1 && k < run.tensors().size(); ++k) run.check(batched(test, run, k));
+    if (variant.mode == Mode::forward)
+      return run.check_forward_mode([&](const Run& at) { return call_op(test.at("op"), at); });
+    for (size_t k = 0; maps && run.tensors().size() > 1 && k < run.tensors().size(); ++k)
+      run.check(batched(test, run, k));
     return run.check(call());
   }
   try {
@@ -163,7 +167,8 @@ struct Tally {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 2) std::cerr << "usage: reel-conformance [--compiled | --batched | --forward] PATH...\n";
+  if (argc < 2)
+    std::cerr << "usage: reel-conformance [--compiled | --batched | --forward] PATH...\n";
   if (std::getenv("REEL_TEST_DEVICE")) static_cast<void>(gpu());  // then a missing GPU is an error
   Tally tally;
   std::vector<std::string> paths(argv + 1, argv + argc);

@@ -41,9 +41,9 @@ struct GradcheckReport {
 /// Prints the verdict, the culprit and the reason.
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
-/// Checks the derivatives of `f`, whose result may have any shape, at `x`, in both modes. It works in f64: an f32
-/// input is promoted, as is each f32 constant that meets it. Every evaluation makes the same random
-/// draws, and none changes a variable.
+/// Checks the derivatives of `f`, whose result may have any shape, at `x`, in both modes. It works
+/// in f64: an f32 input is promoted, as is each f32 constant that meets it. Every evaluation makes
+/// the same random draws, and none changes a variable.
 [[nodiscard]] GradcheckReport gradcheck(const Function& f, const Tensor& x,
                                         GradcheckOptions options = {});
 /// The same for the derivatives of `closure` in those of `variables` that take gradients.

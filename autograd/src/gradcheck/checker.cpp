@@ -65,7 +65,8 @@ class Checker {
       outcome_.has_blind_input |= is_blind;
       outcome_.has_drowned |= is_blind && has_true_derivative(k);
     }
-    for (size_t k = 0; k < forward_.size() && outcome_.wrong.empty() && outcome_.doubt.empty(); ++k) check_forward_mode(k);
+    for (size_t k = 0; k < forward_.size() && outcome_.wrong.empty() && outcome_.doubt.empty(); ++k)
+      check_forward_mode(k);
     return std::move(outcome_);
   }
 
@@ -114,9 +115,12 @@ class Checker {
     // Forward mode passes an opaque op by running its pullback for each output, so it adds nothing.
     for (size_t k = 0; k < inputs_.size() && pass.transparency() != Transparency::opaque; ++k) {
       Tensors seeds(inputs_.size());
-      seeds[k] = tensor(direction_of(k), inputs_[k].shape()).to(inputs_[k].dtype()).to(inputs_[k].device());
+      seeds[k] = tensor(direction_of(k), inputs_[k].shape())
+                     .to(inputs_[k].dtype())
+                     .to(inputs_[k].device());
       const Tensor tangent = pass.tangents(seeds, false)[0];
-      const Numbers slopes = tangent.defined() ? tangent.to_vector<double>() : Numbers(values_.size());
+      const Numbers slopes =
+          tangent.defined() ? tangent.to_vector<double>() : Numbers(values_.size());
       forward_.push_back(options_.fast ? Numbers{inner(slopes, weights_)} : slopes);
     }
     levels_ = options_.fast ? Numbers{inner(values_, weights_)} : values_;
@@ -178,7 +182,8 @@ class Checker {
   }
 
   /// The changes along `direction`, which moves the elements of input k from `first` on.
-  [[nodiscard]] auto changes_along(size_t k, size_t first, std::span<const double> direction) const {
+  [[nodiscard]] auto changes_along(size_t k, size_t first,
+                                   std::span<const double> direction) const {
     return [=, this](double t) {
       Numbers point = points_[k];
       for (size_t j = 0; j < direction.size(); ++j) point[first + j] += t * direction[j];
@@ -200,8 +205,8 @@ class Checker {
       return slopes;
     };
     const Numbers slopes = slopes_of(analytic_[k]), repeated = slopes_of(repeated_[k]);
-    std::vector<Finding> findings =
-        compare_allowing_noise({changes_along(k, first, direction), slopes, levels_, noise_, scale, reach});
+    std::vector<Finding> findings = compare_allowing_noise(
+        {changes_along(k, first, direction), slopes, levels_, noise_, scale, reach});
     for (size_t row = 0; row < findings.size(); ++row)
       check_linearity(findings[row], repeated[row], row);
     return findings;
@@ -209,7 +214,8 @@ class Checker {
 
   /// Holds the derivative of a row's second pass against the finding about its first.
   void check_linearity(Finding& finding, double second, size_t row) const {
-    const double rtol = options_.rtol.value_or(0), rounding = is_single_ ? repeatable_in_f32 : repeatable;
+    const double rtol = options_.rtol.value_or(0),
+                 rounding = is_single_ ? repeatable_in_f32 : repeatable;
     const bool are_alike =
         !std::isfinite(finding.analytic) ||
         std::abs(second - finding.analytic) <=
@@ -325,9 +331,15 @@ class Checker {
       const double reverse = inner(analytic_[k][row], direction);
       const double allowed = (is_single_ ? repeatable_in_f32 : repeatable) * std::abs(reverse);
       if (!(std::abs(forward_[k][row] - reverse) > allowed)) continue;
-      if (findings.empty()) findings = compare_allowing_noise({changes_along(k, 0, direction), forward_[k], levels_, noise_, 1, 1});
-      if (findings[row].kind != Kind::differs || !is_within_error(findings[row], reverse, options_.rtol.value_or(0))) continue;
-      note(findings[row], [&] { return join("in forward mode, the derivative along a random direction of ", name_(k)); });
+      if (findings.empty())
+        findings = compare_allowing_noise(
+            {changes_along(k, 0, direction), forward_[k], levels_, noise_, 1, 1});
+      if (findings[row].kind != Kind::differs ||
+          !is_within_error(findings[row], reverse, options_.rtol.value_or(0)))
+        continue;
+      note(findings[row], [&] {
+        return join("in forward mode, the derivative along a random direction of ", name_(k));
+      });
     }
   }
 
@@ -365,7 +377,7 @@ class Checker {
   std::vector<Numbers> points_;                 // by input
   std::vector<std::vector<Numbers>> analytic_;  // by input, then row
   std::vector<std::vector<Numbers>> repeated_;  // the same, from the second passes
-  std::vector<Numbers> forward_;  // by input, then row: along `direction_of`
+  std::vector<Numbers> forward_;                // by input, then row: along `direction_of`
   Shape shape_;                                 // of the output
   Numbers values_, weights_;                    // by output
   Numbers levels_, noise_, measured_noise_;     // by row

@@ -38,7 +38,8 @@ struct FloatFormat {
   static constexpr double rounder = 1.5 * static_cast<double>(int64_t{1} << fraction_bits);
   /// ln(2), split so that an exponent times its head is exact (Cody and Waite).
   static constexpr double ln2_head = is_single ? 0.693359375 : 0x1.62e42feep-1;
-  static constexpr double ln2_tail = is_single ? -2.12194440054690583e-4 : 1.90821492927058770002e-10;
+  static constexpr double ln2_tail =
+      is_single ? -2.12194440054690583e-4 : 1.90821492927058770002e-10;
   /// Below this size, exp(x) and exp(-x) are both normal numbers.
   static constexpr double exp_limit = is_single ? 87 : 708;
 };
@@ -51,9 +52,9 @@ struct ExpParts {
   V power, rest;
 
   REEL_FN explicit ExpParts(V x) {
-    static constexpr double taylor[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
-                                        1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
-                                        1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+    static constexpr double taylor[] = {
+        1. / 2,     1. / 6,      1. / 24,      1. / 120,      1. / 720,       1. / 5040,
+        1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
     const V rounder(Format::rounder + Format::bias);
     const V shifted = fma(x, V(1.44269504088896340736), rounder), n = shifted - rounder;
     power = shifted_left<Format::fraction_bits>(shifted);
@@ -133,10 +134,11 @@ template <Prim P, class T>
 REEL_FN Pack<T> sinusoid(Pack<T> x) {
   using V = Pack<T>;
   constexpr bool is_single = sizeof(T) == 4;
-  static constexpr double odd[] = {-1. / 6,         1. / 120,         -1. / 5040,         1. / 362880,
-                                   -1. / 39916800,  1. / 6227020800,  -1. / 1307674368000};
-  static constexpr double even[] = {-1. / 2,        1. / 24,          -1. / 720,          1. / 40320,
-                                    -1. / 3628800,  1. / 479001600,   -1. / 87178291200,  1. / 20922789888000};
+  static constexpr double odd[] = {-1. / 6,        1. / 120,        -1. / 5040,         1. / 362880,
+                                   -1. / 39916800, 1. / 6227020800, -1. / 1307674368000};
+  static constexpr double even[] = {
+      -1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
+      -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000};
   // pi / 2 in three parts, of which n times the first two is exact up to the limit.
   constexpr double head = is_single ? 1.5703125 : 0x1.921fb544p0,
                    middle = is_single ? 4.837512969970703125e-4 : 0x1.0b4611a6p-34,
@@ -165,8 +167,18 @@ template <class T>
 REEL_FN Pack<T> erf(Pack<T> x) {
   using V = Pack<T>;
   if constexpr (sizeof(T) == 8) {
-    static constexpr double near[] = {1.1283791670955126, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777, 0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707, -1.492473690741966e-05, 1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10};
-    static constexpr double far[] = {0.17900115118138996, -0.3262335600430372, 0.24560380171233487, -0.15011593650077898, 0.07166583719747308, -0.024392499318915004, 0.004269136356961225, 0.0007077464666941425, -0.0005970624964924544, 4.525434558991009e-05, 6.406279226046039e-05, -1.2845780030775907e-05, -8.00978093907608e-06, 2.0135111426447427e-06, 1.2755818949624478e-06, 3.381355142042904e-09};
+    static constexpr double near[] = {
+        1.1283791670955126,      -0.37612638903183543,   0.11283791670945006,
+        -0.02686617064323777,    0.0052239776071164225,  -0.0008548325975389692,
+        0.00012055294904839707,  -1.492473690741966e-05, 1.6447424703317362e-06,
+        -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10};
+    static constexpr double far[] = {
+        0.17900115118138996,   -0.3262335600430372,    0.24560380171233487,
+        -0.15011593650077898,  0.07166583719747308,    -0.024392499318915004,
+        0.004269136356961225,  0.0007077464666941425,  -0.0005970624964924544,
+        4.525434558991009e-05, 6.406279226046039e-05,  -1.2845780030775907e-05,
+        -8.00978093907608e-06, 2.0135111426447427e-06, 1.2755818949624478e-06,
+        3.381355142042904e-09};
     const V size = lesser(V(6), fabs(x)), s = size * size, t = (size - V(3)) / (size + V(3));
     const V rest = ExpParts<T>(-s).exp() * polynomial(t, leading<16>(far));
     return copysign(pick(size < V(1), size * polynomial(s, leading<12>(near)), V(1) - rest), x);

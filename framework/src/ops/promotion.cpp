@@ -48,7 +48,8 @@ class Input {
 
   /// Applies an elementwise primitive, after broadcasting.
   template <class... Rest>
-  static Tensor run(const char* op, Prim prim, bool donate_first, Input& first, Rest&... rest) {
+  [[gnu::always_inline]] static Tensor run(const char* op, Prim prim, bool donate_first,
+                                           Input& first, Rest&... rest) {
     Input* const all[] = {&first, &rest...};
     const Layout* ranked = nullptr;
     bool agree = true;

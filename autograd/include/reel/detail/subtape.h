@@ -63,8 +63,8 @@ class Subtape {
   void prune();
   [[nodiscard]] int32_t slot_of_target(size_t k) const { return edges_[output_count_ + k]; }
   [[nodiscard]] std::span<const int32_t> edges_of(const Slot& slot) const;
-  /// The entry of a slot that is about to run. Throws if its values are gone.
-  [[nodiscard]] Entry& entry_to_run(const Slot& slot) const;
+  /// For an entry that is to run, though its values are gone.
+  [[noreturn]] void refuse_released(const Entry& entry) const;
   [[nodiscard]] PooledList<Tensor> run_backward(std::span<Tensor> seeds,
                                                 BackwardOptions options) const;
 
