@@ -53,6 +53,7 @@ class Propagation {
   void through_pullback(Tensors gradients) const {
     std::vector<bool> needed(entry_.input_count);
     for (size_t i = 0; i < needed.size(); ++i) needed[i] = edges_[i] >= 0;
+    if (std::ranges::count(needed, true) == 0) return;
     const SharedOp op = entry_.payload<SharedOp>();
     Tensors results = op->pull_back(entry_, std::move(gradients), needed);
     for (size_t i = 0; i < needed.size(); ++i) {
@@ -75,6 +76,19 @@ class Propagation {
 };
 
 }  // namespace
+
+void Subtape::pull_to_inner_targets(Entry& whole, const Tensors& bundle, Tensor* gradients) const {
+  std::vector<int32_t> done;
+  for (const auto& [target, output, entry] : inner_targets_) {
+    const auto others = std::ranges::count_if(bundle, &Tensor::defined) -
+                        (output < bundle.size() && bundle[output].defined() ? 1 : 0);
+    if (entry != &whole || others == 0 || std::ranges::count(done, slot_of_target(target)) > 0)
+      continue;
+    done.push_back(slot_of_target(target));
+    Tensor more = SharedOp(whole.payload<SharedOp>())->pull_to_output(whole, bundle, output);
+    if (more.defined()) add_to(gradients[done.back()], std::move(more));
+  }
+}
 
 PooledList<Tensor> Subtape::run_backward(std::span<Tensor> seeds, BackwardOptions options) const {
   assert(seeds.size() == output_count_);
@@ -102,13 +116,18 @@ PooledList<Tensor> Subtape::run_backward(std::span<Tensor> seeds, BackwardOption
     } else if (entry.kind == Kind::root) {
       propagation.add(0, std::move(gradient));
     } else if (entry.kind == Kind::whole) {
+      pull_to_inner_targets(entry, bundles[at], gradients.data());
       propagation.through_pullback(std::move(bundles.extract(at).mapped()));
     } else {
       Tensors& bundle = bundles[static_cast<size_t>(edges[0])];
       bundle.resize(std::max(bundle.size(), entry.payload<size_t>() + 1));
       bundle[entry.payload<size_t>()] = std::move(gradient);
     }
-    if (!options.retain_graph && !options.create_graph) entry.release();
+    const auto leads_on = [&] {
+      return std::ranges::any_of(edges_of(slot), [](int32_t edge) { return edge != no_slot; });
+    };
+    if (!options.retain_graph && !options.create_graph && (entry.kind != Kind::whole || leads_on()))
+      entry.release();
   }
   return gradients;
 }

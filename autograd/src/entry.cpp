@@ -119,7 +119,8 @@ std::string Entry::name() const {
     case Kind::root:
       return "argument";
     case Kind::whole:
-      return released ? "a custom op, a compiled call or a Jacobian" : payload<SharedOp>()->name();
+      return released ? "a custom op, a compiled call, a scan, a checkpoint or a Jacobian"
+                      : payload<SharedOp>()->name();
     default:
       return "output " + std::to_string(payload<size_t>());
   }

@@ -27,8 +27,22 @@ Subtape::Subtape(const char* op, std::span<const Tensor> outputs, std::span<cons
                  Reach reach)
     : op_(op), output_count_(outputs.size()), targets_(targets), reach_(reach) {
   Observer::notify(&TapeObserver::on_pass, targets);
+  if (reach == Reach::through_targets) find_inner_targets();
   discover(outputs);
   prune();
+}
+
+void Subtape::find_inner_targets() {
+  for (size_t k = 0; k < targets_.size(); ++k) {
+    Entry* entry = entry_of(targets_[k]);
+    const bool is_reshaped =
+        entry && entry->kind == Entry::Kind::primitive && entry->prim == Prim::reshape;
+    if (is_reshaped) entry = entry_of(entry->inputs()[0]);
+    if (!entry || entry->kind != Entry::Kind::projection) continue;
+    const Entry* whole = entry_of(entry->inputs()[0]);
+    if (!whole->released && whole->payload<SharedOp>()->hides_outputs() == is_reshaped)
+      inner_targets_.push_back({k, entry->payload<size_t>(), whole});
+  }
 }
 
 // Taking the newest entry first visits each one after all its uses, with no recursion and no map.
@@ -37,6 +51,7 @@ void Subtape::discover(std::span<const Tensor> outputs) {
   for (const Tensor& target : targets_) {
     if (target.requires_grad()) oldest = std::min(oldest, entry_of(target)->sequence);
   }
+  for (const InnerTarget& each : inner_targets_) oldest = std::min(oldest, each.whole->sequence);
   // The newest open edge waits outside the heap, so a chain of ops never touches that.
   PooledList<OpenEdge> heap;
   OpenEdge newest{};
@@ -89,6 +104,8 @@ void Subtape::prune() {
       if (edge != no_slot && !slots_[edge].wanted && !slots_[edge].runs) edge = no_slot;
       slot.runs = slot.runs || edge != no_slot;
     }
+    for (const InnerTarget& each : inner_targets_)
+      slot.runs = slot.runs || each.whole == slot.entry;
     if (slot.entry->kind == Entry::Kind::leaf && !slot.wanted) depends_on_others_ = true;
   }
 }

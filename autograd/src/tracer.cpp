@@ -130,6 +130,19 @@ bool Tracer::let_go() {
   return arrays_.empty();
 }
 
+Tensors Tracer::take_held() {
+  std::ranges::move(nodes_, std::back_inserter(arrays_));
+  nodes_.clear();
+  return std::exchange(arrays_, {});
+}
+
+bool are_all_dropped(Tensors held) {
+  for (; !held.empty(); held.pop_back()) {
+    if (held.back().defined() && !layout_of(held.back()).refs.unique()) return false;
+  }
+  return true;
+}
+
 Graph graph_of(const std::function<Tensors(const Tensors&)>& f, const Tensors& arguments) {
   Tracer tracer;
   Tensors stand_ins;

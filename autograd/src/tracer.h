@@ -21,6 +21,8 @@ class Tracer : public TapeObserver {
   void add_guard(const Tensor& condition, bool outcome);
   /// Lets go of all that nobody else holds. False if an input or a computed value remains.
   bool let_go();
+  /// What it still holds, as `are_all_dropped` takes it.
+  Tensors take_held();
 
   Graph graph;
 
@@ -63,6 +65,9 @@ class Tracer : public TapeObserver {
   int64_t held_bytes_ = 0, most_held_bytes_ = 0;
   size_t segment_ = 0;
 };
+
+/// Whether nobody else holds any of those values.
+bool are_all_dropped(Tensors held);
 
 /// What `f` computes from tensors like these.
 Graph graph_of(const std::function<Tensors(const Tensors&)>& f, const Tensors& arguments);

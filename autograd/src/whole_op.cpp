@@ -59,6 +59,13 @@ Tensors InnerTape::pull_back(Tensors gradients, const std::vector<bool>& needed,
       .reached_gradients(gradients, {.retain_graph = retain, .create_graph = modes.taping});
 }
 
+Tensor InnerTape::pull_to_output(Tensors gradients, size_t k) const {
+  gradients.resize(outputs.size());
+  gradients[k] = {};
+  return Subtape("backward", outputs, {&outputs[k], 1}, Subtape::Reach::up_to_targets)
+      .reached_gradients(gradients, {.create_graph = modes.taping})[0];
+}
+
 Tensors InnerTape::push_forward(const Tensors& tangents) const {
   return Subtape("jvp", outputs, sources, Subtape::Reach::up_to_targets)
       .tangents(tangents, modes.taping);

@@ -22,6 +22,12 @@ class WholeOp {
   virtual Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) = 0;
   /// The tangents of the outputs, from one for each input.
   virtual Tensors push_forward(Entry& entry, const Tensors& tangents) = 0;
+  /// What the gradients of its other outputs add to that of output k, which they may come from.
+  virtual Tensor pull_to_output(Entry& /*entry*/, Tensors /*gradients*/, size_t /*k*/) {
+    return {};
+  }
+  /// Whether its users see each output reshaped, and not the output itself.
+  [[nodiscard]] virtual bool hides_outputs() const { return false; }
   /// After a pass that retains nothing: whether no later pass may use it.
   virtual bool release() noexcept { return true; }
 };
@@ -42,6 +48,7 @@ struct InnerTape {
 
   [[nodiscard]] Tensors pull_back(Tensors gradients, const std::vector<bool>& needed,
                                   bool retain) const;
+  [[nodiscard]] Tensor pull_to_output(Tensors gradients, size_t k) const;
   [[nodiscard]] Tensors push_forward(const Tensors& tangents) const;
 };
 

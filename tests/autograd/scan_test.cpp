@@ -178,7 +178,84 @@ TEST_F(Scan, IsAPlainLoopWhereRoundsMayDiffer) {
   EXPECT_FALSE(total.requires_grad());
 }
 
+TEST_F(Scan, TakesAGradientInItsCarryAsALoopDoes) {
+  const auto descend = [](const Tensors& carry, X /*round*/) {
+    const Tensor q = carry[0] - 0.1 * grad(carry[1], carry[0], {.create_graph = true});
+    return std::pair(Tensors{q, q * q}, Tensor());
+  };
+  const Tensor q = gain * 1;
+  EXPECT_CLOSE(scan(descend, {q, q * q}, arange(3)).first[0], 0.512 * q);
+}
+
+TEST_F(Scan, LeavesAloneWhatOnlyAnUnusedResultDependsOn) {
+  const Variable other(draw({}));
+  const auto [last, ys] =
+      scan([&](X c, X /*round*/) { return Pair(c * gain, c * other); }, draw({}), arange(3));
+  last.backward({.retain_graph = true});
+  EXPECT_FALSE(other.grad().defined());
+}
+
+TEST_F(Scan, HasTheEffectsOfTheRoundsBeforeAnError) {
+  const Variable count(scalar(0), false);
+  const Tensor table = randn({3});
+  const auto picks = [&](X total, X index) {
+    return count += 1, Pair(total + table[index], index);
+  };
+  EXPECT_ERROR("out of range", scan(picks, scalar(0.0F), arange(5)));
+  EXPECT_EQ(count.item(), 4);
+}
+
+TEST_F(Scan, LetsAStepSwitchAModeOrAssignToATensorInsideAnotherTransform) {
+  nn::Dropout dropout(0.5);
+  Tensor latest;
+  const Function f = [&](X xs) {
+    dropout.train();
+    const auto first_noisy = [&](X carry, X x) {
+      const Tensor y = dropout(x) * gain;
+      dropout.eval();
+      return Pair(carry, y);
+    };
+    const auto remembers = [&](X carry, X x) { return Pair(latest = carry + x, Tensor()); };
+    const Tensor ys = scan(first_noisy, xs[0], xs).second;
+    static_cast<void>(scan(remembers, xs[0], ys));
+    return cat({flatten(ys), std::exchange(latest, {})});
+  };
+  const Tensor xs = draw({3, 8}), wanted = seeded([&] { return f(xs); });
+  EXPECT_CLOSE(seeded([&] { return checkpoint(f)(xs); }), wanted);
+  EXPECT_CLOSE(seeded([&] { return compile(f)(xs); }), wanted);
+}
+
+TEST(WholeOps, GiveTheGradientOfOneResultInAnother) {
+  const Variable x(scalar(3.0).to(device()));
+  using Both = std::function<Pair(X)>;
+  const Both f = [](X a) {
+    const Tensor hidden = 2 * a;
+    return Pair(hidden, hidden * hidden);
+  };
+  const Both scanned = [&](X a) {
+    const auto [last, ys] = scan([&](X carry, X /*round*/) { return f(carry); }, a / 4, arange(3));
+    return Pair(last, ys[-1]);
+  };
+  for (const Both& each : {f, Both(compile(f)), Both(checkpoint(f)), scanned}) {
+    const auto [hidden, loss] = each(x);
+    const Tensors slopes = grad(loss + hidden, {hidden, x}, {.create_graph = true});
+    EXPECT_CLOSE(stack({slopes[0], slopes[1], grad(slopes[0], x)}), tensor({13.0, 26.0, 4.0}));
+  }
+}
+
+TEST(Checkpoint, GivesIndependentResultsPassesOfTheirOwnAndTakesAnLstm) {
+  const Variable a(draw({})), b(draw({}));
+  const auto [p, q] = checkpoint([&] { return Pair(sin(a), sin(b)); })();
+  p.backward(), q.backward();
+  EXPECT_CLOSE(b.grad(), cos(b));
+  const nn::LSTM lstm(2, 3);
+  const Tensor x = randn({4, 2});
+  EXPECT_CLOSE(checkpoint(std::ref(lstm))(x).state.c, lstm(x).state.c);
+}
+
 TEST_F(Scan, TakesNoRows) {
+  const auto factors = [](X carry, X x) { return Pair(carry, cholesky(x)); };
+  EXPECT_EQ(scan(factors, scalar(0.0), zeros({0, 2, 2})).second.shape(), (Shape{0, 2, 2}));
   const Tensor start = draw({3});
   const auto [last, ys] = scan(step, start, draw({0, 3}));
   EXPECT_SAME(last, start);
@@ -195,7 +272,7 @@ TEST_F(Scan, NamesWhatIsWrongWithItsArguments) {
   EXPECT_ERROR("must return a carry", scan(lists, Tensors{draw({})}, Tensors{draw({2})}));
   Tensors kept;
   const Step keeps = [&](X state, X x) { return Pair(kept.emplace_back(state + x), x); };
-  EXPECT_ERROR("cannot keep a tensor", scan(keeps, draw({3}), draw({4, 3})));
+  EXPECT_ERROR("cannot collect tensors", scan(keeps, draw({3}), draw({4, 3})));
   const Step picks = [&](X state, X index) { return Pair(state + weight[index], index); };
   EXPECT_ERROR("out of range", scan(picks, draw({3}), arange(40).to(device())));
 }

@@ -24,6 +24,10 @@ using Step = std::function<Carried(const Carried&)>;
 Carried call_scan(const Step& step, Carried start, ScanOptions options);
 void call_recomputed(const std::function<void(FlatResults&)>& f, FlatResults& results);
 
+template <class T>
+concept TensorsLike =
+    std::convertible_to<T, Tensor> || std::convertible_to<std::ranges::range_value_t<T>, Tensor>;
+
 /// A Variable counts as its value.
 template <class T>
 using TensorOrList = std::conditional_t<std::convertible_to<T, Tensor>, Tensor, Tensors>;
@@ -55,10 +59,15 @@ TensorOrList<T> from_list(const Tensors& list) {
 /// `compile` too, and its C++ effects do not happen for each row. Captured Variables get their
 /// gradients, which are computed from the carries of each round. A step that cannot be recorded,
 /// such as one that reads a value on the host, runs as a plain loop.
-template <class F, class Carry, class Xs>
+template <class F, class Carry = Tensors, class Xs = Tensors>
 [[nodiscard]] auto scan(F step, const Carry& start, const Xs& xs, ScanOptions options = {}) {
   using namespace detail;
+  static_assert(TensorsLike<Carry> && TensorsLike<Xs>,
+                "scan: the start and xs must each be a Tensor or Tensors");
   using Result = std::invoke_result_t<F&, const TensorOrList<Carry>&, const TensorOrList<Xs>&>;
+  static_assert(
+      requires { std::tuple_size<Result>::value; },
+      "scan: the step must return a pair of the next carry and y");
   using Y = std::remove_cvref_t<std::tuple_element_t<1, Result>>;
   using Whole = std::conditional_t<std::same_as<Result, std::tuple<TensorOrList<Carry>, Y>>,
                                    std::tuple<TensorOrList<Carry>, TensorOrList<Y>>,
@@ -103,8 +112,8 @@ class Recomputed {
 
 /// Calls `f`, keeps only its inputs, and computes the rest again in the backward pass, with the
 /// same random draws and branches and no second side effect. Captured Variables get their
-/// gradients. What `f` refers to need not outlive the call. If `f` calls a custom op, all is kept
-/// as usual.
+/// gradients. What `f` refers to need not outlive the call. A module goes in as `std::ref(net)`. If
+/// `f` calls a custom op, all is kept as usual.
 template <class F>
 [[nodiscard]] Recomputed<F> checkpoint(F f) {
   return Recomputed<F>(std::move(f));

@@ -63,6 +63,10 @@ class TapedCall final : public WholeOp {
     return results;
   }
 
+  Tensor pull_to_output(Entry& entry, Tensors gradients, size_t k) override {
+    return tape_again(entry).pull_to_output(std::move(gradients), k);
+  }
+
   Tensors push_forward(Entry& entry, const Tensors& tangents) override {
     return tape_again(entry).push_forward(tangents);
   }

@@ -6,6 +6,7 @@
 #include <reel/ops.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "tape_observer.h"
 #include "whole_op.h"
@@ -17,8 +18,10 @@ constexpr Spreading along_the_tape{.follows_tape = true};
 
 class TapedLoop final : public WholeOp {
  public:
-  TapedLoop(std::shared_ptr<const Loop> loop, const Tensors& operands, const Tensors& outputs)
+  TapedLoop(std::shared_ptr<const Loop> loop, const Tensors& operands, const Tensors& outputs,
+            Marks taped)
       : loop_(std::move(loop)),
+        awaits_gradient_(std::move(taped)),
         carry_count_(loop_->course.carry_count),
         result_count_(outputs.size() - carry_count_),
         history_(part_of(outputs, result_count_, carry_count_)) {
@@ -34,7 +37,7 @@ class TapedLoop final : public WholeOp {
   Tensors pull_back(Entry& entry, Tensors gradients, const Marks& needed) override {
     const Scoped outside_rules(running_entry, nullptr);
     const Tensors operands = operands_for(entry);
-    const Marks live = LoopMarks(*loop_, needed, along_the_tape).inputs;
+    const Marks live = live_inputs(gradients, needed);
     const size_t first_shared = loop_->first_shared(), row_count = loop_->course.row_count;
     const bool sums = loop_->course.length > 1;
     gradients.resize(result_count_);
@@ -105,7 +108,49 @@ class TapedLoop final : public WholeOp {
     return joined(part_of(last.carries, carry_count_, carry_count_), last.rows);
   }
 
+  // Only the last round can make one output from another.
+  Tensor pull_to_output(Entry& entry, Tensors gradients, size_t k) override {
+    const int64_t length = loop_->course.length, last = loop_->course.reverse ? 0 : length - 1;
+    if (k >= carry_count_ && !hides_outputs()) return {};
+    const Scoped outside_rules(running_entry, nullptr);
+    Tensors inputs = operands_for(entry);
+    std::ranges::copy(history_for(inputs), inputs.begin());
+    Marks live;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (i < loop_->first_shared()) inputs[i] = inputs[i][last];
+      live.push_back(is_floating(inputs[i].dtype()));
+    }
+    for (size_t i = carry_count_; i < gradients.size(); ++i) {
+      if (gradients[i].defined()) gradients[i] = gradients[i][last];
+    }
+    return tape_of_round(std::move(inputs), live, nullptr).pull_to_output(std::move(gradients), k);
+  }
+
+  [[nodiscard]] bool hides_outputs() const override {
+    return loop_->op == std::string_view("checkpoint");
+  }
+
+  /// In a plain loop, a result that has taken no part in a pass may still have its own.
+  bool release() noexcept override {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::count(awaits_gradient_, true) == 0;
+  }
+
  private:
+  /// Those of the body that lie between the needed operands and the given gradients.
+  Marks live_inputs(const Tensors& gradients, const Marks& needed) {
+    const std::lock_guard lock(mutex_);
+    Marks seeded(loop_->body.results.size());
+    for (size_t k = 0; k < gradients.size(); ++k) {
+      seeded[k] = gradients[k].defined();
+      if (seeded[k]) awaits_gradient_[k] = false;
+    }
+    Marks live = LoopMarks(*loop_, needed, along_the_tape).inputs;
+    const Marks reached = inputs_behind(*loop_, std::move(seeded));
+    for (size_t k = 0; k < live.size(); ++k) live[k] = live[k] && reached[k];
+    return live;
+  }
+
   [[nodiscard]] Tensors operands_for(Entry& entry) const {
     Tensors operands = operands_;
     for (size_t k = 0; modes.taping && k < operands.size(); ++k)
@@ -138,6 +183,8 @@ class TapedLoop final : public WholeOp {
   }
 
   std::shared_ptr<const Loop> loop_;
+  Marks awaits_gradient_;  // by output
+  std::mutex mutex_;       // of that
   size_t carry_count_, result_count_;
   Tensors history_, operands_;  // off the tape
 };
@@ -166,9 +213,9 @@ Tensors Loop::conclude(const Tensors& operands, Tensors outputs) const {
   for (const Tensor& operand : operands) taped.push_back(operand.requires_grad());
   Tensor whole;
   if (keeps_history && modes.taping && std::ranges::count(taped, true) > 0) {
-    whole =
-        tape_whole(std::make_shared<TapedLoop>(shared_from_this(), operands, outputs), operands);
     taped = LoopMarks(*this, taped, along_the_tape).outputs;
+    whole = tape_whole(std::make_shared<TapedLoop>(shared_from_this(), operands, outputs, taped),
+                       operands);
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (taped[k]) project(whole, k, outputs[k]);
     }

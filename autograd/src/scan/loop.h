@@ -63,6 +63,9 @@ struct LoopMarks {
   Marks inputs, values, outputs;  // of its body, its body and itself
 };
 
+/// The inputs of its body that the gradients of those outputs reach, in any round.
+Marks inputs_behind(const Loop& loop, Marks outputs);
+
 inline Tensors joined(Tensors first, std::span<const Tensor> second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

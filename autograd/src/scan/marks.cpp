@@ -1,5 +1,6 @@
 // Which values of a graph depend on some of its inputs.
 #include <algorithm>
+#include <ranges>
 
 #include "scan/loop.h"
 
@@ -28,6 +29,28 @@ Marks spread(const Graph& graph, const Marks& inputs, Spreading rule, uint64_t e
     for (size_t k = 0; k < outputs.size(); ++k) values[op.outputs[k]] = outputs[k];
   }
   return values;
+}
+
+Marks inputs_behind(const Loop& loop, Marks outputs) {
+  const Graph& body = loop.body;
+  Marks values(body.values.size()), inputs(body.inputs.size());
+  const auto reach = [&](const Graph::Use& use, bool is_reached) {
+    if (is_reached && use.is_taped) values[use.value] = true;
+  };
+  for (bool has_grown = true; std::exchange(has_grown, false);) {
+    for (size_t k = 0; k < outputs.size(); ++k) reach(*body.results[k].use, outputs[k]);
+    for (const Graph::Op& op : body.ops | std::views::reverse) {
+      Marks reached;
+      for (const size_t output : op.outputs) reached.push_back(values[output]);
+      reached = op.scan ? inputs_behind(loop_of(op), reached) : Marks(op.inputs.size(), reached[0]);
+      for (size_t k = 0; k < reached.size(); ++k) reach(op.inputs[k], reached[k]);
+    }
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      inputs[k] = values[*body.inputs[k]] || (k < loop.course.carry_count && outputs[k]);
+      if (k < loop.course.carry_count && inputs[k] && !outputs[k]) outputs[k] = has_grown = true;
+    }
+  }
+  return inputs;
 }
 
 LoopMarks::LoopMarks(const Loop& loop, Marks operands, Spreading rule)

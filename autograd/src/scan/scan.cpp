@@ -103,17 +103,33 @@ Carried run_on_defined(const Rounds& rounds, const Step& step, Carried start) {
   if (is_best_plain(rounds)) return plain_loop(rounds, step, start, {});
   for (Tensor& carry : start.carries) carry = contiguous(carry);
   for (Tensor& rows : start.rows) rows = contiguous(rows);
-  // What the step makes once and keeps, its second run captures.
+  // What the step makes once and keeps, its second run captures. What it keeps on each run, the
+  // plain loop replaces, unless it collects them.
+  Tensors kept;
   for (int attempt = 0; attempt < 2; ++attempt) {
     TracedStep traced = trace_step(rounds, step, start);
     if (rounds.length == 0) return no_rounds(traced, start);
-    if (traced.obstacle == Obstacle::none) return run_traced(rounds, traced, start);
     if (traced.obstacle == Obstacle::rounds_may_differ)
       return plain_loop(rounds, step, start,
                         traced.results ? std::optional(first_round(traced)) : std::nullopt);
+    if (traced.obstacle == Obstacle::keeps_tensors) {
+      kept = std::move(traced.kept);
+      continue;
+    }
+    try {
+      return run_traced(rounds, traced, start);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error&) {
+      if (rounds.origin) throw;
+      break;  // the plain loop meets the same error, after the effects of the rounds before it
+    }
   }
-  fail(rounds.op,
-       "the function is recorded once, and cannot keep a tensor that it computes; return it");
+  Carried last = plain_loop(rounds, step, start, {});
+  if (!are_all_dropped(std::move(kept)))
+    fail(rounds.op,
+         "the function is recorded once, and cannot collect tensors that it computes; return them");
+  return last;
 }
 
 Marks which_defined(const Tensors& list) {

@@ -1,5 +1,6 @@
 // Traces a step out of the sight of other observers, which then see the loop as one op.
 #include <reel/detail/checks.h>
+#include <reel/detail/flag.h>
 #include <reel/detail/subtape.h>
 #include <reel/ops.h>
 
@@ -37,6 +38,10 @@ class StepTracer final : public Tracer {
       traced_.writes.clear();
       reads_.clear();
       if (!let_go()) traced_.obstacle = Obstacle::keeps_tensors;
+      traced_.kept = take_held();
+    }
+    if (!traced_.results && (traced_.obstacle != Obstacle::none || rounds_.length == 0)) {
+      for (const auto& [flag, before] : written_flags_) flag->value = before;
     }
     traced_.graph = std::move(graph);
     return std::move(traced_);
@@ -54,8 +59,8 @@ class StepTracer final : public Tracer {
   /// A carry may come to depend on a Variable in any round.
   Tensor stand_in_for(const Tensor& x, bool is_carry) {
     const Scoped unobserved(modes.observer, nullptr);
-    const bool is_taped = modes.taping && (is_carry ? is_floating(x.dtype()) : x.requires_grad());
-    return add_input(is_taped ? fresh_root(x) : x);
+    const bool gets_root = is_carry && modes.taping && is_floating(x.dtype()) && !x.requires_grad();
+    return add_input(gets_root ? fresh_root(x) : x);
   }
 
   /// An empty loop is traced on zeros.
@@ -67,6 +72,7 @@ class StepTracer final : public Tracer {
 
   std::optional<Carried> run(const Step& step, const Carried& start) {
     Carried given;
+    own_carry_count_ = start.carries.size();
     for (const Tensor& carry : start.carries) given.carries.push_back(stand_in_for(carry, true));
     for (const Tensor& rows : start.rows)
       given.rows.push_back(stand_in_for(first_row(rows), false));
@@ -165,6 +171,7 @@ class StepTracer final : public Tracer {
   }
   void on_flag_write(const Flag& flag) override {
     pass_on(&Observer::on_flag_write, flag);
+    written_flags_.try_emplace(flag.state(), flag.state()->value);
     if (rounds_.length > 1) obstruct();
   }
 
@@ -174,10 +181,11 @@ class StepTracer final : public Tracer {
       new_variables_.push_back(entry_of(root)->payload<LeafOwner>());
   }
 
-  // A pass to a target outside runs on through the rounds before its own.
+  // A pass to a carry or to a target outside runs on through the rounds before its own.
   void on_pass(std::span<const Tensor> targets) override {
     Tensors outer_targets;
     for (const Tensor& target : targets) {
+      if (taped_input(target).value_or(SIZE_MAX) < own_carry_count_) obstruct();
       if (target.requires_grad() && !taped_input(target) && !has_made(Access::node(target)))
         outer_targets.push_back(target);
     }
@@ -191,12 +199,17 @@ class StepTracer final : public Tracer {
   }
   void on_host_read(const char* /*op*/, const Tensor& /*value*/) override { depend_on_values(); }
   void on_host_work(const char* /*op*/, const char* /*what*/) override { obstruct(); }
-  void on_bad_values(const Call& /*call*/) override { depend_on_values(); }
+  void on_bad_values(const Call& /*call*/) override {
+    rounds_.length == 0 ? absorb() : depend_on_values();
+  }
   void on_custom_op(const CustomCall& /*call*/) override { obstruct(); }
 
   const Rounds& rounds_;
   Observer* outside_;
   TracedStep traced_;
+  size_t own_carry_count_ = 0;
+  std::unordered_map<std::shared_ptr<Flag::State>, bool>
+      written_flags_;               // with their values from before
   std::optional<Overlay> overlay_;  // while the step runs
   std::vector<Read> reads_;
   std::unordered_set<const void*> new_cells_;

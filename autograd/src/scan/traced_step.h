@@ -25,6 +25,7 @@ struct TracedStep {
   /// The run itself, where it can count as the first round: no observer has missed it.
   std::optional<Carried> results;
   Writes writes;
+  Tensors kept;  // as from `Tracer::take_held`
 };
 
 /// All of these tensors are defined, and row-major. It has no effects, unless the step throws.

@@ -141,8 +141,8 @@ void each_part(R& result, const auto& f) {
     f(result);
   } else if constexpr (std::is_aggregate_v<R>) {
     auto& [first, second] = result;
-    f(first);
-    f(second);
+    each_part(first, f);
+    each_part(second, f);
   } else {
     std::apply([&](auto&... parts) { (each_part(parts, f), ...); }, result);
   }

@@ -57,10 +57,17 @@ class Subtape {
     bool wanted;  // it is a target
     bool runs;    // some input leads to a wanted slot
   };
+  /// A target that is an output of a whole op, whose other outputs may come from it.
+  struct InnerTarget {
+    size_t target, output;
+    const Entry* whole;
+  };
   static constexpr int32_t no_slot = -1;
 
   void discover(std::span<const Tensor> outputs);
+  void find_inner_targets();
   void prune();
+  void pull_to_inner_targets(Entry& whole, const Tensors& bundle, Tensor* gradients) const;
   [[nodiscard]] int32_t slot_of_target(size_t k) const { return edges_[output_count_ + k]; }
   [[nodiscard]] std::span<const int32_t> edges_of(const Slot& slot) const;
   /// For an entry that is to run, though its values are gone.
@@ -74,6 +81,7 @@ class Subtape {
   Reach reach_;
   PooledList<Slot> slots_;     // newest first
   PooledList<int32_t> edges_;  // the slots of the outputs, the targets, then each entry's inputs
+  std::vector<InnerTarget> inner_targets_;
   bool depends_on_others_ = false;
 };
 

@@ -2,6 +2,7 @@
 // with no batch. A state is [layers * directions, N, hidden], or the same without N.
 #pragma once
 
+#include <reel/detail/flat_call.h>
 #include <reel/nn/module.h>
 
 #include <optional>
@@ -94,3 +95,11 @@ class GRU : public detail::Recurrent {
 };
 
 }  // namespace reel::nn
+
+// So that `compile`, `vmap` and `checkpoint` take them as results.
+template <>
+inline constexpr bool reel::detail::is_result<reel::nn::LSTMState> = true;
+template <>
+inline constexpr bool reel::detail::is_result<reel::nn::LSTMOutput> = true;
+template <>
+inline constexpr bool reel::detail::is_result<reel::nn::GRUOutput> = true;
