@@ -69,8 +69,8 @@ TEST_P(CpuRoutines, ComputeEveryPrimitiveOnEveryKindOfNumber) {
       return Tensors{about(prim).arity == 1 ? detail::apply(prim, {}, x[0])
                                             : detail::apply(prim, {}, x[0], x[1])};
     };
-    // The interpreter takes erf from libm, and 1 + erf(x) keeps none of its relative precision.
-    const bool cancels = prim == Prim::gelu || prim == Prim::gelu_grad;
+    // 1 + erf(x) and 1 - y * y cancel, and the interpreter has another erf and no multiply-add.
+    const bool cancels = prim == Prim::gelu || prim == Prim::gelu_grad || prim == Prim::tanh_grad;
     for (const DType dtype : {f32, f64}) {
       SCOPED_TRACE(testing::Message() << about(prim).name << " in " << dtype);
       for (const int64_t count : {1, 3, 4, 4, 4, 4, 11, 203})
