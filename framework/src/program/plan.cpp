@@ -49,6 +49,7 @@ std::vector<std::pair<Place, Place>> copies_of(const PlanStep& step) {
   if (step.prim == Prim::overwrite)
     return {{whole, step.inputs[0]}, {part(step.attributes.as<ViewAttrs>()), step.inputs[1]}};
   std::vector<std::pair<Place, Place>> copies;
+  copies.reserve(step.inputs.size());
   const std::vector<int64_t>& words = step.attributes.words();
   const auto axis = static_cast<int>(words[0]);
   for (size_t k = 0; const Place& piece : step.inputs)

@@ -53,7 +53,8 @@ void Emitter::write_store() {
                       : x86::Inst::kIdVmovups,
          to, part);
     to.addOffset(piece);
-    if ((left -= piece) > 0) swap_lanes(spare_, std::exchange(from, spare_), piece);
+    left -= piece;
+    if (left > 0) swap_lanes(spare_, std::exchange(from, spare_), piece);
   }
 }
 
@@ -94,7 +95,8 @@ void Emitter::write_bool_store() {
     out_.pdep(x86::edx, x86::eax, x86::edx);
     piece == 4 ? emit(x86::Inst::kIdMov, to, x86::edx) : emit(x86::Inst::kIdMov, to, x86::dl);
     to.addOffset(piece);
-    if ((left -= piece) > 0) out_.shr(x86::eax, piece);
+    left -= piece;
+    if (left > 0) out_.shr(x86::eax, piece);
   }
 }
 
