@@ -61,7 +61,7 @@ Tensor stacked(const std::vector<InnerTape>& tapes, size_t k) {
   }
   const auto found = std::ranges::find_if(parts, &Tensor::defined);
   if (found == parts.end()) return {};
-  const Tensor model = *found;
+  const Tensor model = found->detach();
   for (Tensor& part : parts) {
     if (!part.defined()) part = zeros_like(model);
     require_shape(op_name, "each sample's output of a custom op", part, model.shape());
