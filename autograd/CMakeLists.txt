@@ -1,6 +1,7 @@
 reel_layer(autograd USES reel_framework SOURCES
   src/anomaly.cpp src/backward.cpp src/custom_op.cpp src/dot.cpp src/entry.cpp src/flat_call.cpp
-  src/forward.cpp src/functional.cpp src/packing.cpp src/subtape.cpp src/tracer.cpp src/variable.cpp
+  src/forward.cpp src/functional.cpp src/jacobians.cpp src/packing.cpp src/sparsity.cpp
+  src/subtape.cpp src/tracer.cpp src/variable.cpp
   src/vmap.cpp src/whole_op.cpp
   src/compile/paths.cpp src/compile/recorder.cpp src/compile/recording.cpp
   src/compile/recordings.cpp src/compile/taped_call.cpp

@@ -1,12 +1,15 @@
 # The agreed check values are built in, so that the program runs from any folder or machine.
 file(READ peers/checks.json checks)
 file(READ peers/jobs/checks.json job_checks)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS peers/checks.json peers/jobs/checks.json)
+file(READ native/checks.json native_checks)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS peers/checks.json peers/jobs/checks.json
+             native/checks.json)
 file(CONFIGURE OUTPUT generated/checks.h CONTENT
-     "#pragma once\nnamespace bench {\ninline constexpr const char* checks = R\"([@checks@, @job_checks@])\";\n}\n" @ONLY)
+     "#pragma once\nnamespace bench {\ninline constexpr const char* checks = R\"([@checks@, @job_checks@, @native_checks@])\";\n}\n" @ONLY)
 
-reel_program(reel-bench jobs.cpp main.cpp workloads.cpp)
+reel_program(reel-bench jobs.cpp main.cpp solvers.cpp workloads.cpp)
 target_include_directories(reel-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_include_directories(reel-bench SYSTEM PRIVATE native)
 target_link_libraries(reel-bench PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only parses and prints
 

@@ -13,16 +13,15 @@ import chart
 PEERS = Path(__file__).with_name("peers")
 OWN = ["reel-eager", "reel-compiled"]
 BY_HAND = "hand"  # with gradients written out, so a floor and no peer
-NATIVE = ["adept", "cppad", "eigen", BY_HAND]
+NATIVE = ["adept", "cppad", "eigen", "ceres-qr", "ceres-sparse", "ceres-tiny", "liblbfgs", BY_HAND]
 # Every form that runs on a CPU, so that the fastest peer is the fastest there is. Eager reel is
 # compared with the first.
 ALL_PEERS = [
     *["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while", "jax-native"],
     *NATIVE,
 ]
-WORKLOADS = [
-    name for name in json.loads((PEERS / "checks.json").read_text()) if name != "infer_one"
-]
+WORKLOADS = list(json.loads((PEERS / "checks.json").read_text()))
+NATIVE_WORKLOADS = list(json.loads((PEERS.with_name("native") / "checks.json").read_text()))
 JOBS = ["pinn_jacobian", "dp_sgd", "rollout", "trust_region"]
 Times = dict[tuple[str, str], float]
 
@@ -34,7 +33,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--native", type=Path, help="the folder of the native peers' programs")
     parser.add_argument("--peer", nargs="+", default=ALL_PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
-    parser.add_argument("--workload", nargs="+", default=[*WORKLOADS, *JOBS, "infer_one"])
+    parser.add_argument("--workload", nargs="+", default=[*WORKLOADS, *JOBS, *NATIVE_WORKLOADS])
     parser.add_argument("--threads", default="1")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", default="1")
@@ -53,7 +52,8 @@ def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
     elif peer in NATIVE:
         pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
         if args.device == "cpu":
-            programs = [([*pinned, str(args.native / f"peer-{peer}")], args.workload)]
+            program = [*pinned, str(args.native / f"peer-{peer.split('-')[0]}")]
+            programs = [([*program, "--peer", peer] if "-" in peer else program, args.workload)]
     else:
         options += ["--peer", peer]
         if peer != "jax-native":

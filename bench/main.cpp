@@ -68,7 +68,7 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   for (const auto& file : nlohmann::json::parse(bench::checks)) all.update(file);
   const auto& agreed = all.at(workload.name);
   const double value = agreed.at("value"), rtol = agreed.at("rtol");
-  const bool agrees = std::abs(check - value) <= rtol * std::abs(value);
+  const bool agrees = std::abs(check - value) <= rtol * std::abs(value) + agreed.value("atol", 0.0);
   std::cerr << workload.name << " " << settings.variant << ": " << median << " us, first call "
             << 1e3 * first_call << " ms, check " << check << (agrees ? "\n" : " DISAGREES\n");
   std::cout << nlohmann::ordered_json{{"workload", workload.name},

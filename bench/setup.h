@@ -61,6 +61,11 @@ std::shared_ptr<nn::Sequential> mlp(const std::vector<int64_t>& widths, DType dt
   return net;
 }
 
+inline Tensor rosenbrock(const Tensor& x) {
+  const Tensor a = x[slice(0, {}, 2)], b = x[slice(1, {}, 2)];
+  return sum(100 * square(b - square(a)) + square(1 - a));
+}
+
 /// Builds the case around `functions` as they are, or compiled.
 Case with(Setting setting, const auto& build, const auto&... functions) {
   return setting.is_compiled ? build(compile(functions, {.strict = true, .branches = true})...)

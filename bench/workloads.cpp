@@ -4,6 +4,8 @@
 #include <memory>
 #include <numbers>
 
+#include <algorithm>
+
 #include "setup.h"
 
 namespace bench {
@@ -36,11 +38,6 @@ Case scalar_chain(Setting setting) {
     for (int k = 0; k < 250; ++k) y = tanh(sin(y * w) + b);
     return grad(y, x);
   });
-}
-
-Tensor rosenbrock(const Tensor& x) {
-  const Tensor a = x[slice(0, {}, 2)], b = x[slice(1, {}, 2)];
-  return sum(100 * square(b - square(a)) + square(1 - a));
 }
 
 Case armijo(Setting setting) {
@@ -231,21 +228,23 @@ Case gradient_check(Setting setting) {
 }  // namespace
 
 std::vector<Workload> workloads() {
-  return {{"scalar_chain", 10, scalar_chain},
-          {"armijo", 1, armijo},
-          {"mlp_tiny", 100, mlp_tiny},
-          {"mlp_mnist", 20, mlp_mnist},
-          {"cnn", 10, cnn},
-          {"pinn", 10, pinn},
-          {"transformer", 10, transformer},
-          {"sum_squares", 5, sum_squares},
-          {"sum_except_dim", 10, sum_except_dim},
-          {"gradcheck", 1, gradient_check},
-          {"pinn_jacobian", 5, pinn_jacobian},
-          {"dp_sgd", 10, dp_sgd},
-          {"rollout", 5, rollout},
-          {"trust_region", 5, trust_region},
-          {"infer_one", 1000, infer_one}};
+  std::vector<Workload> all{{"scalar_chain", 10, scalar_chain},
+                            {"armijo", 1, armijo},
+                            {"mlp_tiny", 100, mlp_tiny},
+                            {"mlp_mnist", 20, mlp_mnist},
+                            {"cnn", 10, cnn},
+                            {"pinn", 10, pinn},
+                            {"transformer", 10, transformer},
+                            {"sum_squares", 5, sum_squares},
+                            {"sum_except_dim", 10, sum_except_dim},
+                            {"gradcheck", 1, gradient_check},
+                            {"pinn_jacobian", 5, pinn_jacobian},
+                            {"dp_sgd", 10, dp_sgd},
+                            {"rollout", 5, rollout},
+                            {"trust_region", 5, trust_region},
+                            {"infer_one", 1000, infer_one}};
+  std::ranges::move(solver_workloads(), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace bench

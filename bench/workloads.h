@@ -28,6 +28,7 @@ struct Workload {
 };
 
 std::vector<Workload> workloads();
+std::vector<Workload> solver_workloads();
 
 Case pinn_jacobian(Setting setting);
 Case dp_sgd(Setting setting);

@@ -1,6 +1,6 @@
 # Each checks its own result, and exits with 0 if that is right.
-set(reel_examples armijo curve_fit custom_op eigen_simulator gradient_check own_search pinn
-                  search_picture small_network)
+set(reel_examples armijo bundle_adjustment curve_fit custom_op eigen_simulator gradient_check
+                  own_search pinn search_picture small_network)
 if(REEL_DLPACK_INCLUDE)
   list(APPEND reel_examples dlpack_exchange)
 endif()

@@ -22,7 +22,7 @@ reel_layer(framework SOURCES
   src/graph/interpret.cpp src/graph/scan.cpp
   src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
   src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
-  src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/views.cpp
+  src/ops/reductions.cpp src/ops/vectors.cpp src/ops/subscripts.cpp src/ops/views.cpp
   src/program/chains.cpp src/program/fold.cpp src/program/frame.cpp src/program/fuse.cpp
   src/program/gpu_graph.cpp src/program/gpu_source.cpp
   src/program/lower.cpp src/program/memory.cpp src/program/nest.cpp

@@ -139,8 +139,8 @@ add_subdirectory(manual)
 get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
 if(EXISTS ${shared}/acceptance)
-  foreach(name armijo branches captures compile derivatives faults minimize reductions scalars
-               training transforms)
+  foreach(name armijo branches captures compile derivatives faults fitting minimize reductions
+               scalars training transforms)
     list(APPEND programs ${shared}/acceptance/${name}.cpp)
   endforeach()
   add_test(NAME conformance COMMAND reel-conformance ${shared}/conformance)

@@ -39,7 +39,7 @@ int run_command(int argc, char** argv) {
   app.add_option("--model", recipe.model, "mlp, cnn, linear, or a JSON file of layers");
   app.add_option("--dtype", recipe.dtype)->transform(one_of({"f32", "f64"}));
   app.add_option("--optimizer", recipe.optimizer)
-      ->transform(one_of({"adam", "adamw", "sgd", "sls", "lbfgs"}));
+      ->transform(one_of({"adam", "adamw", "sgd", "sls", "adam-sls", "lbfgs"}));
   app.add_option("--lr", recipe.lr, "The learning rate; by default 0.001, or 0.01 for sgd")
       ->check(CLI::PositiveNumber)
       ->default_str("");

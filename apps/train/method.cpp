@@ -47,6 +47,7 @@ Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, in
   if (recipe.optimizer == "lbfgs") optimizer_ = std::make_unique<Descent>(parameters);
   if (recipe.optimizer == "sls")
     optimizer_ = std::make_unique<SLS>(parameters, SLSOptions{static_cast<int>(batches)});
+  if (recipe.optimizer == "adam-sls") optimizer_ = std::make_unique<AdamSLS>(parameters);
   if (recipe.optimizer == "adam")
     optimizer_ = std::make_unique<Adam>(parameters, AdamOptions{.lr = lr, .weight_decay = decay});
   if (recipe.optimizer == "adamw")

@@ -9,7 +9,7 @@
 namespace train {
 
 inline bool searches_its_step(const Recipe& recipe) {
-  return recipe.optimizer == "sls" || recipe.optimizer == "lbfgs";
+  return recipe.optimizer == "sls" || recipe.optimizer == "adam-sls" || recipe.optimizer == "lbfgs";
 }
 
 class Method {

@@ -14,18 +14,23 @@ namespace {
 
 using Kind = Entry::Kind;
 
-Tensor through_rule(const char* op, Entry& entry, Tensors& tangents) {
+}  // namespace
+
+Tensor ForwardRules::through_primitive(const char* op, Entry& entry, Tensors& given) {
   const auto push = rule_for(entry.prim).push;
   if (!push) fail(op, about(entry.prim).name, " has no derivative");
-  Push step(entry, tangents);
+  Push step(entry, given);
   Tensor result = push(step);
   if (!result.defined() || !entry.keeps_shape) return result;
   return broadcast_to(op, result, entry.output_shape());
 }
 
-}  // namespace
+Tensors ForwardRules::through_whole(Entry& entry, const Tensors& given) {
+  return SharedOp(entry.payload<SharedOp>())->push_forward(entry, given);
+}
 
-Tensors Subtape::tangents(std::span<const Tensor> seeds, bool is_taped) const {
+Tensors Subtape::tangents(std::span<const Tensor> seeds, bool is_taped,
+                          ForwardRules&& forward) const {
   assert(seeds.size() == targets_.size());
   PooledList<Tensor> all(slots_.size());
   PooledList<uint32_t> uses(slots_.size());
@@ -63,9 +68,10 @@ Tensors Subtape::tangents(std::span<const Tensor> seeds, bool is_taped) const {
     if (entry.released) refuse_released(entry);
     running_entry = &entry;
     if (entry.kind == Kind::whole) {
-      bundles[at] = SharedOp(entry.payload<SharedOp>())->push_forward(entry, given);
+      bundles[at] = forward.through_whole(entry, given);
     } else {
-      all[at] = entry.kind == Kind::root ? std::move(given[0]) : through_rule(op_, entry, given);
+      all[at] = entry.kind == Kind::root ? std::move(given[0])
+                                         : forward.through_primitive(op_, entry, given);
     }
   }
   Tensors results;

@@ -1,4 +1,5 @@
 #include <reel/detail/checks.h>
+#include <reel/detail/jacobians.h>
 #include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
 #include <reel/functional.h>
@@ -9,7 +10,6 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "batched_call.h"
 #include "whole_op.h"
 
 namespace reel {
@@ -63,9 +63,13 @@ class Linearization {
   [[nodiscard]] const Tensor& output() const { return y_; }
   [[nodiscard]] Tensor value() const { return is_on_tape() ? y_ : y_.detach(); }
 
-  [[nodiscard]] Tensors pull(const Tensor& cotangent, bool again = false) const {
+  [[nodiscard]] Tensors pull(const Tensor& cotangent) const {
     const Tensor seed = fitted(op_, "the cotangent", cotangent, y_);
-    return pass_.gradients(seed, {again, is_on_tape() || (modes.taping && seed.requires_grad())});
+    return pass_.gradients(seed, {false, is_on_tape() || (modes.taping && seed.requires_grad())});
+  }
+
+  [[nodiscard]] Tensor jacobian() const {
+    return contiguous(jacobian_over(pass_, y_, roots_[0], is_on_tape()));
   }
 
   [[nodiscard]] Tensor push(std::span<const Tensor> tangents) const {
@@ -102,28 +106,8 @@ Function gradient_of(const char* op, const Function& f) {
   return [op, &f](const Tensor& x) { return first_of(pulled(op, f, {&x, 1}, nullptr)).derivative; };
 }
 
-/// So few passes cost less one by one than tracing them for a batch does.
-constexpr int64_t most_looped_passes = 3;
-
-/// A matrix with a row for each element of the output, by whichever mode takes fewer passes.
-Tensor jacobian_matrix(const Linearization& at) {
-  const Transparency transparency = at.transparency();
-  const bool by_rows =
-      at.output().numel() <= at.input().numel() || transparency == Transparency::opaque;
-  const Tensor& seeded = by_rows ? at.output() : at.input();
-  const Tensor places = arange(seeded.numel(), i64, seeded.device());
-  const auto line = [&](const Tensors& place) {
-    const Tensor unit = reshape((places == place[0]).to(seeded.dtype()), seeded.shape());
-    return Tensors{flatten(by_rows ? at.pull(unit, true)[0] : at.push({&unit, 1}))};
-  };
-  if (seeded.numel() > most_looped_passes && transparency == Transparency::primitives) {
-    const Tensor lines = call_batched(line, {places}, std::nullopt)[0];
-    return contiguous(by_rows ? lines : transpose(lines));
-  }
-  Tensors lines;
-  for (const Tensor& place : places) lines.push_back(line({place})[0]);
-  return stack(lines, by_rows ? 0 : 1);
-}
+/// Under so few rows or columns, the tape of a Jacobian is small.
+constexpr int64_t least_deferred_passes = 4;
 
 /// The tape entries outside of a linearization that it leads to: Variables, and all that is older.
 Tensors entries_around(const Linearization& at) {
@@ -168,8 +152,7 @@ class DeferredPasses final : public WholeOp {
     const Scoped unobserved(modes.observer, nullptr);
     const bool is_given_away = modes.taping;
     const Scoped taping(modes.taping, true);
-    if (!tape_)
-      tape_ = {{jacobian_matrix(*at_)}, {entry.inputs(), entry.inputs() + entry.input_count}};
+    if (!tape_) tape_ = {{at_->jacobian()}, {entry.inputs(), entry.inputs() + entry.input_count}};
     return is_given_away ? *std::exchange(tape_, {}) : *tape_;
   }
 
@@ -182,7 +165,7 @@ Tensor jacobian_with_deferred_tape(const std::shared_ptr<const Linearization>& a
   Tensor matrix;
   {
     const NoGrad no_grad;
-    matrix = jacobian_matrix(*at);
+    matrix = at->jacobian();
   }
   project(tape_whole(std::make_shared<DeferredPasses>(at), entries_around(*at)), 0, matrix);
   return matrix;
@@ -195,9 +178,9 @@ Tensor jacobian_of(const char* op, const Function& f, const Tensor& x) {
   const Shape shape = sub_shape(y.shape(), 0, y.ndim(), x.shape());
   if (y.empty() || x.empty()) return zeros(shape, x.dtype(), x.device());
   // A tracer must see the tape. It drops what nobody uses by itself.
-  const bool defers =
-      at->is_on_tape() && !modes.observer && std::min(x.numel(), y.numel()) > most_looped_passes;
-  return reshape(defers ? jacobian_with_deferred_tape(at) : jacobian_matrix(*at), shape)
+  const bool defers = at->is_on_tape() && !modes.observer &&
+                      std::min(x.numel(), y.numel()) >= least_deferred_passes;
+  return reshape(defers ? jacobian_with_deferred_tape(at) : at->jacobian(), shape)
       .to(x.device())
       .to(x.dtype());
 }

@@ -1,6 +1,8 @@
 // Computations that stand on the tape as one entry, with rules of their own.
 #pragma once
 
+#include <optional>
+
 #include "entry.h"
 
 namespace reel::detail {
@@ -10,6 +12,24 @@ enum class Transparency : uint8_t {
   primitives,  // they can be taped, traced and batched
   host_code,   // it can be taped, but takes one gradient at a time
   opaque,      // host code that cannot be taped
+};
+
+/// The tape inside a whole op. Passes over it end at the sources, which stand for the op's inputs,
+/// and are taped if the caller is taping.
+struct InnerTape {
+  Tensors outputs, sources;
+
+  [[nodiscard]] Tensors pull_back(Tensors gradients, const std::vector<bool>& needed,
+                                  bool retain) const;
+  [[nodiscard]] Tensor pull_to_output(Tensors gradients, size_t k) const;
+  [[nodiscard]] Tensors push_forward(const Tensors& tangents) const;
+};
+
+/// Products with the Jacobian of one output in one input.
+struct ProductsWanted {
+  size_t output, input;
+  const Tensor& x;      // with the input's shape
+  const Tensor& seeds;  // as for `jacobian_products`; undefined for the identity
 };
 
 /// A custom op, a compiled call, or a Jacobian. Throughout, undefined tensors stand for zeros.
@@ -28,6 +48,10 @@ class WholeOp {
   }
   /// Whether its users see each output reshaped, and not the output itself.
   [[nodiscard]] virtual bool hides_outputs() const { return false; }
+  /// Off the tape, or undefined unless it has a faster way than a batch of `push_forward`.
+  virtual Tensor products(const ProductsWanted& /*wanted*/) { return {}; }
+  /// Its ops one by one, if it can show them.
+  virtual std::optional<InnerTape> opened(Entry& /*entry*/) { return {}; }
   /// After a pass that retains nothing: whether no later pass may use it.
   virtual bool release() noexcept { return true; }
 };
@@ -40,16 +64,5 @@ void project(const Tensor& whole, size_t position, Tensor& output);
 
 /// An op that only stands in the way: each pass through it throws an Error with that message.
 SharedOp barrier(const char* op, const char* cause);
-
-/// The tape inside a whole op. Passes over it end at the sources, which stand for the op's inputs,
-/// and are taped if the caller is taping.
-struct InnerTape {
-  Tensors outputs, sources;
-
-  [[nodiscard]] Tensors pull_back(Tensors gradients, const std::vector<bool>& needed,
-                                  bool retain) const;
-  [[nodiscard]] Tensor pull_to_output(Tensors gradients, size_t k) const;
-  [[nodiscard]] Tensors push_forward(const Tensors& tangents) const;
-};
 
 }  // namespace reel::detail

@@ -48,21 +48,27 @@ Scope scope_of(const json& problem) {
   return scope;
 }
 
+/// The residuals of one of NIST's problems.
+Function residuals_of(const json& problem) {
+  const std::string formula = text("(", problem.at("response").get<std::string>(), ") - (",
+                                   problem.at("model").get<std::string>(), ")");
+  return [formula, scope = scope_of(problem)](const Tensor& b) mutable {
+    for (int k = 0; k < b.numel(); ++k) scope.values[text("b", k + 1)] = b[k];
+    return evaluate(formula, scope);
+  };
+}
+
+double correct_digits(const Tensor& x, const json& certified) {
+  return std::clamp(-std::log10(amax(abs(x / vector_of(certified) - 1)).item()), 0.0, 11.0);
+}
+
 Row nist(const json& file) {
   int runs = 0, solved = 0;
   double digits = 0;
   for (const json& problem : file.at("problems")) {
-    Scope scope = scope_of(problem);
-    const std::string formula = text("(", problem.at("response").get<std::string>(), ") - (",
-                                     problem.at("model").get<std::string>(), ")");
-    const auto residuals = [&](const Tensor& b) {
-      for (int k = 0; k < b.numel(); ++k) scope.values[text("b", k + 1)] = b[k];
-      return evaluate(formula, scope);
-    };
     for (const json& start : problem.at("starts")) {
-      const Result fit = least_squares(residuals, vector_of(start));
-      const double lre = std::clamp(
-          -std::log10(amax(abs(fit.x / vector_of(problem.at("certified")) - 1)).item()), 0.0, 11.0);
+      const Result fit = least_squares(residuals_of(problem), vector_of(start));
+      const double lre = correct_digits(fit.x, problem.at("certified"));
       details << problem.at("name") << ": LRE " << lre << ", " << fit << '\n';
       ++runs;
       solved += lre >= 4 && fit.status == Status::converged ? 1 : 0;
@@ -71,6 +77,21 @@ Row nist(const json& file) {
   }
   return {"NIST, `least_squares`", text(solved, " of ", runs, ", mean LRE ", digits / runs),
           solved == runs && digits / runs >= 9.4};
+}
+
+Row deviations(const json& file) {
+  double least = HUGE_VAL;
+  for (const json& problem : file.at("problems")) {
+    const Function residuals = residuals_of(problem);
+    const Tensor x = least_squares(residuals, vector_of(problem.at("starts").back())).x;
+    const double lre =
+        correct_digits(sqrt(diag(covariance(residuals, x))), problem.at("certified_sd"));
+    details << problem.at("name") << ": LRE of the deviations " << lre << '\n';
+    // Where the residuals are rounding errors, so is their spread.
+    if (problem.at("certified_rss").get<double>() > 1e-20) least = std::min(least, lre);
+  }
+  return {"NIST's standard deviations, `covariance`", text("at least ", least, " correct digits"),
+          least >= 6};
 }
 
 Tensor sum_of_squares(const json& problem, Scope& scope) {
@@ -117,6 +138,79 @@ Row mgh(const json& file) {
   return {"Moré–Garbow–Hillstrom, tight rule, `minimize`",
           text(solved, " of ", runs, ", at ", ratio, " times the evaluations of SciPy's L-BFGS-B"),
           runs - solved <= 2};
+}
+
+using Solver = std::function<Result(const Function& f, const Tensor& start)>;
+
+/// Counts the runs that end as they do in the problem's own units, and those that claim a false
+/// minimum.
+struct Invariance {
+  /// Up to four of the parameters in turn are scaled by 1e-12 and by 1e9, and shifted by a Julian
+  /// date.
+  void add(const std::string& name, const Solver& solve, const Function& f, const Tensor& start) {
+    const Result plain = solve(f, start);
+    for (int64_t k = 0; k < start.numel(); k += 1 + start.numel() / 4) {
+      // A date leaves no digits of a parameter that is much smaller than 1.
+      const double size = std::abs(plain.x[k].item()),
+                   unit = size > 1e-12 && size < 1 ? 1 / size : 1;
+      for (const auto [factor, shift] : {std::array{1e-12, 0.0}, {1e9, 0.0}, {unit, 2460000.5}}) {
+        const Tensor chosen = arange(start.numel()) == k;
+        const Tensor factors = where(chosen, scalar(factor), 1),
+                     shifts = where(chosen, scalar(shift), 0);
+        Result other = solve([&](const Tensor& z) { return f((z - shifts) / factors); },
+                             start * factors + shifts);
+        const bool is_same = other.status == plain.status &&
+                             std::abs(other.value - plain.value) <= 1e-6 * plain.value + 1e-12;
+        const double least = is_same ? other.value : solve(f, (other.x - shifts) / factors).value;
+        const bool is_false =
+            other.status == Status::converged && least < other.value * (1 - 1e-5) - 1e-12;
+        if (!is_same)
+          details << name << ", x[" << k << "] * " << factor << " + " << shift
+                  << (is_false ? ": FALSE, " : ": ") << other << "; else " << plain << '\n';
+        ++runs;
+        same += is_same ? 1 : 0;
+        false_claims += is_false ? 1 : 0;
+      }
+    }
+  }
+
+  [[nodiscard]] Row row(const std::string& set, double least_share) const {
+    return {set + ", in other units",
+            text(same, " of ", runs, " end the same; ", false_claims, " claim a false minimum"),
+            same >= least_share * runs && false_claims == 0};
+  }
+
+  int runs = 0, same = 0, false_claims = 0;
+};
+
+Row nist_in_other_units(const json& file) {
+  const Solver solve = [](const Function& f, const Tensor& start) {
+    return least_squares(f, start);
+  };
+  Invariance counts;
+  for (const json& problem : file.at("problems")) {
+    for (const json& start : problem.at("starts"))
+      counts.add(problem.at("name"), solve, residuals_of(problem), vector_of(start));
+  }
+  return counts.row("NIST", 0.99);
+}
+
+Row mgh_in_other_units(const json& file) {
+  const Solver solve = [](const Function& f, const Tensor& start) {
+    return minimize(f, start, {.max_iterations = 2000});
+  };
+  Invariance counts;
+  for (const json& problem : file.at("problems")) {
+    Scope scope = scope_of(problem);
+    const auto objective = [&](const Tensor& x) {
+      scope.values["x"] = x;
+      return sum_of_squares(problem, scope);
+    };
+    for (const json& start : problem.at("starts"))
+      counts.add(text(problem.at("name").get<std::string>(), " x", start.at("scale")), solve,
+                 objective, vector_of(start.at("x")));
+  }
+  return counts.row("Moré–Garbow–Hillstrom", 0.85);
 }
 
 Row more_thuente(const json& file) {
@@ -173,9 +267,11 @@ Row robustness(const json& file) {
           text(right, " of ", runs, " solved, or reported with a finite x"), right == runs};
 }
 
-Row stochastic_armijo(const std::filesystem::path& data) {
+/// The mean test accuracy on Fashion-MNIST, of the MLP or the CNN of fashion.json.
+double fashion_accuracy(const std::filesystem::path& data, const std::string& method, bool is_cnn) {
   const auto images = [&](const char* part) {
-    return flatten(data::read_idx(data / text(part, "-images-idx3-ubyte.gz")), 1) / 255.0;
+    const Tensor pixels = data::read_idx(data / text(part, "-images-idx3-ubyte.gz")) / 255.0;
+    return is_cnn ? unsqueeze(pixels, 1) : flatten(pixels, 1);
   };
   const auto labels = [&](const char* part) {
     return data::read_idx(data / text(part, "-labels-idx1-ubyte.gz")).to(i64);
@@ -183,21 +279,44 @@ Row stochastic_armijo(const std::filesystem::path& data) {
   const Tensor x = images("train"), y = labels("train"), test_x = images("t10k"),
                test_y = labels("t10k");
   double accuracy = 0;
-  for (uint64_t seed = 0; seed < 5; ++seed) {
+  const int seeds = is_cnn ? 3 : 5, size = is_cnn ? 64 : 128;
+  for (int seed = 0; seed < seeds; ++seed) {
     manual_seed(seed);
-    const nn::Sequential net(nn::Linear(784, 128), nn::ReLU(), nn::Linear(128, 10));
-    SLS optimizer(net.parameters(), {.batches_per_epoch = static_cast<int>(x.size(0) / 128 + 1)});
-    for (int epoch = 0; epoch < 5; ++epoch) {
-      for (const data::Batch& batch : data::batches(x, y, {.size = 128, .shuffle = true})) {
-        optimizer.step([&] { return nn::cross_entropy(net(batch.x), batch.y); });
-      }
+    using namespace nn;
+    const Sequential net = is_cnn ? Sequential(Conv2d(1, 16, 3, {.padding = 1}), ReLU(),
+                                               MaxPool2d(2), Conv2d(16, 32, 3, {.padding = 1}),
+                                               ReLU(), MaxPool2d(2), Flatten(), Linear(1568, 10))
+                                  : Sequential(Linear(784, 128), ReLU(), Linear(128, 10));
+    std::unique_ptr<Optimizer> optimizer;
+    if (method == "SLS")
+      optimizer = std::make_unique<SLS>(net.parameters(),
+                                        SLSOptions{static_cast<int>(x.size(0) / size + 1)});
+    if (method == "AdamSLS") optimizer = std::make_unique<AdamSLS>(net.parameters());
+    if (method == "Adam") optimizer = std::make_unique<Adam>(net.parameters());
+    for (int epoch = 0; epoch < (is_cnn ? 3 : 5); ++epoch) {
+      for (const data::Batch& batch : data::batches(x, y, {.size = size, .shuffle = true}))
+        optimizer->step([&] { return cross_entropy(net(batch.x), batch.y); });
     }
-    const double right = mean(argmax(net(test_x), 1) == test_y).item();
-    details << "SLS, seed " << seed << ": " << right << '\n';
-    accuracy += right / 5;
+    const NoGrad no_grad;
+    int64_t right = 0;
+    for (const data::Batch& batch : data::batches(test_x, test_y, {.size = 500}))
+      right += sum(argmax(net(batch.x), 1) == batch.y).item<int64_t>();
+    const double percent = 100.0 * static_cast<double>(right) / static_cast<double>(test_y.numel());
+    details << method << ", seed " << seed << ": " << percent << '\n';
+    accuracy += percent / seeds;
   }
-  return {"SLS, Fashion-MNIST MLP, 5 epochs", text(100 * accuracy, "% as a mean of 5 seeds"),
-          accuracy >= 0.83};
+  return accuracy;
+}
+
+void add_training(std::vector<Row>& rows, const std::filesystem::path& data) {
+  const double plain = fashion_accuracy(data, "SLS", false),
+               scaled = fashion_accuracy(data, "AdamSLS", false);
+  rows.push_back({"`SLS`, Fashion-MNIST MLP", text(plain, "% as a mean of 5 seeds"), plain >= 83});
+  rows.push_back({"`AdamSLS`, the same", text(scaled, "%"), scaled >= 86.5});
+  const double searched = fashion_accuracy(data, "AdamSLS", true),
+               tuned = fashion_accuracy(data, "Adam", true);
+  rows.push_back({"`AdamSLS`, Fashion-MNIST CNN",
+                  text(searched, "% as a mean of 3 seeds; Adam: ", tuned, "%"), searched >= tuned});
 }
 
 /// L-BFGS's own time for one direction with a full history, in nanoseconds a variable.
@@ -225,16 +344,20 @@ int main(int argc, char** argv) try {
   CLI::App app("Runs reel's minimizers on the reference problems.");
   app.add_option("folder", folder, "With nist.json, mgh.json, line_search.json and robustness.json")
       ->required();
-  app.add_option("--data", data, "Fashion-MNIST, for the last row")->capture_default_str();
-  app.add_flag("--no-training", quick, "Leaves out the last row and the timing");
+  app.add_option("--data", data, "Fashion-MNIST, for the last rows")->capture_default_str();
+  app.add_flag("--no-training", quick, "Leaves out those rows and the timing");
   app.add_flag("--verbose", verbose, "Prints each run");
   CLI11_PARSE(app, argc, argv);
 
   const auto file = [&](const char* name) { return json::parse(std::ifstream(folder / name)); };
-  std::vector<Row> rows{nist(file("nist.json")), mgh(file("mgh.json")),
+  std::vector<Row> rows{nist(file("nist.json")),
+                        deviations(file("nist.json")),
+                        nist_in_other_units(file("nist.json")),
+                        mgh(file("mgh.json")),
+                        mgh_in_other_units(file("mgh.json")),
                         more_thuente(file("line_search.json")),
                         robustness(file("robustness.json"))};
-  if (!quick) rows.push_back(stochastic_armijo(data));
+  if (!quick) add_training(rows, data);
   std::cout << (verbose ? details.str() : "") << "| Set | reel | Target |\n| --- | --- | --- |\n";
   for (const Row& row : rows)
     std::cout << "| " << row.set << " | " << row.outcome

@@ -1,10 +1,10 @@
+#include <reel/detail/vectors.h>
 #include <reel/optim/directions.h>
 
 #include <algorithm>
 #include <cfloat>
 
 #include "settings.h"
-#include "vectors.h"
 
 namespace reel::optim::direction {
 namespace {
@@ -18,11 +18,16 @@ constexpr int64_t most_dense_variables = 20'000;
 bool secant_pair(const Iterate& at, Tensor& move, Tensor& change) {
   if (!at.displacement.defined()) return false;
   const Tensor &s = at.displacement, &y = at.gradient_change;
-  const auto [product, s_size, y_size] = read_together(inner(s, y), vector_norm(s), vector_norm(y));
+  const auto [product, s_size, y_size] = read_together(inner(s, y), length_of(s), length_of(y));
   if (!(product > DBL_EPSILON * s_size * y_size) || std::isinf(product)) return false;
   move = s / std::sqrt(product);
   change = y / std::sqrt(product);
   return true;
+}
+
+bool are_alike(const Tensor& a, const Tensor& b) {
+  const Layout &x = layout_of(a), &y = layout_of("LBFGS", b);
+  return x.dtype == y.dtype && x.device == y.device && same_sizes(x, y);
 }
 
 /// Saved state follows the point to its dtype and device.
@@ -72,29 +77,32 @@ void BFGS::load_state_dict(const StateDict& state) {
   internal.inverse = state.empty() ? Tensor() : entry_named(state, "inverse");
 }
 
-// The two-loop recursion. Its scalars stay on the device.
+// The two-loop recursion. On a GPU its numbers stay there.
 Tensor LBFGS::operator()(const Iterate& at) {
   auto& [moves, changes] = internal;
   if (history < 1) fail("LBFGS", "needs a history of at least 1, got ", history);
   for (Tensors* kept : {&moves, &changes}) {
-    for (Tensor& each : *kept) follow("LBFGS", each, at.x, at.x.shape());
+    for (Tensor& each : *kept) {
+      if (!are_alike(each, at.x)) follow("LBFGS", each, at.x, at.x.shape());
+    }
   }
   if (Tensor s, y; secant_pair(at, s, y)) {
-    moves.push_back(s);
-    changes.push_back(y);
+    moves.push_back(std::move(s));
+    changes.push_back(std::move(y));
   }
   for (Tensors* kept : {&moves, &changes}) {
     kept->erase(kept->begin(), kept->end() - std::min<ptrdiff_t>(history, std::ssize(*kept)));
   }
   Tensor d = -at.gradient;
   if (moves.empty()) return d;
-  Tensors shares(moves.size());
+  std::vector<Reading> shares(moves.size());
   for (size_t k = moves.size(); k-- > 0;) {
-    shares[k] = sum(moves[k] * d);
-    d -= shares[k] * changes[k];
+    shares[k] = inner(moves[k], d);
+    add_scaled(d, 0 - shares[k], changes[k]);
   }
-  d /= sum(square(changes.back()));
-  for (size_t k = 0; k < moves.size(); ++k) d += (shares[k] - sum(changes[k] * d)) * moves[k];
+  d /= inner(changes.back(), changes.back()).as_tensor().to(d.dtype());
+  for (size_t k = 0; k < moves.size(); ++k)
+    add_scaled(d, shares[k] - inner(changes[k], d), moves[k]);
   return d;
 }
 

@@ -84,7 +84,7 @@ TEST(Branches, SkipATrainingStep) {
     net.to(f64), net.to(device());
     optim::Adam adam(net.parameters());
     Function step = [&](X x) {
-      const Tensor loss = mean(square(net(x)));
+      Tensor loss = mean(square(net(x)));
       adam.zero_grad();
       if (!isfinite(loss)) return zeros_like(loss);
       loss.backward();

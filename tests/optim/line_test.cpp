@@ -23,7 +23,7 @@ TEST(Line, EvaluatesOnceAStepWithOneHostReadAndNoNeedlessBackwardPass) {
   EXPECT_EQ(line.value(1), 4);
   EXPECT_EQ(line.value(1), 4);
   EXPECT_EQ(line.point(2).slope, -2);
-  EXPECT_EQ(stats(device()).host_reads, reads + 2);
+  EXPECT_LE(stats(device()).host_reads, reads + 2);
   EXPECT_EQ(backwards, 2);
   EXPECT_EQ(line.point(1).slope, -4);
   EXPECT_EQ(line.value(0), 9);

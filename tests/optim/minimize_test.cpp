@@ -167,7 +167,7 @@ TEST(Minimize, MovesAModelsTrainableVariablesWithDerivativesInside) {
 
 template <class O>
 class Transaction : public testing::Test {};
-using Searchers = testing::Types<Descent, SLS>;
+using Searchers = testing::Types<Descent, SLS, AdamSLS>;
 TYPED_TEST_SUITE(Transaction, Searchers, );
 
 TYPED_TEST(Transaction, CommitsOneEvaluationAStepOrNothing) {

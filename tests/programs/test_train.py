@@ -45,7 +45,7 @@ def model_file(folder: Path, layers: list[object]) -> Path:
     return folder / "model.json"
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "sls", "lbfgs"])
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "sls", "adam-sls", "lbfgs"])
 def test_classifies_a_table_and_predicts_by_column_name(table: Path, optimizer: str) -> None:
     run = table.parent / "run"
     arguments = [*classify(table), "--optimizer", optimizer, "--epochs", 20, "--gradcheck"]

@@ -126,6 +126,13 @@ struct GradientProgram {
   std::shared_ptr<const Program> program;
 };
 
+/// A program for products with the Jacobian of one result in one source.
+struct ProductProgram {
+  std::tuple<size_t, size_t, int64_t>
+      wanted;  // the result, the source, and the seeds, or 0 for the identity
+  std::shared_ptr<const Program> program;
+};
+
 /// One way through the function, from its start to its end.
 struct Path {
   /// A tensor with the source's tape entry in this call.
@@ -147,6 +154,7 @@ struct Path {
 
   mutable std::mutex mutex;                                                 // of what follows
   mutable std::vector<std::shared_ptr<const GradientProgram>> both_passes;  // the latest used first
+  mutable std::vector<ProductProgram> products;
 };
 
 /// It does not change once it is kept. A new path makes a new one, which shares the old paths.

@@ -1,6 +1,8 @@
 // A compiled call as one entry on the tape. Its gradient is compiled when it is first asked for,
 // so a function that is only ever evaluated saves nothing for one.
+#include <reel/detail/jacobians.h>
 #include <reel/detail/subtape.h>
+#include <reel/grad.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -71,6 +73,18 @@ class TapedCall final : public WholeOp {
     return tape_again(entry).push_forward(tangents);
   }
 
+  Tensor products(const ProductsWanted& wanted) override {
+    if (!path_->taping.sources[wanted.input].is_input) return {};
+    const std::shared_ptr<const Program> program = product_program(wanted);
+    Inputs inputs = inputs_;
+    inputs.push_back(&wanted.seeds);
+    Tensor result;
+    run_segment(*borrow_frame(*program), 0, inputs.data(), &result, false);
+    return result;
+  }
+
+  std::optional<InnerTape> opened(Entry& entry) override { return tape_again(entry); }
+
   /// In eager mode, a result that has taken no part in a pass may still have its own.
   bool release() noexcept override {
     const std::lock_guard lock(mutex_);
@@ -126,16 +140,46 @@ class TapedCall final : public WholeOp {
     return all[0];
   }
 
-  [[nodiscard]] Graph graph_of_both_passes(const Tensors& cotangents,
-                                           const std::vector<bool>& needed) const {
-    Tracer tracer;
-    Tensors inputs, links, seeds;
+  [[nodiscard]] InnerTape traced_by(Tracer& tracer) const {
+    Tensors inputs, links;
     for (const Tensor& input : held_) inputs.push_back(tracer.add_input(input));
     // Fresh entries for the inputs, as this call's may be the same where a later call's are not.
     for (const Taping::Source& source : path_->taping.sources) {
       links.push_back(source.is_input ? fresh_root({}) : path_->graph.entries[source.place]);
     }
-    const InnerTape tape = interpreted(inputs, links);
+    return interpreted(inputs, links);
+  }
+
+  [[nodiscard]] std::shared_ptr<const Program> product_program(const ProductsWanted& wanted) const {
+    constexpr size_t most_kept = 4;
+    const std::tuple key(wanted.output, wanted.input,
+                         wanted.seeds.defined() ? wanted.seeds.size(0) : 0);
+    const std::lock_guard lock(path_->mutex);
+    std::vector<ProductProgram>& all = path_->products;
+    if (const auto found = std::ranges::find(all, key, &ProductProgram::wanted); found != all.end())
+      return found->program;
+    const NoGrad no_grad;
+    Tracer tracer;
+    const InnerTape tape = traced_by(tracer);
+    const Tensor seeds = tracer.add_input(wanted.seeds);
+    const size_t x = *path_->graph.inputs[path_->taping.sources[wanted.input].place];
+    const auto takes_whole = [&](const Graph::Op& op) {
+      return op.prim != Prim::view && std::ranges::count(op.inputs, x, &Graph::Use::value) > 0;
+    };
+    const Tensor root =
+        Access::share(Access::array(wanted.x), Access::node(tape.sources[wanted.input]));
+    tracer.add_result(
+        contiguous(traced_products(tape.outputs[wanted.output], root, seeds,
+                                   std::ranges::none_of(path_->graph.ops, takes_whole))));
+    if (all.size() == most_kept) all.pop_back();
+    return all.insert(all.begin(), {key, program_of(std::move(tracer.graph))})->program;
+  }
+
+  [[nodiscard]] Graph graph_of_both_passes(const Tensors& cotangents,
+                                           const std::vector<bool>& needed) const {
+    Tracer tracer;
+    const InnerTape tape = traced_by(tracer);
+    Tensors seeds;
     for (const Tensor& result : tape.outputs) tracer.add_result(result);
     tracer.start_next_segment();
     for (const Tensor& cotangent : cotangents)

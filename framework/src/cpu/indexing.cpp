@@ -7,6 +7,7 @@
 
 #include "core/thread_pool.h"
 #include "cpu/kernels.h"
+#include "cpu/runs.h"
 #include "kernels/index_loops.h"
 #include "kernels/sequences.h"
 
@@ -16,24 +17,28 @@ namespace {
 /// Calls body(slot of the table, offset in the other tensor, n) for runs of n elements that are
 /// neighbours in both, as when whole rows are picked, or else for single ones.
 void for_each_indexed(const IndexLoops& plan, int64_t begin, int64_t end, const auto& body) {
-  const Loops<3>& loops = plan.loops;
+  if (begin == end) return;
+  Loops<3> loops = plan.loops;
   const bool whole_runs =
       loops.inner_stride(0) == 1 && loops.inner_stride(1) == 0 && loops.inner_stride(2) == 1;
-  for (int64_t i = begin; i < end;) {
-    int64_t at[3];
-    loops.locate(i, loops.depth, at);
-    const int64_t n = std::min(end - i, loops.inner_size() - i % loops.inner_size());
-    for (int64_t j = 0; j < (whole_runs ? 1 : n); ++j) {
-      const int64_t given = plan.index[at[1] + j * loops.inner_stride(1)];
-      const int64_t index = plan.resolve(given);
-      if (index < 0) {
-        fail(plan.attrs.op, "index ", given, " is out of range for size ", plan.attrs.bound);
-      }
-      body(at[0] + j * loops.inner_stride(0) + index * plan.table_stride,
-           at[2] + j * loops.inner_stride(2), whole_runs ? n : 1);
-    }
-    i += n;
-  }
+  // Whole rows count as the elements of the loops outside of them.
+  const int64_t row = loops.inner_size();
+  const bool by_rows = whole_runs && loops.depth > 1 && begin % row == 0 && end % row == 0;
+  if (by_rows) --loops.depth;
+  const int64_t width = by_rows ? row : 1, table_stride = plan.table_stride;
+  const int64_t strides[] = {loops.inner_stride(0), loops.inner_stride(1), loops.inner_stride(2)};
+  for_each_run(
+      loops, begin / width, end / width, [&](const int64_t* starts, int64_t /*done*/, int64_t n) {
+        const int64_t slot = starts[0], other = starts[2], *index = plan.index + starts[1];
+        const bool is_one_run = whole_runs && !by_rows;
+        for (int64_t j = 0; j < (is_one_run ? 1 : n); ++j) {
+          const int64_t given = index[j * strides[1]], place = plan.resolve(given);
+          if (place < 0)
+            fail(plan.attrs.op, "index ", given, " is out of range for size ", plan.attrs.bound);
+          body(slot + j * strides[0] + place * table_stride, other + j * strides[2],
+               is_one_run ? n : width);
+        }
+      });
 }
 
 }  // namespace
@@ -44,7 +49,11 @@ void gather(const Launch& launch) {
   with_bits(out.dtype, [&]<class T>(T) {
     parallel_for(out.numel, 0.3, [&](int64_t begin, int64_t end) {
       for_each_indexed(plan, begin, end, [&](int64_t slot, int64_t at, int64_t n) {
-        std::copy_n(table.as<T>() + slot, n, out.as<T>() + at);
+        const T* const from = table.as<T>() + slot;
+        T* const to = out.as<T>() + at;
+        if (n > 4) return void(std::copy_n(from, n, to));
+        for (const int64_t j : {int64_t{0}, n / 3, n / 2, n - 1})
+          to[j] = from[j];  // all, with no loop
       });
     });
   });

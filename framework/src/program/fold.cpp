@@ -18,6 +18,14 @@ void absorb_with(const Fold& fold, void* memory, const void* first, int64_t at, 
     host::fold_rows<R>(&total, x, n, 1, 1, 1);
     return reduction.finish(0, total);
   }
+  if (columns == 1 && rows <= 8 && at % rows == 0 && n % rows == 0) {  // short rows, as of points
+    for (int64_t target = at / rows; n > 0; n -= rows) {
+      auto total = R::identity();
+      for (int64_t k = 0; k < rows; ++k) total = R::combine(total, R::term(*x++));
+      reduction.finish(target++, total);
+    }
+    return;
+  }
   const auto divide = [](int64_t a, int64_t b) {
     return a < b ? 0 : b == 1 ? a : Loops<1>::divide(a, b);
   };

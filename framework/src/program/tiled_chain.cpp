@@ -183,7 +183,9 @@ class TiledChain final : public ChainKernel {
     const int64_t room = std::min(streams_.empty() ? tile_bytes : tile_bytes / 2,
                                   scratch_bytes / std::max(registers.count, 1) / 64 * 64);
     tile_ = room / widest;
-    if (folding_.columns > 1 && folding_.columns <= tile_) tile_ -= tile_ % folding_.columns;
+    const int64_t line =
+        folding_.columns == 1 && folding_.rows <= 8 ? folding_.rows : folding_.columns;
+    if (line > 1 && line <= tile_) tile_ -= tile_ % line;
     for (int value = 0; value < value_count; ++value) {
       if (registers.of(value) >= 0) in_scratch_.push_back({value, registers.of(value) * room});
     }

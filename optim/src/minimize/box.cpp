@@ -2,7 +2,7 @@
 
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
-#include <reel/ops.h>
+#include <reel/detail/vectors.h>
 
 #include <cfloat>
 #include <cmath>
@@ -29,6 +29,12 @@ Tensor Box::unblocked(const Tensor& v, const Tensor& x, const Tensor& push) cons
   return is_open() ? v : where((x == ahead(push)) & (push != 0), 0, v);
 }
 
+void Box::hold_steep_elements(Sample& at) const {
+  if (is_open() || at.true_gradient.defined()) return;
+  const Tensor& g = at.true_gradient = at.gradient;
+  at.gradient = where(isinf(g) & (at.x == ahead(-g)), sign(g) * FLT_MIN, g);
+}
+
 Tensor Box::interior(const Tensor& v, const Tensor& x) const {
   return is_open() ? v : where((x - abs(v) < lower_) | (x + abs(v) > upper_), 0, v);
 }
@@ -42,7 +48,8 @@ double Box::max_step(const Tensor& x, const Tensor& direction) const {
 }
 
 Tensor Box::moved(const Tensor& x, const Tensor& direction, double step) const {
-  Tensor y = x + step * direction;
+  Tensor y = x;
+  add_scaled(y, step, direction);
   if (is_open()) return y;
   const double slack = 1 + 8 * (x.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON);
   return where(steps_to_bounds(x, direction) <= step * slack, ahead(direction), clamped(y));

@@ -1,7 +1,9 @@
 // Bounds on each element of a point. With none, every member does nothing and costs nothing.
 #pragma once
 
-#include <reel/tensor.h>
+#include <reel/ops.h>
+
+#include "minimize/objective.h"
 
 namespace reel::detail {
 
@@ -12,9 +14,22 @@ class Box {
   Box(const char* op, const Tensor& lower, const Tensor& upper, const Tensor& x);
 
   [[nodiscard]] bool is_open() const { return !lower_.defined(); }
+  [[nodiscard]] bool is_closed() const {
+    return !is_open() && all(isfinite(lower_) & isfinite(upper_));
+  }
   [[nodiscard]] Tensor clamped(const Tensor& x) const;
   /// `v`, with zeros where x is at a bound that `push` presses it against.
   [[nodiscard]] Tensor unblocked(const Tensor& v, const Tensor& x, const Tensor& push) const;
+  /// The same, where the gradient presses.
+  [[nodiscard]] Tensor free_part(const Tensor& v, const Tensor& x, const Tensor& gradient) const {
+    return is_open() || !v.defined() ? v : unblocked(v, x, -gradient);
+  }
+  [[nodiscard]] bool holds(const Tensor& x) const {
+    return is_open() || all((x >= lower_) & (x <= upper_));
+  }
+  /// Where an infinite gradient presses an element against its bound, the least number takes its
+  /// place, so that the slopes of the other elements can be seen.
+  void hold_steep_elements(Sample& at) const;
   /// `v`, with zeros where a move by it, either way, would leave the box.
   [[nodiscard]] Tensor interior(const Tensor& v, const Tensor& x) const;
   /// The step along `direction` at which a bound is first reached.

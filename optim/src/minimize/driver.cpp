@@ -1,11 +1,12 @@
 #include "minimize/driver.h"
 
+#include <reel/detail/vectors.h>
+
 #include <cfloat>
 
 #include "minimize/inspection.h"
 #include "minimize/trials.h"
 #include "settings.h"
-#include "vectors.h"
 
 namespace reel::detail {
 namespace {
@@ -13,13 +14,22 @@ namespace {
 using optim::Status;
 
 constexpr double most_idle_steps = 5, most_blind_steps = 3, most_tiny_steps = 16;
+constexpr double edge_allowance =
+    1e4;  // a step beside values that are not finite is negligible so much sooner
 constexpr double runaway = 1e20;  // times the size of the start
-
 /// A move of x that is negligible, relative to its scales.
 double tolerance_of(const Objective& objective) { return std::sqrt(objective.epsilon()) / 16; }
 
-Tensor relative_size(const Tensor& move, const Tensor& x, double start_size) {
-  return largest(move / scales_of(x, start_size, 1e-3));
+/// The same point, for x = units * z.
+optim::Iterate in_units(optim::Iterate at, const Tensor& units) {
+  at.x /= units;
+  at.gradient *= units;
+  if (at.displacement.defined()) {
+    at.displacement /= units;
+    at.gradient_change *= units;
+  }
+  at.hvp = [units, hvp = std::move(at.hvp)](const Tensor& v) { return units * hvp(units * v); };
+  return at;
 }
 
 }  // namespace
@@ -32,24 +42,42 @@ Driver::Driver(const char* op, optim::MinimizeOptions options)
   require_at_least_zero(op, "gradient_tolerance", options_.gradient_tolerance.value_or(0));
 }
 
+Yardstick Driver::yardstick(const Objective& objective) const {
+  return {start_, numbers_.start_size, objective.epsilon()};
+}
+
 optim::Iterate Driver::iterate_at(const Problem& problem) const {
   const auto& [objective, box, here] = problem;
-  const auto free_part = [box, x = here.x,
-                          push = box.is_open() ? Tensor() : -here.gradient](const Tensor& v) {
-    return v.defined() ? box.unblocked(v, x, push) : v;
+  optim::Iterate at{index() + other_steps,
+                    objective.evaluations(),
+                    here.x,
+                    box.free_part(here.gradient, here.x, here.gradient),
+                    displacement_,
+                    box.free_part(gradient_change_, here.x, here.gradient),
+                    here.value,
+                    numbers_.last_step,
+                    objective.hvp_at(here.x)};
+  if (box.is_open()) return at;
+  at.hvp = [box, x = here.x, g = here.gradient, whole = std::move(at.hvp)](const Tensor& v) {
+    return box.free_part(whole(box.free_part(v, x, g)), x, g);
   };
-  const auto hvp = [=, whole = objective.hvp_at(here.x)](const Tensor& v) {
-    return free_part(whole(free_part(v)));
-  };
-  return {index(),
-          objective.evaluations(),
-          here.x,
-          free_part(here.gradient),
-          displacement_,
-          free_part(gradient_change_),
-          here.value,
-          numbers_.last_step,
-          hvp};
+  return at;
+}
+
+std::optional<Driver::Move> Driver::move_to(const Problem& problem, Sample& to, double step,
+                                            bool went_too_far) const {
+  const auto& [objective, box, here] = problem;
+  Tensor displacement = to.x;
+  add_scaled(displacement, -1, here.x);
+  const auto [gradient_size, size, distance] = read_together(
+      largest(box.free_part(to.gradient, to.x, to.gradient)), largest(to.x), largest(displacement));
+  if (!std::isfinite(gradient_size + size)) return {};
+  double relative_size = distance / (size + numbers_.start_size + 1);  // no measure is longer
+  if (relative_size <= (went_too_far ? edge_allowance : 16) * tolerance_of(objective))
+    relative_size = yardstick(objective).size_of(displacement, to.x);
+  if (distance == 0) displacement = {};
+  return Move{to,   std::move(displacement), step,  distance,    gradient_size,
+              size, relative_size,           false, went_too_far};
 }
 
 std::optional<Driver::Move> Driver::search(const Problem& problem, Tensor way, double first_step,
@@ -57,12 +85,13 @@ std::optional<Driver::Move> Driver::search(const Problem& problem, Tensor way, d
   const auto& [objective, box, here] = problem;
   if (!box.is_open()) way = box.unblocked(box.unblocked(way, here.x, -here.gradient), here.x, way);
   auto [slope, length, x_size] =
-      read_together(inner(here.gradient, way), vector_norm(way), largest(here.x));
+      read_together(inner(here.gradient, way), length_of(way), largest(here.x));
   descends = slope < 0 && std::isfinite(slope + length);
   if (!descends) return {};
   if (!(first_step > 0) || std::isinf(first_step)) {
     const double unit = std::max(1.0, std::sqrt(objective.epsilon()) * x_size) / length;
     first_step = std::min(displacement_.defined() ? 2 * numbers_.last_step : unit, DBL_MAX);
+    if (units_.defined()) first_step = 1;  // Newton's, by the diagonal
   }
   if (box.max_step(here.x, way) < first_step) {
     // Aimed at the projection of the first trial, one step can reach many bounds.
@@ -81,24 +110,29 @@ std::optional<Driver::Move> Driver::search(const Problem& problem, Tensor way, d
     if (std::isinf(line.point(step).value)) continue;
     Sample& to = trials->sample(step);
     objective.differentiate(to);
+    box.hold_steep_elements(to);
     to.value = line.value(step);
-    const auto [gradient_size, size, moved] = read_together(
-        largest(box.is_open() ? to.gradient : box.unblocked(to.gradient, to.x, -to.gradient)),
-        largest(to.x), relative_size(to.x - here.x, to.x, numbers_.start_size));
-    if (!std::isfinite(gradient_size + size) || (tries > 0 && to.value > here.value)) continue;
-    if (moved == 0) break;
-    return Move{std::move(to),       step, gradient_size, size, moved, step == line.max_step(),
-                trials->went_too_far};
+    std::optional<Move> move = move_to(problem, to, step, trials->went_too_far);
+    if (!move || (tries > 0 && to.value > here.value)) continue;
+    if (!move->displacement.defined()) break;
+    move->reaches_bound = step == line.max_step();
+    return move;
   }
   return {};
 }
 
+Tensor Driver::direction_at(const Problem& problem) {
+  const Tensor& x = problem.here.x;
+  Tensor way = options_.direction(units_.defined() ? in_units(iterate_at(problem), units_)
+                                                   : iterate_at(problem));
+  require_shape(op_, "the direction", way, x.shape());
+  way = join_device(way.detach(), x.device()).to(x.dtype());
+  return units_.defined() ? way * units_ : way;
+}
+
 std::optional<Driver::Move> Driver::follow_direction(const Problem& problem, bool& descends) {
-  const Tensor way = options_.direction(iterate_at(problem));
-  require_shape(op_, "the direction", way, problem.here.x.shape());
-  return search(problem,
-                join_device(way.detach(), problem.here.x.device()).to(problem.here.x.dtype()),
-                options_.direction.first_step(), descends);
+  Tensor way = direction_at(problem);
+  return search(problem, std::move(way), options_.direction.first_step(), descends);
 }
 
 Status Driver::accept(const Problem& problem, Move move) {
@@ -111,71 +145,83 @@ Status Driver::accept(const Problem& problem, Move move) {
   } else {
     ++numbers_.idle_steps;
   }
-  const bool is_negligible =
-      move.relative_size <= tolerance_of(problem.objective) && !move.reaches_bound;
-  if (is_negligible) numbers_.idle_steps = most_idle_steps;
+  const bool is_negligible = move.relative_size <= tolerance_of(problem.objective) *
+                                                       (move.went_too_far ? edge_allowance : 1) &&
+                             !move.reaches_bound;
+  // Beside the largest element alone, which says little unless the value hardly falls either.
+  const double epsilon = problem.objective.epsilon();
+  const bool is_tiny = move.distance <= 1e-3 * tolerance_of(problem.objective) * move.x_size &&
+                       here.value - move.to.value <=
+                           epsilon * std::sqrt(epsilon) * (numbers_.start_value - here.value);
+  if (is_negligible || (is_tiny && !move.reaches_bound)) numbers_.idle_steps = most_idle_steps;
   numbers_.tiny_steps =
       is_negligible ? numbers_.tiny_steps + (move.went_too_far ? most_tiny_steps / 2 : 1) : 0;
-  displacement_ = move.to.x - here.x;
-  gradient_change_ = move.to.gradient - here.gradient;
+  displacement_ = std::move(move.displacement);
+  gradient_change_ = move.to.gradient;
+  add_scaled(gradient_change_, -1, here.gradient);
   numbers_.last_step = move.step;
   ++numbers_.index;
   here = std::move(move.to);
-  const double lowest = -std::pow(here.output.dtype() == f32 ? FLT_MAX : DBL_MAX, 0.8);
-  if (move.x_size > runaway * (1 + numbers_.start_size) ||
-      (here.value < lowest && numbers_.start_value > lowest)) {
+  // A far minimum is no runaway: there, the value has not fallen by more than it was.
+  const double huge = here.x.dtype() == f32 || here.output.dtype() == f32 ? 1e30 : 1e240;
+  const bool has_sunk = numbers_.start_value - here.value > std::abs(numbers_.start_value);
+  const bool is_far = move.x_size > runaway * (1 + numbers_.start_size) && !problem.box.is_closed();
+  if ((is_far && (has_sunk || move.x_size > huge)) ||
+      (here.value < -huge && numbers_.start_value > -huge))
     return Status::unbounded;
-  }
   return options_.callback && !options_.callback(iterate_at(problem)) ? Status::stopped
                                                                       : Status::running;
+}
+
+Status Driver::follow(const Problem& problem, Verdict verdict, bool may_move) {
+  note_ = std::move(verdict.note);
+  is_on_plateau_ = verdict.is_on_plateau;
+  if (verdict.status != Status::running) return verdict.status;
+  if (!may_move) return Status::max_iterations;
+  std::optional<Move> move = move_to(problem, verdict.lower, 1, false);
+  if (!move || !move->displacement.defined()) return Status::no_progress;
+  options_.direction.reset();
+  return accept(problem, std::move(*move));
 }
 
 // Small steps do not show a minimum: a badly scaled problem makes them too. So Newton's step
 // decides, and where it promises more, it is taken.
 Status Driver::inspect(const Problem& problem, bool may_move) {
   const auto& [objective, box, here] = problem;
-  Inspection inspection(objective, box, here, numbers_.start_size);
-  const Flaw flaw = inspection.flaw();
-  note_ = note_on(flaw);
-  if (flaw == Flaw::wrong_gradient) return Status::no_progress;
-  const bool is_smooth = flaw == Flaw::none;
-  const auto [step, gain] = inspection.newton_step();
-  const double negligible = 16 * tolerance_of(objective);
+  Inspection inspection(objective, box, here, yardstick(objective));
+  const Tensor step = inspection.newton_step();
+  const double gain = inspection.curvature().gain, negligible = 16 * tolerance_of(objective);
   const double span = std::abs(here.value) + std::abs(numbers_.start_value - here.value);
-  const bool is_close = relative_size(step, here.x, numbers_.start_size).item() <= negligible &&
-                        gain <= objective.epsilon() * span;
-  if (is_close && is_smooth && !options_.gradient_tolerance) return Status::converged;
-  if (numbers_.tiny_steps >= most_tiny_steps) {
-    numbers_.tiny_steps = 0;
-    if (is_smooth) note_ = "only negligible steps succeed, as at the edge of the function's domain";
-    if (!is_smooth || !inspection.is_at_precision(gain)) return Status::no_progress;
-    note_.clear();
-    return Status::converged;
-  }
+  const bool is_close =
+      inspection.is_step_negligible(negligible) && gain <= objective.epsilon() * span;
+  const bool has_crawled = numbers_.tiny_steps >= most_tiny_steps;
+  if (has_crawled) numbers_.tiny_steps = 0;
   bool descends = false;
-  if (auto move = may_move ? search(problem, step, 1, descends) : std::nullopt) {
-    const bool falls = here.value - move->to.value > objective.noise(here.value);
+  const bool searches = may_move && !has_crawled && (!is_close || options_.gradient_tolerance);
+  if (auto move = searches ? search(problem, step, 1, descends) : std::nullopt) {
+    const double fall = here.value - move->to.value;
     const bool is_large = move->relative_size > negligible;
     // Slopes alone may vouch for a few steps; more would only wander on a flat floor.
-    const bool is_useful =
-        falls ? is_smooth || is_large
-              : is_smooth && (move->gradient_size < numbers_.least_gradient / 2 ||
-                              (is_large && numbers_.blind_steps++ < most_blind_steps));
+    const bool is_useful = fall > objective.noise(here.value)
+                               ? is_large || fall > gain / 10
+                               : move->gradient_size < numbers_.least_gradient / 2 ||
+                                     (is_large && numbers_.blind_steps++ < most_blind_steps);
     if (is_useful || move->reaches_bound) {
-      note_.clear();
+      if (may_rescale()) adopt_if_better(like(here.x, inspection.curvature().units));
       return accept(problem, std::move(*move));
     }
   }
-  return is_smooth && (is_close || inspection.is_at_precision(gain)) ? Status::converged
-                                                                     : Status::no_progress;
+  const bool is_stationary = is_close || inspection.is_at_precision();
+  return follow(problem,
+                is_stationary ? inspection.of_stationary_point() : inspection.of_dead_end(), true);
 }
 
 Status Driver::iterate(const Objective& objective, const Box& box, Sample& here, bool may_move) {
   const Problem problem{objective, box, here};
   note_.clear();
-  const Tensor gradient =
-      box.is_open() ? here.gradient : box.unblocked(here.gradient, here.x, -here.gradient);
-  const auto [gradient_size, x_size] = read_together(largest(gradient), largest(here.x));
+  box.hold_steep_elements(here);
+  const auto [gradient_size, x_size] =
+      read_together(largest(box.free_part(here.gradient, here.x, here.gradient)), largest(here.x));
   if (!std::isfinite(here.value) || !std::isfinite(gradient_size + x_size))
     return Status::not_finite;
   if (displacement_.defined() && displacement_.shape() != here.x.shape()) {  // some were frozen
@@ -188,20 +234,27 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
   if (index() == 0)
     numbers_ = {.start_value = here.value, .start_size = x_size, .least_gradient = gradient_size};
   if (gradient_size <= options_.gradient_tolerance.value_or(0)) {
-    // A wrong gradient has zeros too. A start that is one already is taken on trust.
-    const bool is_trusted = here.is_taped && (index() == 0 || options_.gradient_tolerance);
-    if (is_trusted ||
-        Inspection(objective, box, here, numbers_.start_size).flaw() != Flaw::wrong_gradient) {
-      return Status::converged;
-    }
-    note_ = note_on(Flaw::wrong_gradient);
-    return Status::no_progress;
+    // Among many elements, some curvature is negative nearly anywhere, and the tolerance must do.
+    const bool is_exact = gradient_size == 0 && !options_.gradient_tolerance;
+    if (!is_exact && here.x.numel() > most_dense_elements) return Status::converged;
+    Inspection inspection(objective, box, here, yardstick(objective));
+    if (gradient_size == 0) return follow(problem, inspection.of_stationary_point(), may_move);
+    std::optional<Sample> lower;
+    if (inspection.curvature().least_eigenvalue < -0.01) lower = inspection.way_off_a_saddle();
+    return lower ? follow(problem, {Status::running, {}, std::move(*lower)}, may_move)
+                 : Status::converged;
   }
   if (!may_move) return Status::max_iterations;
+  if (may_rescale() && here.x.numel() > most_dense_elements) check_many_units(problem);
+  if (may_rescale() && here.x.numel() <= most_dense_elements) {
+    if (index() == 0) check_first_units(problem);
+    if (std::optional<Move> move = outrun_direction(problem))
+      return accept(problem, std::move(*move));
+  }
 
   if (numbers_.idle_steps >= most_idle_steps) {
     // The direction still sees this point, and the inspection's verdict is for this step alone.
-    static_cast<void>(options_.direction(iterate_at(problem)));
+    static_cast<void>(direction_at(problem));
     numbers_.idle_steps = 0;
     displacement_ = gradient_change_ = Tensor();
     return inspect(problem, true);

@@ -8,6 +8,10 @@
 
 namespace reel::detail {
 
+class Inspection;
+class Yardstick;
+struct Verdict;
+
 /// A value: a copy can take a step and be dropped.
 class Driver {
  public:
@@ -16,14 +20,27 @@ class Driver {
   [[nodiscard]] Box box_for(const Tensor& x) const {
     return {op_, options_.lower, options_.upper, x};
   }
+  /// For a run on one fixed function. Moves are then measured from there, and a built-in direction
+  /// sees the problem in balanced units where its own are far from that.
+  void start_from(Tensor x) { start_ = std::move(x); }
+  [[nodiscard]] Yardstick yardstick(const Objective& objective) const;
   /// Moves `here`, which has its value and gradient, and returns `running`; or says why not.
   optim::Status iterate(const Objective& objective, const Box& box, Sample& here,
                         bool may_move = true);
+
+  /// Whether it has ended on a plateau, or crawls along a valley, where other units may lead
+  /// elsewhere.
+  [[nodiscard]] bool may_do_better(optim::Status status) const;
+  /// For a run from the same start, in balanced units if this one did not begin in those, and else
+  /// in none.
+  [[nodiscard]] Driver in_other_units() const;
 
   [[nodiscard]] int index() const { return static_cast<int>(numbers_.index); }
   [[nodiscard]] const std::string& note() const { return note_; }
   [[nodiscard]] StateDict state_dict() const;
   void load_state_dict(const StateDict& state, int64_t variables);
+
+  int other_steps = 0;  // of another run in the same call, which an Iterate counts too
 
  private:
   /// What one iteration works on.
@@ -35,7 +52,9 @@ class Driver {
   /// A step that a search accepted and that has been checked.
   struct Move {
     Sample to;
-    double step, gradient_size, x_size, relative_size;
+    Tensor displacement;
+    double step, distance, gradient_size, x_size;
+    double relative_size;  // exact only where it is small
     bool reaches_bound, went_too_far;
   };
   struct Numbers {
@@ -46,12 +65,30 @@ class Driver {
     double tiny_steps =
         0;  // negligible steps in a row; one beside non-finite values counts for several
   };
+  /// How fast the direction makes the value fall.
+  struct Pace {
+    int index = 0;           // at which it took over
+    double value = 0;        // there
+    double fall = 0;         // in one step, up to the last check
+    bool is_outrun = false;  // by Newton's steps
+  };
   static const std::pair<const char*, double Numbers::*> saved_numbers[8];
 
   [[nodiscard]] optim::Iterate iterate_at(const Problem& problem) const;
+  Tensor direction_at(const Problem& problem);
   [[nodiscard]] std::optional<Move> follow_direction(const Problem& problem, bool& descends);
   [[nodiscard]] std::optional<Move> search(const Problem& problem, Tensor way, double first_step,
                                            bool& descends);
+  [[nodiscard]] std::optional<Move> move_to(const Problem& problem, Sample& to, double step,
+                                            bool went_too_far) const;
+  [[nodiscard]] bool may_rescale() const {
+    return start_.defined() && options_.direction.takes_any_units_;
+  }
+  void check_many_units(const Problem& problem);
+  void check_first_units(const Problem& problem);
+  [[nodiscard]] std::optional<Move> outrun_direction(const Problem& problem);
+  void adopt_if_better(Tensor units, bool is_forced = false);
+  optim::Status follow(const Problem& problem, Verdict verdict, bool may_move);
   optim::Status inspect(const Problem& problem, bool may_move);
   optim::Status accept(const Problem& problem, Move move);
 
@@ -60,7 +97,13 @@ class Driver {
   optim::LineSearch search_;
   Numbers numbers_;
   Tensor displacement_, gradient_change_;
+  Tensor start_;
+  Pace pace_;
+  int slow_checks_ = 0;  // in a row
+  std::optional<bool> starts_balanced_;
+  Tensor units_;  // that the direction sees x in; undefined for 1
   std::string note_;
+  bool is_on_plateau_ = false;
 };
 
 }  // namespace reel::detail

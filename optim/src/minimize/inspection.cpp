@@ -1,116 +1,233 @@
 #include "minimize/inspection.h"
 
-#include <algorithm>
+#include <reel/detail/fail.h>
+#include <reel/detail/jacobians.h>
+#include <reel/detail/vectors.h>
 
-#include "vectors.h"
+#include <algorithm>
+#include <cfloat>
 
 namespace reel::detail {
 namespace {
 
-constexpr int64_t most_products = 20;
+using optim::Status;
+
+/// A probe goes as far as the curvature takes to change the value by so many times its noise.
+constexpr double probe_rise = 1000;
+constexpr size_t most_probed_elements = 12, most_named_elements = 8;
+
+constexpr const char* wrong_gradient_note =
+    "the gradient disagrees with the function's values here; find the cause with gradcheck";
+constexpr const char* edge_note =
+    "only negligible steps succeed, as at the edge of the function's domain";
+
+/// Such as "x[0] and x[2] have".
+std::string names_of(const std::vector<int>& elements) {
+  const size_t named = std::min(elements.size(), most_named_elements);
+  std::string text;
+  for (size_t k = 0; k < named; ++k)
+    text += join(k == 0 ? "" : k + 1 == elements.size() ? " and " : ", ", "x[", elements[k], "]");
+  if (named < elements.size()) text += join(" and ", elements.size() - named, " more");
+  return text + (elements.size() == 1 ? " has" : " have");
+}
 
 }  // namespace
 
-Tensor scales_of(const Tensor& x, double start_size, double share) {
-  return abs(x) + share * maximum(largest(x), start_size > 0 ? std::min(start_size, 1.0) : 1.0);
+Tensor Yardstick::distances_to(const Tensor& x) const {
+  if (start_.defined()) return abs(x - start_);
+  return abs(x) +
+         1e3 * std::max(largest(x).item(), start_size_ > 0 ? std::min(start_size_, 1.0) : 1.0);
+}
+
+// An element that tends to 0 is measured against a small share of its way there.
+Tensor Yardstick::measures_at(const Tensor& x) const {
+  const Tensor distances = distances_to(x);
+  return minimum(distances, abs(x) + 1e-4 * minimum(distances, 1));
+}
+
+double Yardstick::size_of(const Tensor& move, const Tensor& x) const {
+  const Tensor excess = abs(move) - 2 * epsilon_ * abs(x);
+  return largest(where(excess <= 0, 0, excess / measures_at(x))).item();
+}
+
+VectorXd Yardstick::lengths_at(const Tensor& x) const {
+  const Tensor lengths =
+      maximum(abs(x), start_.defined() ? distances_to(x) : 1e-3 * distances_to(x));
+  return on_host(where(lengths > 0, lengths, 1));
 }
 
 Inspection::Inspection(const Objective& objective, const Box& box, const Sample& here,
-                       double start_size)
-    : objective_(objective), box_(box), here_(here), start_size_(start_size) {}
+                       const Yardstick& yardstick)
+    : objective_(objective),
+      box_(box),
+      here_(here),
+      yardstick_(yardstick),
+      hessian_(objective, box, here, yardstick.lengths_at(here.x)),
+      curvature_(hessian_, on_host(here.gradient)),
+      least_moves_(8 * objective.epsilon() * on_host(here.x).cwiseAbs()) {}
 
-Tensor Inspection::free_part(const Tensor& v) const {
-  return box_.unblocked(v, here_.x, -here_.gradient);
+double Inspection::value_at(const VectorXd& move) const {
+  return objective_.evaluate(box_.clamped(here_.x + like(here_.x, move))).output.item();
 }
 
-// A random move of each element by about its size in `sizes`.
-Tensor Inspection::wobble(const Tensor& sizes, uint64_t seed) const {
-  const Overlay dropped;
-  manual_seed(seed);
-  const Tensor draws = rand_like(here_.x) - 0.5;
-  return box_.interior((draws + sign(draws) / 2) * sizes, here_.x);
+// A random move of each element by about its size in `sizes`, which rounding does not change.
+Tensor Inspection::wobble(const VectorXd& sizes, uint64_t seed) const {
+  const Tensor move = like(here_.x, sizes.cwiseProduct(random_signs(sizes.size(), seed)));
+  return box_.interior((here_.x + move) - here_.x, here_.x);
 }
 
-// It works in units of each element's scale, and with a gradient of length 1.
-Inspection::Newton Inspection::newton_step() const {
-  const Tensor scales = free_part(scales_of(here_.x, start_size_, 1e-4));
-  const double size = vector_norm(scales * here_.gradient).item(),
-               nudge = std::sqrt(objective_.epsilon());
-  Tensor residual = -(scales * here_.gradient) / size, way = residual, solution = zeros_like(way);
-  double squares = 1;
-  for (int64_t k = 0;
-       k < std::min(most_products, 2 * way.numel()) && std::sqrt(squares) > objective_.epsilon();
-       ++k) {
-    const double length = largest(way).item(), step = nudge / length;
-    const Sample near = objective_.complete(box_.clamped(here_.x + step * way * scales));
-    const Tensor product = scales * (near.gradient - here_.gradient) / size / step;
-    const double curvature = inner(way, product).item();
-    if (!(curvature > 0) || std::isinf(curvature) || !std::isfinite(near.value)) {
-      solution += std::sqrt(nudge) / length * way;  // no minimum lies that way: the search goes on
-      break;
-    }
-    solution += squares / curvature * way;
-    residual -= squares / curvature * product;
-    const double last = std::exchange(squares, inner(residual, residual).item());
-    way = residual + squares / last * way;
-  }
-  const Tensor step = solution * scales;
-  return {step, -inner(step, here_.gradient).item() / 2};
-}
-
-// What moving x by a few units in the last place does to the value and the gradient.
-void Inspection::measure_noise() {
-  if (value_noise_ >= 0) return;
-  value_noise_ = objective_.noise(here_.value);
+// Rounding is what the slopes do not explain of a move by a few units in the last place. The last
+// place itself keeps x from the minimum, too.
+double Inspection::noise() {
+  if (noise_) return *noise_;
+  const Eigen::ArrayXd units = curvature_.units;
+  noise_ = objective_.noise(here_.value) +
+           (units > 0).select(least_moves_.array() / 16 / units, 0).square().sum();
   for (uint64_t seed = 1; seed <= 3; ++seed) {
-    const Tensor move = wobble(8 * objective_.epsilon() * here_.x, seed);
+    const Tensor move = wobble(static_cast<double>(seed) * least_moves_, seed);
     const Sample near = objective_.complete(here_.x + move);
-    const double change = largest(free_part(near.gradient - here_.gradient)).item();
-    if (!std::isfinite(near.value + change)) continue;
-    value_noise_ = std::max(value_noise_, std::abs(near.value - here_.value));
-    gradient_noise_ = std::max(gradient_noise_, change);
+    const double explained =
+        inner(where(move == 0, 0, here_.gradient / 2 + near.gradient / 2), move).item();
+    const double error = std::abs(near.value - here_.value - explained);
+    if (std::isfinite(error)) noise_ = std::max(*noise_, error);
   }
+  return *noise_;
 }
 
-bool Inspection::is_at_precision(double gain) {
-  measure_noise();
-  return std::abs(gain) <= 16 * value_noise_ ||
-         largest(free_part(here_.gradient)).item() <= 4 * gradient_noise_;
+bool Inspection::is_step_negligible(double share) const {
+  // An element that ends where it began, such as at 0, has only the others to be measured by.
+  const Eigen::ArrayXd units = curvature_.units;
+  const double widest =
+      (units > 0).select(on_host(yardstick_.measures_at(here_.x)).array() / units, 0).maxCoeff();
+  const VectorXd rest = (curvature_.newton_step.array().abs() <= 1e-4 * share * widest * units)
+                            .select(0, curvature_.newton_step);
+  return yardstick_.size_of(like(here_.x, rest), here_.x) <= share;
 }
 
-std::string note_on(Flaw flaw) {
-  if (flaw == Flaw::wrong_gradient) {
-    return "the gradient disagrees with the function's values here; find the cause with gradcheck";
+Inspection::Span Inspection::across(const Tensor& way) const {
+  const Sample a = objective_.complete(here_.x - way), b = objective_.complete(here_.x + way);
+  const auto slope = [&](const Sample& at) { return inner(where(way == 0, 0, at.gradient), way); };
+  const auto [before, middle, after] = read_together(slope(a), slope(here_), slope(b));
+  return {b.value - a.value, (before + 4 * middle + after) / 3, before, after};
+}
+
+// Just far enough for values to show the slope, and so near that Simpson's rule is exact.
+bool Inspection::has_wrong_gradient() {
+  const double share = std::pow(objective_.epsilon(), 0.25);
+  const Eigen::ArrayXd most = share * hessian_.lengths,
+                       by_curvature = std::sqrt(noise()) / share * curvature_.units;
+  const VectorXd sizes =
+      (by_curvature > 0).select(by_curvature.min(most), most).max(8 * least_moves_.array());
+  const Span span = across(wobble(sizes, 0));
+  const double mismatch = std::abs(span.rise - span.simpson);
+  return mismatch > (std::abs(span.rise) + std::abs(span.simpson)) / 20 + span.bend() / 2 &&
+         mismatch > 16 * noise();
+}
+
+bool Inspection::is_at_an_edge() const {
+  return !std::isfinite(value_at(4 * curvature_.newton_step));
+}
+
+// It goes on for as long as the value falls.
+std::optional<Sample> Inspection::lowest_along(VectorXd move, double value) {
+  if (!is_lower(value)) return {};
+  for (int tries = 0; tries < 16; ++tries, move *= 4) {
+    const double further = value_at(4 * move);
+    if (!(further < std::exchange(value, further)) || std::isinf(further)) break;
   }
-  return flaw == Flaw::kink ? "the function has a kink here, where gradients cannot show a minimum"
-                            : "";
+  Sample lower = objective_.complete(box_.clamped(here_.x + like(here_.x, move)));
+  box_.hold_steep_elements(lower);
+  if (!std::isfinite(lower.value + largest(lower.gradient).item())) return {};
+  return lower;
 }
 
-Flaw Inspection::flaw() {
-  struct Span {
-    double rise, simpson, bend;  // of the value across it; the same by the slopes; of the slope
-  };
-  const Tensor way =
-      wobble(std::pow(objective_.epsilon(), 0.25) * scales_of(here_.x, start_size_, 1e-2), 0);
-  const auto across = [&](double reach) {
-    const Sample a = objective_.complete(here_.x - reach * way),
-                 b = objective_.complete(here_.x + reach * way);
-    const auto [before, middle, after] =
-        read_together(inner(a.gradient, way), inner(here_.gradient, way), inner(b.gradient, way));
-    return Span{b.value - a.value, reach * (before + 4 * middle + after) / 3,
-                std::abs(after - before)};
-  };
-  const Span wide = across(1), narrow = across(1.0 / 64);
-  // Where it is smooth the slope changes in proportion to the distance. In one variable, a kink
-  // that stops all progress is a minimum.
-  const double mismatch = std::abs(wide.rise - wide.simpson);
-  const bool bends_at_once = narrow.bend > wide.bend / 4 && here_.x.numel() > 1;
-  const bool disagrees =
-      mismatch > (std::abs(wide.rise) + std::abs(wide.simpson)) / 20 + wide.bend / 2;
-  if (!bends_at_once && !disagrees) return Flaw::none;
-  measure_noise();
-  if (disagrees && mismatch > 16 * value_noise_) return Flaw::wrong_gradient;
-  return bends_at_once && narrow.bend > 64 * value_noise_ ? Flaw::kink : Flaw::none;
+std::optional<Sample> Inspection::way_off_a_saddle() {
+  const double eigenvalue = curvature_.least_eigenvalue;
+  if (eigenvalue > std::cbrt(objective_.epsilon())) return {};
+  VectorXd move = curvature_.flattest_way;
+  const double own_size = move.cwiseQuotient(hessian_.lengths).lpNorm<Eigen::Infinity>();
+  const double reach =
+      std::sqrt(2 * probe_rise * noise() / std::max(std::abs(eigenvalue), objective_.epsilon()));
+  move *= reach > 0 ? reach : 1e-4 / own_size;
+  // Higher terms may outweigh the curvature at that reach, or rounding may hide it.
+  for (const double factor : {1.0, -1.0, 1.0 / 8, 256.0}) {
+    if (auto lower = lowest_along(factor * move, value_at(factor * move))) return lower;
+    if (factor < 0 && eigenvalue > -std::sqrt(objective_.epsilon())) break;
+  }
+  return {};
+}
+
+// In a well the value rises on both sides, by the reach that the curvature gives. It probes the
+// elements for which that reach is no longer small.
+Verdict Inspection::on_each_element() {
+  const Eigen::ArrayXd by_curvature = std::sqrt(2 * probe_rise * noise()) * curvature_.units;
+  const VectorXd reaches =
+      (curvature_.units.array() > 0).select(by_curvature, hessian_.lengths / 8);
+  const VectorXd doubts = reaches.cwiseQuotient(hessian_.lengths).cwiseProduct(hessian_.free);
+  std::vector<int> doubtful, flat;
+  for (int k = 0; k < doubts.size(); ++k) {
+    if (doubts[k] > std::pow(objective_.epsilon(), 0.2)) doubtful.push_back(k);
+  }
+  std::ranges::stable_sort(doubtful, std::greater(), [&](int k) { return doubts[k]; });
+  for (size_t at = 0; at < doubtful.size(); ++at) {
+    const int k = doubtful[at];
+    bool is_flat = at >= most_probed_elements && curvature_.units[k] == 0 && !flat.empty();
+    double rises = 0;
+    for (const double side : {reaches[k], -reaches[k]}) {
+      if (at >= most_probed_elements) break;
+      const VectorXd move = side * VectorXd::Unit(reaches.size(), k);
+      const double value = value_at(move);
+      if (auto lower = lowest_along(move, value)) return {Status::running, {}, std::move(*lower)};
+      rises += value - here_.value;
+      const bool is_blocked = !box_.is_open() && !box_.holds(here_.x + like(here_.x, move));
+      is_flat = is_flat || (value <= here_.value + 4 * noise() && !is_blocked);
+    }
+    const bool is_as_expected = rises > probe_rise * noise() && rises < 4 * probe_rise * noise();
+    if (is_flat && !is_as_expected) flat.push_back(k);
+  }
+  std::ranges::sort(flat);
+  return flat.empty() ? Verdict{Status::converged} : on_plateau(flat);
+}
+
+// An element that the function does not use at all is no reason for doubt.
+Verdict Inspection::on_plateau(const std::vector<int>& elements) const {
+  const Sample taped = objective_.evaluate(here_.x);
+  const std::optional<Sparsity> used = sparsity_of(taped.output, taped.root, here_.x.numel());
+  const auto is_used = [&](int k) { return !used || std::ranges::binary_search(used->columns, k); };
+  if (std::ranges::none_of(elements, is_used))
+    return {Status::converged, join(names_of(elements), " no effect")};
+  return {Status::no_progress,
+          join(names_of(elements), " no effect here, as on a plateau; try another start"),
+          {},
+          true};
+}
+
+Verdict Inspection::of_stationary_point() {
+  if (here_.x.empty()) return {Status::converged};
+  if (has_wrong_gradient()) return {Status::no_progress, wrong_gradient_note};
+  if (curvature_.gain > 0 && is_at_an_edge()) return {Status::no_progress, edge_note};
+  std::optional<Sample> lower = way_off_a_saddle();
+  if (!lower && curvature_.gain > 0) {
+    const VectorXd beyond =
+        64 * curvature_.newton_step;  // Newton's steps never cross an inflection
+    lower = lowest_along(beyond, value_at(beyond));
+  }
+  return lower ? Verdict{Status::running, {}, std::move(*lower)} : on_each_element();
+}
+
+Verdict Inspection::of_dead_end() {
+  if (has_wrong_gradient()) return {Status::no_progress, wrong_gradient_note};
+  // Where it is smooth, the slope changes in proportion to the distance.
+  const Tensor way = wobble(std::pow(objective_.epsilon(), 0.25) * hessian_.lengths, 0);
+  const Span wide = across(way), narrow = across(way / 64);
+  if (!std::isfinite(narrow.rise) || is_at_an_edge()) return {Status::no_progress, edge_note};
+  if (64 * narrow.bend() > wide.bend() / 4 && narrow.bend() > noise()) {
+    // In one variable, a kink that stops all progress is a minimum.
+    if (here_.x.numel() == 1 && narrow.before <= 0 && narrow.after >= 0) return {Status::converged};
+    return {Status::no_progress,
+            "the function has a kink here, where gradients cannot show a minimum"};
+  }
+  return {Status::no_progress};
 }
 
 }  // namespace reel::detail

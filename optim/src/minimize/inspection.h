@@ -1,47 +1,90 @@
-// A close look at a point where progress has stopped, with values and gradients alone. It tells a
-// minimum from a bad scaling, a kink and a wrong gradient.
+// A close look at a point where progress has stopped. It tells a minimum from a bad scaling, a
+// saddle, a plateau, a kink and a wrong gradient, whatever the units and the origins of the
+// elements.
 #pragma once
+
+#include <reel/optim/minimize.h>
 
 #include <string>
 
-#include "minimize/box.h"
-#include "minimize/objective.h"
+#include "minimize/curvature.h"
 
 namespace reel::detail {
 
-/// The scale of each element of x: its own size, or for one near 0, a share of the largest. A point
-/// that is all near 0 is measured against the size of the start, up to 1.
-Tensor scales_of(const Tensor& x, double start_size, double share);
+/// Measures a move against how far each element has come, or against its size if that is less.
+class Yardstick {
+ public:
+  /// Where the start is not known, the size of its largest element stands in for it.
+  Yardstick(Tensor start, double start_size, double epsilon)
+      : start_(std::move(start)), start_size_(start_size), epsilon_(epsilon) {}
 
-/// Why values and gradients near a point cannot be trusted.
-enum class Flaw { none, wrong_gradient, kink };
-/// The words for a Result; none for no flaw.
-std::string note_on(Flaw flaw);
+  [[nodiscard]] Tensor measures_at(const Tensor& x) const;
+  /// The largest share of its measure that an element moves by, on the way to x.
+  [[nodiscard]] double size_of(const Tensor& move, const Tensor& x) const;
+  /// A rough size of each element, above 0.
+  [[nodiscard]] VectorXd lengths_at(const Tensor& x) const;
+
+ private:
+  [[nodiscard]] Tensor distances_to(const Tensor& x) const;
+
+  Tensor start_;
+  double start_size_, epsilon_;
+};
+
+struct Verdict {
+  optim::Status status;  // `running` if there is a lower point
+  std::string note = {};
+  Sample lower = {};  // with its value and its gradient
+  bool is_on_plateau = false;
+};
 
 class Inspection {
  public:
-  Inspection(const Objective& objective, const Box& box, const Sample& here, double start_size);
+  Inspection(const Objective& objective, const Box& box, const Sample& here,
+             const Yardstick& yardstick);
 
-  struct Newton {
-    Tensor step;
-    double gain;  // the decrease that it promises
-  };
-  /// By conjugate gradients on differences of gradients.
-  [[nodiscard]] Newton newton_step() const;
-  [[nodiscard]] Flaw flaw();
-  /// Whether the gradient, or a gain of that size, is lost in rounding.
-  [[nodiscard]] bool is_at_precision(double gain);
+  [[nodiscard]] const Curvature& curvature() const { return curvature_; }
+  [[nodiscard]] Tensor newton_step() const { return like(here_.x, curvature_.newton_step); }
+  /// Whether that moves no element by more than a share of its measure.
+  [[nodiscard]] bool is_step_negligible(double share) const;
+  /// The least change of the value that means something.
+  double noise();
+  /// Whether what Newton's step promises is lost in rounding.
+  [[nodiscard]] bool is_at_precision() { return curvature_.gain <= 16 * noise(); }
+
+  /// On a point where Newton's step has nothing to give.
+  [[nodiscard]] Verdict of_stationary_point();
+  /// On one where it promises what no search finds.
+  [[nodiscard]] Verdict of_dead_end();
+  /// Along the way of the least curvature, unless that is clearly positive.
+  [[nodiscard]] std::optional<Sample> way_off_a_saddle();
 
  private:
-  [[nodiscard]] Tensor free_part(const Tensor& v) const;
-  [[nodiscard]] Tensor wobble(const Tensor& sizes, uint64_t seed) const;
-  void measure_noise();
+  /// What the value and the slope do from x - way to x + way.
+  struct Span {
+    double rise, simpson;  // of the value; the same by the slopes
+    double before, after;  // the slopes along the way
+    [[nodiscard]] double bend() const { return std::abs(after - before); }
+  };
+
+  [[nodiscard]] double value_at(const VectorXd& move) const;
+  [[nodiscard]] Tensor wobble(const VectorXd& sizes, uint64_t seed) const;
+  [[nodiscard]] Span across(const Tensor& way) const;
+  [[nodiscard]] bool is_lower(double value) { return value < here_.value - 4 * noise(); }
+  [[nodiscard]] bool has_wrong_gradient();
+  [[nodiscard]] bool is_at_an_edge() const;
+  [[nodiscard]] std::optional<Sample> lowest_along(VectorXd move, double value);
+  [[nodiscard]] Verdict on_each_element();
+  [[nodiscard]] Verdict on_plateau(const std::vector<int>& elements) const;
 
   const Objective& objective_;
   const Box& box_;
   const Sample& here_;
-  double start_size_;
-  double value_noise_ = -1, gradient_noise_ = 0;
+  Yardstick yardstick_;
+  HessianProducts hessian_;
+  Curvature curvature_;
+  VectorXd least_moves_;  // a few units in the last place
+  std::optional<double> noise_;
 };
 
 }  // namespace reel::detail

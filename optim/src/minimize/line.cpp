@@ -1,9 +1,9 @@
 #include <reel/detail/checks.h>
+#include <reel/detail/vectors.h>
 
 #include <algorithm>
 
 #include "minimize/trials.h"
-#include "vectors.h"
 
 namespace reel {
 namespace detail {
@@ -15,12 +15,17 @@ optim::Point checked(double step, double value, double slope) {
 }
 
 std::shared_ptr<Trials> trials_of(const Function& f, const Tensor& x, const Tensor& direction,
-                                  double max_step) {
+                                  double max_step, const optim::Point* known = nullptr) {
   require_floating("Line", x);
   require_shape("Line", "the direction", direction, x.shape());
   if (!(max_step >= 0)) fail("Line", "max_step must be at least 0, got ", max_step);
   const Objective objective("Line", f);
   const Tensor way = join_device(direction.detach(), x.device()).to(x.dtype());
+  if (known) {
+    objective.note_precision(x.dtype());
+    return std::make_shared<Trials>(objective, Sample{.x = x.detach(), .value = known->value},
+                                    known->slope, way, max_step);
+  }
   Sample origin = objective.evaluate(x);
   objective.differentiate(origin);
   const auto [value, slope] = read_together(origin.output, inner(origin.gradient, way));
@@ -44,6 +49,7 @@ Trials::Trials(Objective objective, const Sample& origin, double slope, Tensor d
 Sample& Trials::sample(double step) {
   const auto found = std::ranges::find(kept_, step, [](const auto& each) { return each.first; });
   if (found != kept_.end()) return found->second;
+  kept_.reserve(3);
   if (kept_.size() == 3)
     kept_.erase(kept_.begin() + (kept_[0].second.value < kept_[1].second.value ? 1 : 0));
   return kept_.emplace_back(step, objective_.evaluate(box_.moved(x_, direction_, step))).second;
@@ -58,6 +64,7 @@ optim::Point Trials::point(double step, bool with_slope) {
   optim::Point result;
   if (with_slope) {
     objective_.differentiate(trial);
+    box_.hold_steep_elements(trial);
     const auto [value, slope] = read_together(trial.output, inner(trial.gradient, direction_));
     result = checked(step, value, slope);
   } else {
@@ -75,6 +82,9 @@ namespace optim {
 
 Line::Line(const Function& f, const Tensor& x, const Tensor& direction, double max_step)
     : trials_(detail::trials_of(f, x, direction, max_step)) {}
+
+Line::Line(const Function& f, const Tensor& x, const Tensor& direction, Point origin)
+    : trials_(detail::trials_of(f, x, direction, HUGE_VAL, &origin)) {}
 
 Point Line::origin() const { return trials_->origin; }
 double Line::max_step() const { return trials_->max_step; }

@@ -1,40 +1,88 @@
 // The public drivers: minimize, Descent and SLS.
 #include <reel/detail/variable_state.h>
+#include <reel/detail/vectors.h>
 #include <reel/optim/minimize.h>
 
 #include <cfloat>
 #include <ostream>
 
 #include "minimize/driver.h"
+#include "minimize/implicit.h"
 #include "minimize/trials.h"
 #include "settings.h"
-#include "vectors.h"
 
 namespace reel::optim {
 namespace {
 
 using namespace detail;
 
+/// A start on a bound from which the function falls infinitely fast, as x log x does, moves just
+/// inside.
+Sample first_sample(const Objective& objective, const Box& box, const Tensor& x0) {
+  Sample start = objective.complete(box.clamped(x0));
+  box.hold_steep_elements(start);
+  if (box.is_open() || !any(isinf(start.gradient))) return start;
+  const Tensor nudges = std::sqrt(objective.epsilon()) * where(start.x == 0, 1, abs(start.x));
+  return objective.complete(
+      box.clamped(start.x - where(isinf(start.gradient), sign(start.gradient) * nudges, 0)));
+}
+
+/// One way down from the start.
+struct Run {
+  /// Until it ends, or with `may_pause` until another run may do better.
+  void go_on(const Objective& objective, const Box& box, int limit, bool may_pause) {
+    while (status == Status::running && !(may_pause && driver.may_do_better(status))) {
+      status = driver.iterate(objective, box, here, steps() < limit);
+      // A user's search may go uphill. Within rounding, the later point has the better gradient.
+      if (here.value <= best.value + 16 * objective.noise(best.value) ||
+          status == Status::converged)
+        best = here;
+    }
+  }
+  [[nodiscard]] int steps() const { return driver.index() + driver.other_steps; }
+
+  Driver driver;
+  Sample here, best = here;
+  Status status = Status::running;
+};
+
+Run better_of_two_runs(const Objective& objective, const Box& box, Driver driver,
+                       const Sample& start, int limit) {
+  Run first{std::move(driver), start};
+  first.go_on(objective, box, limit, true);
+  if (!first.driver.may_do_better(first.status)) return first;
+  Run second{first.driver.in_other_units(), start};
+  second.driver.other_steps = first.driver.index();
+  second.go_on(objective, box, limit, true);
+  first.driver.other_steps = second.driver.index();
+  if (second.status == Status::stopped || second.status == Status::max_iterations)
+    first.status = second.status;
+  Run& better = second.best.value < first.best.value ? second : first;
+  better.go_on(objective, box, limit, false);
+  return std::move(better);
+}
+
 Result run(const Objective& objective, const Tensor& x0, MinimizeOptions options) {
   require_floating(objective.op(), x0);
   const int limit = options.max_iterations;
-  Driver driver(objective.op(), std::move(options));
-  const Box box = driver.box_for(x0);
-  Sample here = objective.complete(box.clamped(x0.detach())), best = here;
-  Status status = Status::running;
-  while (status == Status::running) {
-    status = driver.iterate(objective, box, here, driver.index() < limit);
-    // A user's search may go uphill. Within rounding, the later point has the better gradient.
-    if (here.value <= best.value + 16 * objective.noise(best.value) || status == Status::converged)
-      best = here;
-  }
+  const bool is_differentiable = options.differentiable;
+  Driver first(objective.op(), std::move(options));
+  const Box box = first.box_for(x0);
+  const Sample start = first_sample(objective, box, x0.detach());
+  first.start_from(start.x);
+  const auto [driver, last, best, status] =
+      better_of_two_runs(objective, box, std::move(first), start, limit);
+  const bool is_taped = is_differentiable && status != Status::not_finite;
+  const Tensor x = is_taped
+                       ? differentiable_solution(objective, box, best, driver.yardstick(objective))
+                       : best.x;
   if (!objective.variables().empty()) unpack(best.x, objective.variables());
   commit(best.effects);
-  return {best.x,
-          best.gradient,
+  return {x,
+          best.true_gradient.defined() ? best.true_gradient : best.gradient,
           best.value,
           status,
-          driver.index(),
+          driver.index() + driver.other_steps,
           objective.evaluations(),
           objective.gradient_evaluations(),
           driver.note()};

@@ -1,6 +1,7 @@
 #include "minimize/objective.h"
 
 #include <reel/detail/checks.h>
+#include <reel/detail/jacobians.h>
 #include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
 #include <reel/detail/variable_state.h>
@@ -9,14 +10,6 @@
 #include <cfloat>
 
 namespace reel::detail {
-namespace {
-
-Tensor gradient_of(const char* op, const Sample& sample, BackwardOptions options) {
-  return Subtape(op, sample.output, {&sample.root, 1})
-      .gradients(ones_like(sample.output), options)[0];
-}
-
-}  // namespace
 
 Objective::Objective(const char* op, Function f)
     : shared_(std::make_shared<Shared>(Shared{op, std::move(f), {}})) {
@@ -59,7 +52,6 @@ Sample Objective::evaluate(const Tensor& x) const {
                                  : "an undefined tensor");
   }
   note_precision(sample.output.dtype());
-  sample.is_taped = sample.output.requires_grad();
   sample.effects = substitution.effects();
   return sample;
 }
@@ -68,7 +60,7 @@ void Objective::differentiate(Sample& sample) const {
   if (sample.gradient.defined()) return;
   ++shared_->gradient_evaluations;
   try {
-    sample.gradient = gradient_of(op(), sample, {});
+    sample.gradient = last_gradient(op(), sample.output, sample.root);
   } catch (const NumericalError&) {
     sample.gradient = full_like(sample.x, NAN);
   }
@@ -82,12 +74,20 @@ Sample Objective::complete(const Tensor& x) const {
   return sample;
 }
 
+std::optional<Tensor> Objective::gradient_for_others(const Tensor& x) const {
+  const Sample sample = evaluate(x);
+  const Subtape pass(op(), sample.output, {&sample.root, 1});
+  if (!pass.depends_on_others()) return {};
+  return pass.gradients(ones_like(sample.output), {.create_graph = true})[0];
+}
+
 Function Objective::hvp_at(const Tensor& x) const {
   return [objective = *this, x, taped = std::make_shared<Sample>()](const Tensor& v) {
     require_shape("hvp", "v", v, x.shape());
     if (!taped->gradient.defined()) {
       *taped = objective.evaluate(x);
-      taped->gradient = gradient_of("hvp", *taped, {.create_graph = true});
+      taped->gradient = Subtape("hvp", taped->output, {&taped->root, 1})
+                            .gradients(ones_like(taped->output), {.create_graph = true})[0];
     }
     ++objective.shared_->gradient_evaluations;
     return Subtape("hvp", taped->gradient, {&taped->root, 1})

@@ -6,17 +6,18 @@
 
 #include <cmath>
 #include <memory>
+#include <optional>
 
 namespace reel::detail {
 
 struct Sample {
   Tensor x;
-  Tensor output;    // on the tape until the gradient is taken; NaN after a NumericalError
-  Tensor gradient;  // undefined until then
+  Tensor output;         // on the tape until the gradient is taken; NaN after a NumericalError
+  Tensor gradient;       // undefined until then
+  Tensor true_gradient;  // if a box has changed that
   Tensor root;
   Writes effects;      // what the evaluation would have changed
   double value = NAN;  // once it has been read
-  bool is_taped = false;
 };
 
 /// A handle: copies count together.
@@ -31,9 +32,12 @@ class Objective {
   void differentiate(Sample& sample) const;
   /// With the value and the gradient.
   [[nodiscard]] Sample complete(const Tensor& x) const;
+  /// The gradient, on the tape of all that the function depends on beside x, if there is anything.
+  [[nodiscard]] std::optional<Tensor> gradient_for_others(const Tensor& x) const;
   /// The function evaluates once, when it is first called.
   [[nodiscard]] Function hvp_at(const Tensor& x) const;
 
+  void note_precision(DType dtype) const;
   /// Of the least precise dtype that has been seen.
   [[nodiscard]] double epsilon() const { return shared_->epsilon; }
   /// The least difference between values of that size that is not just rounding.
@@ -51,8 +55,6 @@ class Objective {
     double epsilon = 0;
     int evaluations = 0, gradient_evaluations = 0;
   };
-
-  void note_precision(DType dtype) const;
 
   std::shared_ptr<Shared> shared_;
 };

@@ -16,6 +16,14 @@ enum class Transparency : uint8_t;
 /// `x` itself. Gradients pass on to `x` if the caller is taping.
 Tensor fresh_root(const Tensor& x);
 
+/// What a forward sweep does at each op, which may use up what it is given. These give tangents.
+class ForwardRules {
+ public:
+  virtual ~ForwardRules() = default;
+  virtual Tensor through_primitive(const char* op, Entry& entry, Tensors& given);
+  virtual Tensors through_whole(Entry& entry, const Tensors& given);
+};
+
 /// The entries between some outputs and some targets, in the order in which to run them. The
 /// targets must outlive it, and so must the outputs' tape. It writes nothing into the entries, so
 /// threads may share them.
@@ -48,7 +56,8 @@ class Subtape {
 
   /// Forward mode: a tangent for each output, from one for each target. Undefined tensors stand
   /// for zeros, both ways. It releases nothing.
-  [[nodiscard]] Tensors tangents(std::span<const Tensor> seeds, bool is_taped) const;
+  [[nodiscard]] Tensors tangents(std::span<const Tensor> seeds, bool is_taped,
+                                 ForwardRules&& forward = {}) const;
 
  private:
   struct Slot {

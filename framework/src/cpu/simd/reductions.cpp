@@ -96,10 +96,74 @@ void fold_columns(void* memory, const typename R::Element* x, int64_t rows, int6
   }
 }
 
+template <class T>
+HWY_INLINE Pack<double> load_wide(const T* from) {
+  if constexpr (sizeof(T) == 8) {
+    return Pack<double>::load(from);
+  } else {
+    const Pack<double>::Tag wide;
+    return hn::PromoteTo(wide, hn::LoadU(hn::Rebind<T, Pack<double>::Tag>(), from));
+  }
+}
+
+template <class T>
+double inner_product(const T* a, const T* b, int64_t n) {
+  using V = Pack<double>;
+  double total = 0;
+  int64_t i = 0;
+  if (n >= 4 * V::lanes) {
+    V sums[] = {V(0), V(0), V(0), V(0)};
+    for (; i + 4 * V::lanes <= n; i += 4 * V::lanes) {
+#pragma GCC unroll 4
+      for (int k = 0; k < 4; ++k)
+        sums[k] = fma(load_wide(a + i + k * V::lanes), load_wide(b + i + k * V::lanes), sums[k]);
+    }
+    for (; i + V::lanes <= n; i += V::lanes)
+      sums[0] = fma(load_wide(a + i), load_wide(b + i), sums[0]);
+    total = ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum();
+  }
+  for (; i < n; ++i) total += double{a[i]} * b[i];
+  return total;
+}
+
+template <class T>
+double largest_size(const T* x, int64_t n) {
+  using V = Pack<T>;
+  V even(0), odd(0), sizes(0);  // their sum is NaN only if one of them is
+  int64_t i = 0;
+  for (; i + 2 * V::lanes <= n; i += 2 * V::lanes) {
+    const V a = fabs(V::load(x + i)), b = fabs(V::load(x + i + V::lanes));
+    even = hn::Max(even.raw, a.raw);
+    odd = hn::Max(odd.raw, b.raw);
+    sizes = sizes + (a + b);
+  }
+  T largest = i > 0 ? V(hn::Max(even.raw, odd.raw)).max() : 0, total = i > 0 ? sizes.sum() : 0;
+  for (; i < n; ++i) {
+    largest = std::max(largest, std::abs(x[i]));
+    total += std::abs(x[i]);
+  }
+  return std::isnan(total) ? total : largest;
+}
+
+template <class T>
+void add_scaled(T* to, const T* y, T factor, const T* x, int64_t n) {
+  using V = Pack<T>;
+  int64_t i = 0;
+  for (; i + V::lanes <= n; i += V::lanes)
+    (V::load(y + i) + rounded(V(factor) * V::load(x + i))).store(to + i);
+  for (; i < n; ++i) {
+    const volatile T product = factor * x[i];  // rounded, as the two ops would
+    to[i] = y[i] + product;
+  }
+}
+
 template <class T, Reducer... R>
 void add_loops(RealLoops<T>& loops) {
   ((loops.fold_columns[static_cast<size_t>(R)] = fold_columns<Reduction<R, T>>), ...);
   loops.sum_row = sum_row<T>;
+  loops.inner_product = inner_product<T>;
+  loops.largest_size = largest_size<T>;
+  loops.add_scaled = add_scaled<T>;
 }
 
 }  // namespace

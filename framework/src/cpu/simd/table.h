@@ -43,6 +43,11 @@ struct RealLoops {
   /// By Reducer. Combines `rows` rows, `stride` apart, into the `width` totals.
   void (*fold_columns[5])(void* totals, const T* x, int64_t rows, int64_t stride, int64_t width);
   double (*sum_row)(const T* x, int64_t n);
+  /// Both are gathered in f64. The largest size of an element is NaN if one is.
+  double (*inner_product)(const T* a, const T* b, int64_t n);
+  double (*largest_size)(const T* x, int64_t n);
+  /// to = y + factor * x, where `to` may be y.
+  void (*add_scaled)(T* to, const T* y, T factor, const T* x, int64_t n);
   Loop multiply_and[3];
   Loop every_second;  // element of its input, into an output that has room
   /// to[j * to_stride + i] = from[i * from_stride + j]

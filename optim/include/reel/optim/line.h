@@ -28,6 +28,8 @@ class Line {
   /// `f(x + step * direction)`. Evaluates the value and the slope at step 0.
   Line(const Function& f, const Tensor& x, const Tensor& direction,
        double max_step = std::numeric_limits<double>::infinity());
+  /// The same, for a caller that knows the value and the slope at step 0. It evaluates nothing yet.
+  Line(const Function& f, const Tensor& x, const Tensor& direction, Point origin);
 
   /// The point at step 0.
   [[nodiscard]] Point origin() const;

@@ -20,7 +20,7 @@ enum class Status {
   running,         ///< it has not
   converged,       ///< at a local minimum, to the tolerance or to the limit of precision
   max_iterations,  ///< still making progress
-  no_progress,     ///< stuck at a point that it cannot show to be a minimum
+  no_progress,     ///< stuck at a point that it cannot show to be a minimum, as on a plateau
   not_descent,     ///< the direction does not lead down
   not_finite,      ///< the value or the gradient at the start is not finite
   unbounded,       ///< the value falls without end
@@ -40,6 +40,10 @@ struct MinimizeOptions {
   /// objective's scale: it goes on until Newton's step is negligible or precision runs out.
   std::optional<double> gradient_tolerance = {};
   std::function<bool(const Iterate&)> callback = {};  ///< after each step; false stops
+  /// Puts `Result::x` on the tape, as a function of all that the objective captures and that takes
+  /// a gradient, by the implicit function theorem. That gives first derivatives, in reverse mode.
+  /// The objective need not outlive the call.
+  bool differentiable = false;
 };
 
 /// Where a minimizer ended.
@@ -104,6 +108,33 @@ class SLS : public Optimizer {
  private:
   SLSOptions options_;
   Variable step_size_;
+};
+
+/// The settings of AdamSLS.
+struct AdamSLSOptions {
+  double c1 = 0.1;      ///< as for Armijo
+  double shrink = 0.9;  ///< as for Armijo
+  int patience = 100;   ///< over so many steps the step size may double
+  int settling = 500;   ///< the steps after which the moves begin to shrink, as 1 / sqrt(steps)
+};
+/// Adam with no learning rate. On each batch, Armijo's rule finds a step size for the gradient as
+/// Adam scales it (Vaswani et al. 2020). The move follows Adam's direction, with its momentum, by
+/// that size times 2 / sqrt(1 + steps / settling).
+class AdamSLS : public Optimizer {
+ public:
+  /// Over those variables.
+  explicit AdamSLS(std::vector<Variable> parameters, AdamSLSOptions options = {});
+  /// One step, for about two evaluations of the closure and one gradient.
+  Tensor step(const Closure& loss) override;
+  /// The step size that was last accepted; 0 at first.
+  [[nodiscard]] double step_size() const { return step_size_.item(); }
+
+ private:
+  [[nodiscard]] double search(Line& line) const;
+
+  AdamSLSOptions options_;
+  Variable step_size_, steps_;
+  std::vector<Variable> means_, squares_;  // of each parameter's gradients
 };
 
 }  // namespace reel::optim

@@ -90,7 +90,10 @@ class Direction : detail::HeldRule {
         default_search_([]([[maybe_unused]] std::any& held) -> LineSearch {
           if constexpr (requires(D d) { d.default_search(); }) return as<D>(held).default_search();
           return StrongWolfe{};
-        }) {}
+        }),
+        takes_any_units_(std::same_as<D, direction::LBFGS> || std::same_as<D, direction::BFGS> ||
+                         std::same_as<D, direction::ConjugateGradient> ||
+                         std::same_as<D, direction::NewtonCG>) {}
 
   /// The next direction.
   Tensor operator()(const Iterate& at) { return next_(rule_, at); }
@@ -107,9 +110,12 @@ class Direction : detail::HeldRule {
   using HeldRule::load_state_dict;
 
  private:
+  friend class detail::Driver;
+
   Tensor (*next_)(std::any&, const Iterate&);
   double (*first_step_)(std::any&);
   LineSearch (*default_search_)(std::any&);
+  bool takes_any_units_;  // so that the driver may show it the problem in better ones
 };
 
 }  // namespace reel::optim

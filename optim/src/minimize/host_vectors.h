@@ -1,0 +1,30 @@
+// Between tensors of any shape and Eigen's vectors.
+#pragma once
+
+#include <reel/ops.h>
+
+#include <Eigen/Core>
+
+namespace reel::detail {
+
+using Eigen::MatrixXd;
+using Eigen::VectorXd;
+
+inline VectorXd on_host(const Tensor& x) {
+  VectorXd values(x.numel());
+  x.copy_to(std::span(values.data(), static_cast<size_t>(values.size())));
+  return values;
+}
+
+/// In the shape, the dtype and on the device of x.
+inline Tensor like(const Tensor& x, const VectorXd& values) {
+  return tensor(std::span(values.data(), static_cast<size_t>(values.size())), x.shape())
+      .to(x.dtype())
+      .to(x.device());
+}
+
+/// The same on each call, and from 0.5 to 1 in size, with either sign. It leaves the generator
+/// alone.
+VectorXd random_signs(Eigen::Index count, uint64_t seed);
+
+}  // namespace reel::detail

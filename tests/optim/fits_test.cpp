@@ -1,0 +1,134 @@
+// least_squares with bounds, robust losses and sparse Jacobians, and its covariance.
+#include <reel/detail/jacobians.h>
+#include <reel/detail/subtape.h>
+
+#include "support/helpers.h"
+
+namespace reel::test {
+namespace {
+
+using namespace optim;
+using X = const Tensor&;
+
+void expect_minimum(const Result& result, X x, double tolerance = 1e-7) {
+  EXPECT_EQ(result.status, Status::converged) << result;
+  EXPECT_CLOSE(result.x, x, tolerance) << result;
+}
+
+class Decay : public testing::Test {
+ protected:
+  Tensor t = linspace(0, 1, 20, f64, device()), y = 2 * exp(-3 * t) + 0.01 * cos(40 * t);
+  Tensor start = tensor({1.0, -1.0}).to(device());
+  Function misfit = [this](X x) { return x[0] * exp(x[1] * t) - y; };
+};
+
+// The values are those of SciPy's least_squares and curve_fit.
+TEST_F(Decay, KeepsToBoundsAndResistsAnOutlier) {
+  expect_minimum(least_squares(misfit, start, {.lower = tensor({0.0, -2.5})}),
+                 tensor({1.84631729, -2.5}));
+  y.set({5}, 9);
+  expect_minimum(least_squares(misfit, start, {.loss = huber(0.05)}),
+                 tensor({2.00537312, -2.98755208}));
+  expect_minimum(least_squares(misfit, start, {.loss = cauchy(0.05)}),
+                 tensor({2.00322575, -3.00417779}));
+  const Result soft = least_squares(misfit, start, {.loss = soft_l1(0.05)});
+  const Result direct =
+      minimize([&](X x) { return sum(0.005 * (sqrt(1 + square(misfit(x) / 0.05)) - 1)); }, start);
+  expect_minimum(soft, direct.x);
+  EXPECT_NEAR(soft.value, direct.value, 1e-12);
+  EXPECT_ERROR("huber: ", huber(0));
+}
+
+TEST_F(Decay, HasTheCovarianceOfCurveFit) {
+  const Tensor x = least_squares(misfit, start).x;
+  EXPECT_CLOSE(sqrt(diag(covariance(misfit, x))), tensor({0.00520857469, 0.0122667762}), 1e-6);
+  EXPECT_ERROR("do not determine", covariance([&](X p) { return (p[0] + p[1]) * t - y; }, x));
+  EXPECT_ERROR("more residuals than parameters", covariance([](X p) { return p; }, x));
+}
+
+TEST_F(Decay, TakesTheSameStepsCompiledAndRunsAPlainFunctionForEachEvaluation) {
+  int calls = 0;
+  const Result plain =
+      least_squares([&](X x) { return ++calls, misfit(x); }, start, {.max_iterations = 4});
+  EXPECT_EQ(calls, plain.evaluations);
+  EXPECT_CLOSE(least_squares(compile(misfit), start, {.max_iterations = 4}).x, plain.x, 1e-10);
+}
+
+TEST(Fits, MoveAModelsTrainableVariables) {
+  const Tensor t = linspace(0, 1, 9, f64);
+  const Variable slope(scalar(0.0)), offset(scalar(0.0)), frozen(scalar(1.0), false);
+  least_squares([&] { return slope * t + offset + frozen - 3 * t; }, {slope, offset, frozen});
+  EXPECT_CLOSE(stack({slope, offset, frozen}), tensor({3.0, -1.0, 1.0}), 1e-10);
+}
+
+TEST(Fits, ReachManyBoundsAndNeverLeaveThem) {
+  manual_seed(0);
+  const Tensor a = randn({80, 60}, f64), b = randn({80}, f64);
+  const Function residuals = [&](X x) {
+    EXPECT_TRUE(all((x >= 0) & (x <= 0.2)));
+    return matmul(a, x) - b;
+  };
+  const Tensor wanted = minimize([&](X x) { return sum(square(residuals(x))); }, ones({60}, f64),
+                                 {.lower = scalar(0), .upper = scalar(0.2)})
+                            .x;
+  const Result result =
+      least_squares(residuals, ones({60}, f64), {.lower = scalar(0), .upper = scalar(0.2)});
+  expect_minimum(result, wanted, 1e-6);
+  EXPECT_LT(result.iterations, 40);
+}
+
+TEST(Sparsity, HoldsEveryEntryOfTheJacobianAndFewOthers) {
+  manual_seed(0);
+  const Tensor index = tensor({int64_t{3}, int64_t{-1}, int64_t{0}}), weights = randn({4, 4}, f64);
+  const Function functions[] = {
+      [](X x) { return x[slice(1, {})] * exp(x[slice(0, -1)]) + x[0][0]; },
+      [&](X x) { return cat({sum(square(x[index]), 1), mean(x, 0)}); },
+      [&](X x) { return matmul(x, weights) + matmul(weights, transpose(x))[0][0]; },
+      [&](X x) { return softmax(x.to(f32), 1); },
+      [&](X x) {
+        return value_and_grad([&](X at) { return sum(sin(at[index] * at[1])); }, x).derivative;
+      },
+      compile([](X x) { return where(x > 0, flip(x, 0), cumsum(x, 1)[0][3]); })};
+  for (const Function& f : functions) {
+    const Tensor x = detail::fresh_root(randn({6, 4}, f64)), y = f(x);
+    const detail::Sparsity found = detail::sparsity_of(y, x, 1000).value();
+    Tensor rest = reshape(jacobian(f, x.detach()), {y.numel(), 24});
+    const auto true_count = sum(rest != 0).item<size_t>();
+    for (int row = 0; row < y.numel(); ++row) {
+      for (int at = found.starts[row]; at < found.starts[row + 1]; ++at)
+        rest.set({row, found.columns[at]}, 0);
+    }
+    EXPECT_FALSE(any(rest != 0)) << &f - functions;
+    EXPECT_LE(found.columns.size(), 3 * true_count) << &f - functions;
+  }
+}
+
+class SparseFit : public testing::Test {
+ protected:
+  /// Its dense Jacobian would take over 6 GB.
+  static constexpr int64_t n = 20'000;
+  Tensor truth = sin(arange(n, f64) / 100), next = remainder(arange(n) + 1, n);
+
+  void expect_to_invert(const Function& model, LeastSquaresOptions options = {}) {
+    const Tensor seen = model(truth);
+    const Function residuals = [&](X x) { return model(x) - seen; };
+    expect_minimum(least_squares(residuals, zeros_like(truth), options), truth);
+    expect_minimum(
+        least_squares(compile(residuals, {.branches = true}), zeros_like(truth), options), truth);
+  }
+};
+
+TEST_F(SparseFit, BearsADenseColumnADenseRowAndBounds) {
+  expect_to_invert(
+      [&](X x) { return cat({x + pow(x, 3) / 10, x[next] * exp(x[7]), flatten(mean(sin(x)))}); },
+      {.lower = scalar(-1.0), .upper = scalar(1.0), .loss = soft_l1()});
+}
+
+TEST_F(SparseFit, NoticesABranchThatChangesThePattern) {
+  const Tensor far = remainder(arange(n) + 37, n);
+  expect_to_invert(
+      [&](X x) { return cat({x + pow(x, 3), 5 * x[amax(x) > 0.1 ? far : next] - x}); });
+}
+
+}  // namespace
+}  // namespace reel::test
