@@ -49,7 +49,6 @@ target_link_options(reel INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRA
 
 include(cmake/Cuda.cmake)
 include(cmake/MachineCode.cmake)
-target_sources(reel PRIVATE ${reel_asmjit_objects})
 add_subdirectory(framework)
 if(REEL_BASELINE_KERNELS)
   reel_keep_baseline_kernels(reel_framework)
@@ -58,6 +57,7 @@ add_subdirectory(data)
 add_subdirectory(autograd)
 add_subdirectory(nn)
 add_subdirectory(optim)
+include(cmake/Footprint.cmake)
 add_subdirectory(mpi)
 
 if(REEL_BUILD_PROGRAMS OR REEL_BUILD_TESTS)

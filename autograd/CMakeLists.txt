@@ -10,3 +10,5 @@ reel_layer(autograd USES reel_framework SOURCES
   src/rules/linalg.cpp src/rules/structure.cpp
   src/scan/close_loop.cpp src/scan/loop.cpp src/scan/marks.cpp src/scan/scan.cpp
   src/scan/trace_step.cpp)
+reel_optimize_for_size(src/anomaly.cpp src/dot.cpp src/gradcheck/checker.cpp src/gradcheck/gradcheck.cpp
+  src/rules/batched_graph.cpp src/scan/close_loop.cpp src/scan/marks.cpp)

@@ -1,4 +1,4 @@
-# Looks for asmjit, and sets reel_has_machine_code and reel_asmjit_objects.
+# Looks for asmjit, and sets reel_has_machine_code, reel_asmjit_archive and reel_asmjit_objects.
 set(reel_has_machine_code OFF)
 if(NOT REEL_MACHINE_CODE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
@@ -22,7 +22,9 @@ execute_process(COMMAND ${CMAKE_AR} t ${REEL_ASMJIT_LIBRARY} OUTPUT_VARIABLE ree
 string(REPLACE "\n" ";" reel_asmjit_objects "${reel_asmjit_objects}")
 list(TRANSFORM reel_asmjit_objects PREPEND ${folder}/)
 file(MAKE_DIRECTORY ${folder})
-add_custom_command(OUTPUT ${reel_asmjit_objects} DEPENDS ${REEL_ASMJIT_LIBRARY} WORKING_DIRECTORY ${folder}
+set(reel_asmjit_archive ${folder}/renamed.a)
+add_custom_command(OUTPUT ${reel_asmjit_objects} ${reel_asmjit_archive}
+  DEPENDS ${REEL_ASMJIT_LIBRARY} WORKING_DIRECTORY ${folder}
   COMMAND ${CMAKE_OBJCOPY} --redefine-sym stderr=reel_asmjit_stderr ${REEL_ASMJIT_LIBRARY} renamed.a
   COMMAND ${CMAKE_AR} x renamed.a
   COMMENT "Taking the objects of asmjit")

@@ -31,6 +31,13 @@ reel_layer(framework SOURCES
   src/program/interpreter.cpp src/program/routine.cpp src/program/scan_runner.cpp
   src/program/segments.cpp src/program/simplify.cpp src/program/tiled_chain.cpp
   ${machine_sources})
+reel_optimize_for_size(${machine_sources}
+  src/core/cpu_quota.cpp src/core/fail.cpp src/core/print.cpp src/core/profiler.cpp
+  src/graph/graft.cpp src/io/npz.cpp src/io/safetensors.cpp src/io/safetensors_header.cpp
+  src/io/state_dict.cpp src/program/chains.cpp src/program/fold.cpp src/program/fuse.cpp
+  src/program/gpu_source.cpp src/program/lower.cpp src/program/memory.cpp
+  src/program/outer_products.cpp src/program/plan.cpp src/program/segments.cpp
+  src/program/simplify.cpp)
 
 if(reel_has_machine_code)
   target_include_directories(reel_framework SYSTEM PRIVATE ${REEL_ASMJIT_INCLUDE})

@@ -7,4 +7,5 @@ reel_layer(optim USES reel_autograd SOURCES
   src/minimize/box.cpp src/minimize/curvature.cpp src/minimize/driver.cpp src/minimize/implicit.cpp
   src/minimize/inspection.cpp src/minimize/line.cpp src/minimize/minimize.cpp
   src/minimize/objective.cpp src/minimize/rescue.cpp)
+reel_optimize_for_size(src/schedules.cpp)
 target_link_libraries(reel_optim PRIVATE Eigen3::Eigen)

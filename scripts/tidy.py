@@ -16,6 +16,8 @@ GCC_ONLY = (
     "-mmemset-strategy",
     "-mtls-dialect",
     "-fno-gnu-unique",
+    "-fno-reorder-blocks-and-partition",
+    "-fno-merge-constants",
     "-Werror",
 )
 

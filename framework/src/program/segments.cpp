@@ -18,7 +18,7 @@ void order_segments(Plan& plan) {
   for (const size_t k : downwards | std::views::drop(1) | std::views::reverse)
     sizes[segments[k].parent] += sizes[k];
   for (const size_t k : downwards) {
-    std::ranges::stable_sort(children[k], {}, [&](size_t child) { return sizes[child]; });
+    std::ranges::sort(children[k], {}, [&](size_t id) { return std::pair(sizes[id], id); });
     for (size_t next = numbers[k] + 1; const size_t child : children[k])
       numbers[child] = std::exchange(next, next + sizes[child]);
   }
@@ -38,8 +38,13 @@ void order_segments(Plan& plan) {
 }
 
 void sort_by_segment(std::vector<PlanStep>& steps) {
-  if (!std::ranges::is_sorted(steps, {}, &PlanStep::segment))
-    std::ranges::stable_sort(steps, {}, &PlanStep::segment);
+  if (std::ranges::is_sorted(steps, {}, &PlanStep::segment)) return;
+  // By buckets, since Clang warns of what libstdc++ 12's stable_sort calls.
+  std::vector<std::vector<PlanStep>> of_segment(
+      std::ranges::max_element(steps, {}, &PlanStep::segment)->segment + 1);
+  for (PlanStep& step : steps) of_segment[step.segment].push_back(std::move(step));
+  steps.clear();
+  for (std::vector<PlanStep>& each : of_segment) std::ranges::move(each, std::back_inserter(steps));
 }
 
 // Then a call binds the addresses of its own path alone, and a leaf may write over an input that

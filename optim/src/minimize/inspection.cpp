@@ -168,7 +168,7 @@ Verdict Inspection::on_each_element() {
   for (int k = 0; k < doubts.size(); ++k) {
     if (doubts[k] > std::pow(objective_.epsilon(), 0.2)) doubtful.push_back(k);
   }
-  std::ranges::stable_sort(doubtful, std::greater(), [&](int k) { return doubts[k]; });
+  std::ranges::sort(doubtful, {}, [&](int k) { return std::pair(-doubts[k], k); });
   for (size_t at = 0; at < doubtful.size(); ++at) {
     const int k = doubtful[at];
     bool is_flat = at >= most_probed_elements && curvature_.units[k] == 0 && !flat.empty();
