@@ -45,7 +45,12 @@ add_test(NAME flat_memory COMMAND reel-tests --gtest_filter=FlatMemory.*)
 if(NOT BUILD_SHARED_LIBS)  # the linker can stand only between the parts of a static library
   reel_program(reel-allocation-tests stress/allocation_test.cpp)
   target_include_directories(reel-allocation-tests PRIVATE .)
-  target_link_libraries(reel-allocation-tests PRIVATE GTest::gtest)
+  # The layers' own objects come first, since those in the archive are linked to each other already.
+  target_link_libraries(reel-allocation-tests PRIVATE GTest::gtest
+                        reel_framework reel_data reel_autograd reel_nn reel_optim)
+  target_sources(reel-allocation-tests PRIVATE ${reel_asmjit_objects})
+  set_source_files_properties(${reel_asmjit_objects} PROPERTIES GENERATED ON)
+  add_dependencies(reel-allocation-tests reel)
   target_link_options(reel-allocation-tests PRIVATE LINKER:--wrap=_ZN4reel6detail17take_shared_blockEi
                       LINKER:--wrap=_ZN4reel6detail19return_shared_blockEPvi)
   add_test(NAME allocations COMMAND reel-allocation-tests --gtest_brief=1)

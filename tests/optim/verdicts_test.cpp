@@ -78,6 +78,22 @@ TEST(Verdicts, LeaveASaddleAMaximumAndAnInflection) {
   EXPECT_TRUE(fit.status == Status::converged && fit.value < 1e-20) << fit;
 }
 
+TEST(Verdicts, CallNoValleyWithoutEndAMinimum) {
+  const Function misfit = [](X p) { return peak(p) - peak(tensor({1.0, 0.5, 0.1})); };
+  for (const Solver& solve : solvers) {
+    for (const double centre : {-1.0, 1.5, 1.8, 2.0, 2.2, 3.0}) {
+      for (const double width : {0.1, 0.2}) {
+        const Result result = solve(misfit, tensor({1.0, centre, width}));
+        EXPECT_TRUE(result.status != Status::converged || result.value < 1e-9) << result;
+      }
+    }
+    const Result redundant =
+        solve([](X p) { return p[0] * p[1] * times() / 1e12 - times() - 0.01 * cos(40 * times()); },
+              tensor({1.0, 1.0}));
+    EXPECT_EQ(redundant.status, Status::converged) << redundant;
+  }
+}
+
 TEST(Verdicts, CallAFlatMinimumOneButNameWhatHasNoEffect) {
   EXPECT_EQ(minimize([](X x) { return sum(pow(x, 4)) + 1; }, tensor({1.0, -2.0})).status,
             Status::converged);

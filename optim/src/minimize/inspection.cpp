@@ -14,7 +14,7 @@ using optim::Status;
 
 /// A probe goes as far as the curvature takes to change the value by so many times its noise.
 constexpr double probe_rise = 1000;
-constexpr size_t most_probed_elements = 12, most_named_elements = 8;
+constexpr size_t most_probed_elements = 12, most_named_elements = 8, most_probed_runaways = 6;
 
 constexpr const char* wrong_gradient_note =
     "the gradient disagrees with the function's values here; find the cause with gradcheck";
@@ -54,6 +54,17 @@ VectorXd Yardstick::lengths_at(const Tensor& x) const {
   const Tensor lengths =
       maximum(abs(x), start_.defined() ? distances_to(x) : 1e-3 * distances_to(x));
   return on_host(where(lengths > 0, lengths, 1));
+}
+
+std::vector<int> Yardstick::runaways_at(const Tensor& x) const {
+  if (!start_.defined()) return {};
+  const VectorXd sizes = on_host(x).cwiseAbs(), first = on_host(start_).cwiseAbs();
+  std::vector<int> far;
+  for (int k = 0; k < sizes.size(); ++k) {
+    if (sizes[k] > 1e4 * (first[k] > 0 ? first[k] : 1)) far.push_back(k);
+  }
+  std::ranges::sort(far, {}, [&](int k) { return std::pair(-sizes[k], k); });
+  return far;
 }
 
 Inspection::Inspection(const Objective& objective, const Box& box, const Sample& here,
@@ -186,7 +197,35 @@ Verdict Inspection::on_each_element() {
     if (is_flat && !is_as_expected) flat.push_back(k);
   }
   std::ranges::sort(flat);
-  return flat.empty() ? Verdict{Status::converged} : on_plateau(flat);
+  return flat.empty() ? on_runaways() : on_plateau(flat);
+}
+
+// Elements may grow together until only their ratio counts, as the centre and the width of a peak
+// do on the way to a constant. Each has an effect alone, and yet the valley has no end.
+Verdict Inspection::on_runaways() {
+  if (curvature_.least_eigenvalue > std::cbrt(objective_.epsilon())) return {Status::converged};
+  std::vector<int> far = yardstick_.runaways_at(here_.x);
+  std::vector<std::vector<int>> groups;
+  if (far.size() > 2) groups.push_back(far);
+  far.resize(std::min(far.size(), most_probed_runaways));
+  for (size_t i = 0; i < far.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) groups.push_back({far[i], far[j]});
+  }
+  const VectorXd x = on_host(here_.x);
+  for (std::vector<int>& group : groups) {
+    VectorXd doubling = VectorXd::Zero(x.size());
+    for (const int k : group) doubling[k] = x[k];
+    if (!box_.is_open() && !box_.holds(here_.x + like(here_.x, doubling))) continue;
+    const double slack =
+        probe_rise * noise() + std::sqrt(objective_.epsilon()) * std::abs(here_.value);
+    if (!(value_at(doubling) <= here_.value + slack)) continue;
+    std::ranges::sort(group);
+    return {Status::no_progress,
+            join(names_of(group), " run away together, along a flat valley; try another start"),
+            {},
+            true};
+  }
+  return {Status::converged};
 }
 
 // An element that the function does not use at all is no reason for doubt.

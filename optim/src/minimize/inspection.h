@@ -23,6 +23,8 @@ class Yardstick {
   [[nodiscard]] double size_of(const Tensor& move, const Tensor& x) const;
   /// A rough size of each element, above 0.
   [[nodiscard]] VectorXd lengths_at(const Tensor& x) const;
+  /// The elements that have grown to thousands of times their start, the largest first.
+  [[nodiscard]] std::vector<int> runaways_at(const Tensor& x) const;
 
  private:
   [[nodiscard]] Tensor distances_to(const Tensor& x) const;
@@ -75,6 +77,7 @@ class Inspection {
   [[nodiscard]] bool is_at_an_edge() const;
   [[nodiscard]] std::optional<Sample> lowest_along(VectorXd move, double value);
   [[nodiscard]] Verdict on_each_element();
+  [[nodiscard]] Verdict on_runaways();
   [[nodiscard]] Verdict on_plateau(const std::vector<int>& elements) const;
 
   const Objective& objective_;
