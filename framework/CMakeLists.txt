@@ -1,4 +1,4 @@
-set(simd_sources dispatch.cpp elementwise.cpp fused.cpp products.cpp reductions.cpp)
+set(simd_sources dispatch.cpp elementwise.cpp fused.cpp images.cpp products.cpp reductions.cpp)
 list(TRANSFORM simd_sources PREPEND src/cpu/simd/)
 
 set(machine_sources absent.cpp)
@@ -11,10 +11,10 @@ reel_layer(framework SOURCES
   ${simd_sources}
   src/core/apply.cpp src/core/array.cpp src/core/blocks.cpp src/core/cell.cpp src/core/checks.cpp
   src/core/counters.cpp src/core/cpu_quota.cpp src/core/evaluate.cpp src/core/fail.cpp
-  src/core/foreign.cpp
+  src/core/foreign.cpp src/core/postponed.cpp
   src/core/gpu.cpp src/core/print.cpp src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
-  src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
-  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp
+  src/cpu/attention.cpp src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
+  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp src/cpu/sorting.cpp
   src/io/descriptor.cpp src/io/files.cpp src/io/npy.cpp src/io/npz.cpp
   src/io/replacement.cpp src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp
   src/io/state_dict.cpp

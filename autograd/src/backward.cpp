@@ -26,6 +26,10 @@ using Kind = Entry::Kind;
   }
 }
 
+bool is_view(const Entry& entry) {
+  return entry.kind == Kind::primitive && entry.prim == Prim::view;
+}
+
 /// Runs one entry, adding to the gradients of those of its inputs that have a slot.
 class Propagation {
  public:
@@ -90,6 +94,29 @@ void Subtape::pull_to_inner_targets(Entry& whole, const Tensors& bundle, Tensor*
   }
 }
 
+// The gradient of x[i][j] would otherwise fill a whole row for x[i], and a loop over j take
+// quadratic time.
+bool Subtape::pull_past_views(size_t at, Tensor& gradient, Tensor* gradients) const {
+  constexpr int64_t least_gain = 64;
+  const auto source_of = [&](size_t slot) {
+    return static_cast<size_t>(edges_[slots_[slot].first_edge]);
+  };
+  const auto is_passed = [&](size_t slot) {
+    return is_view(*slots_[slot].entry) && slots_[slot].runs && !slots_[slot].wanted;
+  };
+  size_t source = source_of(at);
+  if (!is_passed(source) || modes.observer) return false;
+  ViewAttrs map = slots_[at].entry->payload<ViewAttrs>();
+  if (count_of(op_, map.from) < least_gain * gradient.numel()) return false;
+  for (; is_passed(source); source = source_of(source))
+    map = composed(slots_[source].entry->payload<ViewAttrs>(), map);
+  Pull step(*slots_[at].entry, std::move(gradient));
+  step.is_last = true;
+  step.sum = &gradients[source];
+  add_to(gradients[source], pull_through_view(step, map));
+  return true;
+}
+
 PooledList<Tensor> Subtape::run_backward(std::span<Tensor> seeds, BackwardOptions options) const {
   assert(seeds.size() == output_count_);
   PooledList<Tensor> gradients(slots_.size());
@@ -112,7 +139,8 @@ PooledList<Tensor> Subtape::run_backward(std::span<Tensor> seeds, BackwardOption
     const Propagation propagation(entry, edges, gradients.data());
     Tensor gradient = slot.wanted ? Tensor(gradients[at]) : std::move(gradients[at]);
     if (entry.kind == Kind::primitive) [[likely]] {
-      propagation.through_rule(op_, std::move(gradient));
+      if (!is_view(entry) || !pull_past_views(at, gradient, gradients.data()))
+        propagation.through_rule(op_, std::move(gradient));
     } else if (entry.kind == Kind::root) {
       propagation.add(0, std::move(gradient));
     } else if (entry.kind == Kind::whole) {

@@ -12,6 +12,18 @@
 #include "whole_op.h"
 
 namespace reel::detail {
+namespace {
+
+/// Whether it shows so little of its elements' owner that a copy is better saved. The view would
+/// keep the owner from being written in place, as by a loop that fills a tensor from its own rows.
+bool is_sliver(const Array& x) {
+  constexpr int64_t most_elements = 1024;
+  return x.base && x.numel <= most_elements && x.device < 0 &&
+         x.base->numel >= 64 * std::max<int64_t>(x.numel, 1) &&
+         !modes.observer;  // which knows a tensor by its array
+}
+
+}  // namespace
 
 Entry* Entry::make(Kind kind, std::span<const Tensor* const> inputs, size_t payload_bytes,
                    int saved_outputs) {
@@ -60,13 +72,27 @@ Node* Entry::record(const Call& call) {
   entry->origin = derived ? running_entry->origin : call.prim;
   entry->scalar_inputs = static_cast<uint8_t>(scalars);
   for (size_t i = 0; i < described; ++i) {
-    if (saves >> i & 1)
-      (Access::array(entry->inputs()[i]) = Access::array(call.input(i)))->refs.retain();
+    if (!(saves >> i & 1)) continue;
+    Array* const array = Access::array(call.input(i));
+    if (is_sliver(*array)) [[unlikely]] {
+      entry->save_copy(i, call.input(i));
+    } else {
+      (Access::array(entry->inputs()[i]) = array)->refs.retain();
+    }
   }
   if (call.attributes.size > 0) {
     std::memcpy(&entry->payload<char>(), call.attributes.bytes, call.attributes.size);
   }
   return entry;
+}
+
+void Entry::save_copy(size_t i, const Tensor& input) try {
+  Tensor copy =
+      apply(Prim::convert, ConvertAttrs{input.dtype(), input.dtype(), Order::any}, input.detach());
+  std::swap(Access::array(inputs()[i]), Access::array(copy));
+} catch (...) {
+  destroy();
+  throw;
 }
 
 // No rule needs two outputs, so the last place alone is filled.
@@ -126,7 +152,7 @@ std::string Entry::name() const {
   }
 }
 
-std::vector<Entry*> entries_behind(const Tensor& tensor) {
+std::vector<Entry*> entries_behind(const Tensor& tensor, uint64_t oldest) {
   std::vector<Entry*> found;
   std::unordered_set<const Entry*> seen{nullptr};
   const auto visit = [&](const Tensor& each) {
@@ -135,7 +161,7 @@ std::vector<Entry*> entries_behind(const Tensor& tensor) {
   visit(tensor);
   for (size_t next = 0; next != found.size();) {
     Entry* entry = found[next++];
-    std::for_each_n(entry->inputs(), entry->input_count, visit);
+    if (entry->sequence > oldest) std::for_each_n(entry->inputs(), entry->input_count, visit);
   }
   return found;
 }

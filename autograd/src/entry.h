@@ -68,6 +68,10 @@ class Entry final : public Node {
   bool released : 1;
   bool keeps_shape : 1;  // as the tangent of some input may not have the output's shape
   uint16_t size_class;
+
+ private:
+  /// Of input i. If that fails, it destroys the new entry.
+  void save_copy(size_t i, const Tensor& input);
 };
 
 inline Entry* entry_of(const Tensor& tensor) { return static_cast<Entry*>(Access::node(tensor)); }
@@ -79,8 +83,9 @@ inline Tensor with_entry(const Tensor& tensor, Entry* entry) {
   return result;
 }
 
-/// Each entry that `tensor` depends on, once, starting with its own.
-std::vector<Entry*> entries_behind(const Tensor& tensor);
+/// Each entry that `tensor` depends on, once, starting with its own. It does not look behind those
+/// whose `sequence` is at most `oldest`.
+std::vector<Entry*> entries_behind(const Tensor& tensor, uint64_t oldest = 0);
 
 /// The entry whose gradient this thread is computing, if any.
 inline constinit thread_local const Entry* running_entry = nullptr;

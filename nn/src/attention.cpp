@@ -78,8 +78,10 @@ Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, 
   const AttentionOptions masking{.attn_mask = scores_mask(options, queries, keys, batched),
                                  .dropout_p = training() ? options_.dropout : 0,
                                  .is_causal = options.is_causal};
-  Tensor weights = attention_weights(op, queries, keys, masking);
-  const Tensor mixed = permute(attended_values(weights, heads_of(value, 2), masking),
+  Tensor weights = options.need_weights ? attention_weights(op, queries, keys, masking) : Tensor();
+  const Tensor values = heads_of(value, 2);
+  const Tensor mixed = permute(options.need_weights ? attended_values(weights, values, masking)
+                                                    : attention(op, queries, keys, values, masking),
                                swaps ? std::vector{2, 0, 1, 3} : std::vector{0, 2, 1, 3});
   const Tensor output = out_proj(reshape(mixed, query.shape()));
   if (!options.need_weights) return {output, {}};

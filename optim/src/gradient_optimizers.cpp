@@ -44,7 +44,7 @@ void FusedOptimizer::update(const Update& update) {
   UpdateAttrs rule = rule_;
   rule.weight_decay = update.weight_decay;
   Outputs outputs;
-  apply({Prim::update, rule, {inputs, 4 + count}, donated}, outputs.data());
+  apply({Prim::update, rule, {inputs, 4 + count}, donated, true}, outputs.data());
   for (size_t k = 0; k <= count; ++k) cells[k]->write(std::move(outputs[k]));
 }
 

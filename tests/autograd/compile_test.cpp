@@ -278,6 +278,33 @@ TEST(Compile, KeepsTheEffectsOfAnEagerCallAndNoneOfARefusedOne) {
   EXPECT_EQ(count.item(), 3);
 }
 
+// A recording puts an update off until its result is needed.
+TEST(Compile, AnUpdateIsThereForWhateverFollowsIt) {
+  const Tensor x = draw({8, 4});
+  const std::function<void(Training&, double&)> sequels[] = {
+      [&](Training& run, double&) { run.step(x); },
+      [](Training& run, double& seen) { seen = sum(run.net.parameters()[0]).item(); },
+      [](Training&, double& seen) { seen = scalar(1.0).item(); },
+      [](Training&, double&) { throw std::range_error("enough"); }};
+  for (const auto& sequel : sequels) {
+    const auto outcome = [&](bool is_compiled) {
+      Training run;
+      double seen = 0;
+      const auto f = [&] { run.step(x), sequel(run, seen); };
+      try {
+        is_compiled ? compile(f)() : f();
+      } catch (const std::range_error&) {
+        seen = -1;
+      }
+      return std::pair(run.net.parameters()[0].detach(), seen);
+    };
+    const auto [weights, seen] = outcome(true);
+    const auto [eager_weights, eager_seen] = outcome(false);
+    EXPECT_TRUE(close(weights, eager_weights, 1e-10));
+    EXPECT_EQ(seen, eager_seen);
+  }
+}
+
 TEST(Compile, NoticesAnArgumentThatComesToDependOnAnInnerTarget) {
   const Variable w(scalar(2.0)), other(scalar(3.0));
   const auto slope = compile([&](const Tensor& x) { return grad(x * w, w); });

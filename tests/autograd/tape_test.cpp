@@ -160,5 +160,28 @@ TEST(Cells, AnObserverSeesFlagsHostReadsAndPrimitives) {
   EXPECT_EQ(log.events, "FexpmulHrandomadd");
 }
 
+TEST(Tape, SmallViewsOfViewsPassTheirGradientsOn) {
+  const Variable x(randn({3, 4, 300}, f64).to(device()));
+  const Tensor places = reshape(arange(3600), {3, 4, 300}).to(device());
+  const Function views[] = {
+      [](const Tensor& t) { return t[1][2][299]; },
+      [](const Tensor& t) { return flip(transpose(t[2]), 0)[slice(5, 12, 3)]; },
+      [](const Tensor& t) { return t(ellipsis, slice(1, {}, 2))[0][3][slice(4, 9, 4)]; },
+      [](const Tensor& t) { return expand(t[0][1], {5, 300})(slice(1, 4), 7); }};
+  for (const Function& view : views) {
+    const Tensor picked = flatten(x)[view(places)];
+    EXPECT_CLOSE(grad(sum(sin(view(x))), x), grad(sum(sin(picked)), x));
+  }
+  const Tensor row = x[1][2];
+  EXPECT_SAME(grad(3 * row[7], row), (3 * (arange(300) == 7)).to(f64));
+}
+
+TEST(Tape, ATensorFilledFromItsOwnElementsHasTheRightGradient) {
+  const Variable rate(scalar(1.01).to(device()));
+  Tensor y = ones({200}, f64, device());
+  for (int64_t i = 1; i < 200; ++i) y.set({i}, rate * y[i - 1]);
+  EXPECT_CLOSE(grad(y[199], rate), scalar(199 * std::pow(1.01, 198)));
+}
+
 }  // namespace
 }  // namespace reel::test

@@ -19,7 +19,7 @@ class CpuTarget : public testing::TestWithParam<std::string> {
 };
 
 template <class T>
-void expect_libm(const char* name, Tensor (*op)(const Tensor&), double (*exact)(double)) {
+void expect_libm(std::string_view name, Tensor (*op)(const Tensor&), double (*exact)(double)) {
   using Limits = std::numeric_limits<T>;
   std::vector<T> xs{0,
                     Limits::infinity(),
@@ -37,9 +37,8 @@ void expect_libm(const char* name, Tensor (*op)(const Tensor&), double (*exact)(
     for (size_t k = 0; k < xs.size(); ++k) {
       const auto want = static_cast<T>(exact(sign * xs[k]));
       // A sine near one of its zeros is exact only next to 1.
-      const T size = name[0] == 's' && name[1] == 'i' && std::abs(xs[k]) > 1 ? 1
-                     : name[0] == 'c'                                        ? 1
-                                                                             : std::abs(want);
+      const bool is_wave = name == "cos" || (name == "sin" && std::abs(xs[k]) > 1);
+      const T size = is_wave ? 1 : std::abs(want);
       const bool agrees = std::isnan(want) ? std::isnan(ys[k])
                                            : ys[k] == want || std::abs(ys[k] - want) <=
                                                                   5 * Limits::epsilon() * size +
@@ -54,17 +53,59 @@ TEST_P(CpuTarget, VectorMathIsRightOverTheWholeRange) {
       {"exp", exp, std::exp},       {"expm1", expm1, std::expm1}, {"log", log, std::log},
       {"log1p", log1p, std::log1p}, {"sin", sin, std::sin},       {"cos", cos, std::cos},
       {"tanh", tanh, std::tanh},    {"erf", erf, std::erf},       {"sqrt", sqrt, std::sqrt},
-      {"floor", floor, std::floor}, {"round", round, std::rint}};
+      {"floor", floor, std::floor}, {"round", round, std::rint},  {"tan", tan, std::tan},
+      {"asin", asin, std::asin},    {"acos", acos, std::acos},    {"atan", atan, std::atan},
+      {"sinh", sinh, std::sinh},    {"cosh", cosh, std::cosh},    {"asinh", asinh, std::asinh}};
   for (const auto& [name, op, exact] : functions) {
     expect_libm<float>(name, op, exact);
     expect_libm<double>(name, op, exact);
   }
 }
 
+template <class T>
+void expect_libm_on_pairs() {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> xs{0,
+                    1,
+                    3,
+                    6,
+                    T(0.1),
+                    Limits::infinity(),
+                    Limits::quiet_NaN(),
+                    Limits::max(),
+                    Limits::min(),
+                    Limits::denorm_min()};
+  for (int k = -30; k <= 30; ++k) xs.push_back(static_cast<T>(std::pow(2.3, k)));
+  xs = cat({tensor(xs), -tensor(xs)}).template to_vector<T>();
+  const Tensor row = tensor(xs), column = unsqueeze(row, 1);
+  const auto angles = atan2(column, row).template to_vector<T>();
+  const auto rests = remainder(column, row).template to_vector<T>();
+  const auto quotients = floor_divide(column, row).template to_vector<T>();
+  const auto agrees = [](T got, T want, T ulps) {
+    if (std::isnan(want) || got == want) return std::isnan(got) == std::isnan(want);
+    return std::abs(got - want) <=
+           ulps * (Limits::epsilon() * std::abs(want) + Limits::denorm_min());
+  };
+  for (size_t k = 0; k < angles.size(); ++k) {
+    const T a = xs[k / xs.size()], b = xs[k % xs.size()], truncated = std::fmod(a, b);
+    const bool wraps = truncated != 0 && (truncated < 0) != (b < 0);
+    EXPECT_TRUE(agrees(angles[k], std::atan2(a, b), 5)) << "atan2 of " << a << ", " << b;
+    EXPECT_TRUE(agrees(rests[k], wraps ? truncated + b : truncated, 0)) << a << " mod " << b;
+    if (!(std::abs(a / b) < 1e6) || !std::isfinite(b)) continue;
+    EXPECT_EQ(quotients[k], std::round((a - truncated) / b) - wraps) << a << " over " << b;
+  }
+}
+
+TEST_P(CpuTarget, VectorMathOfTwoInputsIsRightOverTheWholeRange) {
+  expect_libm_on_pairs<float>();
+  expect_libm_on_pairs<double>();
+}
+
 TEST_P(CpuTarget, ProductsMatchEigenInEverySizeAndLayout) {
   using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const std::array<int64_t, 3> sizes[] = {{1, 1, 1},  {1, 40, 300},  {37, 1, 70},   {7, 17, 3},
-                                          {6, 16, 0}, {50, 35, 530}, {130, 70, 33}, {3, 200, 9}};
+  const std::array<int64_t, 3> sizes[] = {{1, 1, 1},     {1, 40, 300},  {37, 1, 70},   {7, 17, 3},
+                                          {6, 16, 0},    {50, 35, 530}, {130, 70, 33}, {3, 200, 9},
+                                          {1, 1100, 70}, {2, 3, 2},     {40, 50, 1}};
   for (const auto [m, n, k] : sizes) {
     const Tensor a = randn({m, k}).to(f64), b = randn({k, n}).to(f64);
     const Matrix c = Eigen::Map<const Matrix>(a.data<double>().data(), m, k)
@@ -101,6 +142,99 @@ TEST_P(CpuTarget, ConvolutionMatchesASumOfShiftedProducts) {
   }
 }
 
+/// The same results, and the same gradients under random weights.
+void expect_same_function(const Tensor& got, const Tensor& want, const Tensors& inputs,
+                          double tolerance) {
+  EXPECT_CLOSE(got, want, tolerance);
+  const Tensor weights = randn_like(want);
+  const Tensors slopes = grad(sum(got * weights), inputs),
+                wanted = grad(sum(want * weights), inputs);
+  for (size_t k = 0; k < inputs.size(); ++k) EXPECT_CLOSE(slopes[k], wanted[k], tolerance);
+}
+
+/// The 3 by 3 windows of padded images, along a new first axis.
+Tensor windows_of(const Tensor& x, int64_t stride, double padding) {
+  const Tensor padded = pad(x - padding, {1, 1, 1, 1}) + padding;
+  Tensors taps;
+  for (int k = 0; k < 9; ++k) {
+    taps.push_back(padded(ellipsis, slice(k / 3, k / 3 + x.size(2), stride),
+                          slice(k % 3, k % 3 + x.size(3), stride)));
+  }
+  return stack(taps);
+}
+
+TEST_P(CpuTarget, PoolsAndDepthwiseFiltersMatchTheirWindows) {
+  for (const auto [channels, stride] : {std::array<int64_t, 2>{3, 1}, {16, 2}, {37, 1}}) {
+    const Variable x(randn({2, channels, 9, 11}, f64)), w(randn({channels, 1, 3, 3}, f64));
+    expect_same_function(nn::avg_pool2d(x, 3, {stride, 1}), mean(windows_of(x, stride, 0), 0), {x},
+                         1e-13);
+    expect_same_function(nn::max_pool2d(x, 3, {stride, 1}), amax(windows_of(x, stride, -50), 0),
+                         {x}, 1e-13);
+    expect_same_function(nn::conv2d(x, w, {}, {stride, 1, 1, static_cast<int>(channels)}),
+                         einsum("knchw,ck->nchw", windows_of(x, stride, 0), flatten(w, 1)), {x, w},
+                         1e-13);
+  }
+}
+
+TEST_P(CpuTarget, DeepConvolutionsOfSmallImagesMatchTheirWindows) {
+  for (const auto [batch, side, stride] :
+       {std::array<int64_t, 3>{1, 7, 1}, {11, 4, 1}, {5, 7, 2}, {2, 30, 2}}) {
+    const Variable x(randn({batch, 130, side, side}, f64)), w(randn({70, 130, 3, 3}, f64));
+    expect_same_function(nn::conv2d(x, w, {}, {.stride = stride, .padding = 1}),
+                         einsum("knchw,ock->nohw", windows_of(x, stride, 0), flatten(w, 2)), {x, w},
+                         1e-13);
+  }
+}
+
+TEST_P(CpuTarget, FactorizationsSolveTheirSystemsAtEverySize) {
+  for (const int64_t n : {1, 5, 16, 17, 70, 150}) {
+    const Tensor a = randn({2, n, n}, f64), spd = matmul(a, transpose(a)) / n + eye(n, f64);
+    const Tensor lower = cholesky(spd), rotated = flip(spd, -2);  // which needs pivoting
+    EXPECT_SAME(lower, tril(lower));
+    EXPECT_CLOSE(matmul(lower, transpose(lower)), spd, 1e-13);
+    for (const int64_t columns : {1, 3, 40}) {
+      const Tensor b = randn({2, n, columns}, f64);
+      EXPECT_CLOSE(matmul(rotated, solve(rotated, b)), b, 1e-12);
+      EXPECT_CLOSE(matmul(lower, solve_triangular(lower, b, {.upper = false})), b, 1e-12);
+      EXPECT_CLOSE(matmul(transpose(lower), solve_triangular(transpose(lower), b, {.upper = true})),
+                   b, 1e-12);
+    }
+    EXPECT_ERROR("positive definite", cholesky(spd - diag(9.0 * (arange(n) == n - 1).to(f64))));
+  }
+}
+
+TEST_P(CpuTarget, OrderingsAreStableAndPutNaNLast) {
+  for (const int64_t n : {1, 9, 70, 3000}) {
+    for (const DType dtype : {f32, f64, i32, i64}) {
+      Tensor x = randint(-n / 3 - 1, n / 3 + 1, {n}).to(dtype);
+      if (is_floating(dtype))
+        x = where(rand({n}) < 0.01, NAN, x * sign(randn({n})) / 3);  // with -0
+      const std::vector<double> values = x.to_vector<double>();
+      const auto is_less = [&](int64_t i, int64_t j) {
+        return std::isnan(values[j]) ? !std::isnan(values[i]) : values[i] < values[j];
+      };
+      std::vector<int64_t> rising = arange(n).to_vector<int64_t>(), falling = rising;
+      std::ranges::stable_sort(rising, is_less);
+      std::ranges::stable_sort(falling, [&](int64_t i, int64_t j) { return is_less(j, i); });
+      EXPECT_SAME(sort(x, 0).indices, tensor(rising));
+      for (const int64_t k : {int64_t{1}, (n + 9) / 10, n})
+        EXPECT_SAME(topk(x, k, 0).indices, narrow(tensor(falling), 0, 0, k));
+      EXPECT_EQ(argmax(x).item(), falling[0]);
+      EXPECT_EQ(argmin(-x).item(), falling[0]);
+    }
+  }
+}
+
+TEST_P(CpuTarget, BroadcastsMatchTheirCopies) {
+  for (const int64_t width : {1, 2, 3, 7, 64, 481, 1500}) {
+    const Tensor x = randn({5, 67, width});
+    for (const Shape& shape : {Shape{width}, Shape{67, 1}, Shape{5, 1, width}, Shape{5, 1, 1}}) {
+      const Tensor y = randn(shape);
+      EXPECT_SAME(x - y, x - contiguous(expand(y, x.shape())));
+    }
+  }
+}
+
 TEST_P(CpuTarget, FusedRowsMatchTheirCompositions) {
   for (const int64_t n : {1, 7, 16, 45, 300}) {
     const Variable x(3 * randn({5, n}));
@@ -127,6 +261,10 @@ TEST_P(CpuTarget, ReductionsMatchRunningSums) {
     for (const int axis : {0, 1}) {
       EXPECT_CLOSE(sum(x, axis), select(cumsum(x, axis), axis, -1), 1e-6);
       EXPECT_SAME(amax(x, axis), select(sort(x, axis).values, axis, -1));
+      EXPECT_SAME(amin(x, axis), select(sort(x, axis).values, axis, 0));
+      EXPECT_CLOSE(prod(exp(x / 50), axis), exp(sum(x / 50, axis)), 1e-4);
+      const Tensor is_flawed = rand_like(x) < 0.002;
+      EXPECT_SAME(isnan(amax(where(is_flawed, NAN, x), axis)), any(is_flawed, axis));
     }
   }
 }

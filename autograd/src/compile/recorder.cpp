@@ -1,5 +1,6 @@
 // Fills in a recording from one run of its function.
 #include <reel/detail/fail.h>
+#include <reel/detail/postponed.h>
 
 #include <algorithm>
 #include <set>
@@ -30,6 +31,7 @@ class Recorder final : public Tracer {
       log_write(&argument);  // so that it is no capture
     std::exception_ptr error;
     overlay_.emplace();
+    postponed_.emplace();
     try {
       if (!body({stand_ins.data(), call.variables.data()}, results))
         refuse("it changes an argument");
@@ -60,7 +62,10 @@ class Recorder final : public Tracer {
     return !is_refused() && !attempt_.doubt;
   }
 
-  void keep_effects() const { commit(writes_); }
+  void keep_effects() {
+    postponed_->settle();
+    commit(writes_);
+  }
 
   void undo_effects() {
     for (const auto& [flag, before] : written_flags_) {
@@ -71,6 +76,7 @@ class Recorder final : public Tracer {
 
   /// Drops the run, once its results have been dropped, and gives up its graph.
   Graph finish() {
+    postponed_.reset();
     writes_.clear();
     inputs_.clear();
     bool keeps_tensors = !let_go();
@@ -235,6 +241,7 @@ class Recorder final : public Tracer {
   bool branches_;
   HandleLog log_;
   std::optional<Overlay> overlay_;  // while the function runs
+  std::optional<Postponed> postponed_;
   Writes writes_;
   Tensors inputs_;                                      // the stand-ins
   std::unordered_map<const void*, size_t> read_cells_;  // with their places among those

@@ -62,12 +62,17 @@ bool Path::passes_beyond_sources(const Inputs& inputs) const {
   for (const Taping::Source& source : taping.sources) {
     const Tensor& start = tensor_of(source, inputs);
     if (!source.is_input && entry_of(start)->kind == Entry::Kind::leaf) continue;
-    for (const Entry* entry : entries_behind(start)) {
+    const auto target_of = [&](const Taping::Source& other) {
+      return other.is_target && &other != &source ? entry_of(tensor_of(other, inputs)) : nullptr;
+    };
+    // An argument's tape may grow with each call, so the search ends where nothing can be found.
+    uint64_t oldest = taping.accumulates ? 0 : UINT64_MAX;
+    for (const Taping::Source& other : taping.sources) {
+      if (const Entry* target = target_of(other)) oldest = std::min(oldest, target->sequence);
+    }
+    for (const Entry* entry : entries_behind(start, oldest)) {
       if (taping.accumulates && entry->kind == Entry::Kind::leaf) return true;
-      const auto is_there = [&](const Taping::Source& other) {
-        return other.is_target && &other != &source && entry_of(tensor_of(other, inputs)) == entry;
-      };
-      if (std::ranges::any_of(taping.sources, is_there)) return true;
+      if (std::ranges::count(taping.sources, entry, target_of) > 0) return true;
     }
   }
   return false;

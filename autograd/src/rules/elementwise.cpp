@@ -39,6 +39,12 @@ Tensor gelu_curvature(const Tensor& x) {
          (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
+/// On the tape it takes `where`, which has no curvature at the bounds.
+Tensor huber_slope(const Tensor& x, const Tensor& delta) {
+  Tensor clamped = minimum(maximum(x.detach(), -delta), delta);
+  return modes.taping ? where(abs(x) < delta, x, clamped) : std::move(clamped);
+}
+
 constexpr Rule elementwise(Rule::Saves saves, Rule::Pullback pull) {
   return {saves, pull, push_by_pulling, batching::elementwise};
 }
@@ -97,6 +103,9 @@ constexpr Rule remainder_rule = elementwise({none, in0 | in1}, [](Pull& s) {
 constexpr Rule maximum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, s.input); });
 constexpr Rule minimum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, 1 - s.input); });
 constexpr Rule atan2_rule = elementwise({in0 | in1, in0 | in1}, angle);
+// The second input of these two is a number.
+constexpr Rule leaky_relu_rule = elementwise({in0 | in1}, [](Pull& s) { return strong_mul(s.take(), where(s.in(0) > 0, 1, s.in(1))); });
+constexpr Rule huber_rule = elementwise({in0 | in1}, [](Pull& s) { return strong_mul(s.take(), huber_slope(s.in(0), s.in(1))); });
 constexpr Rule where_rule = elementwise({none, in0, in0}, [](Pull& s) {
   return s.input == 1 ? where(s.in(0), s.take(), 0) : where(s.in(0), 0, s.take()); });
 

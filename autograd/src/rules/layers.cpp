@@ -1,5 +1,7 @@
 // Rules of convolution, pooling and the fused rows. A fused gradient kernel has no rule of its own:
 // while the pass is being taped, its composition stands in for it.
+#include <cmath>
+
 #include "rules/rules.h"
 
 namespace reel::detail {
@@ -42,12 +44,16 @@ Tensor at_maxima(const Tensor& images, const Tensor& positions) {
   return reshape(pick("max_pool2d", flatten(images, 2), 2, index, true), positions.shape());
 }
 
+/// For a softmax that gave y. The Jacobian is symmetric.
+Tensor softmax_jacobian_times(const Tensor& y, const Tensor& h) {
+  return strong_mul(h - row_sums(strong_mul(h, y)), y);
+}
+
 Tensor pull_softmax(Pull& s) {
   const auto& attrs = s.attrs<SoftmaxAttrs>();
   const Tensor& y = s.out();
   if (!modes.taping) return apply(Prim::softmax_grad, attrs, s.take(), y);
-  return attrs.log ? s.g - strong_mul(row_sums(s.g), exp(y))
-                   : strong_mul(s.g - row_sums(strong_mul(s.g, y)), y);
+  return attrs.log ? s.g - strong_mul(row_sums(s.g), exp(y)) : softmax_jacobian_times(y, s.g);
 }
 
 Tensor push_softmax(Push& s) {
@@ -120,6 +126,55 @@ Tensor push_cross_entropy(Push& s) {
   return unless_ignored(s, sum(strong_mul(s.t[0], class_errors(s)), 1));
 }
 
+/// Attention with all its weights at hand.
+struct Attention {
+  explicit Attention(const SavedCall& s)
+      : queries(s.in(1)), keys(keys_of(s.in(2))), values(values_of(s.in(2))) {
+    const auto [has_mask, causal] = s.attrs<AttentionAttrs>();
+    Tensor scores = product(queries, false, keys, true);
+    if (has_mask) scores = where(s.in(0) == -HUGE_VAL, -HUGE_VAL, scores + s.in(0));
+    weights = apply(Prim::softmax, SoftmaxAttrs{false, true, causal}, std::move(scores));
+  }
+
+  [[nodiscard]] Tensor keys_of(const Tensor& pairs) const {
+    return narrow(pairs, -1, 0, queries.size(-1));
+  }
+  [[nodiscard]] Tensor values_of(const Tensor& pairs) const {
+    return narrow(pairs, -1, queries.size(-1), pairs.size(-1) - queries.size(-1));
+  }
+
+  Tensor queries, keys, values, weights;
+};
+
+Tensor pull_attention(Pull& s) {
+  auto& [dqueries, dpairs] = s.shared;
+  if (!dqueries.defined() && !modes.taping) {
+    Outputs fused =
+        apply_all(Prim::attention_grad, s.attrs<AttentionAttrs>(), s.in(0), s.in(1), s.in(2), s.g);
+    dqueries = std::move(fused[0]);
+    dpairs = std::move(fused[1]);
+  } else if (!dqueries.defined()) {
+    const Attention a(s);
+    const Tensor dscores = softmax_jacobian_times(a.weights, product(s.g, false, a.values, true));
+    dqueries = product(dscores, false, a.keys, false);
+    dpairs =
+        cat({product(dscores, true, a.queries, false), product(a.weights, true, s.g, false)}, -1);
+  }
+  return std::move(s.input == 1 ? dqueries : dpairs);
+}
+
+Tensor push_attention(Push& s) {
+  const Attention a(s);
+  Tensor scores, direct;
+  if (s.has(1)) scores = product(s.t[1], false, a.keys, true);
+  if (s.has(2)) {
+    scores = product(a.queries, false, a.keys_of(s.t[2]), true, std::move(scores));
+    direct = product(a.weights, false, a.values_of(s.t[2]), false);
+  }
+  return product(softmax_jacobian_times(a.weights, scores), false, a.values, false,
+                 std::move(direct));
+}
+
 }  // namespace
 
 constexpr Rule conv_rule{{in1, in0}, pull_conv, push_conv, batching::conv};
@@ -150,6 +205,11 @@ constexpr Rule layer_norm_grad_rule = without_derivative(batching::layer_norm_gr
 constexpr Rule cross_entropy_rule{
     {in0 | in1 | out1}, pull_cross_entropy, push_cross_entropy, batching::merged_into_first_axis};
 constexpr Rule cross_entropy_grad_rule = without_derivative(batching::merged_into_first_axis);
+constexpr Rule attention_rule{{none, in0 | in1 | in2, in0 | in1 | in2},
+                              pull_attention,
+                              push_attention,
+                              batching::leading_axis};
+constexpr Rule attention_grad_rule = without_derivative(batching::leading_axis);
 constexpr Rule update_rule = without_derivative(batching::one_by_one);
 
 }  // namespace reel::detail

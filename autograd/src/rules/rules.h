@@ -65,7 +65,7 @@ struct Push : SavedCall {
 };
 
 /// Values that a derivative reads.
-enum Saved : uint8_t { none = 0, in0 = 1, in1 = 2, out0 = 8, out1 = 16 };
+enum Saved : uint8_t { none = 0, in0 = 1, in1 = 2, in2 = 4, out0 = 8, out1 = 16 };
 
 struct Rule {
   /// By the input whose derivative needs them, in either mode.
@@ -110,6 +110,11 @@ Tensor push_linear(Push& s) {
   if (s.t.size() == 1) return apply(s.entry.prim, s.attrs<Attrs>(), std::move(s.t[0]));
   return apply(s.entry.prim, s.attrs<Attrs>(), std::move(s.t[0]), s.in(1));
 }
+
+/// The map of a view of a view.
+ViewAttrs composed(const ViewAttrs& first, const ViewAttrs& second);
+/// The pullback of a view with that map.
+Tensor pull_through_view(Pull& s, ViewAttrs map);
 
 /// a + b, where an undefined tensor stands for zeros.
 inline Tensor plus(Tensor a, Tensor b) {

@@ -37,8 +37,22 @@ ViewAttrs inverse(const ViewAttrs& map) {
   return back;
 }
 
-Tensor pull_view(Pull& s) {
-  ViewAttrs map = s.attrs<ViewAttrs>();
+}  // namespace
+
+ViewAttrs composed(const ViewAttrs& first, const ViewAttrs& second) {
+  ViewAttrs map = first;
+  map.to = second.to;
+  for (int axis = 0; axis < rank_of(first.from); ++axis) {
+    const int8_t middle = first.follows[axis];
+    if (middle < 0) continue;
+    map.start[axis] += first.step[axis] * second.start[middle];
+    map.follows[axis] = second.follows[middle];
+    map.step[axis] = map.follows[axis] < 0 ? 1 : first.step[axis] * second.step[middle];
+  }
+  return map;
+}
+
+Tensor pull_through_view(Pull& s, ViewAttrs map) {
   if (s.g.empty()) return zeros_for(s.g, map.from);
   uint32_t repeats = (1U << map.to.size()) - 1;
   for (int axis = 0; axis < rank_of(map.from); ++axis) {
@@ -60,6 +74,10 @@ Tensor pull_view(Pull& s) {
   const Tensor part = s.take() + apply(Prim::view, map, whole);
   return apply(Prim::overwrite, map, std::move(whole), part);
 }
+
+namespace {
+
+Tensor pull_view(Pull& s) { return pull_through_view(s, s.attrs<ViewAttrs>()); }
 
 Tensor pull_overwrite(Pull& s) {
   const auto& map = s.attrs<ViewAttrs>();

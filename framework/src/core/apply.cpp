@@ -54,7 +54,8 @@ bool apply_conformed(const Call& call, int device, Tensor* outputs) {
     if (!replacement.defined()) continue;
     PooledList<const Tensor*> inputs(call.inputs.begin(), call.inputs.end());
     inputs[i] = &replacement;
-    apply({call.prim, call.attributes, inputs, call.donated | (i < 32 ? 1U << i : 0)}, outputs);
+    const uint32_t donated = call.donated | (i < 32 ? 1U << i : 0);
+    apply({call.prim, call.attributes, inputs, donated, call.goes_to_cells}, outputs);
     return true;
   }
   return false;
@@ -73,7 +74,8 @@ void apply(const Call& call, Tensor* outputs) {
   const bool is_particular = device >= 0 || primitive.order != Order::any || is_inspected();
   if (is_particular && apply_conformed(call, device, outputs)) return;
   if (modes.observer && call.donated) [[unlikely]] {
-    return apply({call.prim, call.attributes, call.inputs}, outputs);  // it must see the inputs
+    // It must see the inputs.
+    return apply({call.prim, call.attributes, call.inputs, 0, call.goes_to_cells}, outputs);
   }
 
   const Timed timed(primitive.name, device);

@@ -1,6 +1,7 @@
 #include <reel/detail/cell.h>
 #include <reel/detail/flag.h>
 #include <reel/detail/observer.h>
+#include <reel/detail/postponed.h>
 
 #include <cassert>
 
@@ -20,7 +21,10 @@ const Tensor& Cell::read_watched() const {
   Observer::notify(&Observer::on_cell_read, *this);
   for (const Overlay* overlay = modes.overlay; overlay; overlay = overlay->outer_) {
     const auto found = overlay->writes_.find(id());
-    if (found != overlay->writes_.end()) return found->second.second;
+    if (found == overlay->writes_.end()) continue;
+    const Tensor& value = found->second.second;
+    if (modes.postponed && modes.postponed->owes(value)) modes.postponed->settle();
+    return value;
   }
   return slot_->value;
 }

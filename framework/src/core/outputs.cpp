@@ -94,6 +94,12 @@ Tensor indices(const Call& call, int device, size_t /*k*/) {
   return allocate(about(call.prim).name, call.inputs.back()->shape(), i64, device);
 }
 
+Tensor ranked(const Call& call, int device, size_t /*k*/) {
+  Shape shape = call.input(0).shape();
+  shape.set(-1, std::min(shape[-1], call.attributes.as<SortAttrs>().count));
+  return allocate("sort", shape, i64, device);
+}
+
 Tensor matrix_product(const Call& call, int device, size_t /*k*/) {
   const auto& attrs = call.attributes.as<MatmulAttrs>();
   Shape shape = call.input(0).shape();
@@ -143,6 +149,16 @@ Tensor normalized(const Call& call, int device, size_t k) {
 
 Tensor class_losses(const Call& call, int device, size_t k) {
   return k == 1 ? like_first(call, device, k) : like_second(call, device, k);
+}
+
+Tensor attended(const Call& call, int device, size_t /*k*/) {
+  Shape shape = call.input(1).shape();
+  shape.set(-1, call.input(2).size(-1) - shape[-1]);
+  return fresh(call, device, shape);
+}
+
+Tensor unattended(const Call& call, int device, size_t k) {
+  return fresh(call, device, call.input(1 + k).shape());
 }
 
 Tensor updated(const Call& call, int /*device*/, size_t k) {

@@ -1,5 +1,5 @@
 // Convolution on channels-last images. The matrix product's tile reads each patch in place from a
-// padded copy of one image, so no matrix of patches is built.
+// padded copy of the image, so no matrix of patches is built.
 #include <reel/detail/blocks.h>
 
 #include <algorithm>
@@ -11,35 +11,37 @@
 namespace reel::detail::host {
 namespace {
 
-/// One image with its padding, which may be negative, and the offsets of its patches.
+/// Some images with their padding, which may be negative, and the offsets of their patches.
 template <class T>
-class PaddedImage {
+class PaddedImages {
  public:
-  PaddedImage(const ConvAttrs& attrs, int64_t channels)
+  PaddedImages(const ConvAttrs& attrs, int64_t channels, int64_t most)
       : rows_(attrs.rows),
         columns_(attrs.columns),
         channels_(channels),
         height_(reach(rows_)),
         width_(reach(columns_)),
-        elements_(height_ * width_ * channels) {
-    std::fill_n(elements_.data(), height_ * width_ * channels, T(0));
+        elements_(most * height_ * width_ * channels) {
+    std::fill_n(elements_.data(), most * height_ * width_ * channels, T(0));
   }
 
-  const T* load(const T* image) const {
+  const T* load(const T* image, int64_t images) const {
     const int64_t first = std::max<int64_t>(columns_.padding, 0);
     const int64_t count = std::min(width_, columns_.in + columns_.padding) - first;
     const int64_t end = std::min(height_, rows_.in + rows_.padding);
-    for (int64_t h = std::max<int64_t>(rows_.padding, 0); h < end && count > 0; ++h) {
-      std::copy_n(
-          image + ((h - rows_.padding) * columns_.in + first - columns_.padding) * channels_,
-          count * channels_, &elements_[(h * width_ + first) * channels_]);
+    for (int64_t n = 0; n < images; ++n, image += rows_.in * columns_.in * channels_) {
+      for (int64_t h = std::max<int64_t>(rows_.padding, 0); h < end && count > 0; ++h) {
+        std::copy_n(
+            image + ((h - rows_.padding) * columns_.in + first - columns_.padding) * channels_,
+            count * channels_, &elements_[((n * height_ + h) * width_ + first) * channels_]);
+      }
     }
     return elements_.data();
   }
 
   /// Where the patch of an output pixel starts.
-  [[nodiscard]] int64_t patch(int64_t h, int64_t w) const {
-    return (h * rows_.stride * width_ + w * columns_.stride) * channels_;
+  [[nodiscard]] int64_t patch(int64_t n, int64_t h, int64_t w) const {
+    return ((n * height_ + h * rows_.stride) * width_ + w * columns_.stride) * channels_;
   }
   /// Where a tap of the kernel lies within a patch.
   [[nodiscard]] int64_t tap(int64_t h, int64_t w) const {
@@ -67,34 +69,78 @@ struct Sizes {
   [[nodiscard]] int64_t all_out() const { return out * attrs.groups; }
   [[nodiscard]] int64_t in_pixels() const { return attrs.rows.in * attrs.columns.in; }
   [[nodiscard]] int64_t out_pixels() const { return attrs.rows.out * attrs.columns.out; }
+  [[nodiscard]] bool is_depthwise() const { return in == 1 && out == 1 && attrs.groups > 1; }
+  /// Small images go through a product together, if its weights are too many for the cache.
+  [[nodiscard]] int64_t together() const {
+    const int64_t wanted = patch() * out > 1 << 16 ? 400 / std::max<int64_t>(out_pixels(), 1) : 1;
+    return std::max<int64_t>(std::min(wanted, images), 1);
+  }
   [[nodiscard]] double image_nanoseconds() const {
     return 0.03 * static_cast<double>(out_pixels() * all_out()) * static_cast<double>(patch() + 4);
   }
 };
 
-/// `weights` is [groups, taps, in, out].
+/// How many elements of a patch the product takes as one segment. A row of the kernel is one run of
+/// memory, unless groups or dilation leave gaps in it. A long run is halved to fit the cache.
+int64_t segment_length(const Sizes& s) {
+  const Slide& columns = s.attrs.columns;
+  const int64_t run = s.attrs.groups == 1 && columns.dilation == 1 ? columns.kernel * s.in : s.in;
+  int64_t length = run > 512 ? s.in : run;
+  while (length > 256 && length % 2 == 0) length /= 2;
+  return length;
+}
+
+/// `weights` is [groups, taps, in, out], or else [groups, out, taps, in]. If the convolution is
+/// depthwise, it is [taps, groups].
 template <class T>
-void correlate(const Sizes& s, const T* x, const T* weights, const T* bias, T* y,
+void correlate(const Sizes& s, const T* x, const T* weights, bool is_out_last, const T* bias, T* y,
                const Epilogue* epilogue = nullptr) {
   const Slide &rows = s.attrs.rows, &columns = s.attrs.columns;
-  // A row of the kernel is one run of memory, unless groups or dilation leave gaps in it.
-  const int64_t run = s.attrs.groups == 1 && columns.dilation == 1 ? columns.kernel : 1;
-  parallel_for(s.images, s.image_nanoseconds(), [&](int64_t begin, int64_t end) {
-    const PaddedImage<T> image(s.attrs, s.all_in());
-    const Scratch<int64_t> patches(s.out_pixels()), runs(s.taps() / run);
-    for (int64_t h = 0; h < rows.out; ++h) {
-      for (int64_t w = 0; w < columns.out; ++w) patches[h * columns.out + w] = image.patch(h, w);
+  const int64_t length = segment_length(s), together = s.together(), pixels = s.out_pixels();
+  const int64_t segments = length == 0 ? 1 : s.patch() / length;
+  const double nanoseconds = s.image_nanoseconds() * static_cast<double>(together);
+  parallel_for(ceil_div(s.images, together), nanoseconds, [&](int64_t begin, int64_t end) {
+    const PaddedImages<T> images(s.attrs, s.all_in(), together);
+    const Scratch<int64_t> patches(together * pixels), starts(segments);
+    for (int64_t n = 0, at = 0; n < together; ++n) {
+      for (int64_t h = 0; h < rows.out; ++h) {
+        for (int64_t w = 0; w < columns.out; ++w) patches[at++] = images.patch(n, h, w);
+      }
     }
-    for (int64_t t = 0; t < s.taps(); t += run)
-      runs[t / run] = image.tap(t / columns.kernel, t % columns.kernel);
-    for (int64_t n = begin; n < end; ++n) {
-      const T* padded = image.load(x + n * s.in_pixels() * s.all_in());
-      for (int64_t g = 0; g < s.attrs.groups; ++g) {
-        real_loops<T>(simd()).multiply({s.out_pixels(), s.out, run * s.in, padded + g * s.in, 0, 1,
-                                        weights + g * s.patch() * s.out, s.out, 1,
-                                        y + n * s.out_pixels() * s.all_out() + g * s.out,
-                                        s.all_out(), bias ? bias + g * s.out : nullptr, 0,
-                                        patches.data(), runs.data(), s.taps() / run, epilogue});
+    starts[0] = 0;
+    for (int64_t k = 1; k < segments; ++k) {
+      const int64_t tap = k * length / s.in;
+      starts[k] = images.tap(tap / columns.kernel, tap % columns.kernel) + k * length % s.in;
+    }
+    for (int64_t n = begin * together; n < std::min(end * together, s.images); n += together) {
+      const int64_t count = std::min(together, s.images - n);
+      Product<T> p{count * pixels,
+                   s.out,
+                   length,
+                   images.load(x + n * s.in_pixels() * s.all_in(), count),
+                   0,
+                   1,
+                   weights,
+                   is_out_last ? s.out : 1,
+                   is_out_last ? 1 : s.patch(),
+                   y + n * pixels * s.all_out(),
+                   s.all_out(),
+                   bias,
+                   0,
+                   patches.data(),
+                   starts.data(),
+                   segments,
+                   epilogue};
+      if (s.is_depthwise()) {
+        p.n = p.b_step = s.attrs.groups;
+        real_loops<T>(simd()).multiply_channels(p);
+        if (epilogue) (*epilogue)(p.c, p.m* p.n);
+        continue;
+      }
+      for (int64_t g = 0; g < s.attrs.groups;
+           ++g, p.a += s.in, p.b += s.patch() * s.out, p.c += s.out) {
+        if (bias) p.addend = bias + g * s.out;
+        real_loops<T>(simd()).multiply(p);
       }
     }
   });
@@ -103,13 +149,14 @@ void correlate(const Sizes& s, const T* x, const T* weights, const T* bias, T* y
 template <class T>
 void forward(const Sizes& s, const T* x, const T* weight, const T* bias, T* y,
              const Epilogue* epilogue) {
-  const int64_t size = s.patch() * s.out;
-  const Scratch<T> weights(s.attrs.groups * size);
-  for (int64_t g = 0; g < s.attrs.groups; ++g) {
-    real_loops<T>(simd()).transpose(&weights[g * size], s.out, weight + g * size, s.patch(), s.out,
-                                    s.patch());
-  }
-  correlate(s, x, weights.data(), bias, y, epilogue);
+  // Weights that few products read are transposed as those pack them.
+  if (!s.is_depthwise() && s.images <= 4 * s.together())
+    return correlate(s, x, weight, false, bias, y, epilogue);
+  const int64_t out = s.is_depthwise() ? s.attrs.groups : s.out, size = s.patch() * out;
+  const Scratch<T> weights(s.all_out() * s.patch());
+  for (int64_t at = 0; at < s.all_out() * s.patch(); at += size)
+    real_loops<T>(simd()).transpose(&weights[at], out, weight + at, s.patch(), out, s.patch());
+  correlate(s, x, weights.data(), true, bias, y, epilogue);
 }
 
 /// At stride 1, dx is the convolution of dy with the kernel turned around.
@@ -121,72 +168,117 @@ void input_grad_by_convolution(const Sizes& s, const T* dy, const T* weight, T* 
   const Scratch<T> weights(s.all_out() * s.patch());
   for (int64_t channel = 0; channel < s.all_out(); ++channel) {
     for (int64_t t = 0; t < s.taps(); ++t) {
-      const int64_t row = (channel / s.out * s.taps() + s.taps() - 1 - t) * s.out + channel % s.out;
+      const int64_t tap = s.taps() - 1 - t;
+      const int64_t row = s.is_depthwise()
+                              ? tap * s.all_out() + channel
+                              : (channel / s.out * s.taps() + tap) * s.out + channel % s.out;
       std::copy_n(weight + (channel * s.taps() + t) * s.in, s.in, &weights[row * s.in]);
     }
   }
   const ConvAttrs back{reversed(s.attrs.rows), reversed(s.attrs.columns), s.attrs.groups};
-  correlate<T>({back, s.images, s.out, s.in}, dy, weights.data(), nullptr, dx);
+  correlate<T>({back, s.images, s.out, s.in}, dy, weights.data(), true, nullptr, dx);
 }
 
-/// Adds the gradients of one output row's patches to one group of an image.
+/// Calls add(pixel of dx, output column, tap) for each tap of each patch of one output row.
 template <class T>
-void add_patches(const Sizes& s, int64_t out_row, const T* patches, T* dx) {
+void for_each_tap(const Sizes& s, int64_t out_row, T* dx, const auto& add) {
   const Slide &rows = s.attrs.rows, &columns = s.attrs.columns;
   for (int64_t out_column = 0; out_column < columns.out; ++out_column) {
     for (int64_t i = 0; i < rows.kernel; ++i) {
       const int64_t h = out_row * rows.stride - rows.padding + i * rows.dilation;
-      for (int64_t j = 0; j < columns.kernel; ++j, patches += s.in) {
+      for (int64_t j = 0; j < columns.kernel; ++j) {
         const int64_t w = out_column * columns.stride - columns.padding + j * columns.dilation;
         if (h < 0 || h >= rows.in || w < 0 || w >= columns.in) continue;
-        T* pixel = dx + (h * columns.in + w) * s.all_in();
-        for (int64_t c = 0; c < s.in; ++c) pixel[c] += patches[c];
+        add(dx + (h * columns.in + w) * s.all_in(), out_column, i * columns.kernel + j);
       }
     }
   }
 }
 
+template <class T>
+void depthwise_input_grad(const Sizes& s, const T* dy, const T* weight, T* dx) {
+  const int64_t channels = s.attrs.groups;
+  const Scratch<T> weights(s.taps() * channels);
+  real_loops<T>(simd()).transpose(weights.data(), channels, weight, s.taps(), channels, s.taps());
+  parallel_for(s.images, s.image_nanoseconds(), [&](int64_t begin, int64_t end) {
+    for (int64_t n = begin; n < end; ++n) {
+      T* image = dx + n * s.in_pixels() * channels;
+      std::fill_n(image, s.in_pixels() * channels, T(0));
+      for (int64_t h = 0; h < s.attrs.rows.out; ++h) {
+        const T* row = dy + (n * s.out_pixels() + h * s.attrs.columns.out) * channels;
+        for_each_tap(s, h, image, [&](T* __restrict pixel, int64_t column, int64_t tap) {
+          const T *g = row + column * channels, *w = &weights[tap * channels];
+          for (int64_t c = 0, count = channels; c < count; ++c) pixel[c] += g[c] * w[c];
+        });
+      }
+    }
+  });
+}
+
 /// At any stride: the gradient of each patch by a product, added back to its place (col2im).
 template <class T>
 void input_grad_by_patches(const Sizes& s, const T* dy, const T* weight, T* dx) {
-  const int64_t width = s.attrs.columns.out;
+  const int64_t width = s.attrs.columns.out, height = s.attrs.rows.out;
+  const int64_t band = std::min(ceil_div(128, width), height);  // rows that fill a product
   parallel_for(s.images, s.image_nanoseconds(), [&](int64_t begin, int64_t end) {
-    const Scratch<T> patches(width * s.patch());
+    const Scratch<T> patches(band * width * s.patch());
     for (int64_t n = begin; n < end; ++n) {
       T* image = dx + n * s.in_pixels() * s.all_in();
       std::fill_n(image, s.in_pixels() * s.all_in(), T(0));
-      for (int64_t h = 0; h < s.attrs.rows.out; ++h) {
-        const T* row = dy + (n * s.out_pixels() + h * width) * s.all_out();
+      for (int64_t first = 0; first < height; first += band) {
+        const int64_t count = std::min(band, height - first);
+        const T* rows = dy + (n * s.out_pixels() + first * width) * s.all_out();
         for (int64_t g = 0; g < s.attrs.groups; ++g) {
-          real_loops<T>(simd()).multiply({width, s.patch(), s.out, row + g * s.out, s.all_out(), 1,
-                                          weight + g * s.out * s.patch(), s.patch(), 1,
-                                          patches.data(), s.patch()});
-          add_patches(s, h, patches.data(), image + g * s.in);
+          real_loops<T>(simd()).multiply({count * width, s.patch(), s.out, rows + g * s.out,
+                                          s.all_out(), 1, weight + g * s.out * s.patch(), s.patch(),
+                                          1, patches.data(), s.patch()});
+          for (int64_t h = 0; h < count; ++h) {
+            for_each_tap(s, first + h, image + g * s.in,
+                         [&](T* __restrict pixel, int64_t column, int64_t tap) {
+                           const T* terms = &patches[(h * width + column) * s.patch() + tap * s.in];
+                           for (int64_t c = 0, channels = s.in; c < channels; ++c)
+                             pixel[c] += terms[c];
+                         });
+          }
         }
       }
     }
   });
 }
 
-/// Adds the weight gradient of images [begin, end) to `sums`, which is [groups, taps, in, out].
+/// Adds the weight gradient of images [begin, end) to `sums`, which has the first order of
+/// `correlate`'s weights.
 template <class T>
 void add_weight_grad(const Sizes& s, const T* x, const T* dy, int64_t begin, int64_t end, T* sums) {
   const Slide &rows = s.attrs.rows, &columns = s.attrs.columns;
-  const PaddedImage<T> image(s.attrs, s.all_in());
-  const Scratch<int64_t> taps(s.patch()), out_rows(rows.out);
+  const int64_t together = s.together(), channels = s.all_out();
+  const PaddedImages<T> images(s.attrs, s.all_in(), together);
+  const Scratch<int64_t> taps(s.patch()), out_rows(together * rows.out), out_columns(columns.out);
   for (int64_t t = 0; t < s.taps(); ++t) {
-    const int64_t offset = image.tap(t / columns.kernel, t % columns.kernel);
+    const int64_t offset = images.tap(t / columns.kernel, t % columns.kernel);
     for (int64_t c = 0; c < s.in; ++c) taps[t * s.in + c] = offset + c;
   }
-  for (int64_t h = 0; h < rows.out; ++h) out_rows[h] = image.patch(h, 0);
-  for (int64_t n = begin; n < end; ++n) {
-    const T* padded = image.load(x + n * s.in_pixels() * s.all_in());
+  for (int64_t h = 0; h < together * rows.out; ++h)
+    out_rows[h] = images.patch(h / rows.out, h % rows.out, 0);
+  for (int64_t w = 0; w < columns.out; ++w) out_columns[w] = images.patch(0, 0, w);
+  const RealLoops<T>& loops = real_loops<T>(simd());
+  for (int64_t n = begin; n < end; n += together) {
+    const int64_t count = std::min(together, end - n);
+    const T* padded = images.load(x + n * s.in_pixels() * s.all_in(), count);
+    const T* terms = dy + n * s.out_pixels() * channels;
+    if (s.is_depthwise()) {
+      for (int64_t h = 0; h < count * rows.out; ++h) {
+        loops.multiply_channels({s.taps(), channels, 1, padded + out_rows[h], 0, 0,
+                                 terms + h * columns.out * channels, channels, 1, sums, channels,
+                                 sums, channels, taps.data(), out_columns.data(), columns.out});
+      }
+      continue;
+    }
     for (int64_t g = 0; g < s.attrs.groups; ++g) {
       T* sum = sums + g * s.patch() * s.out;
-      real_loops<T>(simd()).multiply(
-          {s.patch(), s.out, columns.out, padded + g * s.in, 0, image.patch(0, 1),
-           dy + n * s.out_pixels() * s.all_out() + g * s.out, s.all_out(), 1, sum, s.out, sum,
-           s.out, taps.data(), out_rows.data(), rows.out});
+      loops.multiply({s.patch(), s.out, columns.out, padded + g * s.in, 0, images.patch(0, 0, 1),
+                      terms + g * s.out, channels, 1, sum, s.out, sum, s.out, taps.data(),
+                      out_rows.data(), count * rows.out});
     }
   }
 }
@@ -194,7 +286,8 @@ void add_weight_grad(const Sizes& s, const T* x, const T* dy, int64_t begin, int
 template <class T>
 void weight_grad(const Sizes& s, const T* x, const T* dy, T* dw) {
   // The batch is cut by its size alone, so that the thread count changes no bit.
-  const int64_t parts = std::clamp<int64_t>(s.images / 4, 1, 16), size = s.all_out() * s.patch();
+  const int64_t parts = std::clamp<int64_t>(s.images / std::max<int64_t>(s.together(), 4), 1, 16),
+                size = s.all_out() * s.patch();
   const Scratch<T> sums(parts * size);
   const double nanoseconds =
       s.image_nanoseconds() * static_cast<double>(s.images) / static_cast<double>(parts);
@@ -208,9 +301,9 @@ void weight_grad(const Sizes& s, const T* x, const T* dy, T* dw) {
   for (int64_t part = 1; part < parts; ++part) {
     for (int64_t i = 0; i < size; ++i) sums[i] += sums[part * size + i];
   }
-  for (int64_t at = 0; at < size; at += s.patch() * s.out) {
-    real_loops<T>(simd()).transpose(dw + at, s.patch(), &sums[at], s.out, s.patch(), s.out);
-  }
+  const int64_t out = s.is_depthwise() ? s.attrs.groups : s.out;
+  for (int64_t at = 0; at < size; at += s.patch() * out)
+    real_loops<T>(simd()).transpose(dw + at, s.patch(), &sums[at], out, s.patch(), out);
 }
 
 Sizes sizes_of(const Launch& launch, const Layout& weight) {
@@ -234,9 +327,10 @@ void conv_input_grad(const Launch& launch) {
   const Sizes s = sizes_of(launch, launch.in(1));
   const bool direct = s.attrs.rows.stride == 1 && s.attrs.columns.stride == 1;
   with_real(launch.out().dtype, [&]<class T>(T) {
-    (direct ? input_grad_by_convolution<T> : input_grad_by_patches<T>)(s, launch.in(0).as<T>(),
-                                                                       launch.in(1).as<T>(),
-                                                                       launch.out().as<T>());
+    const auto method = direct             ? input_grad_by_convolution<T>
+                        : s.is_depthwise() ? depthwise_input_grad<T>
+                                           : input_grad_by_patches<T>;
+    method(s, launch.in(0).as<T>(), launch.in(1).as<T>(), launch.out().as<T>());
   });
 }
 

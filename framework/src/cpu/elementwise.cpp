@@ -10,7 +10,8 @@
 namespace reel::detail::host {
 namespace {
 
-constexpr int64_t tile_size = 512;
+constexpr int64_t tile_size = 480;  // whole vectors, and whole rows of up to 6
+constexpr int64_t long_run = 128;   // worth a call of its own
 
 /// One input, read in the order of the output's memory.
 class Source {
@@ -18,48 +19,62 @@ class Source {
   void open(const Layout& input, const Layout& out) {
     input_ = &input;
     loops_ = loops_in_order_of(out, input);
+    const int64_t period = out.numel / loops_.sizes[0];
+    period_ = loops_.depth > 1 && loops_.strides[0][0] == 0 && period <= tile_size ? period : 0;
   }
 
-  /// Whether any range of it can be read in place.
-  [[nodiscard]] bool is_flat() const { return loops_.depth == 1 && in_place(); }
-  [[nodiscard]] bool repeats() const { return loops_.inner_stride(0) == 0; }
-
-  /// Elements [begin, begin + n), in place if they are neighbours or all one; else in `tile`.
-  const void* read(int64_t begin, int64_t n, void* tile, bool& repeated) const {
+  /// The most elements from `begin` on that one `read` should take.
+  [[nodiscard]] int64_t reach(int64_t begin) const {
     const int64_t run = loops_.inner_size();
-    if (in_place() &&
-        (loops_.depth == 1 || Loops<1>::divide(begin, run) * run + run >= begin + n)) {
+    if (!is_read_in_place()) return tile_size;
+    return loops_.depth == 1 ? run - begin : (Loops<1>::divide(begin, run) + 1) * run - begin;
+  }
+
+  /// A short pattern that repeats, such as a row for each of many, is laid out once.
+  void prepare(void* room) const {
+    if (period_ == 0 || is_read_in_place()) return;
+    gather_range(room, input_->data, input_->dtype, loops_, 0,
+                 std::min(tile_size + period_, loops_.count()));
+  }
+
+  /// Elements [begin, begin + n), in place if they are neighbours or all one; else in `room`.
+  const void* read(int64_t begin, int64_t n, void* room, bool& repeated) const {
+    const auto size = static_cast<int64_t>(size_of(input_->dtype));
+    repeated = is_read_in_place() && loops_.inner_stride(0) == 0;
+    if (is_read_in_place()) {
       int64_t offset[1];
       loops_.locate(begin, loops_.depth, offset);
-      repeated = repeats();
-      return input_->as<char>() + offset[0] * static_cast<int64_t>(size_of(input_->dtype));
+      return input_->as<char>() + offset[0] * size;
     }
-    gather_range(tile, input_->data, input_->dtype, loops_, begin, n);
-    repeated = false;
-    return tile;
+    if (period_ > 0)
+      return static_cast<char*>(room) + (begin - Loops<1>::divide(begin, period_) * period_) * size;
+    gather_range(room, input_->data, input_->dtype, loops_, begin, n);
+    return room;
   }
 
  private:
-  [[nodiscard]] bool in_place() const { return repeats() || loops_.inner_stride(0) == 1; }
+  [[nodiscard]] bool is_read_in_place() const {
+    const int64_t stride = loops_.inner_stride(0);
+    return (stride == 0 || stride == 1) && (loops_.depth == 1 || loops_.inner_size() >= long_run);
+  }
 
   const Layout* input_;
   Loops<1> loops_;
+  int64_t period_;  // or 0
 };
 
 /// For a dense output.
 void run_tiles(Loop loop, const Launch& launch, double nanoseconds) {
   const Layout& out = launch.out();
   Source sources[3];
-  bool flat = true;
-  for (int k = 0; k < launch.input_count; ++k) {
-    sources[k].open(launch.in(k), out);
-    flat = flat && sources[k].is_flat();
-  }
+  for (int k = 0; k < launch.input_count; ++k) sources[k].open(launch.in(k), out);
   const auto work = [&](int64_t first_tile, int64_t end_tile) {
-    alignas(64) int64_t tiles[3][tile_size];
+    alignas(64) int64_t tiles[3][2 * tile_size];
+    for (int k = 0; k < launch.input_count; ++k) sources[k].prepare(tiles[k]);
     const int64_t end = std::min(end_tile * tile_size, out.numel);
     for (int64_t at = first_tile * tile_size; at < end;) {
-      const int64_t n = flat ? end - at : std::min(tile_size, end - at);
+      int64_t n = end - at;
+      for (int k = 0; k < launch.input_count; ++k) n = std::min(n, sources[k].reach(at));
       const void* in[3];
       unsigned repeated = 0;
       for (int k = 0; k < launch.input_count; ++k) {
@@ -169,7 +184,7 @@ void elementwise(const Launch& launch) {
   const DType dtype = launch.in(launch.input_count - 1).dtype;
   const Loop loop =
       simd().elementwise[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)];
-  if (out.numel <= 16 * tile_size && out.contiguous && run_directly(loop, launch)) return;
+  if (out.numel <= 8192 && out.contiguous && run_directly(loop, launch)) return;
   run_tiles(loop, launch, nanoseconds_of(launch.prim, dtype));
 }
 

@@ -1,158 +1,180 @@
-// Linear systems and Cholesky factors: Eigen's, or plain loops where setting that up would cost
-// more than they do.
+// Linear systems and Cholesky factors. Each halves its problem until plain loops suit it, so that
+// nearly all the work is in matrix products: Gustavson, "Recursion leads to automatic variable
+// blocking for dense linear-algebra algorithms" (1997).
+#include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
 
-#include <Eigen/Cholesky>
-#include <Eigen/LU>
 #include <algorithm>
 #include <cmath>
 
 #include "cpu/kernels.h"
+#include "cpu/simd/table.h"
 
 namespace reel::detail::host {
 namespace {
 
-/// Everything is computed in f64: it costs f32 little, and halves the code that Eigen generates.
-using Matrix = Eigen::MatrixXd;
+constexpr int64_t plain_size = 8;  // up to which loops beat a product
 
-template <class T>
-auto matrix_at(const Layout& x, int64_t index) {
-  const int64_t rows = x.sizes[x.rank - 2], columns = x.sizes[x.rank - 1];
-  using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  return Eigen::Map<RowMajor>(x.as<T>() + index * rows * columns, rows, columns);
-}
+/// A part of a matrix. All work is in f64, so that an f32 factor fails only for its matrix's sake.
+struct Block {
+  double* first;
+  int64_t rows, columns, row_stride, column_stride = 1;
 
-/// On the stack.
-struct SmallMatrix {
-  static constexpr int64_t most = 8;
-
-  template <class T>
-  SmallMatrix(const T* from, int64_t row_count, int64_t column_count)
-      : rows(row_count), columns(column_count) {
-    each([&](double& element) { element = *from++; });
+  double& operator()(int64_t i, int64_t j) const {
+    return first[i * row_stride + j * column_stride];
   }
-  void each(const auto& visit) {
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < std::min(columns, most); ++j) visit(at[i][j]);
-    }
+  [[nodiscard]] double* row(int64_t i) const { return first + i * row_stride; }
+  [[nodiscard]] Block part(int64_t i, int64_t j, int64_t height, int64_t width) const {
+    return {&(*this)(i, j), height, width, row_stride, column_stride};
   }
-  /// Row i -= factor * row k
-  void subtract(int64_t i, double factor, int64_t k) {
-    for (int64_t j = 0; j < std::min(columns, most); ++j) at[i][j] -= factor * at[k][j];
+  [[nodiscard]] Block transposed() const {
+    return {first, columns, rows, column_stride, row_stride};
   }
-
-  int64_t rows, columns;
-  double at[most][most];
 };
 
-void substitute(const SmallMatrix& a, SmallMatrix& x, const TriangularAttrs& attrs) {
+/// Where a size is split: at a whole number of vectors.
+int64_t half_of(int64_t n) { return ceil_div(n, 2 * plain_size) * plain_size; }
+
+void subtract_row(double* __restrict to, double factor, const double* from, int64_t n) {
+  for (int64_t j = 0; j < n; ++j) to[j] -= factor * from[j];
+}
+
+/// c -= a b, where the rows of b and c have no gaps.
+void subtract_product(const Block& c, const Block& a, const Block& b) {
+  const Scratch<double> negated(b.rows * b.columns);
+  for (int64_t i = 0; i < b.rows; ++i) {
+    for (int64_t j = 0; j < b.columns; ++j) negated[i * b.columns + j] = -b.row(i)[j];
+  }
+  const RealLoops<double>& loops = simd().doubles;
+  (c.columns == 1 && a.column_stride == 1 ? loops.multiply_by_vector : loops.multiply)(
+      {c.rows, c.columns, a.columns, a.first, a.row_stride, a.column_stride, negated.data(),
+       b.columns, 1, c.first, c.row_stride, c.first, c.row_stride});
+}
+
+/// x = a^-1 x, reading one triangle of a.
+void substitute(const Block& a, const Block& x, TriangularAttrs attrs) {
   const int64_t n = a.rows;
+  if (n > plain_size) {
+    const int64_t early = half_of(n), late = n - early;
+    const int64_t i = attrs.upper ? late : 0, k = attrs.upper ? 0 : early;
+    const Block known = x.part(i, 0, early, x.columns), rest = x.part(k, 0, late, x.columns);
+    substitute(a.part(i, i, early, early), known, attrs);
+    subtract_product(rest, a.part(k, i, late, early), known);
+    return substitute(a.part(k, k, late, late), rest, attrs);
+  }
   for (int64_t step = 0; step < n; ++step) {
     const int64_t i = attrs.upper ? n - 1 - step : step, first = attrs.upper ? i + 1 : 0;
-    for (int64_t k = first; k < first + step; ++k) x.subtract(i, a.at[i][k], k);
-    for (int64_t j = 0; j < x.columns && !attrs.unit_diagonal; ++j) x.at[i][j] /= a.at[i][i];
+    double* const row = x.row(i);
+    for (int64_t k = first; k < first + step; ++k) subtract_row(row, a(i, k), x.row(k), x.columns);
+    if (attrs.unit_diagonal) continue;
+    const double diagonal = a(i, i);
+    for (int64_t j = 0; j < x.columns; ++j) row[j] /= diagonal;
   }
 }
 
-void substitute(Matrix& a, Matrix& x, const TriangularAttrs& attrs) {
-  if (attrs.unit_diagonal) a.diagonal().setOnes();
-  if (attrs.upper) {
-    a.triangularView<Eigen::Upper>().solveInPlace(x);
-  } else {
-    a.triangularView<Eigen::Lower>().solveInPlace(x);
+/// Factors columns [begin, end) of a as L U, with partial pivoting. The rows of x are exchanged
+/// with those of a. False at a pivot of 0.
+bool eliminate(const Block& a, const Block& x, int64_t begin, int64_t end) {
+  const int64_t n = a.rows;
+  if (end - begin > plain_size) {
+    const int64_t early = half_of(end - begin), middle = begin + early;
+    if (!eliminate(a, x, begin, middle)) return false;
+    const Block beside = a.part(begin, middle, early, end - middle);
+    substitute(a.part(begin, begin, early, early), beside, {.upper = false, .unit_diagonal = true});
+    subtract_product(a.part(middle, middle, n - middle, end - middle),
+                     a.part(middle, begin, n - middle, early), beside);
+    return eliminate(a, x, middle, end);
   }
-}
-
-/// With partial pivoting. False at a pivot of 0.
-bool eliminate(SmallMatrix& a, SmallMatrix& x) {
-  for (int64_t k = 0; k < a.rows; ++k) {
+  for (int64_t k = begin; k < end; ++k) {
     int64_t pivot = k;
-    for (int64_t i = k + 1; i < a.rows; ++i) {
-      if (std::abs(a.at[i][k]) > std::abs(a.at[pivot][k])) pivot = i;
+    double largest = std::abs(a(k, k));
+    for (int64_t i = k + 1; i < n; ++i) {
+      if (!(std::abs(a(i, k)) > largest)) continue;
+      largest = std::abs(a(i, k));
+      pivot = i;
     }
-    if (a.at[pivot][k] == 0) return false;
+    if (largest == 0) return false;
     if (pivot != k) {
-      std::swap_ranges(a.at[k], a.at[k] + a.columns, a.at[pivot]);
-      std::swap_ranges(x.at[k], x.at[k] + x.columns, x.at[pivot]);
+      for (const Block* each : {&a, &x})
+        std::swap_ranges(each->row(k), each->row(k) + each->columns, each->row(pivot));
     }
-    for (int64_t i = k + 1; i < a.rows; ++i) {
-      const double factor = a.at[i][k] / a.at[k][k];
-      a.subtract(i, factor, k);
-      x.subtract(i, factor, k);
-    }
-  }
-  substitute(a, x, {.upper = true, .unit_diagonal = false});
-  return true;
-}
-
-bool eliminate(Matrix& a, Matrix& x) {
-  const Eigen::PartialPivLU<Matrix> lu(a);
-  x = lu.solve(x).eval();
-  return !(lu.matrixLU().diagonal().array() == 0).any();
-}
-
-/// Makes x its lower Cholesky factor, from its lower triangle. False if there is none.
-bool factor(SmallMatrix& x) {
-  for (int64_t j = 0; j < x.rows; ++j) {
-    for (int64_t i = j; i < x.rows; ++i) {
-      double rest = x.at[i][j];
-      for (int64_t k = 0; k < j; ++k) rest -= x.at[i][k] * x.at[j][k];
-      if (i == j && !(rest > 0)) return false;
-      x.at[j][i] = 0;
-      x.at[i][j] = i == j ? std::sqrt(rest) : rest / x.at[j][j];
-    }
+    for (int64_t i = k + 1; i < n; ++i)
+      subtract_row(a.row(i) + k + 1, a(i, k) /= a(k, k), a.row(k) + k + 1, end - k - 1);
   }
   return true;
 }
 
-bool factor(Matrix& x) {
-  const Eigen::LLT<Matrix> llt(x);
-  x = llt.matrixL();
-  return llt.info() == Eigen::Success && !x.diagonal().hasNaN();
+/// Makes the upper triangle of a the U of a = U' U, and spoils the rest. False if there is none.
+bool factor(const Block& a) {
+  const int64_t n = a.rows;
+  if (n > plain_size) {
+    const int64_t early = half_of(n), late = n - early;
+    const Block corner = a.part(0, 0, early, early), beside = a.part(0, early, early, late),
+                rest = a.part(early, early, late, late);
+    if (!factor(corner)) return false;
+    substitute(corner.transposed(), beside, {.upper = false, .unit_diagonal = false});
+    subtract_product(rest, beside.transposed(), beside);
+    return factor(rest);
+  }
+  for (int64_t k = 0; k < n; ++k) {
+    if (!(a(k, k) > 0)) return false;
+    const double root = a(k, k) = std::sqrt(a(k, k));
+    for (int64_t j = k + 1; j < n; ++j) a(k, j) /= root;
+    for (int64_t i = k + 1; i < n; ++i) subtract_row(a.row(i) + i, a(k, i), a.row(k) + i, n - i);
+  }
+  return true;
 }
 
-/// Calls `solve(a, x)` for each matrix of the batch, with x a copy of the last input. If that gives
-/// false, the matrix has the `flaw`.
+/// Calls `solve(a, x)` for each matrix of the batch, on copies of the first and the last input, and
+/// stores x. If that gives false, the matrix has the `flaw`.
 void for_each_system(const Launch& launch, const char* flaw, const auto& solve) {
   const Layout &out = launch.out(), &left = launch.in(0),
                &right = launch.in(launch.input_count - 1);
-  const int64_t n = out.sizes[out.rank - 2], columns = out.sizes[out.rank - 1];
-  with_real(out.dtype, [&]<class T>(T) {
-    for (int64_t index = 0; index * n * columns < out.numel; ++index) {
-      bool is_solved = false;
-      if (std::max(n, columns) <= SmallMatrix::most) {
-        SmallMatrix a(left.as<T>() + index * n * n, n, n),
-            x(right.as<T>() + index * n * columns, n, columns);
-        is_solved = solve(a, x);
-        T* to = out.as<T>() + index * n * columns;
-        x.each([&](double element) { *to++ = static_cast<T>(element); });
-      } else {
-        Matrix a = matrix_at<T>(left, index).template cast<double>(),
-               x = matrix_at<T>(right, index).template cast<double>();
-        is_solved = solve(a, x);
-        matrix_at<T>(out, index) = x.cast<T>();
-      }
-      if (is_solved) continue;
+  const int64_t n = out.sizes[out.rank - 2], columns = out.sizes[out.rank - 1], size = n * columns;
+  const Scratch<double> a(n * n), x(size);
+  for (int64_t index = 0; index * size < out.numel; ++index) {
+    with_real(out.dtype, [&]<class T>(T) {
+      std::copy_n(left.as<T>() + index * n * n, n * n, a.data());
+      if (launch.input_count > 1) std::copy_n(right.as<T>() + index * size, size, x.data());
+    });
+    if (!solve(Block{a.data(), n, n, n}, Block{x.data(), n, columns, columns})) {
       fail<NumericalError>(
           about(launch.prim).name,
-          out.numel == n * columns ? join("the matrix") : join("matrix ", index, " of the batch"),
-          " is ", flaw);
+          out.numel == size ? join("the matrix") : join("matrix ", index, " of the batch"), " is ",
+          flaw);
     }
-  });
+    with_real(out.dtype,
+              [&]<class T>(T) { std::copy_n(x.data(), size, out.as<T>() + index * size); });
+  }
 }
 
 }  // namespace
 
 void solve(const Launch& launch) {
-  for_each_system(launch, "singular", [](auto& a, auto& x) { return eliminate(a, x); });
+  for_each_system(launch, "singular", [](const Block& a, const Block& x) {
+    if (!eliminate(a, x, 0, a.rows)) return false;
+    substitute(a, x, {.upper = false, .unit_diagonal = true});
+    substitute(a, x, {.upper = true, .unit_diagonal = false});
+    return true;
+  });
 }
 
 void cholesky(const Launch& launch) {
-  for_each_system(launch, "not positive definite", [](auto& /*a*/, auto& x) { return factor(x); });
+  for_each_system(launch, "not positive definite", [](const Block& a, const Block& x) {
+    const int64_t n = a.rows;
+    const auto transpose = simd().doubles.transpose;
+    transpose(x.first, n, a.first, n, n, n);
+    if (!factor(x)) return false;
+    transpose(a.first, n, x.first, n, n, n);
+    for (int64_t i = 0; i < n; ++i) {
+      for (int64_t j = 0; j < n; ++j) x.row(i)[j] = j <= i ? a.row(i)[j] : 0;
+    }
+    return true;
+  });
 }
 
 void solve_triangular(const Launch& launch) {
-  for_each_system(launch, "", [&](auto& a, auto& x) {
+  for_each_system(launch, "", [&](const Block& a, const Block& x) {
     substitute(a, x, launch.attrs<TriangularAttrs>());
     return true;
   });

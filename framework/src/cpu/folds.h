@@ -16,8 +16,9 @@ void fold_rows(Total* totals, const T* x, int64_t rows, int64_t stride, int64_t 
   if constexpr (std::is_floating_point_v<T>) {
     const RealLoops<T>& simd_loops = real_loops<T>(simd());
     const auto fold_columns = simd_loops.fold_columns[static_cast<size_t>(R::reducer)];
-    if (R::reducer == Reducer::sum && width == 1 && stride == 1) {
-      *totals += simd_loops.sum_row(x, rows);
+    if (width == 1 && stride == 1) {
+      const double total = simd_loops.fold_row[static_cast<size_t>(R::reducer)](x, rows);
+      *totals = R::combine(*totals, static_cast<Total>(total));
       return;
     }
     if (across == 1 && stride == width && width < 8 && rows * width >= 4 * fold_width) {

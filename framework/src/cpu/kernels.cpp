@@ -97,10 +97,8 @@ void max_pool_grad(const Launch& launch) {
   if (launch.out().dtype == f32) return simd().max_pool_grad_f32(launch);
   run_pool<Prim::max_pool_grad>(launch, true, EachIndex{20});
 }
-void avg_pool(const Launch& launch) { run_pool<Prim::avg_pool>(launch, true, EachIndex{20}); }
-void avg_pool_grad(const Launch& launch) {
-  run_pool<Prim::avg_pool_grad>(launch, true, EachIndex{20});
-}
+void avg_pool(const Launch& launch) { simd().avg_pool(launch); }
+void avg_pool_grad(const Launch& launch) { simd().avg_pool_grad(launch); }
 
 void softmax(const Launch& launch) { simd().rows(launch); }
 void softmax_grad(const Launch& launch) { simd().rows(launch); }

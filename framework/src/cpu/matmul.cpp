@@ -53,7 +53,12 @@ struct Method {
     // Vectors run along the columns of C, so a single column is better computed as a row.
     const bool as_row = p.n == 1 && p.a_row == 1 && (!has_addend || p.addend_row == 1);
     transposes = by_inner_products ? p.n != 1 : as_row;
-    loop = by_inner_products ? loops.multiply_by_vector : loops.multiply;
+    // A tile would cross a wide B in narrow columns, which no prefetcher follows.
+    const Product<T> q = transposes ? transposed(p) : p;
+    const bool by_row = q.m == 1 && q.b_column == 1 && q.n >= 256 && q.k > 0;
+    loop = by_inner_products ? loops.multiply_by_vector
+           : by_row          ? loops.multiply_by_row
+                             : loops.multiply;
   }
 
   void (*loop)(const Product<T>& product);
@@ -100,6 +105,20 @@ void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
   if (epilogue) (*epilogue)(p.c, p.m* p.n);
 }
 
+/// For a long batch of products that take less time than a tile's set-up.
+template <class T>
+void multiply_tiny(const Product<T> p) {
+  for (int64_t i = 0; i < p.m; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) {
+      T sum = 0;
+#pragma GCC unroll 1
+      for (int64_t step = 0; step < p.k; ++step)
+        sum += p.a[i * p.a_row + step * p.a_step] * p.b[step * p.b_step + j * p.b_column];
+      p.c[i * p.c_row + j] = p.addend ? sum + p.addend[i * p.addend_row + j] : sum;
+    }
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch) {
@@ -132,7 +151,12 @@ void matmul(const Launch& launch, const Epilogue* epilogue) {
         p.b = launch.in(1).as<T>() + at[1];
         p.c = launch.out().as<T>() + i * c_stride;
         if (addend) p.addend = addend + i * s.m * s.addend_row;
-        multiply(p, shares_batch ? 0 : nanoseconds, epilogue);
+        if (!shares_batch || s.m * s.n * s.k > 36) {
+          multiply(p, shares_batch ? 0 : nanoseconds, epilogue);
+          continue;
+        }
+        multiply_tiny(p);
+        if (epilogue) (*epilogue)(p.c, p.m* p.n);
       }
     });
   });

@@ -14,7 +14,7 @@
 namespace reel::detail::host {
 namespace {
 
-constexpr int64_t piece_elements = 1 << 16;
+constexpr int64_t piece_elements = 1 << 16, short_row = 12;
 constexpr int64_t block_width = 1024;  // of the totals that a pass over columns keeps in L1
 
 template <class R>
@@ -25,7 +25,9 @@ class Engine {
  public:
   Engine(const R& reduction, const ReduceLoops& loops) : reduction_(reduction), loops_(loops) {
     // A block is one output along rows, or neighbouring outputs along columns.
-    columns_ = loops.along_rows ? 1 : loops.kept.inner_size();
+    // Many short rows go as columns too.
+    along_rows_ = loops.along_rows && (loops.terms > short_row || loops.kept.inner_size() < 8);
+    columns_ = along_rows_ ? 1 : loops.kept.inner_size();
     width_ = std::min(columns_, block_width);
     blocks_per_row_ = columns_ <= block_width ? 1 : ceil_div(columns_, block_width);
     piece_terms_ = loops.terms * width_ <= piece_elements
@@ -75,7 +77,7 @@ class Engine {
     const int64_t row = blocks_per_row_ == 1 ? i : i / blocks_per_row_;
     const int64_t column = (i - row * blocks_per_row_) * block_width;
     int64_t at[2];
-    kept.locate(row, loops_.along_rows ? kept.depth : kept.depth - 1, at);
+    kept.locate(row, along_rows_ ? kept.depth : kept.depth - 1, at);
     return {at[0] + column * kept.inner_stride(0), at[1] + column * kept.inner_stride(1),
             std::min(width_, columns_ - column)};
   }
@@ -105,6 +107,7 @@ class Engine {
 
   const R& reduction_;
   const ReduceLoops& loops_;
+  bool along_rows_;
   int64_t columns_, width_, blocks_per_row_, piece_terms_, pieces_;
 };
 
@@ -118,7 +121,8 @@ void reduce(const Launch& launch) {
       const T* addend = launch.input_count > 1 ? launch.in(1).as<T>() : nullptr;
       Reduction<Reducer::sum, T>{x.as<T>(), addend, launch.out().as<T>(),
                                  launch.attrs<ReduceAttrs>().scale}
-          .finish(0, real_loops<T>(simd()).sum_row(x.as<T>(), x.numel));
+          .finish(0, real_loops<T>(simd()).fold_row[static_cast<size_t>(Reducer::sum)](x.as<T>(),
+                                                                                       x.numel));
     });
   }
   const ReduceLoops loops(launch.in(0), launch.attrs<ReduceAttrs>().axes);

@@ -14,6 +14,8 @@ void copy_run(T* to, int64_t to_stride, const T* from, int64_t from_stride, int6
     std::memcpy(to, from, sizeof(T) * n);
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, n, *from);
+  } else if (to_stride == 1 && from_stride == -1) {
+    std::reverse_copy(from - n + 1, from + 1, to);
   } else if (to_stride == 1) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < n; ++i) to[i] = from[i * from_stride];
@@ -60,6 +62,17 @@ inline void gather_range(void* tile, const void* first, DType dtype, const Loops
     const int64_t stride = loops.inner_stride(0);
     if (loops.depth == 1)
       return copy_run(static_cast<T*>(tile), 1, from + begin * stride, stride, n);
+    if (const int64_t width = loops.inner_size();
+        width < 8 && begin % width == 0 && n % width == 0) {
+      Loops<1> rows = loops;  // short ones go column by column
+      --rows.depth;
+      return for_each_run(rows, begin / width, (begin + n) / width,
+                          [&](const int64_t* offset, int64_t done, int64_t count) {
+                            for (int64_t j = 0; j < width; ++j)
+                              copy_run(static_cast<T*>(tile) + done * width + j, width,
+                                       from + *offset + j * stride, rows.inner_stride(0), count);
+                          });
+    }
     for_each_run(loops, begin, begin + n, [&](const int64_t* offset, int64_t done, int64_t count) {
       copy_run(static_cast<T*>(tile) + done, 1, from + *offset, stride, count);
     });

@@ -29,6 +29,8 @@ template <class V> REEL_FN V square(V x) { return V(x * x); }
 template <class V> REEL_FN V round(V x) { return rint(x); }
 template <class V> REEL_FN V sign(V x) { return pick(x == V(0), V(0), pick(x <= V(0), V(-1), pick(x == x, V(1), x))); }
 template <class V> REEL_FN V relu(V x) { return pick(x <= V(0), V(0), x); }
+template <class V> REEL_FN V leaky_relu(V x, V slope) { return pick(V(0) < x, x, x * slope); }
+template <class V> REEL_FN V huber(V x, V delta) { return pick(fabs(x) < delta, V(0.5) * x * x, delta * (fabs(x) - V(0.5) * delta)); }
 template <class V> REEL_FN V add(V a, V b) { return V(a + b); }
 template <class V> REEL_FN V sub(V a, V b) { return V(a - b); }
 template <class V> REEL_FN V mul(V a, V b) { return V(a * b); }

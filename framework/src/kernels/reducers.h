@@ -34,10 +34,9 @@ struct Reduction {
   static REEL_HD Total term(T x) { return R == Reducer::norm ? Total(Total(x) * x) : Total(x); }
 
   static REEL_HD Total combine(Total a, Total b) {
-    if constexpr (R == Reducer::max) {
-      return scalar_math::maximum(a, b);
-    } else if constexpr (R == Reducer::min) {
-      return scalar_math::minimum(a, b);
+    if constexpr (is_extreme) {
+      const Total extreme = (R == Reducer::max ? b < a : a < b) ? a : b;  // needs no branch
+      return a != a ? a : extreme;
     } else {
       return R == Reducer::prod ? a * b : a + b;
     }

@@ -4,7 +4,7 @@
 //   Pack<T>, and has_fma: whether `fma` rounds once;
 //   lesser(a, b): a if a < b, and else b, which may be NaN;
 //   shifted_left<N>, shifted_right<N> and bit_or, on the bits of each lane;
-//   mended<Prim>(y, size, limit, x): y where size <= limit, and else the exact function of x.
+//   mended<Prim>(y, size, limit, x...): y where size <= limit, and else the exact function of x.
 
 /// c[0] + c[1] x + c[2] x^2 + ..., by Estrin's scheme: its steps wait less for each other than
 /// Horner's do.
@@ -160,6 +160,92 @@ REEL_FN Pack<T> sinusoid(Pack<T> x) {
 template <class T> REEL_FN Pack<T> sin(Pack<T> x) { return sinusoid<Prim::sin>(x); }
 template <class T> REEL_FN Pack<T> cos(Pack<T> x) { return sinusoid<Prim::cos>(x); }
 // clang-format on
+
+/// The angle is brought within pi / 8 of 0, where Chebyshev fits give (atan(t) - t) / t^3.
+template <class T>
+REEL_FN Pack<T> atan2(Pack<T> y, Pack<T> x) {
+  using V = Pack<T>;
+  using std::numbers::pi;
+  static constexpr double coarse[] = {-0.33333331760863766, 0.1999954041360354, -0.1426395317115633,
+                                      0.10743705260895021, -0.06451841276882797};
+  static constexpr double fine[] = {
+      -0.3333333333333333,   0.19999999999995519, -0.14285714284666184, 0.11111111015227572,
+      -0.09090904576954117,  0.07692183163650894, -0.06664511064599371, 0.05858145587628202,
+      -0.050854323376990765, 0.0392311556198723,  -0.01917627151752634};
+  const V a = fabs(y), b = fabs(x), quotient = pick(b < a, b, a) / pick(b < a, a, b);
+  const V slope = pick(a == b, pick(a == V(0), V(0), V(1)), quotient);  // two zeros or infinities
+  const auto is_steep = V(0.41421356237309504880) < slope;
+  const V t = pick(is_steep, (slope - V(1)) / (slope + V(1)), slope), s = t * t;
+  const V rest =
+      sizeof(T) == 4 ? polynomial(s, leading<5>(coarse)) : polynomial(s, leading<11>(fine));
+  const V octant = fma(t * s, rest, t) + pick(is_steep, V(pi / 4), V(0));
+  const V quadrant = pick(b < a, V(pi / 2) - octant, octant);
+  return copysign(pick(copysign(V(1), x) < V(0), V(pi) - quadrant, quadrant), y);
+}
+
+/// sqrt(1 - x^2), which stays exact near 1.
+template <class V>
+REEL_FN V other_leg(V x) {
+  return sqrt((V(1) - x) * (V(1) + x));
+}
+
+// clang-format off
+template <class T> REEL_FN Pack<T> tan(Pack<T> x) { return sin(x) / cos(x); }
+template <class T> REEL_FN Pack<T> atan(Pack<T> x) { return atan2(x, Pack<T>(1)); }
+template <class T> REEL_FN Pack<T> asin(Pack<T> x) { return atan2(x, other_leg(x)); }
+template <class T> REEL_FN Pack<T> acos(Pack<T> x) { return atan2(other_leg(x), x); }
+// clang-format on
+
+template <class T>
+REEL_FN Pack<T> sinh(Pack<T> x) {
+  using V = Pack<T>;
+  const V e = ExpParts<T>(fabs(x)).expm1(), y = copysign(V(0.5) * (e + e / (e + V(1))), x);
+  return mended<Prim::sinh>(y, fabs(x), V(FloatFormat<T>::exp_limit), x);
+}
+
+template <class T>
+REEL_FN Pack<T> cosh(Pack<T> x) {
+  using V = Pack<T>;
+  const V e = ExpParts<T>(fabs(x)).exp();
+  return mended<Prim::cosh>(fma(V(0.5), e, V(0.5) / e), fabs(x), V(FloatFormat<T>::exp_limit), x);
+}
+
+/// log(x + sqrt(1 + x^2)), with the 1 taken out so that a small x keeps its digits.
+template <class T>
+REEL_FN Pack<T> asinh(Pack<T> x) {
+  using V = Pack<T>;
+  const V y = log1p(fabs(x) + x * x / (V(1) + sqrt(fma(x, x, V(1)))));
+  return mended<Prim::asinh>(copysign(y, x), fabs(x), V(1e18), x);
+}
+
+/// floor(a / b), and a less b times that. Both are exact while `size` is within the limit: rounding
+/// can only lift the quotient to the next integer, and then the rest has the wrong sign.
+template <class T>
+struct Division {
+  using V = Pack<T>;
+  static constexpr double limit = has_fma ? FloatFormat<T>::rounder / 3 : -1;
+  V quotient, rest, size;
+
+  REEL_FN Division(V a, V b) {
+    const V guess = floor(a / b);
+    quotient = pick(fma(-guess, b, a) * copysign(V(1), b) < V(0), guess - V(1), guess);
+    rest = fma(-quotient, b, a);
+    size = fabs(guess) + (b - b);  // NaN for an infinite b
+  }
+};
+
+template <class T>
+REEL_FN Pack<T> floor_divide(Pack<T> a, Pack<T> b) {
+  const Division<T> d(a, b);
+  return mended<Prim::floor_divide>(d.quotient, d.size, Pack<T>(d.limit), a, b);
+}
+
+template <class T>
+REEL_FN Pack<T> remainder(Pack<T> a, Pack<T> b) {
+  const Division<T> d(a, b);
+  const Pack<T> zero(0), y = pick(d.rest == zero, copysign(zero, a), d.rest);
+  return mended<Prim::remainder>(y, d.size, Pack<T>(d.limit), a, b);
+}
 
 /// In f32, a rational minimax fit on [0, 3.92], past which erf rounds to 1; within 5e-7 relative.
 /// In f64, Chebyshev fits of erf(x) / x below 1, and of exp(x^2) erfc(x) from there to 6.

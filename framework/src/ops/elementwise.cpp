@@ -1,5 +1,6 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/ops.h>
 
 #include <cmath>
@@ -106,7 +107,9 @@ Tensor pow(Operand a, Operand b) {
       if (exponent == 1) return x;
       if (exponent == 2) return square(x);
       if (exponent == 3) return square(x) * x;
+      if (exponent == 4) return square(square(x));
       if (exponent == -1) return reciprocal(x);
+      if (exponent == -2) return square(reciprocal(x));
       if (exponent == 0.5) return sqrt(x);
       if (exponent == -0.5) return rsqrt(x);
     } else if (exponent < 0 && Access::number(b).dtype != f64) {
@@ -144,9 +147,16 @@ Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand>
     }
     const Tensor bound = as_tensor(op, *given, dtype);
     // Where the bound moves the value, and only there, the gradient goes to the bound.
-    Tensor held = binary(op, is_lower ? Prim::maximum : Prim::minimum, y.detach(), bound.detach());
-    y = y.requires_grad() || bound.requires_grad() ? where((held == y) | isnan(y), y, bound)
-                                                   : std::move(held);
+    const auto held = [&] {
+      return binary(op, is_lower ? Prim::maximum : Prim::minimum, y.detach(), bound.detach());
+    };
+    if (!modes.taping || !(y.requires_grad() || bound.requires_grad())) {
+      y = held();
+    } else if (Access::is_number(*given) && !std::isnan(Access::number(*given).as<double>())) {
+      y = where(is_lower ? y < bound : bound < y, bound, y);
+    } else {
+      y = where((held() == y) | isnan(y), y, bound);
+    }
   }
   return y;
 }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/array.h"
+
 namespace reel {
 namespace detail {
 namespace {
@@ -28,6 +30,16 @@ Tensor viewed(const Tensor& x, const ViewAttrs& map) {
   return map.to == map.from ? x : apply(Prim::view, map, x);
 }
 
+/// It needs no primitive: what reads the count on the host depends on the mask's values already.
+Tensor true_positions_on_cpu(const char* op, const Tensor& mask) {
+  const int64_t total = read_item(op, sum(mask)).integer;
+  Tensor positions = allocate(op, {total}, i64, cpu.index);
+  const auto* is_true = layout_of(mask).as<uint8_t>();
+  auto* const out = layout_of(positions).as<int64_t>();
+  for (int64_t i = 0, found = 0; found < total; found += is_true[i++]) out[found] = i;
+  return positions;
+}
+
 }  // namespace
 
 Tensor pick(const char* op, const Tensor& x, int axis, const Tensor& index, bool wraps) {
@@ -47,6 +59,7 @@ Tensor pick_slices(const char* op, const Tensor& x, int axis, const Tensor& inde
 
 Tensor true_positions(const char* op, const Tensor& mask) {
   if (mask.empty()) return zeros({0}, i64, mask.device());
+  if (!mask.device().is_gpu()) return true_positions_on_cpu(op, contiguous(mask));
   // The k-th true element is the first whose running count passes k.
   const Tensor counts = cumsum(flatten(mask), 0);
   const int64_t total = read_item(op, counts[-1]).integer;
@@ -136,10 +149,12 @@ ValuesAndIndices sort(const Tensor& x, int axis, SortOptions options) {
 }
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, int axis, TopkOptions options) {
-  require_defined("topk", x);
-  Tensor order = along_axis("topk", Prim::argsort, SortAttrs{options.largest}, x.detach(), axis);
+  axis = wrap_axis_or_scalar("topk", axis, layout_of("topk", x).rank);
   const int64_t size = x.is_scalar() ? 1 : x.size(axis);
   if (k < 0 || k > size) fail("topk", "needs k from 0 to ", size, ", got ", k);
+  const SortAttrs attrs{.descending = options.largest,
+                        .count = x.is_scalar() || x.device().is_gpu() ? size : k};
+  Tensor order = along_axis("topk", Prim::argsort, attrs, x.detach(), axis);
   if (!x.is_scalar()) order = contiguous(narrow(order, axis, 0, k));
   return {gather(x, axis, order), order};
 }

@@ -34,8 +34,12 @@ struct Over {
     return copy;
   }
 
-  [[nodiscard]] Tensor extreme(Reducer reducer, const Tensor& x) const {
+  void require_terms(const Tensor& x) const {
     if (terms == 0) fail(op, "has no result over an empty axis, got shape ", x.shape());
+  }
+
+  [[nodiscard]] Tensor extreme(Reducer reducer, const Tensor& x) const {
+    require_terms(x);
     return (*this)(reducer, x);
   }
 };
@@ -103,10 +107,18 @@ Tensor position_of(const char* op, Reducer reducer, const Tensor& input, std::op
   const int along = axis ? wrap_axis_or_scalar(op, *axis, rank) : 0;
   const Tensor x = axis && rank > 0 ? input.detach() : flatten(input.detach());
   const Over over(op, x, along, keepdim && axis && rank > 0);
-  Tensor found = x == over.keeping().extreme(reducer, x);
-  if (is_floating(x.dtype())) found = found | isnan(x);
-  const Tensor positions = spread_index(arange(over.terms, f64, x.device()), along, x.shape());
-  Tensor first = over(Reducer::min, where(found, positions, HUGE_VAL)).to(i64);
+  over.require_terms(x);
+  Tensor first;
+  if (x.device().is_gpu()) {
+    Tensor found = x == over.keeping()(reducer, x);
+    if (is_floating(x.dtype())) found = found | isnan(x);
+    const Tensor positions = spread_index(arange(over.terms, f64, x.device()), along, x.shape());
+    first = over(Reducer::min, where(found, positions, HUGE_VAL)).to(i64);
+  } else {
+    const SortAttrs attrs{.descending = reducer == Reducer::max, .nan_leads = true, .count = 1};
+    first = along_axis(op, Prim::argsort, attrs, x, along);
+    first = contiguous(over.keepdim ? first : squeeze(first, along));
+  }
   while (keepdim && first.ndim() < rank) first = unsqueeze(first, 0);
   return first;
 }

@@ -47,12 +47,21 @@ class SubscriptReader {
   }
 
   [[nodiscard]] Tensor get(const Tensor& x) const {
-    Tensor part = apply(Prim::view, map_, x);
-    if (indices_.empty()) return part;
+    if (indices_.empty()) return apply(Prim::view, map_, x);
+    // A view's gradient would take a pass over all of x, however little is picked.
+    const Tensor part = shows_all() ? x : apply(Prim::view, map_, x);
     if (indices_.size() == 1 && indices_[0].axis == place_ && indices_[0].axes == 1) {
       return pick_slices(op_, part, place_, indices_[0].values, true);
     }
     return pick_slices(op_, merged(permute(part, order())), place_, positions());
+  }
+
+  /// The mask, if the subscripts are just one that has the shape of x.
+  static const Tensor* whole_mask(const Tensor& x, std::span<const Subscript> subscripts) {
+    if (subscripts.size() != 1 || subscripts[0].kind_ != Kind::tensor) return nullptr;
+    const Tensor& mask = subscripts[0].tensor_;
+    const bool fits = mask.defined() && mask.dtype() == boolean && mask.shape() == x.shape();
+    return fits && mask.device() == x.device() ? &mask : nullptr;
   }
 
   /// x with the values in place. x is donated.
@@ -83,6 +92,7 @@ class SubscriptReader {
     Tensor values;
     int axis, axes;
     int64_t size;
+    bool is_from_mask = false;  // and so in range
   };
 
   [[nodiscard]] int axes_named(std::span<const Subscript> subscripts) const {
@@ -131,7 +141,7 @@ class SubscriptReader {
            " from axis ", axis_);
     }
     indices_.push_back(
-        {true_positions(op_, index), first, std::max(index.ndim(), 1), index.numel()});
+        {true_positions(op_, index), first, std::max(index.ndim(), 1), index.numel(), true});
     index.is_scalar() ? add_axis() : keep(index.ndim());
   }
 
@@ -163,13 +173,19 @@ class SubscriptReader {
 
   /// All indices, checked and broadcast, as positions in the merged axis.
   [[nodiscard]] Tensor positions() const {
-    Tensor total = scalar(int64_t{0});
-    for (const auto& [values, axis, axes, size] : indices_) {
-      // Picking from zeros checks the range on the device, with no host read.
-      const Tensor zero =
-          pick_slices(op_, expand(zeros({}, i64, values.device()), {size}), 0, values, true);
-      total = binary(op_, Prim::add, total * size,
-                     zero + remainder(values, std::max<int64_t>(size, 1)));
+    Tensor total;
+    for (const auto& [values, axis, axes, size, is_from_mask] : indices_) {
+      Tensor checked = values;
+      if (!is_from_mask) {
+        // Picking from zeros checks the range on the device, with no host read.
+        const Tensor zero =
+            pick_slices(op_, expand(zeros({}, i64, values.device()), {size}), 0, values, true);
+        // A GPU goes on after a bad index, so that must stay in range too.
+        checked =
+            zero + (values.device().is_gpu() ? remainder(values, std::max<int64_t>(size, 1))
+                                             : values - maximum(minimum(values, 0), -1) * size);
+      }
+      total = total.defined() ? binary(op_, Prim::add, std::move(total) * size, checked) : checked;
     }
     return total;
   }
@@ -210,7 +226,10 @@ void Tensor::set(std::span<const Subscript> subscripts, const Operand& value) & 
   const Tensor values = detail::as_tensor("set", value, layout("set").dtype);
   if (!values.is_scalar() || values.device().is_gpu())
     detail::require_same_device("set", *this, values);
-  *this = detail::SubscriptReader("set", *this, subscripts).set(*this, values);
+  const Tensor* mask =
+      values.is_scalar() ? detail::SubscriptReader::whole_mask(*this, subscripts) : nullptr;
+  *this = mask ? where(*mask, values, *this)
+               : detail::SubscriptReader("set", *this, subscripts).set(*this, values);
 }
 
 }  // namespace reel

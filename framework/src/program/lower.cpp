@@ -27,6 +27,8 @@ class Lowering {
  public:
   explicit Lowering(const Graph& graph)
       : graph_(graph), places_(graph.values.size()), is_used_(places_.size()) {
+    plan.buffers.reserve(graph.values.size());
+    plan.steps.reserve(graph.ops.size());
     for (const Graph::Value& value : graph.values)
       plan.gpu = std::max<int>(plan.gpu, value.layout.device);
     for (const Graph::Op& op : graph.ops) {

@@ -1,4 +1,5 @@
 #include <reel/detail/fail.h>
+#include <reel/device.h>
 
 #include <algorithm>
 #include <cassert>
@@ -14,10 +15,13 @@ namespace {
 using Kind = Buffer::Kind;
 
 constexpr size_t most_idle_frames = 64;
+constexpr size_t least_long_graph = 10'000;  // ops
+constexpr int64_t least_large_workspace = int64_t{16} << 20;
 
 Plan optimized(Graph graph, Program::Role role) {
   precompute_constants(graph);
   Plan plan = lower(graph);
+  graph = {};
   for (const auto pass :
        {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
         absorb_addends, merge_thin_products,
@@ -194,6 +198,12 @@ Program::Program(Graph graph, Role role)
     segment.ends_in_guard =
         part.condition.buffer >= 0 || (part.next[0] && segments[*part.next[0]].ends_in_guard);
   }
+  // A block's code needs none of its members. The first stays to describe it.
+  for (PlanStep& step : plan.steps) {
+    if (step.is_block) step.chain = {step.chain[0]};
+    step.chain.shrink_to_fit();
+  }
+  plan.steps.shrink_to_fit();
   assert(segments.back().end == code.size() && "steps are in the order of their segments");
 }
 
@@ -201,7 +211,11 @@ Program::~Program() { delete latest_frame.load(); }
 
 std::shared_ptr<const Program> program_of(Graph graph) {
   assert(!flaw_of(graph));
-  return std::make_shared<const Program>(std::move(graph), Program::Role::whole);
+  // What the traced run has left in the cache is of no use to the passes or to a large workspace.
+  if (graph.ops.size() >= least_long_graph) release_cached_memory(cpu);
+  auto program = std::make_shared<const Program>(std::move(graph), Program::Role::whole);
+  if (program->plan.workspace_bytes[0] >= least_large_workspace) release_cached_memory(cpu);
+  return program;
 }
 
 BorrowedFrame borrow_frame(const Program& program) {

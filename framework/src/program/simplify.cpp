@@ -113,43 +113,43 @@ void simplify_products(Plan& plan) {
 
 void merge_common_steps(Plan& plan) {
   std::vector<int> renamed(plan.buffers.size(), -1);
-  std::unordered_map<std::vector<int64_t>, std::vector<size_t>, BytesHash>
-      kept;  // the steps with each key
-  for (PlanStep& step : std::exchange(plan.steps, {})) {
+  std::unordered_map<size_t, std::vector<size_t>> kept;  // the steps with each hash of a key
+  size_t count = 0;                                      // of those, which move to the front
+  for (PlanStep& step : plan.steps) {
     each_input(step, [&](Place& input) { rename(renamed, input); });
-    std::vector<size_t>& alike = kept[key_of(step)];
+    const std::vector<int64_t> key = key_of(step);
+    std::vector<size_t>& alike = kept[BytesHash()(key)];
     while (!alike.empty() &&
            plan.segments[plan.steps[alike.back()].segment].subtree_end <= step.segment)
       alike.pop_back();  // it is on another path
     const auto same = std::ranges::find_if(alike, [&](size_t at) {
-      if (step.scan) return false;
+      if (step.scan || key_of(plan.steps[at]) != key) return false;
       return is_elementwise(step.prim) ||
              structure_of(step.prim).are_equal(step.attributes, plan.steps[at].attributes);
     });
     if (same == alike.end()) {
-      alike.push_back(plan.steps.size());
-      plan.steps.push_back(std::move(step));
+      alike.push_back(count);
+      if (PlanStep& front = plan.steps[count++]; &front != &step) front = std::move(step);
       continue;
     }
     for (size_t k = 0; k < step.outputs.size(); ++k) {
       renamed[step.outputs[k].buffer] = plan.steps[*same].outputs[k].buffer;
     }
   }
+  plan.steps.resize(count);
   each_outward_place(plan, [&](Place& place) { rename(renamed, place); });
 }
 
 void drop_dead_steps(Plan& plan) {
   std::vector<bool> needed(plan.buffers.size());
   each_outward_place(plan, [&](const Place& place) { needed[place.buffer] = true; });
-  std::vector<PlanStep> kept;
   for (PlanStep& step : plan.steps | std::views::reverse) {
     bool lives = about(step.prim).fails == Fails::values;
     each_output(step, [&](const Place& output) { lives = lives || needed[output.buffer]; });
-    if (!lives) continue;
+    if (!lives) step = {};
     each_input(step, [&](const Place& input) { needed[input.buffer] = true; });
-    kept.push_back(std::move(step));
   }
-  plan.steps.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
+  std::erase_if(plan.steps, [](const PlanStep& step) { return step.outputs.empty(); });
   for (size_t buffer = 0; buffer < needed.size(); ++buffer) {
     if (!needed[buffer]) plan.buffers[buffer].constant = {};
   }

@@ -18,7 +18,7 @@ Tensor silu(const Tensor& x) { return x * unary("silu", Prim::sigmoid, x); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
   require_defined("leaky_relu", x);
-  return where(x > 0, x, x * negative_slope);
+  return binary("leaky_relu", Prim::leaky_relu, x, negative_slope);
 }
 
 Tensor elu(const Tensor& x, double alpha) {

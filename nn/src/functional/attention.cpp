@@ -17,40 +17,111 @@ Tensor detail::additive_mask(const char* op, const Tensor& mask, bool attends, D
   return where(mask, scalar(attends ? 0 : -HUGE_VAL, dtype), attends ? -HUGE_VAL : 0);
 }
 
-Tensor detail::attention_weights(const char* op, const Tensor& query, const Tensor& key,
-                                 const nn::AttentionOptions& options) {
-  const auto width = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
-  const Tensor scaled = query * options.scale.value_or(1 / std::sqrt(width));
-  Tensor scores;
-  if (options.attn_mask.defined()) {
+namespace {
+
+/// From so many scores in a matrix, it pays not to store them.
+constexpr int64_t least_fused_scores = int64_t{256} * 256;
+
+bool hides_keys(const nn::AttentionOptions& options) {
+  return options.is_causal || options.attn_mask.defined();
+}
+
+/// The operands of the scores.
+struct Scoring {
+  Scoring(const char* op, const Tensor& query, const Tensor& key,
+          const nn::AttentionOptions& options)
+      : keys(key) {
+    const auto width = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
+    queries = query * options.scale.value_or(1 / std::sqrt(width));
+    if (!options.attn_mask.defined()) return;
     const Shape batch = broadcast_shapes(op, sub_shape(query.shape(), 0, query.ndim() - 2),
                                          sub_shape(key.shape(), 0, key.ndim() - 2));
-    const Shape shape = sub_shape(batch, 0, rank_of(batch), {query.size(-2), key.size(-2)});
     const Tensor mask =
-        additive_mask(op, options.attn_mask, true, scaled.dtype()).to(scaled.dtype());
-    const Tensor terms = broadcast_to(op, mask, shape), hidden = mask == -HUGE_VAL;
+        additive_mask(op, options.attn_mask, true, queries.dtype()).to(queries.dtype());
+    terms =
+        broadcast_to(op, mask, sub_shape(batch, 0, rank_of(batch), {query.size(-2), key.size(-2)}));
+    hidden = mask == -HUGE_VAL;
     // A key that no query sees is cleared, or a NaN in it would reach the queries' gradients.
     const Tensor unseen = unsqueeze(mask.ndim() < 2 ? hidden : all(hidden, -2), -1);
-    scores = matmul(scaled, transpose(scaled.requires_grad() ? where(unseen, 0, key) : key));
+    if (queries.requires_grad()) keys = where(unseen, 0, key);
+  }
+
+  Tensor queries, keys;
+  Tensor terms, hidden;  // of a mask
+};
+
+// A product would spread a value that is not finite to all queries, even at a weight of 0. So such
+// values are left out of it, and the queries that give them a weight get NaN afterwards.
+struct FiniteValues {
+  explicit FiniteValues(const Tensor& value) {
+    const Tensor nothing = zeros({value.size(-1), 1}, value.dtype(), value.device());
+    const Tensor is_finite = matmul(value.detach(), nothing) == 0;
+    values = where(is_finite, value, 0);
+    flaws = (~is_finite).to(value.dtype());
+  }
+
+  /// Both are sums under the weights.
+  static Tensor spoiled(const Tensor& of_values, const Tensor& of_flaws) {
+    return of_values + where(of_flaws > 0, NAN, zeros({}, of_values.dtype()));
+  }
+
+  Tensor values, flaws;  // the latter a column of 1 or 0
+};
+
+Tensor fused_attention(const char* op, const Tensor& query, const Tensor& key, const Tensor& value,
+                       const nn::AttentionOptions& options) {
+  const Scoring scoring(op, query, key, options);
+  Tensors parts{scoring.keys, value};
+  if (hides_keys(options)) {
+    const FiniteValues finite(value);
+    parts = {scoring.keys, finite.values, finite.flaws};
+  }
+  Shape batch;
+  for (const Tensor* each : {&query, &key, &value})
+    batch = broadcast_shapes(op, batch, sub_shape(each->shape(), 0, each->ndim() - 2));
+  const auto in_batch = [&](const Tensor& x, int64_t rows, int64_t columns) {
+    return broadcast_to(op, x, sub_shape(batch, 0, rank_of(batch), {rows, columns}));
+  };
+  for (Tensor& part : parts) part = in_batch(part, part.size(-2), part.size(-1));
+  const bool has_mask = scoring.terms.defined();
+  const Tensor y = apply(
+      Prim::attention, AttentionAttrs{has_mask, options.is_causal},
+      in_batch(has_mask ? scoring.terms : zeros({}, query.dtype()), query.size(-2), key.size(-2)),
+      in_batch(scoring.queries, query.size(-2), query.size(-1)), cat(parts, -1));
+  if (!hides_keys(options)) return y;
+  return FiniteValues::spoiled(narrow(y, -1, 0, value.size(-1)), narrow(y.detach(), -1, -1, 1));
+}
+
+}  // namespace
+
+Tensor detail::attention_weights(const char* op, const Tensor& query, const Tensor& key,
+                                 const nn::AttentionOptions& options) {
+  const auto [queries, keys, terms, hidden] = Scoring(op, query, key, options);
+  Tensor scores = matmul(queries, transpose(keys));
+  if (terms.defined())
     scores =
         where(hidden, -HUGE_VAL, options.attn_mask.dtype() == boolean ? scores : scores + terms);
-  } else {
-    scores = matmul(scaled, transpose(key));
-  }
   const SoftmaxAttrs attrs{.log = false, .masked = true, .causal = options.is_causal};
   return nn::dropout(apply(Prim::softmax, attrs, std::move(scores)), options.dropout_p);
 }
 
-// A product would spread a value that is not finite to all queries, even at a weight of 0. So such
-// values are left out of it, and the queries that give them a weight get NaN afterwards.
 Tensor detail::attended_values(const Tensor& weights, const Tensor& value,
                                const nn::AttentionOptions& options) {
-  if (!options.is_causal && !options.attn_mask.defined()) return matmul(weights, value);
-  const Tensor nothing = zeros({value.size(-1), 1}, value.dtype(), value.device());
-  const Tensor is_finite = matmul(value.detach(), nothing) == 0;  // one for each key
-  const Tensor reached = matmul(weights.detach(), (~is_finite).to(weights.dtype()));
-  const Tensor spoiled = where(reached > 0, NAN, zeros({}, weights.dtype()));
-  return matmul(weights, where(is_finite, value, 0)) + spoiled;
+  if (!hides_keys(options)) return matmul(weights, value);
+  const FiniteValues finite(value);
+  return FiniteValues::spoiled(matmul(weights, finite.values),
+                               matmul(weights.detach(), finite.flaws));
+}
+
+Tensor detail::attention(const char* op, const Tensor& query, const Tensor& key,
+                         const Tensor& value, const nn::AttentionOptions& options) {
+  const Tensor& mask = options.attn_mask;
+  const bool is_plain = options.dropout_p == 0 && !query.device().is_gpu() &&
+                        !(mask.defined() && (mask.requires_grad() || mask.device().is_gpu()));
+  const bool is_long = !query.empty() && !key.empty() && !value.empty() && query.size(-2) >= 32 &&
+                       query.size(-2) >= least_fused_scores / key.size(-2);
+  if (is_plain && is_long) return fused_attention(op, query, key, value, options);
+  return attended_values(attention_weights(op, query, key, options), value, options);
 }
 
 Tensor nn::scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -68,7 +139,7 @@ Tensor nn::scaled_dot_product_attention(const Tensor& query, const Tensor& key, 
     fail(op, "needs shapes [..., L, E], [..., S, E] and [..., S, V], got ", query.shape(), ", ",
          key.shape(), " and ", value.shape());
   }
-  return attended_values(attention_weights(op, query, key, options), value, options);
+  return attention(op, query, key, value, options);
 }
 
 }  // namespace reel

@@ -16,4 +16,8 @@ Tensor attention_weights(const char* op, const Tensor& query, const Tensor& key,
 Tensor attended_values(const Tensor& weights, const Tensor& value,
                        const nn::AttentionOptions& options);
 
+/// Both steps, for a caller that needs no weights. Those of long sequences are then not stored.
+Tensor attention(const char* op, const Tensor& query, const Tensor& key, const Tensor& value,
+                 const nn::AttentionOptions& options);
+
 }  // namespace reel::detail

@@ -101,8 +101,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, HuberOptions option
   const char* op = "huber_loss";
   const double delta = options.delta;
   if (!(delta > 0)) fail(op, "needs a positive delta, got ", delta);
-  const Tensor gap = difference(op, input, target), size = abs(gap);
-  return reduced(op, where(size < delta, square(gap) / 2, delta * (size - delta / 2)),
+  return reduced(op, binary(op, Prim::huber, difference(op, input, target), delta),
                  options.reduction);
 }
 

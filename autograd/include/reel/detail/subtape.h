@@ -77,6 +77,8 @@ class Subtape {
   void find_inner_targets();
   void prune();
   void pull_to_inner_targets(Entry& whole, const Tensors& bundle, Tensor* gradients) const;
+  /// Takes the gradient of a small view of views straight to what they show, or returns false.
+  bool pull_past_views(size_t at, Tensor& gradient, Tensor* gradients) const;
   [[nodiscard]] int32_t slot_of_target(size_t k) const { return edges_[output_count_ + k]; }
   [[nodiscard]] std::span<const int32_t> edges_of(const Slot& slot) const;
   /// For an entry that is to run, though its values are gone.

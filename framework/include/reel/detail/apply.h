@@ -80,6 +80,8 @@ struct Call {
   /// Bit i: the caller will drop input i, which is no const object, so a result may take its
   /// memory if nobody shares it. The input may then be left undefined.
   uint32_t donated = 0;
+  /// The caller does nothing with the outputs but write them to cells. See `Postponed`.
+  bool goes_to_cells = false;
 
   [[nodiscard]] const Tensor& input(size_t i) const { return *inputs[i]; }
 };

@@ -94,9 +94,12 @@ struct ReduceAttrs {
 // cumsum: x -> running sums of each row; i64 or floats.
 // searchsorted: ascending rows, values -> for each value, how many of its row are <= it, as i64.
 
-/// argsort: x -> the i64 indices that sort each row, stably.
+/// argsort: x -> the i64 indices that sort each row, stably, with NaN as the greatest.
 struct SortAttrs {
   bool descending;
+  // Only the CPU's kernel takes these.
+  bool nan_leads = false;     // in either direction
+  int64_t count = INT64_MAX;  // the most indices that a row gives
   bool operator==(const SortAttrs&) const = default;
 };
 
@@ -163,6 +166,16 @@ struct LayerNormAttrs {
 struct CrossEntropyAttrs {
   int64_t ignore_index;
   bool operator==(const CrossEntropyAttrs&) const = default;
+};
+
+/// attention: mask [..., L, S], queries [..., L, E], pairs [..., S, E + V] -> y [..., L, V], which
+/// is softmax(queries keys' + mask) values. A pair is a key and then its value. A mask of -inf
+/// hides a score, and the mask takes no gradient. attention_grad: those three, dy -> dqueries,
+/// dpairs.
+struct AttentionAttrs {
+  bool has_mask;  // or else it gives only its shape
+  bool causal;
+  bool operator==(const AttentionAttrs&) const = default;
 };
 
 // solve: a [..., n, n], b [..., n, k] -> x. cholesky: a -> its lower factor.

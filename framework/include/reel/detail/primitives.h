@@ -8,13 +8,13 @@
 
 // clang-format off
 
-// X(name, 1, real, libm, formula): functions of one float that run element by element on every
-// device. A row is all that the kernels, the fuser and the public function of that name need.
+// X(name, 1, real, Cost, formula): functions of one float. A row is all that the kernels, the fuser
+// and the public function of that name need; a `series` also has its SIMD form in kernels/series.inc.
 #define REEL_FORMULA_PRIMITIVES(X)                                                            \
-  X(tan, 1, real, libm, std::tan(x))    X(asin, 1, real, libm, std::asin(x))                  \
-  X(acos, 1, real, libm, std::acos(x))  X(atan, 1, real, libm, std::atan(x))                  \
-  X(sinh, 1, real, libm, std::sinh(x))  X(cosh, 1, real, libm, std::cosh(x))                  \
-  X(asinh, 1, real, libm, std::asinh(x))
+  X(tan, 1, real, series, std::tan(x))    X(asin, 1, real, series, std::asin(x))              \
+  X(acos, 1, real, series, std::acos(x))  X(atan, 1, real, series, std::atan(x))              \
+  X(sinh, 1, real, series, std::sinh(x))  X(cosh, 1, real, series, std::cosh(x))              \
+  X(asinh, 1, real, series, std::asinh(x))
 
 // X(name, arity, Signature, Cost). The inputs have one dtype, and one shape or rank 0.
 // kernels/functions.inc defines what each one computes, for numbers and for SIMD packs.
@@ -28,8 +28,8 @@
   X(gelu, 1, real, series) REEL_FORMULA_PRIMITIVES(X)                                         \
   X(add, 2, any, simple) X(sub, 2, any, simple) X(mul, 2, any, simple)                        \
   X(div, 2, real, simple) X(maximum, 2, any, simple) X(minimum, 2, any, simple)               \
-  X(pow, 2, any, libm) X(floor_divide, 2, any, libm) X(remainder, 2, any, libm)               \
-  X(atan2, 2, real, libm)                                                                     \
+  X(pow, 2, any, libm) X(floor_divide, 2, any, series) X(remainder, 2, any, series)           \
+  X(atan2, 2, real, series) X(leaky_relu, 2, real, simple) X(huber, 2, real, simple)          \
   X(strong_mul, 2, real, simple) X(strong_div, 2, real, simple) X(zero_wins, 2, real, simple) \
   X(relu_grad, 2, real, simple) X(tanh_grad, 2, real, simple)                                 \
   X(sigmoid_grad, 2, real, simple) X(gelu_grad, 2, real, series)                              \
@@ -51,7 +51,7 @@
   X(random,             RandomAttrs,       1, any,        0, memory,  drawn,           no_input)     \
   X(reduce,             ReduceAttrs,       1, row_major,  1, memory,  reduced,         sum_addend)   \
   X(cumsum,             NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
-  X(argsort,            SortAttrs,         1, row_major,  0, memory,  indices,         no_input)     \
+  X(argsort,            SortAttrs,         1, row_major,  0, memory,  ranked,          no_input)     \
   X(searchsorted,       NoAttrs,           1, row_major,  0, memory,  indices,         no_input)     \
   X(gather,             IndexAttrs,        1, any,        0, values,  like_second,     no_input)     \
   X(scatter_add,        IndexAttrs,        1, any,        0, values,  copy_of_first,   first_input)  \
@@ -71,11 +71,13 @@
   X(cross_entropy_grad, CrossEntropyAttrs, 1, row_major,  1, memory,  like_second,     no_input)     \
   X(update,             UpdateAttrs,       4, like_first, 0, never,   updated,         old_state)
 
-// These have a CPU kernel alone: their ops copy a GPU's tensors over, and the results back.
+// These have a CPU kernel alone. On a GPU, their ops are compositions, or copy their tensors over.
 #define REEL_HOST_PRIMITIVES(X)                                                                      \
   X(solve,              NoAttrs,           1, row_major,  0, values,  like_second,     no_input)     \
   X(cholesky,           NoAttrs,           1, row_major,  0, values,  like_first,      no_input)     \
   X(solve_triangular,   TriangularAttrs,   1, row_major,  0, memory,  like_second,     no_input)     \
+  X(attention,          AttentionAttrs,    1, row_major,  1, memory,  attended,        no_input)     \
+  X(attention_grad,     AttentionAttrs,    2, row_major,  1, memory,  unattended,      no_input)     \
   X(check,              CheckAttrs,        1, row_major,  0, values,  like_first,      no_input)
 
 // These have no kernel: `output` shares the elements, or moves them with the kernel of `convert`.

@@ -9,17 +9,19 @@ namespace reel::detail {
 class HandleLog;
 class Observer;
 class Overlay;
+class Postponed;
 class Timings;
 
 /// Each member has one job.
 struct ThreadModes {
-  bool taping = true;            // false under NoGrad
-  bool widening = false;         // in gradcheck: see `widens`
-  Observer* observer = nullptr;  // is told of each op and read
-  Overlay* overlay = nullptr;    // keeps writes to cells provisional
-  HandleLog* handles = nullptr;  // learns which handles a function captures
-  Timings* timings = nullptr;    // of a Profiler
-  uint64_t sequence = 0;         // of the newest tape entry
+  bool taping = true;              // false under NoGrad
+  bool widening = false;           // in gradcheck: see `widens`
+  Observer* observer = nullptr;    // is told of each op and read
+  Overlay* overlay = nullptr;      // keeps writes to cells provisional
+  Postponed* postponed = nullptr;  // puts off the kernels whose results go to cells
+  HandleLog* handles = nullptr;    // learns which handles a function captures
+  Timings* timings = nullptr;      // of a Profiler
+  uint64_t sequence = 0;           // of the newest tape entry
 };
 inline constinit thread_local ThreadModes modes;
 

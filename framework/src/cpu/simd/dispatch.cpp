@@ -15,12 +15,14 @@ void add_elementwise(SimdTable& table);
 void add_products(SimdTable& table);
 void add_reductions(SimdTable& table);
 void add_fused(SimdTable& table);
+void add_images(SimdTable& table);
 
 const SimdTable& table() {
   static const SimdTable filled = [] {
     SimdTable table{.vector_bytes =
                         hwy::HWY_NAMESPACE::MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>())};
-    for (const auto add : {add_elementwise, add_products, add_reductions, add_fused}) add(table);
+    for (const auto add : {add_elementwise, add_products, add_reductions, add_fused, add_images})
+      add(table);
     return table;
   }();
   return filled;

@@ -146,6 +146,19 @@ void convert_loop(void* result, const void* const* in, unsigned repeated, int64_
   if (repeated & 1) {
     const To value = convert<To>(*from);
     for (int64_t i = 0; i < n; ++i) out[i] = value;
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                       !std::is_same_v<To, bool>) {
+    // Vectors convert to i32 alone.
+    for (int64_t start = 0; start < n; start += 256) {
+      const int64_t end = std::min(start + 256, n);
+      int is_large = 0;
+      for (int64_t i = start; i < end; ++i) {
+        const bool fits = std::fabs(from[i]) < From(0x1p31);
+        is_large |= fits ? 0 : 1;
+        out[i] = static_cast<To>(static_cast<int32_t>(fits ? from[i] : 0));
+      }
+      for (int64_t i = start; is_large && i < end; ++i) out[i] = convert<To>(from[i]);
+    }
   } else {
     for (int64_t i = 0; i < n; ++i) out[i] = convert<To>(from[i]);
   }

@@ -7,6 +7,7 @@
 #endif
 
 #include <array>
+#include <numbers>
 
 #include "cpu/simd/pack-inl.h"
 
@@ -29,6 +30,22 @@ HWY_INLINE Pack<T> mended(Pack<T> y, Pack<T> size, Pack<T> limit, Pack<T> x) {
   const Choice<T> regular = size <= limit;
   const auto exact = [](T number) -> T { return scalar_math::Function<P>::of(number); };
   return everywhere(regular) ? y : mend<T>(y, regular, x, exact);
+}
+
+template <Prim P, class T>
+HWY_NOINLINE Pack<T> exactly(Pack<T> a, Pack<T> b) {
+  T first[Pack<T>::lanes], second[Pack<T>::lanes];
+  a.store(first);
+  b.store(second);
+  for (int64_t i = 0; i < Pack<T>::lanes; ++i)
+    first[i] = scalar_math::Function<P>::of(first[i], second[i]);
+  return Pack<T>::load(first);
+}
+
+template <Prim P, class T>
+HWY_INLINE Pack<T> mended(Pack<T> y, Pack<T> size, Pack<T> limit, Pack<T> a, Pack<T> b) {
+  const Choice<T> regular = size <= limit;
+  return everywhere(regular) ? y : pick(regular, y, exactly<P>(a, b));
 }
 
 template <int N, class T>

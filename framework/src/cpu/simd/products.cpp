@@ -349,9 +349,45 @@ HWY_FLATTEN void multiply_by_vector(const Product<T>& product) {
 }
 
 template <class T>
+HWY_FLATTEN void multiply_by_row(const Product<T>& product) {
+  using V = Pack<T>;
+  constexpr int64_t width = 2048, rows = 4;
+  const Product<T> p = product;
+  alignas(64) T sums[width];
+  for (int64_t column = 0; column < p.n; column += width) {
+    const int64_t n = std::min(width, p.n - column), whole = n / V::lanes * V::lanes;
+    T* const c = p.c + column;
+    const T* addend = p.addend ? p.addend + column : nullptr;
+    for (int64_t start = 0; start < p.k; start += block_depth, addend = c) {
+      std::fill_n(sums, ceil_div(n, V::lanes) * V::lanes, T(0));
+      const auto take = [&]<int Rows>(int64_t step) HWY_ATTR {
+        const T* const b = p.b + step * p.b_step + column;
+        V down[Rows];
+        for (int r = 0; r < Rows; ++r)
+          down[r] = hn::Set(typename V::Tag(), p.a[(step + r) * p.a_step]);
+        const auto add = [&](int64_t j, auto... count) HWY_ATTR {
+          V sum = V::load(sums + j);
+          for (int r = 0; r < Rows; ++r)
+            sum = fma(down[r], V::load(b + r * p.b_step + j, count...), sum);
+          sum.store(sums + j);
+        };
+        for (int64_t j = 0; j < whole; j += V::lanes) add(j);
+        if (whole < n) add(whole, n - whole);
+      };
+      int64_t step = start;
+      const int64_t end = std::min(start + block_depth, p.k);
+      for (; step + rows <= end; step += rows) take.template operator()<rows>(step);
+      for (; step < end; ++step) take.template operator()<1>(step);
+      for (int64_t j = 0; j < n; ++j) c[j] = addend ? sums[j] + addend[j] : sums[j];
+    }
+  }
+}
+
+template <class T>
 void add_loops(RealLoops<T>& loops) {
   loops.multiply = multiply<T>;
   loops.multiply_by_vector = multiply_by_vector<T>;
+  loops.multiply_by_row = multiply_by_row<T>;
   loops.transpose = transpose<T>;
 }
 

@@ -74,28 +74,6 @@ HWY_INLINE void add_eight_rows(double* HWY_RESTRICT totals, const T* x, int64_t 
   }
 }
 
-template <class R>
-void fold_columns(void* memory, const typename R::Element* x, int64_t rows, int64_t stride,
-                  int64_t width) {
-  auto* HWY_RESTRICT totals = static_cast<typename R::Total*>(memory);
-  for (; rows >= 8; rows -= 8, x += 8 * stride) {
-    if constexpr (R::reducer == Reducer::sum) {
-      add_eight_rows(totals, x, stride, width);
-    } else {
-      for (int64_t j = 0; j < width; ++j) {
-        const auto pair = [&](int k) HWY_ATTR {
-          return R::combine(R::term(x[k * stride + j]), R::term(x[(k + 1) * stride + j]));
-        };
-        const auto eight = R::combine(R::combine(pair(0), pair(2)), R::combine(pair(4), pair(6)));
-        totals[j] = R::combine(totals[j], eight);
-      }
-    }
-  }
-  for (; rows > 0; --rows, x += stride) {
-    for (int64_t j = 0; j < width; ++j) totals[j] = R::combine(totals[j], R::term(x[j]));
-  }
-}
-
 template <class T>
 HWY_INLINE Pack<double> load_wide(const T* from) {
   if constexpr (sizeof(T) == 8) {
@@ -103,6 +81,80 @@ HWY_INLINE Pack<double> load_wide(const T* from) {
   } else {
     const Pack<double>::Tag wide;
     return hn::PromoteTo(wide, hn::LoadU(hn::Rebind<T, Pack<double>::Tag>(), from));
+  }
+}
+
+/// Reduction R on packs of its totals.
+template <class R>
+struct PackedReduction {
+  using V = Pack<typename R::Total>;
+
+  static HWY_INLINE V term(const typename R::Element* from) {
+    if constexpr (R::is_extreme) {
+      return V::load(from);
+    } else {
+      return R::reducer == Reducer::norm ? load_wide(from) * load_wide(from) : load_wide(from);
+    }
+  }
+
+  static HWY_INLINE V combine(V a, V b) {
+    if constexpr (R::is_extreme) {
+      return pick((R::reducer == Reducer::max ? b < a : a < b) || a != a, a, b);
+    } else {
+      return R::reducer == Reducer::prod ? a * b : a + b;
+    }
+  }
+
+  /// Of four terms that lie `stride` apart.
+  static HWY_INLINE V tree(const typename R::Element* x, int64_t stride) {
+    return combine(combine(term(x), term(x + stride)),
+                   combine(term(x + 2 * stride), term(x + 3 * stride)));
+  }
+};
+
+template <class R>
+double fold_row(const typename R::Element* x, int64_t n) {
+  using P = PackedReduction<R>;
+  constexpr int64_t lanes = P::V::lanes;
+  typename R::Total total = R::identity(), parts[lanes];
+  int64_t i = 0;
+  if (n >= 2 * lanes) {
+    typename P::V even(total), odd(total);
+    for (; i + 8 * lanes <= n; i += 8 * lanes) {
+      even = P::combine(even, P::tree(x + i, lanes));
+      odd = P::combine(odd, P::tree(x + i + 4 * lanes, lanes));
+    }
+    for (; i + lanes <= n; i += lanes) even = P::combine(even, P::term(x + i));
+    P::combine(even, odd).store(parts);
+    for (const auto part : parts) total = R::combine(total, part);
+  }
+  for (; i < n; ++i) total = R::combine(total, R::term(x[i]));
+  return total;
+}
+
+template <class R>
+void fold_columns(void* memory, const typename R::Element* x, int64_t rows, int64_t stride,
+                  int64_t width) {
+  using P = PackedReduction<R>;
+  auto* HWY_RESTRICT totals = static_cast<typename R::Total*>(memory);
+  if constexpr (R::reducer == Reducer::sum) {
+    for (; rows >= 8; rows -= 8, x += 8 * stride) add_eight_rows(totals, x, stride, width);
+    for (; rows > 0; --rows, x += stride) {
+      for (int64_t j = 0; j < width; ++j) totals[j] += x[j];
+    }
+  } else {
+    const int64_t packed = width / P::V::lanes * P::V::lanes;
+    for (int64_t i = 0; i < rows; i += i + 4 <= rows ? 4 : 1) {
+      for (int64_t j = 0; j < packed; j += P::V::lanes) {
+        const auto* first = x + i * stride + j;
+        P::combine(P::V::load(totals + j), i + 4 <= rows ? P::tree(first, stride) : P::term(first))
+            .store(totals + j);
+      }
+    }
+    for (int64_t j = packed; j < width; ++j) {
+      for (int64_t i = 0; i < rows; ++i)
+        totals[j] = R::combine(totals[j], R::term(x[i * stride + j]));
+    }
   }
 }
 
@@ -160,7 +212,9 @@ void add_scaled(T* to, const T* y, T factor, const T* x, int64_t n) {
 template <class T, Reducer... R>
 void add_loops(RealLoops<T>& loops) {
   ((loops.fold_columns[static_cast<size_t>(R)] = fold_columns<Reduction<R, T>>), ...);
-  loops.sum_row = sum_row<T>;
+  ((loops.fold_row[static_cast<size_t>(R)] = fold_row<Reduction<R, T>>), ...);
+  loops.fold_columns[static_cast<size_t>(Reducer::sum)] = fold_columns<Reduction<Reducer::sum, T>>;
+  loops.fold_row[static_cast<size_t>(Reducer::sum)] = sum_row<T>;
   loops.inner_product = inner_product<T>;
   loops.largest_size = largest_size<T>;
   loops.add_scaled = add_scaled<T>;
@@ -170,8 +224,8 @@ void add_loops(RealLoops<T>& loops) {
 
 void add_reductions(SimdTable& table) {
   using enum Reducer;
-  add_loops<float, sum, prod, max, min, norm>(table.floats);
-  add_loops<double, sum, prod, max, min, norm>(table.doubles);
+  add_loops<float, prod, max, min, norm>(table.floats);
+  add_loops<double, prod, max, min, norm>(table.doubles);
 }
 
 }  // namespace reel::detail::host::HWY_NAMESPACE

@@ -40,9 +40,15 @@ struct RealLoops {
   void (*multiply)(const Product<T>& product);
   /// The same for n == 1 and unit steps, by inner products.
   void (*multiply_by_vector)(const Product<T>& product);
+  /// The same for m == 1 and unit columns, reading B row by row.
+  void (*multiply_by_row)(const Product<T>& product);
+  /// The same for each column on its own: C(i, j) = addend(i, j) + the sum over s of
+  /// a[rows[i] + segments[s] + j] B(s, j). It takes no epilogue.
+  void (*multiply_channels)(const Product<T>& product);
   /// By Reducer. Combines `rows` rows, `stride` apart, into the `width` totals.
   void (*fold_columns[5])(void* totals, const T* x, int64_t rows, int64_t stride, int64_t width);
-  double (*sum_row)(const T* x, int64_t n);
+  /// By Reducer, the total of one row.
+  double (*fold_row[5])(const T* x, int64_t n);
   /// Both are gathered in f64. The largest size of an element is NaN if one is.
   double (*inner_product)(const T* a, const T* b, int64_t n);
   double (*largest_size)(const T* x, int64_t n);
@@ -61,7 +67,7 @@ struct SimdTable {
   Loop convert[dtype_count][dtype_count];  // from, to
   RealLoops<float> floats;
   RealLoops<double> doubles;
-  Kernel rows, update, max_pool_f32, max_pool_grad_f32;
+  Kernel rows, update, max_pool_f32, max_pool_grad_f32, avg_pool, avg_pool_grad;
 };
 
 inline constinit std::atomic<const SimdTable*> active_table = nullptr;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bit>
+#include <numbers>
 
 #include "kernels/scalar_functions.h"
 #include "program/machine/listing.h"
