@@ -7,13 +7,18 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS peers/checks.json
 file(CONFIGURE OUTPUT generated/checks.h CONTENT
      "#pragma once\nnamespace bench {\ninline constexpr const char* checks = R\"([@checks@, @job_checks@, @native_checks@])\";\n}\n" @ONLY)
 
-reel_program(reel-bench jobs.cpp main.cpp solvers.cpp workloads.cpp)
+reel_program(reel-bench inference.cpp jobs.cpp main.cpp solvers.cpp workloads.cpp)
 target_include_directories(reel-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(reel-bench SYSTEM PRIVATE native)
 target_link_libraries(reel-bench PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only parses and prints
 
 reel_program(reel-bandwidth bandwidth.cpp)
+reel_program(reel-growth growth.cpp)
+
+reel_program(reel-sweep ops/sweep.cpp)
+target_link_libraries(reel-sweep PRIVATE nlohmann_json::nlohmann_json)
+target_compile_options(reel-sweep PRIVATE -O1)
 
 reel_program(reel-problems problems/formula.cpp problems/main.cpp)
 target_link_libraries(reel-problems PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -18,11 +18,12 @@ NATIVE = ["adept", "cppad", "eigen", "ceres-qr", "ceres-sparse", "ceres-tiny", "
 # compared with the first.
 ALL_PEERS = [
     *["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while", "jax-native"],
+    "onnxruntime",
     *NATIVE,
 ]
 WORKLOADS = list(json.loads((PEERS / "checks.json").read_text()))
 NATIVE_WORKLOADS = list(json.loads((PEERS.with_name("native") / "checks.json").read_text()))
-JOBS = ["pinn_jacobian", "dp_sgd", "rollout", "trust_region"]
+JOBS = ["pinn_jacobian", "dp_sgd", "rollout", "trust_region", "resnet18", "decode"]
 Times = dict[tuple[str, str], float]
 
 
@@ -56,7 +57,7 @@ def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
             programs = [([*program, "--peer", peer] if "-" in peer else program, args.workload)]
     else:
         options += ["--peer", peer]
-        if peer != "jax-native":
+        if peer not in ("jax-native", "onnxruntime"):
             programs += [([sys.executable, str(PEERS / "peers.py"), *options], WORKLOADS)]
         if peer not in ("jax-while", "torch-cudagraph") and args.device == "cpu":
             programs += [([sys.executable, str(PEERS / "jobs/peers.py"), *options], JOBS)]

@@ -6,30 +6,6 @@
 namespace bench {
 namespace {
 
-Tensor joined_flat(Tensors parts) {
-  for (Tensor& part : parts) part = flatten(part);
-  return cat(parts);
-}
-
-/// A unit brings the results of `run` to the host. The check is the digest of the last ones.
-Case digested(const auto& run, const auto&... data) {
-  const auto last = std::make_shared<Tensors>();
-  const auto unit = [=] {
-    last->clear();
-    for (const Tensor& result : run(data...)) last->push_back(result.to(cpu));
-    return 0.0;
-  };
-  const auto digest = [=](double /*last*/) {
-    const Tensor all = joined_flat(*last).to(f64);
-    return (vector_norm(all) + dot(all, uniform<double>(9, all.shape(), -1, 1, cpu))).item();
-  };
-  return Case{unit, [] {}, digest};
-}
-
-Case with_digest(Setting setting, const auto& job, const auto&... data) {
-  return with(setting, [&](const auto& run) { return digested(run, data...); }, job);
-}
-
 Tensor cart_pole(const Tensor& x, const Tensor& force) {
   const Tensor s = sin(x[1]), c = cos(x[1]), v = x[2], w = x[3], m = 1 + 0.2 * square(s);
   return stack({v, w, (force + 0.2 * s * (0.5 * square(w) + 9.81 * c)) / m,

@@ -242,6 +242,8 @@ std::vector<Workload> workloads() {
                             {"dp_sgd", 10, dp_sgd},
                             {"rollout", 5, rollout},
                             {"trust_region", 5, trust_region},
+                            {"resnet18", 1, resnet18},
+                            {"decode", 1, decode},
                             {"infer_one", 1000, infer_one}};
   std::ranges::move(solver_workloads(), std::back_inserter(all));
   return all;

@@ -34,5 +34,7 @@ Case pinn_jacobian(Setting setting);
 Case dp_sgd(Setting setting);
 Case rollout(Setting setting);
 Case trust_region(Setting setting);
+Case resnet18(Setting setting);
+Case decode(Setting setting);
 
 }  // namespace bench
