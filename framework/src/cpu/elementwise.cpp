@@ -115,11 +115,16 @@ bool run_directly(Loop loop, const Launch& launch) {
   return true;
 }
 
-/// If the two innermost loops swap the order of 4- or 8-byte elements, copies them in squares.
+/// If neighbours among 4- or 8-byte elements lie along another loop in the source than in the
+/// target, copies them in squares.
 template <class T>
-bool copy_transposed(const Loops<2>& loops, const Layout& to, const Layout& from) {
+bool copy_transposed(Loops<2> loops, const Layout& to, const Layout& from) {
   const int outer = loops.depth - 2;
-  if (outer < 0 || loops.inner_stride(0) != 1 || loops.strides[1][outer] != 1) return false;
+  const auto across =
+      std::find(loops.strides[1], loops.strides[1] + outer + 1, 1) - loops.strides[1];
+  if (across > outer || loops.inner_stride(0) != 1) return false;
+  for (int64_t* each : {loops.sizes, loops.strides[0], loops.strides[1]})
+    std::rotate(each + across, each + across + 1, each + outer + 1);
   constexpr int64_t side = 32;
   const int64_t rows = loops.inner_size(), columns = loops.sizes[outer];
   const int64_t to_stride = loops.strides[0][outer], from_stride = loops.inner_stride(1);
@@ -141,8 +146,35 @@ bool copy_transposed(const Loops<2>& loops, const Layout& to, const Layout& from
   return true;
 }
 
+/// If the innermost loop moves a few whole vectors, copies them with no call for each row.
+bool copy_short_rows(Loops<2> loops, const Layout& to, const Layout& from) {
+  constexpr int64_t piece = 16, most_bytes = 512;
+  const auto size = static_cast<int64_t>(size_of(to.dtype));
+  const int64_t bytes = loops.inner_size() * size;
+  if (loops.depth < 2 || loops.inner_stride(0) != 1 || loops.inner_stride(1) != 1 ||
+      bytes < piece || bytes > most_bytes) {
+    return false;
+  }
+  --loops.depth;
+  const int64_t to_step = loops.inner_stride(0) * size, from_step = loops.inner_stride(1) * size;
+  parallel_for(loops.count(), 0.05 * static_cast<double>(bytes), [&](int64_t begin, int64_t end) {
+    for_each_run(loops, begin, end, [=, &to, &from](const int64_t* at, int64_t, int64_t rows) {
+      char* target = to.as<char>() + at[0] * size;
+      const char* source = from.as<char>() + at[1] * size;
+      for (; rows > 0; --rows, target += to_step, source += from_step) {
+        for (int64_t k = 0; k < bytes; k += piece) {
+          const int64_t start = std::min(k, bytes - piece);  // the last piece may overlap
+          std::memcpy(target + start, source + start, piece);
+        }
+      }
+    });
+  });
+  return true;
+}
+
 void copy(const Layout& to, const Layout& from) {
   const Loops<2> loops = loops_over<2>({&to, &from});
+  if (copy_short_rows(loops, to, from)) return;
   if (to.dtype == f32 && copy_transposed<float>(loops, to, from)) return;
   if (to.dtype == f64 && copy_transposed<double>(loops, to, from)) return;
   with_bits(to.dtype, [&]<class T>(T) {

@@ -104,6 +104,17 @@ bool eliminate(const Block& a, const Block& x, int64_t begin, int64_t end) {
   return true;
 }
 
+/// c -= a' a, at least in the upper triangle.
+void subtract_gram(const Block& c, const Block& a) {
+  const int64_t n = c.rows;
+  if (n <= 8 * plain_size) return subtract_product(c, a.transposed(), a);
+  const int64_t early = half_of(n), late = n - early;
+  const Block left = a.part(0, 0, a.rows, early), right = a.part(0, early, a.rows, late);
+  subtract_gram(c.part(0, 0, early, early), left);
+  subtract_product(c.part(0, early, early, late), left.transposed(), right);
+  subtract_gram(c.part(early, early, late, late), right);
+}
+
 /// Makes the upper triangle of a the U of a = U' U, and spoils the rest. False if there is none.
 bool factor(const Block& a) {
   const int64_t n = a.rows;
@@ -113,7 +124,7 @@ bool factor(const Block& a) {
                 rest = a.part(early, early, late, late);
     if (!factor(corner)) return false;
     substitute(corner.transposed(), beside, {.upper = false, .unit_diagonal = false});
-    subtract_product(rest, beside.transposed(), beside);
+    subtract_gram(rest, beside);
     return factor(rest);
   }
   for (int64_t k = 0; k < n; ++k) {
@@ -148,6 +159,17 @@ void for_each_system(const Launch& launch, const char* flaw, const auto& solve) 
   }
 }
 
+/// x = a^-1 b for one column, which is too little work to pay for a copy of a.
+template <class T>
+void substitute_column(const T* a, const T* b, T* x, int64_t n, TriangularAttrs attrs) {
+  const auto inner_product = real_loops<T>(simd()).inner_product;
+  for (int64_t step = 0; step < n; ++step) {
+    const int64_t i = attrs.upper ? n - 1 - step : step, first = attrs.upper ? i + 1 : 0;
+    const double rest = b[i] - inner_product(a + i * n + first, x + first, step);
+    x[i] = static_cast<T>(attrs.unit_diagonal ? rest : rest / a[i * n + i]);
+  }
+}
+
 }  // namespace
 
 void solve(const Launch& launch) {
@@ -174,6 +196,14 @@ void cholesky(const Launch& launch) {
 }
 
 void solve_triangular(const Launch& launch) {
+  const Layout& out = launch.out();
+  if (const int64_t n = out.sizes[out.rank - 2]; row_length(out) == 1 && n > 2 * plain_size) {
+    return with_real(out.dtype, [&]<class T>(T) {
+      for (int64_t at = 0; at < out.numel; at += n)
+        substitute_column(launch.in(0).as<T>() + at * n, launch.in(1).as<T>() + at,
+                          out.as<T>() + at, n, launch.attrs<TriangularAttrs>());
+    });
+  }
   for_each_system(launch, "", [&](const Block& a, const Block& x) {
     substitute(a, x, launch.attrs<TriangularAttrs>());
     return true;

@@ -151,7 +151,7 @@ Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand>
       return binary(op, is_lower ? Prim::maximum : Prim::minimum, y.detach(), bound.detach());
     };
     if (!modes.taping || !(y.requires_grad() || bound.requires_grad())) {
-      y = held();
+      y = binary(op, is_lower ? Prim::maximum : Prim::minimum, std::move(y), bound);
     } else if (Access::is_number(*given) && !std::isnan(Access::number(*given).as<double>())) {
       y = where(is_lower ? y < bound : bound < y, bound, y);
     } else {

@@ -84,7 +84,7 @@ Tensor fused_attention(const char* op, const Tensor& query, const Tensor& key, c
   };
   for (Tensor& part : parts) part = in_batch(part, part.size(-2), part.size(-1));
   const bool has_mask = scoring.terms.defined();
-  const Tensor y = apply(
+  Tensor y = apply(
       Prim::attention, AttentionAttrs{has_mask, options.is_causal},
       in_batch(has_mask ? scoring.terms : zeros({}, query.dtype()), query.size(-2), key.size(-2)),
       in_batch(scoring.queries, query.size(-2), query.size(-1)), cat(parts, -1));
