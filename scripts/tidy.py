@@ -20,6 +20,9 @@ GCC_ONLY = (
     "-fno-merge-constants",
     "-Werror",
 )
+# Skips the templates that a file does not use, which are most of the system's headers. That can
+# make a name look unused, so a plain run has the last word on a file that fails.
+QUICK = ("-fdelayed-template-parsing", "-Wno-delayed-template-parsing-in-cxx20")
 
 
 def output_of(*command: str, cwd: str | None = None) -> bytes:
@@ -37,12 +40,15 @@ def check(unit: dict[str, str], settings: bytes, passes: Path) -> bool:
     if stamp.exists():
         return True
     command = [TIDY, "--quiet", unit["file"], "--", *flags]
-    run = subprocess.run(command, capture_output=True, text=True, cwd=unit["directory"])
-    if run.returncode == 0:
-        stamp.touch()
-    else:
-        print(run.stdout or run.stderr, flush=True)
-    return run.returncode == 0
+    for extra in (QUICK, ()):
+        run = subprocess.run(
+            [*command, *extra], capture_output=True, text=True, cwd=unit["directory"]
+        )
+        if run.returncode == 0:
+            stamp.touch()
+            return True
+    print(run.stdout or run.stderr, flush=True)
+    return False
 
 
 def main() -> int:

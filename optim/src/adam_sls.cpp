@@ -74,8 +74,11 @@ Tensor AdamSLS::step(const Closure& loss) {
   Line line(f, x, way, Point{0, height, slope});
   if (const double found = slope < 0 && std::isfinite(height + slope) ? search(line) : 0;
       found > 0) {
+    // At first Adam moves every element alike. A full move then lowers the batch's loss, but can
+    // silence units for good.
+    const double warmth = std::min(1.0, steps / options_.patience);
     const double share =
-        2 / std::sqrt(1 + steps / options_.settling) / (1 - std::pow(beta1, steps));
+        warmth * 2 / std::sqrt(1 + steps / options_.settling) / (1 - std::pow(beta1, steps));
     unpack(x - share * found * mean / sizes, variables);
     unpack(mean, means);
     unpack(square, squares);

@@ -121,7 +121,7 @@ template <class T>
 bool copy_transposed(Loops<2> loops, const Layout& to, const Layout& from) {
   const int outer = loops.depth - 2;
   const auto across =
-      std::find(loops.strides[1], loops.strides[1] + outer + 1, 1) - loops.strides[1];
+      std::find(loops.strides[1], loops.strides[1] + (outer + 1), 1) - loops.strides[1];
   if (across > outer || loops.inner_stride(0) != 1) return false;
   for (int64_t* each : {loops.sizes, loops.strides[0], loops.strides[1]})
     std::rotate(each + across, each + across + 1, each + outer + 1);

@@ -119,7 +119,7 @@ struct AdamSLSOptions {
 };
 /// Adam with no learning rate. On each batch, Armijo's rule finds a step size for the gradient as
 /// Adam scales it (Vaswani et al. 2020). The move follows Adam's direction, with its momentum, by
-/// that size times 2 / sqrt(1 + steps / settling).
+/// that size times min(1, steps / patience) * 2 / sqrt(1 + steps / settling).
 class AdamSLS : public Optimizer {
  public:
   /// Over those variables.
