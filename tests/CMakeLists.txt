@@ -34,10 +34,15 @@ function(reel_suite name filter)
 endfunction()
 
 reel_suite(ops "*/Ops.*")
-reel_suite(library "-*/Ops.*:Gpu*:FlatMemory.*")
-if(reel_has_machine_code)  # as on other CPUs, and where memory cannot be made executable
+if(REEL_SANITIZE MATCHES thread)  # long suites whose tensors are too small for a second thread
+  set(serial_suites :CpuGradcheck.*:RandomPrograms.*)
+endif()
+reel_suite(library "-*/Ops.*:Gpu*:FlatMemory.*${serial_suites}")
+if(reel_has_machine_code)
   set_property(SOURCE framework/machine_code_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_HAS_MACHINE_CODE)
-  reel_suite(interpreted "*Compiled*:Compile.*:Branches.*:Scan.*:Random*:Fused*:Rewrites.*:Cpu/CpuRoutines.*"
+endif()
+if(reel_has_machine_code AND NOT serial_suites)  # as on other CPUs, and where memory cannot be made executable
+  reel_suite(interpreted "*Compiled*:Compile.*:Branches.*:Scan.*:Random*:Fused*:Rewrites.*:Cpu/CpuRoutines.*-FlatMemory.*"
              REEL_MACHINE_CODE=0)
 endif()
 add_test(NAME flat_memory COMMAND reel-tests --gtest_filter=FlatMemory.*)

@@ -34,7 +34,7 @@ Tensor awkward(int64_t count, DType dtype) {
 }
 
 void expect_as_eager(const Program& f, const Tensors& inputs, double rtol = 0,
-                     double least_size = 1e-30) {
+                     const Tensor& least_size = scalar(1e-30)) {
   const auto compiled = compile(f, {.strict = true});
   const Tensors got = compiled(inputs), wanted = f(inputs);
   for (size_t k = 0; k < wanted.size(); ++k) {
@@ -70,12 +70,18 @@ TEST_P(CpuRoutines, ComputeEveryPrimitiveOnEveryKindOfNumber) {
                                             : detail::apply(prim, {}, x[0], x[1])};
     };
     // 1 + erf(x) and 1 - y * y cancel, and the interpreter has another erf and no multiply-add.
-    const bool cancels = prim == Prim::gelu || prim == Prim::gelu_grad || prim == Prim::tanh_grad;
+    // The error is then that of the terms, which a gradient multiplies.
+    const bool is_gradient = prim == Prim::gelu_grad || prim == Prim::tanh_grad;
+    const auto least_size = [&](const Tensor& first) {
+      if (is_gradient) return where(isfinite(first), abs(first.to(f64)), 0) + 1e-30;
+      return scalar(prim == Prim::gelu ? 1 : 1e-30);
+    };
     for (const DType dtype : {f32, f64}) {
       SCOPED_TRACE(testing::Message() << about(prim).name << " in " << dtype);
-      for (const int64_t count : {1, 3, 4, 4, 4, 4, 11, 203})
-        expect_as_eager(f, {awkward(count, dtype), awkward(count, dtype)}, a_few_roundings(dtype),
-                        cancels ? 1 : 1e-30);
+      for (const int64_t count : {1, 3, 4, 4, 4, 4, 11, 203}) {
+        const Tensors inputs{awkward(count, dtype), awkward(count, dtype)};
+        expect_as_eager(f, inputs, a_few_roundings(dtype), least_size(inputs[0]));
+      }
     }
   }
 }

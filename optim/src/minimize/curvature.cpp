@@ -112,7 +112,7 @@ MatrixXd HessianProducts::whole() {
 VectorXd balancing_units(const MatrixXd& hessian, const VectorXd& lengths) {
   const Eigen::ArrayXd diagonal = hessian.diagonal().cwiseAbs();
   VectorXd units = (diagonal > 0).select(diagonal.rsqrt(), lengths);
-  for (int pass = 0; pass < 12; ++pass) {
+  for (int pass = 0; pass < 12 && units.size() > 0; ++pass) {
     const Eigen::ArrayXd sizes =
         (units.asDiagonal() * hessian * units.asDiagonal()).cwiseAbs().rowwise().maxCoeff();
     units = (sizes > 0).select(units.array() * sizes.rsqrt(), 0);

@@ -19,6 +19,7 @@ class InverseHessian {
       : op_(op), epsilon_(epsilon), hessian_(std::move(hessian)) {}
 
   VectorXd times(const VectorXd& v) {
+    if (v.size() == 0) return v;
     if (units_.size() == 0) prepare();
     const VectorXd b = units_.cwiseProduct(v);
     return units_.cwiseProduct(inverse_.size() > 0 ? VectorXd(inverse_ * b)

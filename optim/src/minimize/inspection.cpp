@@ -108,8 +108,10 @@ double Inspection::noise() {
 bool Inspection::is_step_negligible(double share) const {
   // An element that ends where it began, such as at 0, has only the others to be measured by.
   const Eigen::ArrayXd units = curvature_.units;
-  const double widest =
-      (units > 0).select(on_host(yardstick_.measures_at(here_.x)).array() / units, 0).maxCoeff();
+  const double widest = (units > 0)
+                            .select(on_host(yardstick_.measures_at(here_.x)).array() / units, 0)
+                            .matrix()
+                            .lpNorm<Eigen::Infinity>();
   const VectorXd rest = (curvature_.newton_step.array().abs() <= 1e-4 * share * widest * units)
                             .select(0, curvature_.newton_step);
   return yardstick_.size_of(like(here_.x, rest), here_.x) <= share;

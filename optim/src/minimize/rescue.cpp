@@ -43,6 +43,7 @@ void Driver::adopt_if_better(Tensor units, bool is_forced) {
 
 void Driver::check_first_units(const Problem& problem) {
   const auto& [objective, box, here] = problem;
+  if (here.x.empty()) return;
   const Eigen::ArrayXd sizes = on_host(here.gradient).cwiseAbs();
   const bool is_uneven =
       sizes.maxCoeff() >= uneven_gradient * (sizes > 0).select(sizes, HUGE_VAL).minCoeff();
