@@ -17,7 +17,7 @@ reel_program(reel-tests ${unit_sources} stress/memory_test.cpp stress/threads_te
 set_source_files_properties(optim/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
                             REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(REEL_SANITIZE)
-  set_property(SOURCE stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_SANITIZED)
+  set_property(SOURCE optim/fits_test.cpp stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_SANITIZED)
 endif()
 if(CMAKE_CROSSCOMPILING)
   set_property(SOURCE stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_EMULATED)
@@ -73,6 +73,7 @@ if(REEL_SANITIZE MATCHES address)  # a program that is compiled with no sanitize
 endif()
 
 if(REEL_BASELINE_KERNELS)  # the kernels' tests are named after the instruction sets on offer
+  set_property(SOURCE framework/machine_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_BASELINE_KERNELS)
   add_test(NAME baseline_alone COMMAND reel-tests --gtest_list_tests --gtest_filter=Cpu/*)
   set_tests_properties(baseline_alone PROPERTIES PASS_REGULAR_EXPRESSION baseline
                        FAIL_REGULAR_EXPRESSION "sse4|avx")
@@ -84,8 +85,13 @@ if(reel_has_cuda)
   add_subdirectory(cuda_host)
   add_dependencies(unit_tests reel_cuda_on_host)
   set(on_host REEL_TEST_DEVICE=gpu REEL_CUDA_MODULE=$<TARGET_FILE:reel_cuda_on_host>)
-  reel_suite(cuda_on_host "-Cpu*:LargeReductions.Sums*:FlatMemory.*:ProcessLife.*:Threads.*" ${on_host})
-  reel_suite(cuda_on_host_backwards "*/Ops.*:Gpu*:Properties.*" ${on_host} REEL_HOST_GRID=backwards)
+  set(left_out Cpu*:LargeReductions.Sums*:FlatMemory.*:ProcessLife.*:Threads.*)
+  if(REEL_SANITIZE)  # these spend their time on building generated kernels, which no sanitizer sees
+    string(APPEND left_out :*/Ops.GivesTheSameCompiled/*:RandomPrograms.*)
+  else()
+    reel_suite(cuda_on_host_backwards "*/Ops.*:Gpu*:Properties.*" ${on_host} REEL_HOST_GRID=backwards)
+  endif()
+  reel_suite(cuda_on_host "-${left_out}" ${on_host})
 endif()
 
 foreach(name ${reel_examples})

@@ -63,7 +63,7 @@ TEST(CpuQuota, Version1ShowsAContainerOnlyItsOwnGroups) {
   EXPECT_EQ(quota("/elsewhere", "200000\n"), std::nullopt);
 }
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(REEL_BASELINE_KERNELS)
 TEST(InstructionSets, AreTheCompilersWhereItKnowsTheVendor) {
   if (!__builtin_cpu_is("intel") && !__builtin_cpu_is("amd")) GTEST_SKIP() << "another vendor";
   std::vector<std::string> names;

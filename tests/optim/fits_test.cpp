@@ -105,8 +105,11 @@ TEST(Sparsity, HoldsEveryEntryOfTheJacobianAndFewOthers) {
 
 class SparseFit : public testing::Test {
  protected:
-  /// Its dense Jacobian would take over 6 GB.
-  static constexpr int64_t n = 20'000;
+#ifdef REEL_SANITIZED
+  static constexpr int64_t n = 1'000;  // Eigen is then some 50 times slower
+#else
+  static constexpr int64_t n = 20'000;  // a dense Jacobian would take over 6 GB
+#endif
   Tensor truth = sin(arange(n, f64) / 100), next = remainder(arange(n) + 1, n);
 
   void expect_to_invert(const Function& model, LeastSquaresOptions options = {}) {
