@@ -74,7 +74,12 @@ struct Pack {
     return hn::IfThenElse(hn::FirstN(Tag(), count), raw, rest.raw);
   }
   [[nodiscard]] HWY_INLINE T sum() const { return hn::GetLane(hn::SumOfLanes(Tag(), raw)); }
-  [[nodiscard]] HWY_INLINE T max() const { return hn::GetLane(hn::MaxOfLanes(Tag(), raw)); }
+  [[nodiscard]] HWY_INLINE T max() const {
+#if HWY_TARGET == HWY_EMU128  // whose MaxOfLanes starts from the lowest finite number
+    if (hn::AllTrue(Tag(), hn::Eq(raw, hn::Set(Tag(), -infinity<T>)))) return -infinity<T>;
+#endif
+    return hn::GetLane(hn::MaxOfLanes(Tag(), raw));
+  }
 
   hn::Vec<Tag> raw;
 };
