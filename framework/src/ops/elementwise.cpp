@@ -141,21 +141,20 @@ Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand>
   for (const bool is_lower : {true, false}) {
     const std::optional<Operand>& given = is_lower ? min : max;
     if (!given) continue;
+    const Prim prim = is_lower ? Prim::maximum : Prim::minimum;
     if (!is_floating(dtype) && !Access::is_number(*given)) {  // a bound that may not fit the dtype
-      y = binary(op, is_lower ? Prim::maximum : Prim::minimum, y, *given);
+      y = binary(op, prim, y, *given);
       continue;
     }
     const Tensor bound = as_tensor(op, *given, dtype);
     // Where the bound moves the value, and only there, the gradient goes to the bound.
-    const auto held = [&] {
-      return binary(op, is_lower ? Prim::maximum : Prim::minimum, y.detach(), bound.detach());
-    };
     if (!modes.taping || !(y.requires_grad() || bound.requires_grad())) {
-      y = binary(op, is_lower ? Prim::maximum : Prim::minimum, std::move(y), bound);
+      y = binary(op, prim, std::move(y), bound);
     } else if (Access::is_number(*given) && !std::isnan(Access::number(*given).as<double>())) {
       y = where(is_lower ? y < bound : bound < y, bound, y);
     } else {
-      y = where((held() == y) | isnan(y), y, bound);
+      const Tensor held = binary(op, prim, y.detach(), bound.detach());
+      y = where((held == y) | isnan(y), y, bound);
     }
   }
   return y;
