@@ -7,8 +7,10 @@ reel_layer(autograd USES reel_framework SOURCES
   src/compile/recordings.cpp src/compile/taped_call.cpp
   src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp
   src/rules/batched_graph.cpp src/rules/batching.cpp src/rules/elementwise.cpp src/rules/layers.cpp
-  src/rules/linalg.cpp src/rules/structure.cpp
+  src/rules/decompositions.cpp src/rules/linalg.cpp src/rules/structure.cpp
   src/scan/close_loop.cpp src/scan/loop.cpp src/scan/marks.cpp src/scan/scan.cpp
   src/scan/trace_step.cpp)
 reel_optimize_for_size(src/anomaly.cpp src/dot.cpp src/gradcheck/checker.cpp src/gradcheck/gradcheck.cpp
-  src/rules/batched_graph.cpp src/scan/close_loop.cpp src/scan/marks.cpp)
+  src/rules/batched_graph.cpp src/scan/close_loop.cpp src/scan/marks.cpp
+  src/rules/decompositions.cpp src/rules/layers.cpp src/rules/batching.cpp src/scan/trace_step.cpp
+  src/scan/loop.cpp src/compile/recorder.cpp src/compile/paths.cpp)

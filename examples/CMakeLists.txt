@@ -1,11 +1,11 @@
 # Each checks its own result, and exits with 0 if that is right.
 set(reel_examples armijo bundle_adjustment curve_fit custom_op eigen_simulator gradient_check
-                  own_search pinn search_picture small_network)
+                  own_search pinn search_picture shampoo small_network trust_region)
 if(REEL_DLPACK_INCLUDE)
   list(APPEND reel_examples dlpack_exchange)
 endif()
 set(reel_examples ${reel_examples} PARENT_SCOPE)
-foreach(name ${reel_examples} char_transformer)
+foreach(name ${reel_examples} char_transformer fine_tune_resnet gpt2_lora)
   reel_program(example_${name} ${name}.cpp)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()

@@ -7,11 +7,6 @@
 
 using namespace reel;
 
-Tensor cross(const Tensor& a, const Tensor& b) {
-  const auto shifted = [](const Tensor& x, int by) { return narrow(cat({x, x}, 1), 1, by, 3); };
-  return shifted(a, 1) * shifted(b, 2) - shifted(a, 2) * shifted(b, 1);
-}
-
 /// Row by row. A camera is a rotation, as Cayley's parameters, and then a shift.
 Tensor projected(const Tensor& cameras, const Tensor& points) {
   const Tensor turn = narrow(cameras, 1, 0, 3), once = cross(turn, points);

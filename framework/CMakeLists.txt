@@ -13,20 +13,21 @@ reel_layer(framework SOURCES
   src/core/counters.cpp src/core/cpu_quota.cpp src/core/evaluate.cpp src/core/fail.cpp
   src/core/foreign.cpp src/core/postponed.cpp
   src/core/gpu.cpp src/core/print.cpp src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
-  src/cpu/attention.cpp src/cpu/conv.cpp src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
-  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp src/cpu/sorting.cpp
+  src/cpu/attention.cpp src/cpu/channel_norm.cpp src/cpu/conv.cpp src/cpu/decompositions.cpp
+  src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
+  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/panels.cpp src/cpu/reduce.cpp src/cpu/sorting.cpp
   src/io/descriptor.cpp src/io/files.cpp src/io/npy.cpp src/io/npz.cpp
   src/io/replacement.cpp src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp
   src/io/state_dict.cpp
   src/core/handle_watch.cpp src/core/outputs.cpp src/graph/graft.cpp src/graph/graph.cpp
   src/graph/interpret.cpp src/graph/scan.cpp
-  src/ops/copies.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
+  src/ops/copies.cpp src/ops/decompositions.cpp src/ops/einsum.cpp src/ops/elementwise.cpp src/ops/factories.cpp
   src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp src/ops/random.cpp
   src/ops/reductions.cpp src/ops/vectors.cpp src/ops/subscripts.cpp src/ops/views.cpp
   src/program/chains.cpp src/program/fold.cpp src/program/frame.cpp src/program/fuse.cpp
   src/program/gpu_graph.cpp src/program/gpu_source.cpp
   src/program/lower.cpp src/program/memory.cpp src/program/nest.cpp
-  src/program/outer_products.cpp
+  src/program/outer_products.cpp src/program/packed_weights.cpp
   src/program/plan.cpp src/program/program.cpp
   src/program/interpreter.cpp src/program/routine.cpp src/program/scan_runner.cpp
   src/program/segments.cpp src/program/simplify.cpp src/program/tiled_chain.cpp
@@ -37,7 +38,9 @@ reel_optimize_for_size(${machine_sources}
   src/io/state_dict.cpp src/program/chains.cpp src/program/fold.cpp src/program/fuse.cpp
   src/program/gpu_source.cpp src/program/lower.cpp src/program/memory.cpp
   src/program/outer_products.cpp src/program/plan.cpp src/program/segments.cpp
-  src/program/simplify.cpp)
+  src/program/simplify.cpp src/cpu/panels.cpp src/program/packed_weights.cpp src/program/routine.cpp
+  src/graph/graph.cpp src/io/npy.cpp src/io/files.cpp src/io/replacement.cpp src/ops/decompositions.cpp
+  src/ops/einsum.cpp src/ops/random.cpp)
 
 if(reel_has_machine_code)
   target_include_directories(reel_framework SYSTEM PRIVATE ${REEL_ASMJIT_INCLUDE})
@@ -45,9 +48,11 @@ if(reel_has_machine_code)
 endif()
 
 # Generated CUDA kernels include the one definition of the elementwise functions, as text.
-file(READ src/kernels/functions.inc functions)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/kernels/functions.inc)
-file(CONFIGURE OUTPUT generated/functions_text.inc CONTENT "R\"text(@functions@)text\"\n" @ONLY)
+foreach(name functions special)
+  file(READ src/kernels/${name}.inc text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/kernels/${name}.inc)
+  file(CONFIGURE OUTPUT generated/${name}_text.inc CONTENT "R\"text(@text@)text\"\n" @ONLY)
+endforeach()
 target_include_directories(reel_framework PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # Highway is used through its headers alone; cpu/simd/dispatch.cpp says why.

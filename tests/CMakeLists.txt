@@ -22,7 +22,7 @@ endif()
 if(CMAKE_CROSSCOMPILING)
   set_property(SOURCE stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_EMULATED)
 endif()
-target_include_directories(reel-tests PRIVATE . ../framework/src ../autograd/src)
+target_include_directories(reel-tests PRIVATE . ../framework/src ../autograd/src ../examples)
 target_link_libraries(reel-tests PRIVATE GTest::gtest_main Eigen3::Eigen)
 
 add_custom_target(unit_tests DEPENDS reel-tests)  # what the tests labelled unit or fuzz need
@@ -149,25 +149,29 @@ if(TARGET reel::mpi)
   endif()
 endif()
 
+reel_program(reel-published published/outputs.cpp)  # for scripts/check-all
+target_include_directories(reel-published PRIVATE ../examples)
+
 add_subdirectory(manual)
 
 # Outside test sets, where they lie beside the checkout.
 get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
 if(EXISTS ${shared}/acceptance)
-  foreach(name armijo branches captures compile derivatives faults fitting minimize reductions
+  foreach(name armijo branches captures compile derivatives faults fitting minimize models reductions
                scalars training transforms)
     list(APPEND programs ${shared}/acceptance/${name}.cpp)
   endforeach()
-  add_test(NAME conformance COMMAND reel-conformance ${shared}/conformance)
+  set(cases ${shared}/conformance ${shared}/more-ops)
+  add_test(NAME conformance COMMAND reel-conformance ${cases})
   foreach(mode compiled batched forward)
-    add_test(NAME conformance_${mode} COMMAND reel-conformance --${mode} ${shared}/conformance)
+    add_test(NAME conformance_${mode} COMMAND reel-conformance --${mode} ${cases})
   endforeach()
   add_test(NAME problems COMMAND reel-problems ${shared}/problems --no-training)
   reel_pytest(samples outside_samples.py REEL_SAMPLES=${shared}/files)
   if(reel_has_cuda)
     foreach(order forwards backwards)
-      add_test(NAME conformance_cuda_${order} COMMAND reel-conformance ${shared}/conformance)
+      add_test(NAME conformance_cuda_${order} COMMAND reel-conformance ${cases})
       set_tests_properties(conformance_cuda_${order} PROPERTIES ENVIRONMENT "${on_host};REEL_HOST_GRID=${order}")
     endforeach()
   endif()

@@ -137,11 +137,19 @@ class SetRules final : public ForwardRules {
                    : scattered(input, entry.inputs()[1], entry.payload<IndexAttrs>().axis, output);
       case Prim::softmax:
       case Prim::cumsum:
+      case Prim::recurrence:
         return folded(input, last);
       case Prim::solve:
       case Prim::solve_triangular:
       case Prim::cholesky:
+      case Prim::eigh:
+      case Prim::svd:
+      case Prim::qr:
+      case Prim::pinv:
+      case Prim::matrix_exp:
         return folded(input, last | last >> 1);
+      case Prim::determinant:
+        return reshape(folded(input, last | last >> 1), output);
       default:
         return reshape(folded(input, all_axes), {});
     }

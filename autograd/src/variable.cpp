@@ -2,6 +2,7 @@
 #include <reel/detail/checks.h>
 #include <reel/detail/variable_state.h>
 #include <reel/grad.h>
+#include <reel/shaping.h>
 
 #include <algorithm>
 #include <cassert>
@@ -14,8 +15,12 @@ namespace reel {
 namespace detail {
 namespace {
 
+/// Under NoInit, one number that stands for all elements stays as it is, and takes no memory.
 Tensor dense(const Tensor& x) {
-  if (layout_of("Variable", x).dense) return x.detach();
+  const Layout& layout = layout_of("Variable", x);
+  const bool is_blank = modes.skips_init &&
+                        std::count(layout.strides, layout.strides + layout.rank, 0) == layout.rank;
+  if (layout.dense || is_blank) return x.detach();
   return apply(Prim::convert, ConvertAttrs{x.dtype(), x.dtype(), Order::any}, x.detach());
 }
 
@@ -38,7 +43,8 @@ Tensor VariableState::fitted(const char* op, const Tensor& tensor) const {
   if (is_floating(given.dtype) && !is_floating(wanted.dtype)) {
     fail(op, "a variable of ", wanted.dtype, " cannot hold ", given.dtype, "; convert with to()");
   }
-  return ordered_like(tensor.to(model.device()).to(wanted.dtype), model);
+  const Tensor converted = tensor.to(model.device()).to(wanted.dtype);
+  return wanted.dense ? ordered_like(converted, model) : contiguous(converted);
 }
 
 void VariableState::add_gradient(Tensor addend) {
@@ -136,6 +142,35 @@ bool Variable::requires_grad() const { return VariableState::of(*this).requires_
 void Variable::assign(const Tensor& value) const {
   const NoGrad no_grad;
   VariableState::of(*this).value.write(VariableState::of(*this).fitted("assign", value).detach());
+}
+
+void Variable::set(std::initializer_list<Subscript> where, const Operand& value) const {
+  set(std::span(where), value);
+}
+
+void Variable::set(std::span<const Subscript> where, const Operand& value) const {
+  const NoGrad no_grad;
+  const VariableState& state = VariableState::of(*this);
+  const Cell& cell = state.value;
+  const Tensor& held = cell.read();
+  if (const std::optional<Placement> placement = placement_of(held, where, value)) {
+    const Tensor* const inputs[] = {&held, &placement->positions, &placement->values};
+    Call call{Prim::put, {}, inputs, cell.writes_in_place() && !modes.observer ? 1U : 0U};
+    call.writes_through = Observer::notify(&Observer::on_partial_write, cell, placement->positions);
+    Tensor result;
+    apply(call, &result);
+    return cell.write(std::move(result));
+  }
+  const Array& array = layout_of(held);
+  if (cell.writes_in_place() && !modes.observer && array.contiguous && !held.requires_grad()) {
+    auto& own = const_cast<Tensor&>(held);  // a copy of the handle would share the elements
+    own.set(where, value);
+    own = contiguous(own);
+    return;
+  }
+  Tensor changed = held.detach();
+  changed.set(where, value);
+  cell.write(state.fitted("set", changed));
 }
 
 const Variable& Variable::operator+=(Operand other) const {

@@ -1,9 +1,11 @@
 // All of reel.
 #pragma once
 
+#include <reel/augment.h>
 #include <reel/autograd.h>
 #include <reel/batches.h>
 #include <reel/csv.h>
+#include <reel/distributions.h>
 #include <reel/files.h>
 #include <reel/idx.h>
 #include <reel/nn/attention.h>

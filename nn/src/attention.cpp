@@ -89,35 +89,4 @@ Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, 
   return {output, batched ? weights : squeeze(weights, 0)};
 }
 
-TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead,
-                                                 TransformerEncoderLayerOptions options)
-    : Module("TransformerEncoderLayer"),
-      self_attn(add("self_attn",
-                    MultiheadAttention(d_model, nhead,
-                                       {options.dropout, options.bias, options.batch_first}))),
-      linear1(add("linear1", Linear(d_model, options.dim_feedforward, {options.bias}))),
-      linear2(add("linear2", Linear(options.dim_feedforward, d_model, {options.bias}))),
-      norm1(add("norm1", LayerNorm(d_model, {options.layer_norm_eps, true, options.bias}))),
-      norm2(add("norm2", LayerNorm(d_model, {options.layer_norm_eps, true, options.bias}))),
-      options_(std::move(options)) {
-  if (!options_.activation) fail("TransformerEncoderLayer", "the activation is empty");
-}
-
-Tensor TransformerEncoderLayer::operator()(const Tensor& src, const EncodeOptions& options) const {
-  const auto dropped = [&](const Tensor& x) { return dropout(x, options_.dropout, training()); };
-  const auto attend = [&](const Tensor& x) {
-    return self_attn(
-               x, x, x,
-               {options.src_key_padding_mask, false, options.src_mask, true, options.is_causal})
-        .output;
-  };
-  const auto feed = [&](const Tensor& x) {
-    return linear2(dropped(options_.activation(linear1(x))));
-  };
-  const auto residual = [&](const Tensor& x, const LayerNorm& norm, const auto& branch) {
-    return options_.norm_first ? x + dropped(branch(norm(x))) : norm(x + dropped(branch(x)));
-  };
-  return residual(residual(src, norm1, attend), norm2, feed);
-}
-
 }  // namespace reel::nn

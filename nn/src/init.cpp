@@ -1,13 +1,24 @@
+#include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/nn/init.h>
 #include <reel/ops.h>
 
 #include <cmath>
 
+namespace reel::nn {
+
+NoInit::NoInit() : before_(std::exchange(detail::modes.skips_init, true)) {}
+NoInit::~NoInit() { detail::modes.skips_init = before_; }
+
+}  // namespace reel::nn
+
 namespace reel::nn::init {
 namespace {
 
 using namespace detail;
+
+Tensor blank(const Shape& shape) { return broadcast_to("init", zeros({}), shape); }
 
 double fan_of(const char* op, const Shape& shape, Fan fan) {
   if (shape.size() < 2) fail(op, "needs a shape of rank 2 or more, got ", shape);
@@ -26,7 +37,13 @@ Tensor uniform_with_deviation(const Shape& shape, double deviation) {
 }  // namespace
 
 Tensor uniform(const Shape& shape, double low, double high) {
-  return rand(shape) * (high - low) + low;
+  return modes.skips_init ? blank(shape) : rand(shape) * (high - low) + low;
+}
+
+Tensor normal(const Shape& shape, double mean, double deviation) {
+  if (modes.skips_init) return blank(shape);
+  Tensor draws = randn(shape) * deviation;
+  return mean == 0 ? std::move(draws) : std::move(draws) + mean;
 }
 
 Tensor xavier_uniform(const Shape& shape, double gain) {
@@ -35,7 +52,7 @@ Tensor xavier_uniform(const Shape& shape, double gain) {
 
 Tensor xavier_normal(const Shape& shape, double gain) {
   const double deviation = xavier_deviation("xavier_normal", shape, gain);
-  return randn(shape) * deviation;
+  return normal(shape, 0, deviation);
 }
 
 Tensor kaiming_uniform(const Shape& shape, KaimingOptions options) {
@@ -45,12 +62,13 @@ Tensor kaiming_uniform(const Shape& shape, KaimingOptions options) {
 
 Tensor kaiming_normal(const Shape& shape, KaimingOptions options) {
   const double fan = fan_of("kaiming_normal", shape, options.mode);
-  return randn(shape) * (options.gain / std::sqrt(fan));
+  return normal(shape, 0, options.gain / std::sqrt(fan));
 }
 
 // Shifted Cholesky QR (Fukaya et al. 2020). R has a positive diagonal, so Q is uniformly random.
 Tensor orthogonal(const Shape& shape, double gain) {
   const auto columns = static_cast<int64_t>(fan_of("orthogonal", shape, Fan::in));
+  if (modes.skips_init) return blank(shape);
   const int64_t few = std::min(shape[0], columns), many = std::max(shape[0], columns);
   Tensor q = randn({few, many}, f64);
   for (const double shift : {1e-12 * static_cast<double>(q.numel()), 0.0, 0.0}) {

@@ -1,4 +1,5 @@
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/nn/init.h>
 #include <reel/nn/layers.h>
 #include <reel/ops.h>
@@ -38,12 +39,12 @@ Shape kernel_shape(const char* op, int rank, int64_t first, int64_t second, cons
 
 Tensor embedding_table(int64_t count, int64_t size, EmbeddingOptions options) {
   count_of("Embedding", {count, size});
-  Tensor table = randn({count, size});
+  Tensor table = init::normal({count, size});
   if (const auto padding = options.padding_idx) {
     if (*padding < -count || *padding >= count) {
       fail("Embedding", "padding_idx ", *padding, " is out of range for ", count, " rows");
     }
-    table.set({*padding}, 0);
+    if (!modes.skips_init) table.set({*padding}, 0);
   }
   return table;
 }
@@ -76,15 +77,23 @@ Tensor Conv<Rank>::operator()(const Tensor& x) const {
 template class Conv<1>;
 template class Conv<2>;
 
-ConvTranspose2d::ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel,
-                                 ConvTranspose2dOptions options)
-    : Module(join("ConvTranspose2d(", in, ", ", out, ", ", kernel, ")")),
-      weight(add("weight", drawn("ConvTranspose2d", kernel_shape("ConvTranspose2d", 2, in, out,
-                                                                 kernel, options.groups)))),
-      bias(options.bias ? add("bias", drawn("ConvTranspose2d", {out}, weight.shape()))
-                        : MaybeVariable()),
+template <int Rank>
+ConvTranspose<Rank>::ConvTranspose(int64_t in, int64_t out, const Shape& kernel,
+                                   ConvTranspose2dOptions options)
+    : Module(join(name_, "(", in, ", ", out, ", ", kernel, ")")),
+      weight(
+          add("weight", drawn(name_, kernel_shape(name_, Rank, in, out, kernel, options.groups)))),
+      bias(options.bias ? add("bias", drawn(name_, {out}, weight.shape())) : MaybeVariable()),
       options_{options.stride, options.padding, options.output_padding, options.groups,
                options.dilation} {}
+
+template <int Rank>
+Tensor ConvTranspose<Rank>::operator()(const Tensor& x) const {
+  return (Rank == 1 ? conv_transpose1d : conv_transpose2d)(x, weight, bias, options_);
+}
+
+template class ConvTranspose<1>;
+template class ConvTranspose<2>;
 
 template <int Rank>
 BatchNorm<Rank>::BatchNorm(int64_t features, BatchNormOptions options)
@@ -130,6 +139,23 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options)
   }
 }
 
+template <int Rank>
+InstanceNorm<Rank>::InstanceNorm(int64_t features, InstanceNormOptions options)
+    : Module(join(name_, "(", features, ")")),
+      weight(options.affine ? add("weight", Variable(ones({features}))) : MaybeVariable()),
+      bias(options.affine ? add("bias", Variable(zeros({features}))) : MaybeVariable()),
+      eps_(options.eps) {}
+
+template <int Rank>
+Tensor InstanceNorm<Rank>::operator()(const Tensor& x) const {
+  require_rank(name_, "the input", x, Rank + 1, Rank + 2);
+  if (x.ndim() == Rank + 2) return instance_norm(x, weight, bias, eps_);
+  return squeeze(instance_norm(unsqueeze(x, 0), weight, bias, eps_), 0);
+}
+
+template class InstanceNorm<1>;
+template class InstanceNorm<2>;
+
 RMSNorm::RMSNorm(const Shape& features, RMSNormOptions options)
     : Module(join("RMSNorm(", features, ")")),
       weight(options.elementwise_affine ? add("weight", Variable(ones(features)))
@@ -146,40 +172,12 @@ Dropout::Dropout(double p) : Module(join("Dropout(", p, ")")), p_(p) {
   require_probability("Dropout", p);
 }
 
-namespace {
-
-/// `function(x, arguments...)` as a function of x.
-template <class F, class... A>
-Function bound(F function, A... arguments) {
-  return [=](const Tensor& x) { return function(x, arguments...); };
+Dropout2d::Dropout2d(double p) : Module(join("Dropout2d(", p, ")")), p_(p) {
+  require_probability("Dropout2d", p);
 }
 
-}  // namespace
-
-Identity::Identity() : Stateless("Identity", std::identity()) {}
-ReLU::ReLU() : Stateless("ReLU", relu) {}
-Tanh::Tanh() : Stateless("Tanh", reel::tanh) {}
-Sigmoid::Sigmoid() : Stateless("Sigmoid", sigmoid) {}
-SiLU::SiLU() : Stateless("SiLU", silu) {}
-LeakyReLU::LeakyReLU(double negative_slope)
-    : Stateless("LeakyReLU", bound(leaky_relu, negative_slope)) {}
-ELU::ELU(double alpha) : Stateless("ELU", bound(elu, alpha)) {}
-GELU::GELU(GeluOptions options) : Stateless("GELU", bound(gelu, options)) {}
-Softplus::Softplus(SoftplusOptions options) : Stateless("Softplus", bound(softplus, options)) {}
-Softmax::Softmax(int axis) : Stateless("Softmax", bound(softmax, axis)) {}
-LogSoftmax::LogSoftmax(int axis) : Stateless("LogSoftmax", bound(log_softmax, axis)) {}
-Flatten::Flatten(int start, int end) : Stateless("Flatten", bound(flatten, start, end)) {}
-
-MaxPool1d::MaxPool1d(const Shape& kernel, const MaxPoolOptions& options)
-    : Stateless(join("MaxPool1d(", kernel, ")"), bound(max_pool1d, kernel, options)) {}
-MaxPool2d::MaxPool2d(const Shape& kernel, const MaxPoolOptions& options)
-    : Stateless(join("MaxPool2d(", kernel, ")"), bound(max_pool2d, kernel, options)) {}
-AvgPool1d::AvgPool1d(const Shape& kernel, const AvgPoolOptions& options)
-    : Stateless(join("AvgPool1d(", kernel, ")"), bound(avg_pool1d, kernel, options)) {}
-AvgPool2d::AvgPool2d(const Shape& kernel, const AvgPoolOptions& options)
-    : Stateless(join("AvgPool2d(", kernel, ")"), bound(avg_pool2d, kernel, options)) {}
-AdaptiveAvgPool2d::AdaptiveAvgPool2d(const Shape& output_size)
-    : Stateless(join("AdaptiveAvgPool2d(", output_size, ")"),
-                bound(adaptive_avg_pool2d, output_size)) {}
+PReLU::PReLU(int64_t count, double initial)
+    : Module(join("PReLU(", count, ")")),
+      weight(add("weight", Variable(full({count}, initial, f32)))) {}
 
 }  // namespace reel::nn

@@ -4,6 +4,7 @@
 #include <reel/nn/module.h>
 #include <reel/ops.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <ostream>
 #include <set>
@@ -20,11 +21,35 @@ struct detail::ModuleNode {
     bool is_optional = false;  // in a loaded state
   };
 
-  void claim(const std::string& name) {
-    if (name.empty() || name.find('.') != std::string::npos) {
-      fail("add", "a name must not be empty or hold a dot, got \"", name, "\"");
+  void claim(const std::string& name, const ModuleNode* child = nullptr) {
+    if (join(".", name, ".").find("..") != std::string::npos)
+      fail("add", "a name and its parts between dots must not be empty, got \"", name, "\"");
+    if (names.contains(name)) fail("add", "the module has a member \"", name, "\" already");
+    if (is_nested_with_another(name)) {
+      std::set<std::string> added{name};
+      for (const Member& member : child ? child->all_members() : std::vector<Member>())
+        added.insert(join(name, ".", member.name));
+      for (const Member& member : all_members()) {
+        if (added.contains(member.name))
+          fail("add", "the module has a member \"", member.name, "\" already");
+      }
     }
-    if (!names.insert(name).second) fail("add", "the module has a member \"", name, "\" already");
+    names.insert(name);
+  }
+
+  /// As "a" and "a.b" are, whose states may then clash.
+  [[nodiscard]] bool is_nested_with_another(const std::string& name) const {
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+      if (names.contains(name.substr(0, dot))) return true;
+    }
+    const auto next = names.lower_bound(name + '.');
+    return next != names.end() && next->starts_with(name + '.');
+  }
+
+  [[nodiscard]] bool holds(const ModuleNode* other) const {
+    return this == other || std::ranges::any_of(children, [&](const auto& child) {
+             return child.second->holds(other);
+           });
   }
 
   /// Its own members and then those of its children, under dotted names.
@@ -126,8 +151,23 @@ Module::~Module() = default;
 void Module::note_use_of_layers() const { static_cast<void>(node_->layers.get()); }
 void Module::note_change_of_layers() const { node_->layers.outdate(); }
 
+// The parents hold the node, so that stays, and takes the new contents.
+void Module::hand_place_to(Module& fresh) const {
+  if (fresh.node_->holds(node_.get()))
+    fail("replace", "the new module holds the one that it is to replace");
+  ModuleNode copy{label_of(fresh, *fresh.node_), fresh.node_->names, fresh.node_->members,
+                  fresh.node_->children};
+  node_->outdate();
+  node_->label = std::move(copy.label);
+  node_->names = std::move(copy.names);
+  node_->members = std::move(copy.members);
+  node_->children = std::move(copy.children);
+  node_->set_training(training());
+  fresh.node_ = node_;
+}
+
 void Module::attach(const std::string& name, const Module& child) {
-  node_->claim(name);
+  node_->claim(name, child.node_.get());
   child.node_->label = label_of(child, *child.node_);
   node_->children.emplace_back(name, child.node_);
 }
@@ -162,6 +202,14 @@ std::map<std::string, Variable> Module::named_parameters() const {
   return all;
 }
 
+std::map<std::string, Variable> Module::named_buffers() const {
+  std::map<std::string, Variable> all;
+  for (const auto& member : node_->all_members()) {
+    if (!member.is_parameter) all.emplace(member.name, member.variable);
+  }
+  return all;
+}
+
 StateDict Module::state_dict() const {
   StateDict state;
   for (const auto& member : node_->all_members())
@@ -179,6 +227,9 @@ LoadReport Module::load_state_dict(const StateDict& state, LoadOptions options) 
     known.insert(member.name);
     const auto found = state.find(member.name);
     if (found == state.end()) continue;
+    if (options.skip_mismatched && found->second.defined() &&
+        found->second.shape() != member.variable.shape())
+      continue;
     const std::string op = join("load_state_dict: \"", member.name, "\"");
     changes.emplace_back(member.variable,
                          VariableState::of(member.variable).fitted(op.c_str(), found->second));
@@ -225,10 +276,27 @@ std::ostream& operator<<(std::ostream& out, const Module& module) {
   return out;
 }
 
+Sequential::Layer::Layer(Function function, std::shared_ptr<Module> module)
+    : Module("a function"), function_(std::move(function)), module_(std::move(module)) {
+  if (module_) node_ = module_->node_;
+}
+
+void Sequential::Layer::refuse_type() const {
+  fail("as", "the layer is of another type: it is ", node_->label);
+}
+
+size_t Sequential::checked(int64_t i) const {
+  note_use_of_layers();
+  const int64_t count = std::ssize(layers_);
+  if (i < -count || i >= count)
+    fail("Sequential", "index ", i, " is out of range for size ", count);
+  return static_cast<size_t>(i < 0 ? i + count : i);
+}
+
 Tensor Sequential::operator()(const Tensor& x) const {
   note_use_of_layers();
   Tensor y = x;
-  for (const Function& layer : layers_) y = layer(y);
+  for (const Layer& layer : layers_) y = layer(y);
   return y;
 }
 

@@ -10,6 +10,21 @@
 
 namespace reel {
 namespace detail {
+namespace {
+
+/// Bools that say which steps of x, [L, ..., features], lie within their sequences.
+Tensor steps_within(const char* op, const Tensor& x, const Tensor& lengths) {
+  const Tensor wide = as_indices(op, lengths);
+  if (x.ndim() == 3 || wide.numel() != 1)
+    require_shape(op, "the lengths", wide, sub_shape(x.shape(), 1, x.ndim() - 1));
+  require_on_cpu({op, "each length must be from 1 to the number of steps"},
+                 (wide >= 1) & (wide <= x.size(0)));
+  const Tensor within =
+      unsqueeze(arange(x.size(0), i64, x.device()), 1) < flatten(wide).to(x.device());
+  return x.ndim() == 3 ? unsqueeze(within, 2) : within;
+}
+
+}  // namespace
 
 Recurrent::Recurrent(const char* name, int64_t gates, int64_t input, int64_t hidden,
                      const nn::RecurrentOptions& options)
@@ -40,7 +55,8 @@ Recurrent::Recurrent(const char* name, int64_t gates, int64_t input, int64_t hid
   }
 }
 
-Tensors Recurrent::run(Transition transition, const Tensor& input, Tensors state) const {
+Tensors Recurrent::run(Transition transition, const Tensor& input, Tensors state,
+                       const Tensor& lengths) const {
   require_rank(name_, "the input", input, 2, 3);
   const bool swaps = options_.batch_first && input.ndim() == 3;
   Tensor x = swaps ? transpose(input, 0, 1) : input;
@@ -56,6 +72,12 @@ Tensors Recurrent::run(Transition transition, const Tensor& input, Tensors state
     require_shape(name_, "the state", part, shape);
   }
 
+  const Tensor within = lengths.defined() ? steps_within(name_, x, lengths) : Tensor();
+  const auto masked = [&](const Tensor& steps) {
+    return within.defined() ? where(within, steps, 0) : steps;
+  };
+  x = masked(x);
+
   std::vector<Tensors> finals(state.size());
   Tensors sides;
   for (size_t k = 0; k < weights_.size(); ++k) {
@@ -66,11 +88,14 @@ Tensors Recurrent::run(Transition transition, const Tensor& input, Tensors state
     for (const Tensor& part : state) now.push_back(part[k]);
     for (int64_t step = 0; step < length; ++step) {
       const int64_t t = backwards ? length - 1 - step : step;
-      now = transition(from_input[t], nn::linear(now[0], w.hidden, w.hidden_bias), now);
+      Tensors next = transition(from_input[t], nn::linear(now[0], w.hidden, w.hidden_bias), now);
+      for (size_t part = 0; part < now.size(); ++part)
+        now[part] =
+            within.defined() ? where(within[t], next[part], now[part]) : std::move(next[part]);
       outputs[t] = now[0];
     }
     for (size_t part = 0; part < now.size(); ++part) finals[part].push_back(now[part]);
-    sides.push_back(stack(outputs));
+    sides.push_back(masked(stack(outputs)));
     if (options_.bidirectional && !backwards) continue;
     x = backwards ? cat(sides, -1) : sides[0];
     sides.clear();
@@ -105,7 +130,12 @@ LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RecurrentOptions& opti
     : Recurrent("LSTM", 4, input_size, hidden_size, options) {}
 
 LSTMOutput LSTM::operator()(const Tensor& input, const LSTMState& state) const {
-  const Tensors results = run(lstm_step, input, {state.h, state.c});
+  return (*this)(input, state, {});
+}
+
+LSTMOutput LSTM::operator()(const Tensor& input, const LSTMState& state,
+                            const Tensor& lengths) const {
+  const Tensors results = run(lstm_step, input, {state.h, state.c}, lengths);
   return {results[0], {results[1], results[2]}};
 }
 
@@ -113,7 +143,11 @@ GRU::GRU(int64_t input_size, int64_t hidden_size, const RecurrentOptions& option
     : Recurrent("GRU", 3, input_size, hidden_size, options) {}
 
 GRUOutput GRU::operator()(const Tensor& input, const Tensor& state) const {
-  const Tensors results = run(gru_step, input, {state});
+  return (*this)(input, state, {});
+}
+
+GRUOutput GRU::operator()(const Tensor& input, const Tensor& state, const Tensor& lengths) const {
+  const Tensors results = run(gru_step, input, {state}, lengths);
   return {results[0], results[1]};
 }
 

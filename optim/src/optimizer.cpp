@@ -16,11 +16,16 @@ using namespace detail;
 
 const Tensor& held_by(const Variable& variable) { return VariableState::of(variable).value.read(); }
 
-/// Gives a slot the dtype, the device and the order in memory of its parameter.
-void follow(const Variable& slot, const VariableState& parameter) {
+/// Gives a slot the device of its parameter, and as far as it can the dtype and the order in
+/// memory.
+void follow(const Variable& slot, const VariableState& parameter, bool follows_dtype) {
   const Layout &held = layout_of(held_by(slot)), &model = layout_of(parameter.value.read());
-  if (held.dtype == model.dtype && held.device == model.device && same_order(held, model)) return;
-  VariableState::of(slot).value.write(parameter.fitted("step", slot));
+  const DType dtype = follows_dtype ? model.dtype : held.dtype;
+  const bool is_alike = follows_dtype && same_sizes(held, model);
+  if (held.dtype == dtype && held.device == model.device && (!is_alike || same_order(held, model)))
+    return;
+  VariableState::of(slot).value.write(is_alike ? parameter.fitted("step", slot)
+                                               : slot.to(Device{model.device}).to(dtype));
 }
 
 /// Gives a variable the same value in memory that no snapshot shares.
@@ -82,15 +87,22 @@ GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr
       weight_decay_(weight_decay) {
   set_lr(lr);
   for (size_t k = 0; k < parameters_.size(); ++k) {
-    members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}});
+    members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}, {}});
   }
 }
 
 void GradientOptimizer::add_slot(const std::string& name, double initial) {
+  add_slot(name, [&](const Tensor& parameter) { return full_like(parameter, initial); });
+}
+
+void GradientOptimizer::add_slot(const std::string& name, const Function& initial) {
+  if (!initial) fail("add_slot", "the function is empty");
   for (size_t k = 0; k < parameters_.size(); ++k) {
-    const Tensor filled = full_like(parameters_[k], initial);
-    members_[k].slots.push_back(add_state(
-        join(k, ".", name), VariableState::of(parameters_[k]).fitted("add_slot", filled)));
+    const Tensor first = initial(parameters_[k].detach());
+    Member& member = members_[k];
+    member.follows_dtype.push_back(layout_of("add_slot", first).dtype == parameters_[k].dtype());
+    follow(member.slots.emplace_back(add_state(join(k, ".", name), first)),
+           VariableState::of(parameters_[k]), member.follows_dtype.back());
   }
 }
 
@@ -127,10 +139,10 @@ void GradientOptimizer::advance(Tensors gradients) {
   Tensors scaled_rates(gradients.size());
   for (size_t k = 0; k < gradients.size(); ++k) {
     if (!gradients[k].defined()) continue;
-    const auto& [group, step, slots] = members_[k];
+    const auto& [group, step, slots, follows_dtype] = members_[k];
     const VariableState& state = VariableState::of(parameters_[k]);
     if (group.lr_scale != 1) scaled_rates[k] = lr * group.lr_scale;
-    for (const Variable& slot : slots) follow(slot, state);
+    for (size_t i = 0; i < slots.size(); ++i) follow(slots[i], state, follows_dtype[i]);
     if (!in_place) continue;
     std::ranges::for_each(slots, unshare);
     unshare(parameters_[k]);
@@ -140,7 +152,7 @@ void GradientOptimizer::advance(Tensors gradients) {
   }
   for (size_t k = 0; k < gradients.size(); ++k) {
     if (!gradients[k].defined()) continue;
-    const auto& [group, step, slots] = members_[k];
+    const auto& [group, step, slots, follows_dtype] = members_[k];
     step += one;
     update({parameters_[k], gradients[k], held_by(step),
             scaled_rates[k].defined() ? scaled_rates[k] : lr,

@@ -104,9 +104,10 @@ TEST(FusedKernels, HaveEveryElementwisePrimitiveAndConversionInEveryDtype) {
         const auto& about = detail::about(prim);
         if (!is_elementwise(prim)) continue;
         if (about.signature == detail::Signature::real && !is_floating(x.dtype())) continue;
-        const Tensor z = about.arity == 1   ? detail::apply(prim, {}, x)
-                         : about.arity == 2 ? detail::apply(prim, {}, x, y)
-                                            : where(x < y, x, y);
+        const Tensor z = about.arity == 1              ? detail::apply(prim, {}, x)
+                         : about.arity == 2            ? detail::apply(prim, {}, x, y)
+                         : prim == detail::Prim::where ? where(x < y, x, y)
+                                                       : detail::apply(prim, {}, x, y, y);
         total = total * 0.9 + atan(where(isnan(z), 3, z).to(f64));
       }
       for (const DType dtype : {boolean, u8, i32, i64, f32, f64}) total += x.to(dtype).to(f64);

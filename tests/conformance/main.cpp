@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <set>
 
 #include "case.h"
 
@@ -23,10 +24,24 @@ bool reads_values(const json& test, const Run& run) {
 
 /// Whether a GPU hands the op to the host, where no program follows.
 bool leaves_its_gpu(const json& test, const Run& run) {
-  const std::string op = test.at("op");
-  const bool is_checked = op == "remainder" || op == "floor_divide" || op == "binary_cross_entropy";
-  return run.variant().device.is_gpu() &&
-         (is_checked || op == "solve" || op == "cholesky" || op == "solve_triangular");
+  static const std::set<std::string> ops{"remainder",
+                                         "floor_divide",
+                                         "binary_cross_entropy",
+                                         "solve",
+                                         "cholesky",
+                                         "solve_triangular",
+                                         "cholesky_solve",
+                                         "inv",
+                                         "lstsq",
+                                         "det",
+                                         "slogdet",
+                                         "matrix_exp",
+                                         "eigh",
+                                         "eigvalsh",
+                                         "svd",
+                                         "svdvals",
+                                         "qr"};
+  return run.variant().device.is_gpu() && ops.contains(test.at("op"));
 }
 
 /// Records on other values, so that the results can only come from a replay.

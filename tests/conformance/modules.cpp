@@ -20,6 +20,10 @@ bool with_layer(const json& spec, const auto& use) {
     return Conv2dOptions{sizes(get("stride", 1)), sizes(get("padding", 0)),
                          sizes(get("dilation", 1)), get("groups", 1), get("bias", true)};
   };
+  const auto transposed = [&] {
+    return ConvTranspose2dOptions{conv().stride, conv().padding, sizes(get("output_padding", 0)),
+                                  conv().groups, conv().bias,    conv().dilation};
+  };
   const auto norm = [&] {
     return BatchNormOptions{get("eps", 1e-5), get("momentum", 0.1), get("affine", true),
                             get("track_running_stats", true)};
@@ -35,9 +39,10 @@ bool with_layer(const json& spec, const auto& use) {
   return is("Linear", [&] { return Linear(a.at("in_features"), a.at("out_features"), {get("bias", true)}); }) ||
     is("Conv1d", [&] { return Conv1d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), conv()); }) ||
     is("Conv2d", [&] { return Conv2d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), conv()); }) ||
-    is("ConvTranspose2d", [&] {
-      return ConvTranspose2d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")),
-                             {conv().stride, conv().padding, sizes(get("output_padding", 0)), conv().groups, conv().bias, conv().dilation}); }) ||
+    is("ConvTranspose1d", [&] { return ConvTranspose1d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), transposed()); }) ||
+    is("ConvTranspose2d", [&] { return ConvTranspose2d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), transposed()); }) ||
+    is("InstanceNorm2d", [&] { return InstanceNorm2d(a.at("num_features").get<int64_t>(), {norm().eps, get("affine", false)}); }) ||
+    is("PReLU", [&] { return PReLU(get("num_parameters", 1).get<int64_t>()); }) ||
     is("BatchNorm1d", [&] { return BatchNorm1d(a.at("num_features"), norm()); }) ||
     is("BatchNorm2d", [&] { return BatchNorm2d(a.at("num_features"), norm()); }) ||
     is("LayerNorm", [&] { return LayerNorm(sizes(a.at("normalized_shape")), {norm().eps, get("elementwise_affine", true), get("bias", true)}); }) ||
@@ -96,17 +101,26 @@ void run_once(const json& spec, const StateDict& weights, const json& call, Vari
     return RecurrentOptions{a.at("num_layers"), a.at("bias"), a.at("batch_first"), a.at("dropout"),
                             a.at("bidirectional")};
   };
+  const auto transformer = [&] {
+    const Function activation =
+        a.at("activation") == "gelu" ? [](const Tensor& x) { return gelu(x); } : relu;
+    return TransformerEncoderLayerOptions{
+        a.at("dim_feedforward"), a.at("dropout"),    activation,  a.at("layer_norm_eps"),
+        a.at("batch_first"),     a.at("norm_first"), a.at("bias")};
+  };
+  const Tensor lengths = call.at("args").contains("lengths") ? r.t("lengths") : Tensor();
   if (type == "LSTM") {
     LSTM lstm(a.at("input_size"), a.at("hidden_size"), recurrent());
     check(lstm, [&] {
       const auto [output, state] =
-          lstm(r.t("input"), r["hx"].is_null() ? LSTMState{} : LSTMState{r.t("hx.0"), r.t("hx.1")});
+          lstm(r.t("input"), r["hx"].is_null() ? LSTMState{} : LSTMState{r.t("hx.0"), r.t("hx.1")},
+               lengths);
       return Tensors{output, state.h, state.c};
     });
   } else if (type == "GRU") {
     GRU gru(a.at("input_size"), a.at("hidden_size"), recurrent());
     check(gru, [&] {
-      const auto [output, state] = gru(r.t("input"), r.t("hx"));
+      const auto [output, state] = gru(r.t("input"), r.t("hx"), lengths);
       return Tensors{output, state};
     });
   } else if (type == "MultiheadAttention") {
@@ -119,14 +133,16 @@ void run_once(const json& spec, const StateDict& weights, const json& call, Vari
       return scores.defined() ? Tensors{output, scores} : Tensors{output};
     });
   } else if (type == "TransformerEncoderLayer") {
-    const Function activation =
-        a.at("activation") == "gelu" ? [](const Tensor& x) { return gelu(x); } : relu;
-    TransformerEncoderLayer layer(
-        a.at("d_model"), a.at("nhead"),
-        {a.at("dim_feedforward"), a.at("dropout"), activation, a.at("layer_norm_eps"),
-         a.at("batch_first"), a.at("norm_first"), a.at("bias")});
+    TransformerEncoderLayer layer(a.at("d_model"), a.at("nhead"), transformer());
     check(layer, [&] {
       return Tensors{layer(r.t("src"), {r.t("src_mask"), r.t("src_key_padding_mask")})};
+    });
+  } else if (type == "TransformerDecoderLayer") {
+    TransformerDecoderLayer layer(a.at("d_model"), a.at("nhead"), transformer());
+    check(layer, [&] {
+      return Tensors{layer(r.t("tgt"), r.t("memory"),
+                           {r.t("tgt_mask"), r.t("memory_mask"), r.t("tgt_key_padding_mask"),
+                            r.t("memory_key_padding_mask")})};
     });
   } else {
     throw Mismatch("no such module: " + type);

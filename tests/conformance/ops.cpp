@@ -82,6 +82,24 @@ std::optional<Operand> bound(R r, const std::string& name) {
   return r[name].is_null() ? std::optional<Operand>() : r.operand(name);
 }
 
+nn::InterpolateOptions resizing(R r) {
+  using enum nn::Interpolation;
+  return {sizes(r["size"]),
+          maybe<std::vector<double>>(r["scale_factor"]).value_or(std::vector<double>()),
+          named<nn::Interpolation>(r["mode"], {{"nearest", nearest},
+                                               {"nearest-exact", nearest_exact},
+                                               {"linear", linear},
+                                               {"bilinear", bilinear},
+                                               {"bicubic", bicubic}}),
+          r["align_corners"] == true};
+}
+
+/// A row with the sign of each column's largest element, which a decomposition leaves open.
+Tensor signs_of(const Tensor& columns) {
+  if (columns.size(-2) == 0) return sum(columns.detach(), -2, {.keepdim = true});
+  return sign(gather(columns.detach(), -2, argmax(abs(columns), -2, {.keepdim = true})));
+}
+
 // clang-format off
 #define OP(name, ...) {#name, [](R r) { [[maybe_unused]] const auto x = [&] { return r.t("input"); }; return Tensors{__VA_ARGS__}; }}
 #define UNARY(name) OP(name, name(x()))
@@ -149,6 +167,30 @@ Table core_ops() {
   };
 }
 
+Table scientific_ops() {
+  return {
+    UNARY(lgamma), UNARY(digamma), UNARY(erfc), UNARY(erfinv), UNARY(log_ndtr), UNARY(acosh), UNARY(atanh),
+    UNARY(log2), UNARY(log10), BINARY(xlogy), UNARY(matrix_exp), UNARY(trace),
+    {"eigh", [](R r) { const auto [values, vectors] = eigh(r.t("input")); return Tensors{values, vectors * signs_of(vectors)}; }},
+    {"svd", [](R r) { const auto [u, s, vh] = svd(r.t("A")); return Tensors{u * signs_of(u), s, vh * transpose(signs_of(u))}; }},
+    {"qr", [](R r) { const auto [q, upper] = qr(r.t("A")); return Tensors{q * signs_of(q), upper * transpose(signs_of(q))}; }},
+    {"slogdet", [](R r) { const auto [sign, size] = slogdet(r.t("A")); return Tensors{sign, size}; }},
+    OP(eigvalsh, eigh(x()).values),
+    OP(svdvals, svd(r.t("A")).s),
+    OP(det, det(r.t("A"))),
+    OP(inv, inv(r.t("A"))),
+    OP(lstsq, lstsq(x(), r.t("b"))),
+    OP(cholesky_solve, cholesky_solve(x(), r.t("input2"), {r["upper"]})),
+    OP(cross, cross(x(), r.t("other"), r["dim"])),
+    OP(cumprod, cumprod(x(), r["dim"])),
+    OP(roll, roll(x(), r["shifts"].get<std::vector<int64_t>>(), maybe<std::vector<int>>(r["dims"]).value_or(std::vector<int>()))),
+    {"chunk", [](R r) { return chunk(r.t("input"), r["chunks"], r["dim"]); }},
+    OP(scatter, scatter(x(), r["dim"], r.t("index"), r.operand("src"))),
+    OP(index_add, index_add(x(), r["dim"], r.t("index"), r.t("source"))),
+    OP(searchsorted, searchsorted(r.t("sorted_sequence"), x(), {r["right"]})),
+  };
+}
+
 Table layer_ops() {
   using namespace nn;
   return {
@@ -165,7 +207,16 @@ Table layer_ops() {
     OP(group_norm, group_norm(x(), r["num_groups"], r.t("weight"), r.t("bias"), r["eps"])),
     OP(rms_norm, rms_norm(x(), sizes(r["normalized_shape"]), r.t("weight"), r.real("eps"))),
     OP(embedding, embedding(x(), r.t("weight"), {maybe<int64_t>(r["padding_idx"])})),
-    UNARY(relu), UNARY(silu),
+    UNARY(relu), UNARY(silu), UNARY(relu6), UNARY(hardswish), UNARY(hardsigmoid), UNARY(mish), UNARY(log_sigmoid),
+    OP(glu, glu(x(), r["dim"])),
+    OP(prelu, prelu(x(), r.t("weight"))),
+    OP(normalize, normalize(x(), {r.real("p"), r["dim"], r["eps"]})),
+    OP(instance_norm, instance_norm(x(), r.t("weight"), r.t("bias"), r["eps"])),
+    OP(conv_transpose1d, conv_transpose1d(x(), r.t("weight"), r.t("bias"),
+       {sizes(r["stride"]), sizes(r["padding"]), sizes(r["output_padding"]), r["groups"], sizes(r["dilation"])})),
+    OP(pad_mode, pad(x(), r["pad"].get<std::vector<int64_t>>(),
+       named<PadMode>(r["mode"], {{"reflect", PadMode::reflect}, {"replicate", PadMode::replicate}, {"circular", PadMode::circular}}))),
+    OP(interpolate, interpolate(x(), resizing(r))),
     OP(leaky_relu, leaky_relu(x(), r["negative_slope"])),
     OP(elu, elu(x(), r["alpha"])),
     OP(gelu, gelu(x(), {named<Approximation>(r["approximate"], {{"none", Approximation::none}, {"tanh", Approximation::tanh}})})),
@@ -189,6 +240,7 @@ Table layer_ops() {
 Tensors call_op(const std::string& op, const Run& run) {
   static const Table table = [] {
     Table all = core_ops();
+    all.merge(scientific_ops());
     all.merge(layer_ops());
     return all;
   }();

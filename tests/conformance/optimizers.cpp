@@ -16,6 +16,12 @@ std::unique_ptr<GradientOptimizer> optimizer_of(const std::string& op, const jso
     return std::make_unique<SGD>(
         p, SGDOptions{lr, a.at("momentum"), a.at("dampening"), decay, a.at("nesterov")});
   const double eps = a.at("eps");
+  if (op == "Muon")
+    return std::make_unique<Muon>(
+        p, MuonOptions{lr, decay, a.at("momentum"), a.at("nesterov"), a.at("ns_coefficients"), eps,
+                       a.at("ns_steps"),
+                       a.at("adjust_lr_fn") == "match_rms_adamw" ? MuonScaling::match_rms_adamw
+                                                                 : MuonScaling::original});
   if (op == "Adam")
     return std::make_unique<Adam>(
         p, AdamOptions{lr, a.at("betas")[0], a.at("betas")[1], eps, decay, a.at("amsgrad")});

@@ -54,9 +54,10 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
       std::filesystem::temp_directory_path() /
       ("reel-kernels-" + std::to_string(getpid()) + "-" + std::to_string(++count));
   std::ofstream(stem + ".cpp") << last_source;
-  const std::string command = REEL_COMPILER
-                              " -std=c++20 -shared -fPIC -fwrapv -include '" REEL_PRELUDE "' '" +
-                              stem + ".cpp' -o '" + stem + ".so'";
+  const std::string command =
+      REEL_COMPILER " -std=c++20 -shared -nostdlib -pipe -fPIC -fwrapv -include '" REEL_PRELUDE
+                    "' '" +
+      stem + ".cpp' -o '" + stem + ".so'";
   void* handle =
       std::system(command.c_str()) == 0 ? dlopen((stem + ".so").c_str(), RTLD_NOW) : nullptr;
   for (const char* suffix : {".cpp", ".so"}) std::filesystem::remove(stem + suffix);

@@ -66,8 +66,9 @@ TEST_P(CpuRoutines, ComputeEveryPrimitiveOnEveryKindOfNumber) {
     const auto prim = static_cast<Prim>(k);
     if (!is_elementwise(prim) || prim == Prim::where) continue;
     const Program f = [&](const Tensors& x) {
-      return Tensors{about(prim).arity == 1 ? detail::apply(prim, {}, x[0])
-                                            : detail::apply(prim, {}, x[0], x[1])};
+      return Tensors{about(prim).arity == 1   ? detail::apply(prim, {}, x[0])
+                     : about(prim).arity == 2 ? detail::apply(prim, {}, x[0], x[1])
+                                              : detail::apply(prim, {}, x[0], x[1], x[0] * 0)};
     };
     // 1 + erf(x) and 1 - y * y cancel, and the interpreter has another erf and no multiply-add.
     // The error is then that of the terms, which a gradient multiplies.

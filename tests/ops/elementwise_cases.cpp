@@ -49,6 +49,16 @@ std::vector<OpCase> elementwise_cases() {
   using namespace nn;
   constexpr Reduction none = Reduction::none;
   return {
+    LIBM(acosh, 1.2, 4), LIBM(atanh, -0.9, 0.9), LIBM(erfc, -2, 2), LIBM(log2, 0.2, 4), LIBM(log10, 0.2, 4), LIBM(lgamma, 0.2, 6),
+    UNARY("digamma", digamma(a + 1) - digamma(a), 1 / a, 0.2, 4),
+    UNARY("erfinv", erf(erfinv(a)), a, -0.95, 0.95),
+    UNARY("log_ndtr", log_ndtr(a), std::log(std::erfc(-a / std::sqrt(2)) / 2), -9, 2),
+    BINARY("xlogy", xlogy(a, b), a * std::log(b), 0.2, 3),
+    UNARY("relu6", relu6(a), std::clamp(a, 0.0, 6.0), -3, 9),
+    UNARY("hardsigmoid", hardsigmoid(a), std::clamp(a / 6 + 0.5, 0.0, 1.0), -5, 5),
+    UNARY("hardswish", hardswish(a), a * std::clamp(a / 6 + 0.5, 0.0, 1.0), -5, 5),
+    UNARY("mish", mish(a), a * std::tanh(std::log1p(std::exp(a))), -3, 3),
+    UNARY("log_sigmoid", log_sigmoid(a), std::log(logistic(a)), -3, 3),
     LIBM(abs, -2, 2), LIBM(floor, -2, 2), LIBM(ceil, -2, 2), LIBM(round, -2, 2), LIBM(exp, -2, 2),
     LIBM(expm1, -2, 2), LIBM(log, 0.1, 3), LIBM(log1p, -0.5, 3), LIBM(sqrt, 0.1, 3), LIBM(sin, -7, 7),
     LIBM(cos, -7, 7), LIBM(tan, -1, 1), LIBM(asin, -0.9, 0.9), LIBM(acos, -0.9, 0.9), LIBM(atan, -2, 2),

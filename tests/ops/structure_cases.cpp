@@ -61,6 +61,16 @@ Tensor with_parts_set(const Tensors& x) {
   return y;
 }
 
+Tensor from_eigh(const Tensor& a) {
+  const auto [values, vectors] = eigh(a);
+  return matmul(vectors * values, transpose(vectors));
+}
+
+Tensor from_svd(const Tensor& a) {
+  const auto [u, s, vh] = svd(a);
+  return matmul(u * unsqueeze(s, -2), vh);
+}
+
 }  // namespace
 
 // clang-format off
@@ -128,6 +138,24 @@ std::vector<OpCase> structure_cases() {
     // A factorization is checked by multiplying it out again.
     {"solve", {{3, 3}, {3, 2}}, {3, 2}, OP(matmul(dominant(x[0]), solve(dominant(x[0]), x[1]))), REF(x[1].at(i))},
     {"solve_triangular", {{3, 3}, {3, 2}}, {3, 2}, OP(matmul(tril(dominant(x[0])), solve_triangular(dominant(x[0]), x[1], {}))), REF(x[1].at(i))},
+    {"inv", {{3, 3}, {3, 2}}, {3, 2}, OP(matmul(dominant(x[0]), matmul(inv(dominant(x[0])), x[1]))), REF(x[1].at(i))},
+    {"cholesky_solve", {{3, 3}, {3, 2}}, {3, 2}, OP(matmul(positive(x[0]), cholesky_solve(x[1], cholesky(positive(x[0]))))), REF(x[1].at(i))},
+    {"det", {{2, 2, 2}}, {2}, OP(det(x[0])), REF(x[0](i[0], 0, 0) * x[0](i[0], 1, 1) - x[0](i[0], 0, 1) * x[0](i[0], 1, 0)), 1},
+    {"slogdet", {{2, 2, 2}}, {2}, OP(slogdet(x[0]).sign * exp(slogdet(x[0]).logabsdet)), REF(x[0](i[0], 0, 0) * x[0](i[0], 1, 1) - x[0](i[0], 0, 1) * x[0](i[0], 1, 0)), 1},
+    {"matrix_exp", {{2, 2, 2}}, {2}, OP(det(matrix_exp(x[0]))), REF(std::exp(x[0](i[0], 0, 0) + x[0](i[0], 1, 1))), 1, -1, 1},
+    {"eigh", {{3, 3}}, {3, 3}, OP(from_eigh(x[0] + transpose(x[0]))), REF(x[0].at(i) + x[0](i[1], i[0]))},
+    {"svd_tall", {{2, 3, 2}}, {2, 3, 2}, OP(from_svd(x[0])), REF(x[0].at(i)), 1},
+    {"svd_wide", {{2, 3}}, {2, 3}, OP(from_svd(x[0])), REF(x[0].at(i))},
+    {"qr_tall", {{2, 3, 2}}, {2, 3, 2}, OP(matmul(qr(x[0]).q, qr(x[0]).r)), REF(x[0].at(i)), 1},
+    {"qr_wide", {{2, 3}}, {2, 3}, OP(matmul(qr(x[0]).q, qr(x[0]).r)), REF(x[0].at(i))},
+    {"lstsq", {{3, 1}, {3}}, {1}, OP(lstsq(x[0], x[1])), REF(contracted(3, ALONG(x[0](k, 0)), x[1]) / contracted(3, ALONG(x[0](k, 0)), ALONG(x[0](k, 0))))},
+    {"trace", {{2, 3}}, {}, OP(trace(x[0])), REF(x[0](0, 0) + x[0](1, 1))},
+    {"cross", {{2, 3}, {3}}, {2, 3}, OP(cross(x[0], x[1])), REF(x[0](i[0], (i[1] + 1) % 3) * x[1]((i[1] + 2) % 3) - x[0](i[0], (i[1] + 2) % 3) * x[1]((i[1] + 1) % 3)), 1},
+    {"cumprod", {{2, 3}}, {2, 3}, OP(cumprod(x[0], 1)), REF(x[0](i[0], 0) * (i[1] > 0 ? x[0](i[0], 1) : 1) * (i[1] > 1 ? x[0](i[0], 2) : 1)), 1},
+    {"roll", {{2, 3}}, {2, 3}, OP(roll(x[0], -1, 1)), REF(x[0](i[0], (i[1] + 1) % 3)), 1},
+    {"chunk", {{2, 5}}, {2, 2}, OP(chunk(x[0], 2, 1)[1]), REF(x[0](i[0], i[1] + 3)), 1},
+    {"scatter", {{4}, {1}}, {4}, OP(scatter(x[0], 0, tensor({2}).to(x[0].device()), x[1])), REF(i[0] == 2 ? x[1](0) : x[0].at(i))},
+    {"index_add", {{3, 2}, {2, 2}}, {3, 2}, OP(index_add(x[0], 0, tensor({1, 1}).to(x[0].device()), x[1])), REF(x[0].at(i) + (i[0] == 1 ? x[1](0, i[1]) + x[1](1, i[1]) : 0))},
     {"cholesky", {{3, 3}}, {3, 3}, OP(matmul(tril(cholesky(positive(x[0]))), cholesky(positive(x[0]), {.upper = true}))),
      REF(contracted(3, ALONG(x[0](i[0], k)), ALONG(x[0](i[1], k))) + (i[0] == i[1] ? 8 : 0))},
   };

@@ -38,6 +38,7 @@ struct Run {
     if (name == "adamw") use(AdamW(p));
     if (name == "rmsprop") use(RMSprop(p, {.momentum = 0.5, .centered = true}));
     if (name == "adagrad") use(Adagrad(p));
+    if (name == "muon") use(Muon({p[0], p[4]}, {.lr = 0.02}));
     if (name == "sls") use(SLS(p));
     if (name == "lbfgs") use(Descent(p));
     if (name == "bfgs") use(Descent(p, {.direction = direction::BFGS{}}));
@@ -118,9 +119,9 @@ INSTANTIATE_TEST_SUITE_P(Version1, Checkpoint,
                          testing::Values("v1/sgd", "v1/adam", "v1/adamw", "v1/rmsprop",
                                          "v1/adagrad", "v1/sls", "v1/lbfgs", "v1/bfgs",
                                          "v1/steepest", "v1/newton_cg", "v1/conjugate_gradient"));
-// Only the schedules' entries are new in version 2.
+// Only Muon and the schedules' entries are new in version 2.
 INSTANTIATE_TEST_SUITE_P(Version2, Checkpoint,
-                         testing::Values("v2/sgd", "v2/composed", "v2/sequential"));
+                         testing::Values("v2/sgd", "v2/composed", "v2/sequential", "v2/muon"));
 
 }  // namespace
 }  // namespace reel::test

@@ -123,5 +123,42 @@ TEST(GradientOptimizers, ClipTheJointNorm) {
   EXPECT_CLOSE(cat({a.grad(), b.grad()}), tensor({0.75, -1.0}), 1e-6);
 }
 
+TEST(Muon, MovesAlongTheGradientWithItsSingularValuesBroughtToOne) {
+  manual_seed(0);
+  const Tensor slope = randn({8, 2}, f64, device());
+  const Variable w(zeros_like(slope));
+  // The classical cubic, which converges.
+  optim::Muon({w}, {.lr = 1, .ns_coefficients = {1.5, -0.5, 0}, .ns_steps = 20}).step([&] {
+    return sum(w * slope);
+  });
+  const auto [u, s, vh] = svd(slope);
+  EXPECT_CLOSE(w, -2 * matmul(u, vh));
+  EXPECT_ERROR("needs matrices", optim::Muon({Variable(ones({3}))}));
+}
+
+struct RowSums : optim::GradientOptimizer {
+  explicit RowSums(const Variable& w) : GradientOptimizer({w}, 1) {
+    add_slot("rows", [](const Tensor& p) { return zeros({p.size(0)}, p.dtype()); });
+    add_slot("count", [](const Tensor& /*p*/) { return scalar(0); });
+  }
+  void update(const Update& u) override {
+    u.slots[0] += sum(u.gradient, 1);
+    u.slots[1] += 1;
+  }
+};
+
+TEST(Slots, OfAnyShapeFollowTheirParameterAndAreSaved) {
+  nn::Linear layer(3, 2);
+  RowSums optimizer(layer.weight);
+  layer.to(f64);
+  layer.to(device());
+  optimizer.step([&] { return sum(layer.weight); });
+  RowSums resumed(layer.weight);
+  resumed.load_state_dict(optimizer.state_dict());
+  resumed.step([&] { return sum(layer.weight); });
+  EXPECT_SAME(resumed.state_dict().at("0.rows"), tensor({6.0, 6.0}));
+  EXPECT_SAME(resumed.state_dict().at("0.count"), scalar(2));
+}
+
 }  // namespace
 }  // namespace reel::test

@@ -39,6 +39,11 @@ class Variable {
 
   /// Replaces the value by one of the same shape, converted to this dtype and device.
   void assign(const Tensor& value) const;
+  /// As `Tensor::set`. When no snapshot shares the value, it costs what it writes and not the
+  /// variable's size, inside `compile` too (docs/compile.md has the limits).
+  void set(std::initializer_list<Subscript> where, const Operand& value) const;
+  /// The same, for subscripts gathered at run time.
+  void set(std::span<const Subscript> where, const Operand& value) const;
   /// Adds to the value, in place when no snapshot shares it.
   const Variable& operator+=(Operand other) const;
   /// Subtracts from the value.

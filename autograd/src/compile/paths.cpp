@@ -66,6 +66,8 @@ std::shared_ptr<const Recording> with_path(std::shared_ptr<const Recording> base
     made->paths.clear();
     made->tree = std::move(graph);
   }
+  if (path->taping.taped_results.empty())
+    made->tree.first_lasting_input = made->key.arguments.size();
   made->paths.resize(segment_count(made->tree));
   made->paths.back() = std::move(path);
   made->program =

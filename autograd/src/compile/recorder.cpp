@@ -1,6 +1,7 @@
 // Fills in a recording from one run of its function.
 #include <reel/detail/fail.h>
 #include <reel/detail/postponed.h>
+#include <reel/detail/undo_log.h>
 
 #include <algorithm>
 #include <set>
@@ -22,6 +23,7 @@ class Recorder final : public Tracer {
         path_(path),
         branches_(branches),
         log_(*recording.key.handles) {}
+  ~Recorder() override { undo_log_.undo(); }
 
   /// Leaves the writes to cells provisional, unless the function throws.
   void run(const FlatCall& call, const FlatBody& body, FlatResults& results) {
@@ -65,9 +67,11 @@ class Recorder final : public Tracer {
   void keep_effects() {
     postponed_->settle();
     commit(writes_);
+    undo_log_.forget();
   }
 
   void undo_effects() {
+    undo_log_.undo();
     for (const auto& [flag, before] : written_flags_) {
       const bool value = flag->value.exchange(before);
       if (!flag->has_ended) path_.effects.flags.emplace_back(flag, value);
@@ -212,9 +216,30 @@ class Recorder final : public Tracer {
       return;
     const Tensor value = Access::share(Access::array(cell.read()), Access::node(cell.read()));
     read_cells_[cell.id()] = inputs_.size();
+    if (value.defined() && !layout_of(value).base) owns_its_memory_.insert(cell.id());
     recording_.key.outer_inputs.push_back({CellName(cell), Form(value)});
     if (cell.mutex()) recording_.mutexes.push_back(cell.mutex());
     overlay_->write(cell, add_stand_in(value));
+  }
+
+  // A small write to a large variable goes into the variable's own memory, if nothing but this
+  // recorder's handles and the cell show that, and is taken back with the other effects.
+  void on_partial_write(const Cell& cell, const Tensor& positions) override {
+    const auto read = read_cells_.find(cell.id());
+    if (is_refused() || read == read_cells_.end() || outer() || modes.overlay != &*overlay_ ||
+        !overlay_->is_outermost())
+      return;
+    let_go();
+    const Array &first = layout_of(inputs_[read->second]), &now = layout_of(cell.read());
+    if (!first.base || now.base != first.base) return;
+    // The tracer holds both views, `inputs_` the first one, and the overlay the present one.
+    const bool is_private =
+        &now == &first
+            ? first.refs.count() == 3 && first.base->refs.count() == 2
+            : first.refs.count() == 2 && now.refs.count() == 2 && first.base->refs.count() == 3;
+    if (!is_private || !owns_its_memory_.contains(cell.id())) return;
+    undo_log_.note(now, layout_of(positions));
+    absorb();
   }
 
   void use_flag(const Flag& flag, std::optional<bool> value) {
@@ -245,7 +270,8 @@ class Recorder final : public Tracer {
   Writes writes_;
   Tensors inputs_;                                      // the stand-ins
   std::unordered_map<const void*, size_t> read_cells_;  // with their places among those
-  std::unordered_set<const void*> new_cells_;
+  std::unordered_set<const void*> new_cells_, owns_its_memory_;
+  UndoLog undo_log_;
   std::vector<LeafOwner> new_variables_;
   std::unordered_set<const Flag::State*> used_flags_;
   std::unordered_map<std::shared_ptr<Flag::State>, bool>

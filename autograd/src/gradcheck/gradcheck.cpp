@@ -66,7 +66,12 @@ class OpExaminer final : public TapeObserver {
     Tensors inputs;
     for (const Tensor* input : call.inputs) inputs.push_back(*input);
     examine(about(call.prim).name, inputs, outputs.first(1), [&](Tensors xs) {
-      if (call.prim == Prim::cholesky) xs[0] = (xs[0] + transpose(xs[0])) / 2;  // its domain
+      // Some primitives rely on their inputs being symmetric, or on the factors that come with
+      // them.
+      if (call.prim == Prim::cholesky || call.prim == Prim::eigh)
+        xs[0] = (xs[0] + transpose(xs[0])) / 2;
+      if (call.prim == Prim::solve || call.prim == Prim::determinant)
+        xs.back() = apply(Prim::lu, {}, xs[0].detach());
       std::vector<const Tensor*> list;
       for (const Tensor& x : xs) list.push_back(&x);
       Outputs results;

@@ -212,7 +212,8 @@ Outputs batching::solve(const Batch& b) {
   if (b.is_mapped(0)) return leading_axis(b);
   // One factorization, for the right-hand sides of all samples.
   const int last = b.traced().rank - 1;
-  return {unmerged(b, apply(b.op.prim, b.op.attributes, b.in[0], merged(b.in[1], last)), last)};
+  b.in[1] = merged(b.in[1], last);
+  return {unmerged(b, apply_op(b.op, b.in)[0], last)};
 }
 
 Outputs batching::conv(const Batch& b) {

@@ -45,6 +45,20 @@ Tensor huber_slope(const Tensor& x, const Tensor& delta) {
   return modes.taping ? where(abs(x) < delta, x, clamped) : std::move(clamped);
 }
 
+/// Of equal infinities, as in logsumexp, two of +inf share the gradient, and two of -inf get none.
+Tensor pull_logaddexp(Pull& s) {
+  const Tensor &own = s.in(s.input), &other = s.in(1 - s.input);
+  const Tensor gap = own - other, sum = own.detach() + other.detach();
+  return strong_mul(s.take(), sigmoid(where(isnan(gap), minimum(sum, 0), gap)));
+}
+
+/// The normal density over its distribution function, which gave `log_cdf`.
+Tensor normal_ratio(const Tensor& x, const Tensor& log_cdf) {
+  const Tensor direct =
+      exp(-0.5 * square(x) - log_cdf) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return where(x < -1, apply(Prim::normal_gap, {}, minimum(x, 0)) - x, direct);
+}
+
 constexpr Rule elementwise(Rule::Saves saves, Rule::Pullback pull) {
   return {saves, pull, push_by_pulling, batching::elementwise};
 }
@@ -86,6 +100,15 @@ constexpr Rule atan_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.
 constexpr Rule sinh_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), cosh(s.in(0))); });
 constexpr Rule cosh_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), sinh(s.in(0))); });
 constexpr Rule asinh_rule = elementwise({out0}, [](Pull& s) { return strong_div(s.take(), cosh(s.out())); });
+constexpr Rule acosh_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), sqrt(s.in(0) - 1) * sqrt(s.in(0) + 1)); });
+constexpr Rule atanh_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), (1 - s.in(0)) * (1 + s.in(0))); });
+constexpr Rule log2_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), s.in(0) * std::numbers::ln2); });
+constexpr Rule log10_rule = elementwise({in0}, [](Pull& s) { return strong_div(s.take(), s.in(0)) * std::numbers::log10e; });
+constexpr Rule erfc_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), -2 * std::numbers::inv_sqrtpi * exp(-square(s.in(0)))); });
+constexpr Rule erfinv_rule = elementwise({out0}, [](Pull& s) { return strong_mul(s.take(), 0.5 / std::numbers::inv_sqrtpi * exp(square(s.out()))); });
+constexpr Rule lgamma_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), digamma(s.in(0))); });
+constexpr Rule log_ndtr_rule = elementwise({in0 | out0}, [](Pull& s) { return strong_mul(s.take(), normal_ratio(s.in(0), s.out())); });
+constexpr Rule normal_gap_rule = elementwise({in0 | out0}, [](Pull& s) { return strong_mul(s.take(), 1 - (s.out() - s.in(0)) * s.out()); });
 constexpr Rule tanh_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::tanh_grad, s.take(), s.out()); });
 constexpr Rule sigmoid_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::sigmoid_grad, s.take(), s.out()); });
 constexpr Rule erf_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), 2 * std::numbers::inv_sqrtpi * exp(-square(s.in(0)))); });
@@ -103,8 +126,14 @@ constexpr Rule remainder_rule = elementwise({none, in0 | in1}, [](Pull& s) {
 constexpr Rule maximum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, s.input); });
 constexpr Rule minimum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, 1 - s.input); });
 constexpr Rule atan2_rule = elementwise({in0 | in1, in0 | in1}, angle);
-// The second input of these two is a number.
-constexpr Rule leaky_relu_rule = elementwise({in0 | in1}, [](Pull& s) { return strong_mul(s.take(), where(s.in(0) > 0, 1, s.in(1))); });
+constexpr Rule logaddexp_rule = elementwise({in0 | in1, in0 | in1}, pull_logaddexp);
+constexpr Rule multiply_add_rule = elementwise({in1, in0}, [](Pull& s) { return s.input == 2 ? s.take() : strong_mul(s.take(), s.in(1 - s.input)); });
+constexpr Rule hardsigmoid_rule = elementwise({in0}, [](Pull& s) { return where(abs(s.in(0).detach()) < 3, s.take() * (1. / 6), 0); });
+constexpr Rule leaky_relu_rule = elementwise({in0 | in1, in0}, [](Pull& s) {
+  return strong_mul(s.take(), s.input == 0 ? where(s.in(0) > 0, 1, s.in(1)) : where(s.in(0) > 0, 0, s.in(0))); });
+// The later inputs of these three are numbers.
+constexpr Rule clamp_rule = elementwise({in0 | in1 | in2}, [](Pull& s) { return where((s.in(0) < s.in(1)) | (s.in(2) < s.in(0)), 0, s.take()); });
+constexpr Rule polygamma_rule = elementwise({in0 | in1}, [](Pull& s) { return strong_mul(s.take(), fused(Prim::polygamma, s.in(0), s.in(1) + 1)); });
 constexpr Rule huber_rule = elementwise({in0 | in1}, [](Pull& s) { return strong_mul(s.take(), huber_slope(s.in(0), s.in(1))); });
 constexpr Rule where_rule = elementwise({none, in0, in0}, [](Pull& s) {
   return s.input == 1 ? where(s.in(0), s.take(), 0) : where(s.in(0), 0, s.take()); });

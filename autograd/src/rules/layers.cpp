@@ -37,7 +37,6 @@ Tensor push_conv(Push& s) {
 }
 
 Tensor row_sums(const Tensor& x) { return sum(x, -1, {.keepdim = true}); }
-Tensor row_means(const Tensor& x) { return mean(x, -1, {.keepdim = true}); }
 
 Tensor at_maxima(const Tensor& images, const Tensor& positions) {
   const Tensor index = flatten(positions, 2).to(i64);
@@ -61,22 +60,28 @@ Tensor push_softmax(Push& s) {
   return s.t[0] - row_sums(strong_mul(s.t[0], exp(s.out())));
 }
 
-/// The rows of a layer norm's input, normalized.
+/// x, normalized over some axes.
 struct Normalized {
-  explicit Normalized(const SavedCall& s) {
-    const int last = s.in(0).ndim() - 1;
-    const Tensor deviations = centred(s.in(0), 1U << last).deviations;
-    const double share = 1 / static_cast<double>(s.in(0).size(last));
-    scale = inverse_hypotenuse(euclidean_norm(deviations, 1U << last, true, share),
-                               s.attrs<LayerNormAttrs>().eps);
+  Normalized(const Tensor& x, uint32_t over, double eps) : axes(over) {
+    const auto [deviations, mean] = centred(x, axes);
+    share = static_cast<double>(mean.numel()) / static_cast<double>(x.numel());
+    scale = inverse_hypotenuse(euclidean_norm(deviations, axes, true, share), eps);
     z = deviations * scale;
   }
+  /// The rows of a layer norm's input.
+  explicit Normalized(const SavedCall& s)
+      : Normalized(s.in(0), 1U << (s.in(0).ndim() - 1), s.attrs<LayerNormAttrs>().eps) {}
 
   /// The Jacobian of z, which is symmetric, times h. The formula is that of LayerNormGradRows.
   [[nodiscard]] Tensor jacobian_times(const Tensor& h) const {
-    return (h - row_means(h) - z * row_means(h * z)) * scale;
+    const auto mean_of = [&](const Tensor& x) {
+      return reduce(x, Reducer::sum, axes, true, share);
+    };
+    return (h - mean_of(h) - z * mean_of(h * z)) * scale;
   }
 
+  uint32_t axes;
+  double share;  // of one element in a mean
   Tensor z, scale;
 };
 
@@ -103,6 +108,50 @@ Tensor push_layer_norm(Push& s) {
   Tensor total = s.has(0) ? strong_mul(rows.jacobian_times(s.t[0]), s.in(1)) : Tensor();
   if (s.has(1)) total = plus(std::move(total), strong_mul(s.t[1], rows.z));
   return plus(std::move(total), s.t[2]);
+}
+
+/// The input of a channel norm, normalized.
+class NormalizedChannels {
+ public:
+  explicit NormalizedChannels(const SavedCall& s)
+      : shape_(s.in(0).shape()),
+        groups_{shape_[0], shape_[1], shape_[2] / s.attrs<ChannelNormAttrs>().group, -1},
+        normalized_(reshape(s.in(0), groups_), 0b1010, s.attrs<ChannelNormAttrs>().eps) {}
+
+  [[nodiscard]] Tensor z() const { return reshape(normalized_.z, shape_); }
+  [[nodiscard]] Tensor jacobian_times(const Tensor& h) const {
+    return reshape(normalized_.jacobian_times(reshape(h, groups_)), shape_);
+  }
+
+ private:
+  Shape shape_, groups_;
+  Normalized normalized_;
+};
+
+/// A weight or a bias, so that it broadcasts against the input.
+Tensor by_channel(const Tensor& x) { return reshape(x, {x.size(0), 1, x.size(1), 1}); }
+
+Tensor pull_channel_norm(Pull& s) {
+  auto& [dx, dparameters] = s.shared;
+  if (!dparameters.defined() && !modes.taping) {
+    Outputs fused = apply_all(Prim::channel_norm_grad, s.attrs<ChannelNormAttrs>(), s.g, s.in(0),
+                              s.in(1), s.second_out());
+    dx = std::move(fused[0]);
+    dparameters = std::move(fused[1]);
+  } else if (!dparameters.defined()) {
+    const NormalizedChannels x(s);
+    dx = x.jacobian_times(strong_mul(s.g, by_channel(s.in(1))));
+    dparameters = stack({sum(s.g * x.z(), {1, 3}), sum(s.g, {1, 3})}, -1);
+  }
+  return s.input == 0 ? std::move(dx) : select(dparameters, -1, s.input - 1);
+}
+
+Tensor push_channel_norm(Push& s) {
+  const NormalizedChannels x(s);
+  Tensor total = s.has(2) ? by_channel(s.t[2]) : Tensor();
+  if (s.has(0))
+    total = plus(strong_mul(x.jacobian_times(s.t[0]), by_channel(s.in(1))), std::move(total));
+  return s.has(1) ? plus(strong_mul(by_channel(s.t[1]), x.z()), std::move(total)) : total;
 }
 
 /// The gradient of each row's loss: the probabilities, less 1 at the target.
@@ -202,6 +251,11 @@ constexpr Rule softmax_grad_rule = without_derivative(batching::leading_axis);
 constexpr Rule layer_norm_rule{
     {in0 | in1 | out1, in0 | in1 | out1}, pull_layer_norm, push_layer_norm, batching::layer_norm};
 constexpr Rule layer_norm_grad_rule = without_derivative(batching::layer_norm_grad);
+constexpr Rule channel_norm_rule{{in0 | in1 | out1, in0 | in1 | out1, in0 | in1 | out1},
+                                 pull_channel_norm,
+                                 push_channel_norm,
+                                 batching::merged_into_first_axis};
+constexpr Rule channel_norm_grad_rule = without_derivative(batching::merged_into_first_axis);
 constexpr Rule cross_entropy_rule{
     {in0 | in1 | out1}, pull_cross_entropy, push_cross_entropy, batching::merged_into_first_axis};
 constexpr Rule cross_entropy_grad_rule = without_derivative(batching::merged_into_first_axis);

@@ -28,9 +28,31 @@ Tensor push_matmul(Push& s) {
 }
 
 Tensor pull_solve(Pull& s) {
+  const auto [op, transposes] = s.attrs<SolveAttrs>();
   Tensor& db = s.shared[0];
-  if (!db.defined()) db = solve(transpose(s.in(0)), s.g);
-  return s.input == 1 ? db : -product(db, false, s.out(), true);
+  if (!db.defined()) db = apply(Prim::solve, SolveAttrs{op, !transposes}, s.in(0), s.g, s.in(2));
+  if (s.input == 1) return db;
+  return transposes ? product(s.out(), false, -db, true) : product(-db, false, s.out(), true);
+}
+
+/// a dx = db - da x.
+Tensor push_solve(Push& s) {
+  const auto& attrs = s.attrs<SolveAttrs>();
+  const Tensor right =
+      s.has(0) ? plus(s.t[1], -product(s.t[0], attrs.transposes_a, s.out(), false)) : s.t[1];
+  return apply(Prim::solve, attrs, s.in(0), right, s.in(2));
+}
+
+/// The transposed inverse, which the determinant itself multiplies: Jacobi's formula. The two may
+/// lie far apart in size, so that is done in f64.
+Tensor determinant_gradient(const SavedCall& s) {
+  const Tensor a = s.in(0).to(f64), identity = expand(eye(a.size(-1), f64), a.shape());
+  Tensor slopes = apply(Prim::solve, SolveAttrs{nullptr, true}, a, identity, s.in(1));
+  if (!s.attrs<DeterminantAttrs>().log) {
+    const Tensor size = apply_all(Prim::determinant, DeterminantAttrs{false, true}, a, s.in(1))[0];
+    slopes = strong_mul(unsqueeze(unsqueeze(size, -1), -1), std::move(slopes));
+  }
+  return slopes.to(s.in(0).dtype());
 }
 
 /// The part of `a` that a triangular solve reads.
@@ -39,23 +61,18 @@ Tensor read_part(const Tensor& a, TriangularAttrs attrs) {
   return attrs.upper ? triu(a, offset) : tril(a, -offset);
 }
 
-/// a dx = db - da x.
-Tensor push_solve(Push& s) {
-  const bool is_triangular = s.entry.prim == Prim::solve_triangular;
-  Tensor right = s.t[1];
-  if (s.has(0)) {
-    const Tensor da = is_triangular ? read_part(s.t[0], s.attrs<TriangularAttrs>()) : s.t[0];
-    right = plus(std::move(right), -product(da, false, s.out(), false));
-  }
-  return apply(s.entry.prim, is_triangular ? Attributes(s.attrs<TriangularAttrs>()) : Attributes(),
-               s.in(0), right);
+Tensor push_solve_triangular(Push& s) {
+  const auto& attrs = s.attrs<TriangularAttrs>();
+  const Tensor right =
+      s.has(0) ? plus(s.t[1], -product(read_part(s.t[0], attrs), false, s.out(), false)) : s.t[1];
+  return apply(Prim::solve_triangular, attrs, s.in(0), right);
 }
 
 Tensor pull_solve_triangular(Pull& s) {
   const auto [upper, unit] = s.attrs<TriangularAttrs>();
   Tensor& db = s.shared[0];
   if (!db.defined()) db = solve_triangular(transpose(s.in(0)), s.g, {!upper, true, unit});
-  return s.input == 1 ? db : read_part(-product(db, false, s.out(), true), {upper, unit});
+  return s.input == 1 ? db : read_part(product(-db, false, s.out(), true), {upper, unit});
 }
 
 /// L^-T S L^-1, with S the symmetric matrix that has half the lower triangle of L' g: Murray,
@@ -80,9 +97,15 @@ Tensor push_cholesky(Push& s) {
 }  // namespace
 
 constexpr Rule matmul_rule{{in1, in0}, pull_matmul, push_matmul, batching::matmul};
-constexpr Rule solve_rule{{in0 | out0, in0}, pull_solve, push_solve, batching::solve};
+constexpr Rule lu_rule = without_derivative(batching::leading_axis);
+constexpr Rule determinant_rule{
+    {in0 | in1},
+    [](Pull& s) { return strong_mul(unsqueeze(unsqueeze(s.g, -1), -1), determinant_gradient(s)); },
+    [](Push& s) { return sum(strong_mul(s.t[0], determinant_gradient(s)), {-2, -1}); },
+    batching::leading_axis};
+constexpr Rule solve_rule{{in0 | in2 | out0, in0 | in2}, pull_solve, push_solve, batching::solve};
 constexpr Rule solve_triangular_rule{
-    {in0 | out0, in0}, pull_solve_triangular, push_solve, batching::solve};
+    {in0 | out0, in0}, pull_solve_triangular, push_solve_triangular, batching::solve};
 constexpr Rule cholesky_rule{{out0}, pull_cholesky, push_cholesky, batching::leading_axis};
 
 }  // namespace reel::detail

@@ -212,6 +212,25 @@ Tensor push_scatter_add(Push& s) {
   return apply(Prim::scatter_add, attrs, std::move(s.t[0]), index, s.t[2]);
 }
 
+/// Each row one place later, with `first` in front.
+Tensor delayed(const Tensor& x, double first) { return pad(x, {1, -1}, first); }
+
+/// What each factor of a recurrence multiplies.
+Tensor earlier_terms(SavedCall& s) { return delayed(s.out(), s.entry.input_count == 1 ? 1 : 0); }
+
+/// The gradient of the added terms follows the same recurrence, backwards.
+Tensor pull_recurrence(Pull& s) {
+  Tensor& db = s.shared[0];
+  if (!db.defined())
+    db = flip(apply(Prim::recurrence, {}, delayed(flip(s.in(0), -1), 0), flip(s.g, -1)), -1);
+  return s.input == 1 ? db : strong_mul(db, earlier_terms(s));
+}
+
+Tensor push_recurrence(Push& s) {
+  const Tensor direct = s.has(0) ? strong_mul(s.t[0], earlier_terms(s)) : Tensor();
+  return apply(Prim::recurrence, {}, s.in(0), plus(direct, s.has(1) ? s.t[1] : Tensor()));
+}
+
 }  // namespace
 
 constexpr Rule view_rule{{}, pull_view, push_linear<ViewAttrs>, batching::view};
@@ -237,6 +256,9 @@ constexpr Rule cumsum_rule{{},
   [](Push& s) { return cumsum(s.t[0], -1); }, batching::leading_axis};
 // clang-format on
 
+constexpr Rule recurrence_rule{
+    {in0 | out0, in0}, pull_recurrence, push_recurrence, batching::leading_axis};
+constexpr Rule put_rule = without_derivative(batching::one_by_one);
 constexpr Rule argsort_rule = without_derivative(batching::leading_axis);
 constexpr Rule searchsorted_rule = without_derivative(batching::leading_axis);
 constexpr Rule check_rule = without_derivative(batching::leading_axis);

@@ -34,6 +34,10 @@ namespace reel {
 [[nodiscard]] Tensor expm1(const Tensor& x);
 /// The natural logarithm.
 [[nodiscard]] Tensor log(const Tensor& x);
+/// The logarithm to base 2.
+[[nodiscard]] Tensor log2(const Tensor& x);
+/// The logarithm to base 10.
+[[nodiscard]] Tensor log10(const Tensor& x);
 /// log(1 + x), precise near 0.
 [[nodiscard]] Tensor log1p(const Tensor& x);
 /// The sine of radians.
@@ -56,10 +60,24 @@ namespace reel {
 [[nodiscard]] Tensor tanh(const Tensor& x);
 /// The inverse hyperbolic sine.
 [[nodiscard]] Tensor asinh(const Tensor& x);
+/// The inverse hyperbolic cosine.
+[[nodiscard]] Tensor acosh(const Tensor& x);
+/// The inverse hyperbolic tangent.
+[[nodiscard]] Tensor atanh(const Tensor& x);
 /// 1 / (1 + exp(-x)).
 [[nodiscard]] Tensor sigmoid(const Tensor& x);
 /// The error function.
 [[nodiscard]] Tensor erf(const Tensor& x);
+/// 1 - erf(x), precise where that is small.
+[[nodiscard]] Tensor erfc(const Tensor& x);
+/// The inverse of `erf`.
+[[nodiscard]] Tensor erfinv(const Tensor& x);
+/// The logarithm of the standard normal distribution function, precise in both tails.
+[[nodiscard]] Tensor log_ndtr(const Tensor& x);
+/// The logarithm of the size of the gamma function.
+[[nodiscard]] Tensor lgamma(const Tensor& x);
+/// The derivative of `lgamma`.
+[[nodiscard]] Tensor digamma(const Tensor& x);
 /// True where x is NaN.
 [[nodiscard]] Tensor isnan(const Tensor& x);
 /// True where x is an infinity of either sign.
@@ -91,6 +109,8 @@ namespace reel {
 [[nodiscard]] Tensor atan2(Operand a, Operand b);
 /// log(exp(a) + exp(b)), without overflow.
 [[nodiscard]] Tensor logaddexp(Operand a, Operand b);
+/// a * log(b), which is 0 where a is 0, unless b is NaN.
+[[nodiscard]] Tensor xlogy(Operand a, Operand b);
 /// True where neither is 0.
 [[nodiscard]] Tensor logical_and(Operand a, Operand b);
 /// True where either is not 0.

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,8 @@ void save(const std::filesystem::path& path, const StateDict& tensors,
           const Metadata& metadata = {});
 /// Reads a .safetensors or .npz file, by its extension, to the CPU.
 [[nodiscard]] StateDict load(const std::filesystem::path& path);
+/// Reads a safetensors file from memory, as for weights that are built into a program.
+[[nodiscard]] StateDict load(std::span<const std::byte> bytes);
 /// Reads the metadata of a safetensors file, and none of its tensors.
 [[nodiscard]] Metadata load_metadata(const std::filesystem::path& path);
 

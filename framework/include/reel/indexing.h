@@ -12,6 +12,12 @@ namespace reel {
 /// x with out[index[i][j]][j] += source[i][j] for axis 0, and likewise for others, in index order.
 [[nodiscard]] Tensor scatter_add(const Tensor& x, int axis, const Tensor& index,
                                  const Tensor& source);
+/// x with out[index[i][j]][j] = source[i][j] for axis 0, and likewise for others. `source` may be a
+/// number. Of several writes to one element, the last counts.
+[[nodiscard]] Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Operand& source);
+/// x with each slice of `source` along `axis` added to the slice that the vector `index` names.
+[[nodiscard]] Tensor index_add(const Tensor& x, int axis, const Tensor& index,
+                               const Tensor& source);
 /// The slices of x along `axis` that the vector `index` names.
 [[nodiscard]] Tensor index_select(const Tensor& x, int axis, const Tensor& index);
 /// A vector of the elements where the bool `mask` holds, after broadcasting both.
@@ -27,6 +33,15 @@ struct SortOptions {
 };
 /// A stable sort along `axis`, in which NaN is the greatest.
 [[nodiscard]] ValuesAndIndices sort(const Tensor& x, int axis = -1, SortOptions options = {});
+
+/// The side of equal elements that `searchsorted` takes.
+struct SearchSortedOptions {
+  bool right = false;  ///< after them
+};
+/// The i64 place at which each of `values` would go into the ascending last axis of `sorted`, which
+/// is a vector or has the other axes of `values`. NaN is the greatest.
+[[nodiscard]] Tensor searchsorted(const Tensor& sorted, const Tensor& values,
+                                  SearchSortedOptions options = {});
 
 /// The end that `topk` takes.
 struct TopkOptions {

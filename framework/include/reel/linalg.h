@@ -14,6 +14,10 @@ namespace reel {
 [[nodiscard]] Tensor dot(const Tensor& a, const Tensor& b);
 /// The matrix of products a[i] * b[j] of two vectors.
 [[nodiscard]] Tensor outer(const Tensor& a, const Tensor& b);
+/// The cross product along an axis of size 3. The other axes broadcast.
+[[nodiscard]] Tensor cross(const Tensor& a, const Tensor& b, int axis = -1);
+/// The sum of the diagonal of a matrix.
+[[nodiscard]] Tensor trace(const Tensor& a);
 
 /// Einstein summation, as in `einsum("bij,bjk->bik", {a, b})`. `...` stands for batch axes, and a
 /// letter repeated in one operand takes its diagonal. Without `->` the result has the batch axes
@@ -43,7 +47,55 @@ struct TriangularOptions {
   bool left = true;            ///< solve a x = b; false solves x a = b
   bool unitriangular = false;  ///< take the diagonal to be ones
 };
-/// Solves a triangular system for the matrices `b`, ignoring the other triangle of `a`.
-[[nodiscard]] Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions options);
+/// Solves a triangular system for a vector or matrices `b`, ignoring the other triangle of `a`.
+[[nodiscard]] Tensor solve_triangular(const Tensor& a, const Tensor& b,
+                                      TriangularOptions options = {});
+/// `solve(a, b)`, from the `factor` that `cholesky(a, options)` gave.
+[[nodiscard]] Tensor cholesky_solve(const Tensor& b, const Tensor& factor,
+                                    CholeskyOptions options = {});
+/// The x of least norm among those that bring `matmul(a, x)` nearest to the vector or matrices b.
+/// Singular values below epsilon * max(rows, columns) times the largest count as 0.
+[[nodiscard]] Tensor lstsq(const Tensor& a, const Tensor& b);
+/// The inverse, which `solve` would give for the identity.
+[[nodiscard]] Tensor inv(const Tensor& a);
+
+/// The determinant. At a singular matrix its gradient holds, and its higher derivatives do not.
+[[nodiscard]] Tensor det(const Tensor& a);
+/// A determinant as `sign * exp(logabsdet)`.
+struct Slogdet {
+  Tensor sign;       ///< 0 for a singular matrix
+  Tensor logabsdet;  ///< and then -inf
+};
+/// The determinant in a form that cannot overflow.
+[[nodiscard]] Slogdet slogdet(const Tensor& a);
+/// I + a + a a / 2 + ...
+[[nodiscard]] Tensor matrix_exp(const Tensor& a);
+
+/// a = vectors diag(values) vectors'.
+struct Eigh {
+  Tensor values;   ///< ascending
+  Tensor vectors;  ///< as columns, each with its largest element positive
+};
+/// The eigenvalues and vectors of the symmetric matrix that has the lower triangle of `a`. The
+/// vectors of equal values have no derivative. A matrix that is not finite gives NaN, as it does
+/// in `svd`, `qr`, `lstsq` and `matrix_exp`.
+[[nodiscard]] Eigh eigh(const Tensor& a);
+
+/// a = u diag(s) vh, for k = min(rows, columns).
+struct Svd {
+  Tensor u;   ///< [rows, k]; each column has its largest element positive
+  Tensor s;   ///< [k], descending
+  Tensor vh;  ///< [k, columns]
+};
+/// The singular value decomposition. The vectors of equal values, or of 0, have no derivative.
+[[nodiscard]] Svd svd(const Tensor& a);
+
+/// a = q r, for k = min(rows, columns).
+struct Qr {
+  Tensor q;  ///< [rows, k], with orthonormal columns
+  Tensor r;  ///< [k, columns], upper triangular
+};
+/// The QR decomposition. Its derivatives need the first k columns to be independent.
+[[nodiscard]] Qr qr(const Tensor& a);
 
 }  // namespace reel

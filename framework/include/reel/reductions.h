@@ -81,6 +81,8 @@ void min(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options =
 
 /// Running sums along `axis`. Integers and bools give i64.
 [[nodiscard]] Tensor cumsum(const Tensor& x, int axis);
+/// Running products along `axis`. Integers and bools give i64. The derivatives hold at zeros too.
+[[nodiscard]] Tensor cumprod(const Tensor& x, int axis);
 /// exp(x) scaled to sum to 1 along `axis`.
 [[nodiscard]] Tensor softmax(const Tensor& x, int axis);
 /// log(softmax(x)), without underflow.

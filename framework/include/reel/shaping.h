@@ -4,6 +4,7 @@
 #include <reel/tensor.h>
 
 #include <initializer_list>
+#include <optional>
 #include <vector>
 
 namespace reel {
@@ -39,10 +40,20 @@ namespace reel {
 [[nodiscard]] Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int axis = 0);
 /// The same, for sizes in braces.
 [[nodiscard]] Tensors split(const Tensor& x, std::initializer_list<int64_t> sizes, int axis = 0);
+/// At most `count` views along `axis`, each of size / count indices rounded up, but for the last.
+[[nodiscard]] Tensors chunk(const Tensor& x, int64_t count, int axis = 0);
 /// Joins tensors along an axis that they have. Their dtypes promote.
 [[nodiscard]] Tensor cat(const Tensors& tensors, int axis = 0);
 /// Joins tensors of one shape along a new axis.
 [[nodiscard]] Tensor stack(const Tensors& tensors, int axis = 0);
+/// The same with numbers among them, as in `stack({x * y, 1})`. A number takes the tensors' shape.
+[[nodiscard]] Tensor stack(std::initializer_list<Operand> elements, int axis = 0);
+/// Moves the elements `shift` places up along `axis`; those that fall off come in at the other end.
+/// With no axis it moves them in row-major order.
+[[nodiscard]] Tensor roll(const Tensor& x, int64_t shift, std::optional<int> axis = {});
+/// The same with a shift for each of `axes`.
+[[nodiscard]] Tensor roll(const Tensor& x, const std::vector<int64_t>& shifts,
+                          const std::vector<int>& axes);
 /// Tiles x `repeats[k]` times along each axis; more repeats than axes add leading ones.
 [[nodiscard]] Tensor repeat(const Tensor& x, const Shape& repeats);
 /// Adds `value` around x. `widths` has (before, after) pairs from the last axis; negative crops.

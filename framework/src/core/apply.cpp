@@ -55,7 +55,8 @@ bool apply_conformed(const Call& call, int device, Tensor* outputs) {
     PooledList<const Tensor*> inputs(call.inputs.begin(), call.inputs.end());
     inputs[i] = &replacement;
     const uint32_t donated = call.donated | (i < 32 ? 1U << i : 0);
-    apply({call.prim, call.attributes, inputs, donated, call.goes_to_cells}, outputs);
+    apply({call.prim, call.attributes, inputs, donated, call.goes_to_cells, call.writes_through},
+          outputs);
     return true;
   }
   return false;

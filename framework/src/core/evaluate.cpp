@@ -44,8 +44,9 @@ void evaluate_structured(const Call& call, int device, Tensor* outputs) {
   for (int i = 0; i < launch.input_count; ++i) launch.inputs[i] = &layout_of(call.input(i));
   for (size_t k = 0; k < primitive.outputs; ++k) {
     const auto reused = structure.reusable_input(call.attributes, call.inputs.size(), k);
-    outputs[k] = reused && may_overwrite(call, *reused) ? call.input(*reused).detach()
-                                                        : structure.output(call, device, k);
+    outputs[k] = call.writes_through ? share_elements(call.input(0), layout_of(call.input(0)))
+                 : reused && may_overwrite(call, *reused) ? call.input(*reused).detach()
+                                                          : structure.output(call, device, k);
     launch.outputs[k] = Access::array(outputs[k]);
   }
   if (outputs[0].empty()) return;

@@ -147,6 +147,35 @@ Tensor normalized(const Call& call, int device, size_t k) {
   return fresh(call, device, shape);
 }
 
+Tensor by_channels(const Call& call, int device, size_t k) {
+  const Tensor& x = call.input(0);
+  if (k == 0) return like_first(call, device, k);
+  return fresh(call, device, {x.size(0), x.size(2), call.prim == Prim::channel_norm ? 4 : 2});
+}
+
+Tensor lu_factors(const Call& call, int device, size_t /*k*/) {
+  Shape shape = call.input(0).shape();
+  shape.set(-1, lu_row_length(shape[-1]));
+  return allocate("lu", shape, f64, device);
+}
+
+Tensor one_a_matrix(const Call& call, int device, size_t /*k*/) {
+  return fresh(call, device, sub_shape(call.input(0).shape(), 0, call.input(0).ndim() - 2));
+}
+
+Tensor stacked_factors(const Call& call, int device, size_t /*k*/) {
+  Shape shape = call.input(0).shape();
+  const int64_t m = shape[-2], n = shape[-1];
+  shape.set(-2, m + (call.prim == Prim::eigh ? 0 : n) + (call.prim == Prim::qr ? 0 : 1));
+  shape.set(-1, std::min(m, n));
+  return fresh(call, device, shape);
+}
+
+Tensor transposed(const Call& call, int device, size_t /*k*/) {
+  const Tensor& a = call.input(0);
+  return fresh(call, device, sub_shape(a.shape(), 0, a.ndim() - 2, {a.size(-1), a.size(-2)}));
+}
+
 Tensor class_losses(const Call& call, int device, size_t k) {
   return k == 1 ? like_first(call, device, k) : like_second(call, device, k);
 }

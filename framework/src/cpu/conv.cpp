@@ -91,10 +91,10 @@ int64_t segment_length(const Sizes& s) {
 }
 
 /// `weights` is [groups, taps, in, out], or else [groups, out, taps, in]. If the convolution is
-/// depthwise, it is [taps, groups].
+/// depthwise, it is [taps, groups]. Panels take its place.
 template <class T>
 void correlate(const Sizes& s, const T* x, const T* weights, bool is_out_last, const T* bias, T* y,
-               const Epilogue* epilogue = nullptr) {
+               const Epilogue* epilogue = nullptr, const Panels* panels = nullptr) {
   const Slide &rows = s.attrs.rows, &columns = s.attrs.columns;
   const int64_t length = segment_length(s), together = s.together(), pixels = s.out_pixels();
   const int64_t segments = length == 0 ? 1 : s.patch() / length;
@@ -131,6 +131,7 @@ void correlate(const Sizes& s, const T* x, const T* weights, bool is_out_last, c
                    starts.data(),
                    segments,
                    epilogue};
+      if (panels) p.use(*panels);
       if (s.is_depthwise()) {
         p.n = p.b_step = s.attrs.groups;
         real_loops<T>(simd()).multiply_channels(p);
@@ -148,10 +149,10 @@ void correlate(const Sizes& s, const T* x, const T* weights, bool is_out_last, c
 
 template <class T>
 void forward(const Sizes& s, const T* x, const T* weight, const T* bias, T* y,
-             const Epilogue* epilogue) {
+             const Epilogue* epilogue, const Panels* panels) {
   // Weights that few products read are transposed as those pack them.
-  if (!s.is_depthwise() && s.images <= 4 * s.together())
-    return correlate(s, x, weight, false, bias, y, epilogue);
+  if (panels || (!s.is_depthwise() && s.images <= 4 * s.together()))
+    return correlate(s, x, weight, false, bias, y, epilogue, panels);
   const int64_t out = s.is_depthwise() ? s.attrs.groups : s.out, size = s.patch() * out;
   const Scratch<T> weights(s.all_out() * s.patch());
   for (int64_t at = 0; at < s.all_out() * s.patch(); at += size)
@@ -313,13 +314,13 @@ Sizes sizes_of(const Launch& launch, const Layout& weight) {
 
 }  // namespace
 
-void conv(const Launch& launch) { conv(launch, nullptr); }
+void conv(const Launch& launch) { conv(launch, nullptr, nullptr); }
 
-void conv(const Launch& launch, const Epilogue* epilogue) {
+void conv(const Launch& launch, const Epilogue* epilogue, const Panels* panels) {
   with_real(launch.out().dtype, [&]<class T>(T) {
     forward(sizes_of(launch, launch.in(1)), launch.in(0).as<T>(), launch.in(1).as<T>(),
-            launch.input_count > 2 ? launch.in(2).as<T>() : nullptr, launch.out().as<T>(),
-            epilogue);
+            launch.input_count > 2 ? launch.in(2).as<T>() : nullptr, launch.out().as<T>(), epilogue,
+            panels);
   });
 }
 

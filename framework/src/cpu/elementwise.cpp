@@ -146,35 +146,59 @@ bool copy_transposed(Loops<2> loops, const Layout& to, const Layout& from) {
   return true;
 }
 
-/// If the innermost loop moves a few whole vectors, copies them with no call for each row.
-bool copy_short_rows(Loops<2> loops, const Layout& to, const Layout& from) {
-  constexpr int64_t piece = 16, most_bytes = 512;
-  const auto size = static_cast<int64_t>(size_of(to.dtype));
-  const int64_t bytes = loops.inner_size() * size;
+/// Whether rows of that many bytes are better copied piece by piece than by a call for each.
+bool are_short(int64_t bytes) { return bytes >= 16 && bytes <= 512; }
+
+bool copy_by_short_rows(Loops<2> loops, const Layout& to, const Layout& from) {
+  const int64_t width = loops.inner_size(), bytes = width * static_cast<int64_t>(size_of(to.dtype));
   if (loops.depth < 2 || loops.inner_stride(0) != 1 || loops.inner_stride(1) != 1 ||
-      bytes < piece || bytes > most_bytes) {
+      !are_short(bytes))
     return false;
-  }
   --loops.depth;
-  const int64_t to_step = loops.inner_stride(0) * size, from_step = loops.inner_stride(1) * size;
-  parallel_for(loops.count(), 0.05 * static_cast<double>(bytes), [&](int64_t begin, int64_t end) {
-    for_each_run(loops, begin, end, [=, &to, &from](const int64_t* at, int64_t, int64_t rows) {
-      char* target = to.as<char>() + at[0] * size;
-      const char* source = from.as<char>() + at[1] * size;
-      for (; rows > 0; --rows, target += to_step, source += from_step) {
-        for (int64_t k = 0; k < bytes; k += piece) {
-          const int64_t start = std::min(k, bytes - piece);  // the last piece may overlap
-          std::memcpy(target + start, source + start, piece);
-        }
-      }
+  with_bits(to.dtype, [&]<class T>(T) {
+    parallel_for(loops.count(), 0.05 * static_cast<double>(bytes), [&](int64_t begin, int64_t end) {
+      for_each_run(loops, begin, end, [&](const int64_t* at, int64_t /*done*/, int64_t rows) {
+        copy_short_rows(to.as<T>() + at[0], loops.inner_stride(0), from.as<T>() + at[1],
+                        loops.inner_stride(1), 1, width, rows);
+      });
     });
   });
   return true;
 }
 
+template <class T>
+void gather_elements(T* tile, const T* from, const Loops<1>& loops, int64_t begin, int64_t n) {
+  const int64_t stride = loops.inner_stride(0), width = loops.inner_size();
+  if (loops.depth == 1) return copy_run(tile, 1, from + begin * stride, stride, n);
+  const auto take_runs = [&](int64_t start, int64_t end) {
+    if (start == end) return;
+    for_each_run(loops, begin + start, begin + end,
+                 [&](const int64_t* offset, int64_t done, int64_t count) {
+                   copy_run(tile + start + done, 1, from + *offset, stride, count);
+                 });
+  };
+  const bool by_pieces =
+      (stride == 0 || stride == 1) && are_short(width * static_cast<int64_t>(sizeof(T)));
+  if (n < 3 * width || (width >= 8 && !by_pieces)) return take_runs(0, n);
+  const int64_t first_row = Loops<1>::divide(begin + width - 1, width),
+                end_row = Loops<1>::divide(begin + n, width);
+  const int64_t head = first_row * width - begin;
+  take_runs(0, head);
+  Loops<1> rows = loops;
+  --rows.depth;
+  for_each_run(rows, first_row, end_row, [&](const int64_t* offset, int64_t done, int64_t count) {
+    T* const to = tile + head + done * width;
+    if (by_pieces)
+      return copy_short_rows(to, width, from + *offset, rows.inner_stride(0), stride, width, count);
+    for (int64_t j = 0; j < width; ++j)  // column by column
+      copy_run(to + j, width, from + *offset + j * stride, rows.inner_stride(0), count);
+  });
+  take_runs(end_row * width - begin, n);
+}
+
 void copy(const Layout& to, const Layout& from) {
   const Loops<2> loops = loops_over<2>({&to, &from});
-  if (copy_short_rows(loops, to, from)) return;
+  if (copy_by_short_rows(loops, to, from)) return;
   if (to.dtype == f32 && copy_transposed<float>(loops, to, from)) return;
   if (to.dtype == f64 && copy_transposed<double>(loops, to, from)) return;
   with_bits(to.dtype, [&]<class T>(T) {
@@ -202,6 +226,13 @@ class PreparedCopy final : public PreparedKernel {
 };
 
 }  // namespace
+
+void gather_range(void* tile, const void* first, DType dtype, const Loops<1>& loops, int64_t begin,
+                  int64_t n) {
+  with_bits(dtype, [&]<class T>(T) {
+    gather_elements(static_cast<T*>(tile), static_cast<const T*>(first), loops, begin, n);
+  });
+}
 
 std::unique_ptr<PreparedKernel> prepare_copy(const Layout& to, const Layout& from) {
   const Loops<2> loops = loops_over<2>({&to, &from});

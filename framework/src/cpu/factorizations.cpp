@@ -1,11 +1,13 @@
-// Linear systems and Cholesky factors. Each halves its problem until plain loops suit it, so that
-// nearly all the work is in matrix products: Gustavson, "Recursion leads to automatic variable
-// blocking for dense linear-algebra algorithms" (1997).
+// Linear systems, and LU and Cholesky factors. Each halves its problem until plain loops suit it,
+// so that nearly all the work is in matrix products: Gustavson, "Recursion leads to automatic
+// variable blocking for dense linear-algebra algorithms" (1997).
 #include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <utility>
 
 #include "cpu/kernels.h"
 #include "cpu/simd/table.h"
@@ -36,19 +38,52 @@ struct Block {
 int64_t half_of(int64_t n) { return ceil_div(n, 2 * plain_size) * plain_size; }
 
 void subtract_row(double* __restrict to, double factor, const double* from, int64_t n) {
+  if (n > 2 * plain_size) return simd().doubles.add_scaled(to, to, -factor, from, n);
+#pragma GCC unroll 1
   for (int64_t j = 0; j < n; ++j) to[j] -= factor * from[j];
+}
+
+void divide_row(double* row, double divisor, int64_t n) {
+  const void* const operands[] = {row, &divisor};
+  if (n > plain_size)
+    return simd().elementwise[index_of(Prim::div)][static_cast<size_t>(f64)](row, operands, 2, n);
+#pragma GCC unroll 1
+  for (int64_t j = 0; j < n; ++j) row[j] /= divisor;
+}
+
+/// Rows that lie a power of 2 apart would crowd a few sets of the cache.
+int64_t padded(int64_t columns) { return columns <= 16 ? columns : lu_row_length(columns); }
+
+template <class From, class To>
+void copy_rows(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t rows,
+               int64_t columns) {
+  if (to_stride == columns && from_stride == columns) columns *= std::exchange(rows, 1);
+  const Loop convert =
+      simd().convert[static_cast<size_t>(dtype_of<From>)][static_cast<size_t>(dtype_of<To>)];
+  for (int64_t i = 0; i < rows; ++i) {
+    const void* const row = from + i * from_stride;
+    convert(to + i * to_stride, &row, 0, columns);
+  }
 }
 
 /// c -= a b, where the rows of b and c have no gaps.
 void subtract_product(const Block& c, const Block& a, const Block& b) {
-  const Scratch<double> negated(b.rows * b.columns);
-  for (int64_t i = 0; i < b.rows; ++i) {
-    for (int64_t j = 0; j < b.columns; ++j) negated[i * b.columns + j] = -b.row(i)[j];
+  const bool negates_a = a.rows < b.columns;  // the smaller one
+  const Block& source = negates_a ? a : b;
+  const Scratch<double> negated(source.rows * source.columns);
+  for (int64_t i = 0; i < source.rows; ++i) {
+    for (int64_t j = 0; j < source.columns; ++j) negated[i * source.columns + j] = -source(i, j);
   }
+  const Block copy{negated.data(), source.rows, source.columns, source.columns};
+  const Block &left = negates_a ? copy : a, &right = negates_a ? b : copy;
   const RealLoops<double>& loops = simd().doubles;
+  if (c.columns == 1 && c.row_stride == 1 && a.column_stride != 1) {  // as c' -= b' a'
+    return loops.multiply_by_row({1, c.rows, a.columns, right.first, 0, 1, a.first, a.column_stride,
+                                  1, c.first, 0, c.first});
+  }
   (c.columns == 1 && a.column_stride == 1 ? loops.multiply_by_vector : loops.multiply)(
-      {c.rows, c.columns, a.columns, a.first, a.row_stride, a.column_stride, negated.data(),
-       b.columns, 1, c.first, c.row_stride, c.first, c.row_stride});
+      {c.rows, c.columns, a.columns, left.first, left.row_stride, left.column_stride, right.first,
+       right.row_stride, 1, c.first, c.row_stride, c.first, c.row_stride});
 }
 
 /// x = a^-1 x, reading one triangle of a.
@@ -66,43 +101,91 @@ void substitute(const Block& a, const Block& x, TriangularAttrs attrs) {
     const int64_t i = attrs.upper ? n - 1 - step : step, first = attrs.upper ? i + 1 : 0;
     double* const row = x.row(i);
     for (int64_t k = first; k < first + step; ++k) subtract_row(row, a(i, k), x.row(k), x.columns);
-    if (attrs.unit_diagonal) continue;
-    const double diagonal = a(i, i);
-    for (int64_t j = 0; j < x.columns; ++j) row[j] /= diagonal;
+    if (!attrs.unit_diagonal) divide_row(row, a(i, i), x.columns);
   }
 }
 
-/// Factors columns [begin, end) of a as L U, with partial pivoting. The rows of x are exchanged
-/// with those of a. False at a pivot of 0.
-bool eliminate(const Block& a, const Block& x, int64_t begin, int64_t end) {
-  const int64_t n = a.rows;
-  if (end - begin > plain_size) {
-    const int64_t early = half_of(end - begin), middle = begin + early;
-    if (!eliminate(a, x, begin, middle)) return false;
-    const Block beside = a.part(begin, middle, early, end - middle);
-    substitute(a.part(begin, begin, early, early), beside, {.upper = false, .unit_diagonal = true});
-    subtract_product(a.part(middle, middle, n - middle, end - middle),
-                     a.part(middle, begin, n - middle, early), beside);
-    return eliminate(a, x, middle, end);
-  }
-  for (int64_t k = begin; k < end; ++k) {
+/// `eliminate` for a few columns, which are worked on as rows.
+void eliminate_panel(const Block& a, int64_t begin, int64_t end) {
+  const int64_t n = a.rows, width = end - begin, height = n - begin;
+  const Scratch<double> room(width * height);
+  const Block columns{room.data(), width, height, height};
+  simd().doubles.transpose(columns.first, height, &a(begin, begin), a.row_stride, height, width);
+  for (int64_t k = 0; k < width; ++k) {
+    double* const column = columns.row(k);
     int64_t pivot = k;
-    double largest = std::abs(a(k, k));
-    for (int64_t i = k + 1; i < n; ++i) {
-      if (!(std::abs(a(i, k)) > largest)) continue;
-      largest = std::abs(a(i, k));
+    double largest = std::abs(column[k]);
+    for (int64_t i = k + 1; i < height; ++i) {
+      if (!(std::abs(column[i]) > largest)) continue;
+      largest = std::abs(column[i]);
       pivot = i;
     }
-    if (largest == 0) return false;
+    a(begin + k, n) = static_cast<double>(begin + pivot);
+    if (largest == 0) continue;
     if (pivot != k) {
-      for (const Block* each : {&a, &x})
-        std::swap_ranges(each->row(k), each->row(k) + each->columns, each->row(pivot));
+      for (int64_t j = 0; j < width; ++j) std::swap(columns(j, k), columns(j, pivot));
+      if (width < n) std::swap_ranges(a.row(begin + k), a.row(begin + k) + n, a.row(begin + pivot));
     }
-    for (int64_t i = k + 1; i < n; ++i)
-      subtract_row(a.row(i) + k + 1, a(i, k) /= a(k, k), a.row(k) + k + 1, end - k - 1);
+    divide_row(column + k + 1, column[k], height - k - 1);
+    for (int64_t j = k + 1; j < width; ++j)
+      subtract_row(columns.row(j) + k + 1, columns(j, k), column + k + 1, height - k - 1);
   }
-  return true;
+  simd().doubles.transpose(&a(begin, begin), a.row_stride, columns.first, height, width, height);
 }
+
+/// Factors columns [begin, end) of a as L U, with partial pivoting. The place after each row takes
+/// the row that it was exchanged with.
+void eliminate(const Block& a, int64_t begin, int64_t end) {
+  if (end - begin <= plain_size) return eliminate_panel(a, begin, end);
+  const int64_t n = a.rows, early = half_of(end - begin), middle = begin + early;
+  eliminate(a, begin, middle);
+  const Block beside = a.part(begin, middle, early, end - middle);
+  substitute(a.part(begin, begin, early, early), beside, {.upper = false, .unit_diagonal = true});
+  subtract_product(a.part(middle, middle, n - middle, end - middle),
+                   a.part(middle, begin, n - middle, early), beside);
+  eliminate(a, middle, end);
+}
+
+/// One matrix of what `lu` gives.
+struct Factors : Block {
+  Factors(const Layout& all, int64_t index)
+      : Block{all.as<double>(), all.sizes[all.rank - 2], all.sizes[all.rank - 2], row_length(all)} {
+    first += index * rows * row_stride;
+  }
+
+  [[nodiscard]] int64_t partner_of(int64_t i) const { return static_cast<int64_t>(row(i)[rows]); }
+  [[nodiscard]] bool is_singular() const {
+    for (int64_t i = 0; i < rows; ++i) {
+      if (row(i)[rows + 1] != 0) return true;
+    }
+    return false;
+  }
+
+  /// The determinant times the inverse is then still the adjugate: Stewart, "On the adjugate
+  /// matrix" (1998).
+  void replace_zero_pivots() const {
+    double least = HUGE_VAL;
+    for (int64_t i = 0; i < rows; ++i) {
+      if (row(i)[i] != 0) least = std::min(least, std::abs(row(i)[i]));
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      std::fill(row(i) + rows + 1, row(i + 1), row(i)[i] == 0 ? 1 : 0);
+      if (row(i)[i] == 0) row(i)[i] = 0x1p-60 * (least < HUGE_VAL ? least : 1);
+    }
+  }
+
+  void solve(const Block& x, bool transposes) const {
+    const auto exchange = [&](int64_t i) {
+      if (partner_of(i) != i)
+        std::swap_ranges(x.row(i), x.row(i) + x.columns, x.row(partner_of(i)));
+    };
+    const Block a = transposes ? transposed() : Block(*this);
+    for (int64_t i = 0; i < rows && !transposes; ++i) exchange(i);
+    substitute(a, x, {.upper = false, .unit_diagonal = !transposes});
+    substitute(a, x, {.upper = true, .unit_diagonal = transposes});
+    for (int64_t i = rows - 1; i >= 0 && transposes; --i) exchange(i);
+  }
+};
 
 /// c -= a' a, at least in the upper triangle.
 void subtract_gram(const Block& c, const Block& a) {
@@ -130,33 +213,49 @@ bool factor(const Block& a) {
   for (int64_t k = 0; k < n; ++k) {
     if (!(a(k, k) > 0)) return false;
     const double root = a(k, k) = std::sqrt(a(k, k));
-    for (int64_t j = k + 1; j < n; ++j) a(k, j) /= root;
+    divide_row(a.row(k) + k + 1, root, n - k - 1);
     for (int64_t i = k + 1; i < n; ++i) subtract_row(a.row(i) + i, a(k, i), a.row(k) + i, n - i);
   }
   return true;
 }
 
-/// Calls `solve(a, x)` for each matrix of the batch, on copies of the first and the last input, and
-/// stores x. If that gives false, the matrix has the `flaw`.
-void for_each_system(const Launch& launch, const char* flaw, const auto& solve) {
-  const Layout &out = launch.out(), &left = launch.in(0),
-               &right = launch.in(launch.input_count - 1);
-  const int64_t n = out.sizes[out.rank - 2], columns = out.sizes[out.rank - 1], size = n * columns;
-  const Scratch<double> a(n * n), x(size);
-  for (int64_t index = 0; index * size < out.numel; ++index) {
-    with_real(out.dtype, [&]<class T>(T) {
-      std::copy_n(left.as<T>() + index * n * n, n * n, a.data());
-      if (launch.input_count > 1) std::copy_n(right.as<T>() + index * size, size, x.data());
+/// Room for one matrix of a batch.
+class WorkingCopy {
+ public:
+  explicit WorkingCopy(const Layout& all)
+      : room_(all.sizes[all.rank - 2] * padded(row_length(all))),
+        block{room_.data(), all.sizes[all.rank - 2], row_length(all), padded(row_length(all))} {}
+
+  void store(const Layout& all, int64_t index) const {
+    with_real(all.dtype, [&]<class T>(T) {
+      copy_rows(all.as<T>() + index * block.rows * block.columns, block.columns, block.first,
+                block.row_stride, block.rows, block.columns);
     });
-    if (!solve(Block{a.data(), n, n, n}, Block{x.data(), n, columns, columns})) {
-      fail<NumericalError>(
-          about(launch.prim).name,
-          out.numel == size ? join("the matrix") : join("matrix ", index, " of the batch"), " is ",
-          flaw);
-    }
-    with_real(out.dtype,
-              [&]<class T>(T) { std::copy_n(x.data(), size, out.as<T>() + index * size); });
   }
+
+ private:
+  Scratch<double> room_;
+
+ public:
+  const Block block;
+};
+
+void load(const Block& to, const Layout& all, int64_t index) {
+  with_real(all.dtype, [&]<class T>(T) {
+    copy_rows(to.first, to.row_stride, all.as<T>() + index * to.rows * to.columns, to.columns,
+              to.rows, to.columns);
+  });
+}
+
+/// For matrices that have elements.
+int64_t matrix_count(const Layout& all) {
+  return all.numel / (all.sizes[all.rank - 2] * row_length(all));
+}
+
+[[noreturn]] void refuse(const char* op, const Layout& all, int64_t index, const char* flaw) {
+  fail<NumericalError>(
+      op, matrix_count(all) == 1 ? join("the matrix") : join("matrix ", index, " of the batch"),
+      " is ", flaw);
 }
 
 /// x = a^-1 b for one column, which is too little work to pay for a copy of a.
@@ -172,27 +271,65 @@ void substitute_column(const T* a, const T* b, T* x, int64_t n, TriangularAttrs 
 
 }  // namespace
 
+void lu(const Launch& launch) {
+  for (int64_t index = 0, count = matrix_count(launch.out()); index < count; ++index) {
+    const Factors factors(launch.out(), index);
+    load(factors, launch.in(0), index);
+    eliminate(factors, 0, factors.rows);
+    factors.replace_zero_pivots();
+  }
+}
+
 void solve(const Launch& launch) {
-  for_each_system(launch, "singular", [](const Block& a, const Block& x) {
-    if (!eliminate(a, x, 0, a.rows)) return false;
-    substitute(a, x, {.upper = false, .unit_diagonal = true});
-    substitute(a, x, {.upper = true, .unit_diagonal = false});
-    return true;
-  });
+  const auto [op, transposes] = launch.attrs<SolveAttrs>();
+  const WorkingCopy x(launch.out());
+  for (int64_t index = 0, count = matrix_count(launch.out()); index < count; ++index) {
+    const Factors factors(launch.in(2), index);
+    if (op && factors.is_singular()) refuse(op, launch.out(), index, "singular");
+    load(x.block, launch.in(1), index);
+    factors.solve(x.block, transposes);
+    x.store(launch.out(), index);
+  }
+}
+
+void determinant(const Launch& launch) {
+  const auto& attrs = launch.attrs<DeterminantAttrs>();
+  for (int64_t index = 0; index < launch.out().numel; ++index) {
+    const Factors factors(launch.in(1), index);
+    // The product is kept as a fraction and a power of 2, so that it cannot overflow on its way.
+    double fraction = factors.is_singular() && !attrs.of_neighbour ? 0 : 1;
+    int power = 0;
+    for (int64_t i = 0; i < factors.rows && fraction != 0; ++i) {
+      int gained = 0;
+      fraction *= std::frexp(factors.partner_of(i) == i ? factors(i, i) : -factors(i, i), &gained);
+      power += gained;
+      if (i % 512 < 511) continue;
+      fraction = std::frexp(fraction, &gained);
+      power += gained;
+    }
+    const double value = attrs.log ? std::log(std::abs(fraction)) + power * std::numbers::ln2
+                                   : std::ldexp(fraction, power);
+    with_real(launch.out().dtype, [&]<class T>(T) {
+      launch.out().as<T>()[index] = static_cast<T>(value);
+      launch.out(1).as<T>()[index] = static_cast<T>(fraction > 0   ? 1
+                                                    : fraction < 0 ? -1
+                                                                   : fraction);
+    });
+  }
 }
 
 void cholesky(const Launch& launch) {
-  for_each_system(launch, "not positive definite", [](const Block& a, const Block& x) {
-    const int64_t n = a.rows;
-    const auto transpose = simd().doubles.transpose;
-    transpose(x.first, n, a.first, n, n, n);
-    if (!factor(x)) return false;
-    transpose(a.first, n, x.first, n, n, n);
-    for (int64_t i = 0; i < n; ++i) {
-      for (int64_t j = 0; j < n; ++j) x.row(i)[j] = j <= i ? a.row(i)[j] : 0;
-    }
-    return true;
-  });
+  const WorkingCopy lower(launch.out()), upper(launch.out());
+  const Block &l = lower.block, &u = upper.block;
+  const int64_t n = l.rows;
+  for (int64_t index = 0, count = matrix_count(launch.out()); index < count; ++index) {
+    load(l, launch.in(0), index);
+    simd().doubles.transpose(u.first, u.row_stride, l.first, l.row_stride, n, n);
+    if (!factor(u)) refuse("cholesky", launch.out(), index, "not positive definite");
+    simd().doubles.transpose(l.first, l.row_stride, u.first, u.row_stride, n, n);
+    for (int64_t i = 0; i < n; ++i) std::fill(l.row(i) + i + 1, l.row(i) + n, 0.0);
+    lower.store(launch.out(), index);
+  }
 }
 
 void solve_triangular(const Launch& launch) {
@@ -204,10 +341,13 @@ void solve_triangular(const Launch& launch) {
                           out.as<T>() + at, n, launch.attrs<TriangularAttrs>());
     });
   }
-  for_each_system(launch, "", [&](const Block& a, const Block& x) {
-    substitute(a, x, launch.attrs<TriangularAttrs>());
-    return true;
-  });
+  const WorkingCopy a(launch.in(0)), x(out);
+  for (int64_t index = 0, count = matrix_count(out); index < count; ++index) {
+    load(a.block, launch.in(0), index);
+    load(x.block, launch.in(1), index);
+    substitute(a.block, x.block, launch.attrs<TriangularAttrs>());
+    x.store(out, index);
+  }
 }
 
 }  // namespace reel::detail::host

@@ -1,4 +1,4 @@
-// Gathering, scattering and running sums.
+// Gathering, scattering and running sums and products.
 #include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
 
@@ -103,6 +103,14 @@ void scatter_add(const Launch& launch) {
   });
 }
 
+void put(const Launch& launch) {
+  const int64_t* positions = launch.in(1).as<int64_t>();
+  with_bits(launch.out().dtype, [&]<class T>(T) {
+    for (int64_t k = 0; k < launch.in(1).numel; ++k)
+      launch.out().as<T>()[positions[k]] = launch.in(2).as<T>()[k];
+  });
+}
+
 void cumsum(const Launch& launch) {
   const int64_t n = row_length(launch.out());
   with_type(launch.out().dtype, [&]<class T>(T) {
@@ -118,6 +126,26 @@ void cumsum(const Launch& launch) {
       }
     });
   });
+}
+
+void recurrence(const Launch& launch) {
+  const int64_t n = row_length(launch.out());
+  const auto run = [&]<class T>(T) {
+    const T *a = launch.in(0).as<T>(), *b = launch.input_count > 1 ? launch.in(1).as<T>() : nullptr;
+    T* const out = launch.out().as<T>();
+    parallel_for(launch.out().numel / n, 2 * static_cast<double>(n),
+                 [=](int64_t begin, int64_t end) {
+                   for (int64_t row = begin; row < end; ++row) {
+                     std::conditional_t<std::is_integral_v<T>, T, double> total = b ? 0 : 1;
+                     for (int64_t i = row * n, last = i + n; i < last; ++i) {
+                       // With b it is a gradient, whose zeros are strong.
+                       total = !b ? total * a[i] : total == 0 ? b[i] : total * a[i] + b[i];
+                       out[i] = static_cast<T>(total);
+                     }
+                   }
+                 });
+  };
+  is_floating(launch.out().dtype) ? with_real(launch.out().dtype, run) : run(int64_t{});
 }
 
 }  // namespace reel::detail::host

@@ -86,7 +86,21 @@ void check(const Launch& launch) {
 void iota(const Launch& launch) {
   EachIndex{0.5}(launch.out().numel, Iota{launch.out().as<int64_t>()});
 }
-void random(const Launch& launch) { run_random(launch, EachIndex{30}); }
+
+void random(const Launch& launch) {
+  run_random(launch, [](int64_t count, const auto blocks) {
+    parallel_for(count, 20, [&](int64_t begin, int64_t end) {
+      constexpr int64_t batch = 64;
+      Philox bits[batch];
+      for (int64_t first = begin; first < end; first += batch) {
+        const int64_t n = std::min(batch, end - first);
+        simd().philox(bits, blocks.seed, first, n, blocks.draw);
+        for (int64_t k = 0; k < n; ++k) blocks.fill(first + k, bits[k]);
+      }
+    });
+  });
+}
+
 void searchsorted(const Launch& launch) { run_searchsorted(launch, EachIndex{30}); }
 
 void max_pool(const Launch& launch) {

@@ -1,9 +1,9 @@
 // The CPU's kernels.
 #pragma once
 
-#include <memory>
-
 #include <array>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -57,12 +57,26 @@ struct Epilogue {
   }
 };
 
-void matmul(const Launch& launch, const Epilogue* epilogue);
+/// The weights of a `matmul` or a `conv`, laid out as a tile reads them.
+struct Panels {
+  const void* first;
+  int64_t width;  // in elements
+};
+/// The second operand of such a call, with the result's columns as its first axis and the steps of
+/// their sums along the others; or nothing, if panels would not speed the call up.
+std::optional<Layout> packable_weights(const Launch& launch);
+/// Of the panels that this CPU's tiles read.
+int64_t panel_width(DType dtype);
+/// `room` is aligned, and holds all columns of all panels.
+void pack_panels(const Layout& weights, void* room);
+
+/// Either may be null.
+void matmul(const Launch& launch, const Epilogue* epilogue, const Panels* panels);
 /// For one small product, or else null. It takes the output's address, and then the inputs'.
 std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch);
 /// The same for a short copy along one axis.
 std::unique_ptr<PreparedKernel> prepare_copy(const Layout& to, const Layout& from);
-void conv(const Launch& launch, const Epilogue* epilogue);
+void conv(const Launch& launch, const Epilogue* epilogue, const Panels* panels);
 
 /// The instruction sets that the kernels are built for and this CPU has, best first.
 std::vector<std::string> supported_targets();

@@ -1,6 +1,7 @@
 // Chooses the loop for a batch of matrix products, and shares it among threads.
 #include "core/thread_pool.h"
 #include "cpu/kernels.h"
+#include "cpu/runs.h"
 #include "cpu/simd/table.h"
 #include "kernels/matrices.h"
 
@@ -12,15 +13,6 @@ template <class T>
 Product<T> transposed(const Product<T>& p) {
   return {p.n,      p.m,     p.k, p.b, p.b_column, p.b_step,        p.a,
           p.a_step, p.a_row, p.c, p.m, p.addend,   p.m == 1 ? 1 : 0};
-}
-
-template <class T>
-Product<T> rows_of(Product<T> p, int64_t begin, int64_t end) {
-  p.m = std::min(end, p.m) - begin;
-  p.a += begin * p.a_row;
-  p.c += begin * p.c_row;
-  if (p.addend) p.addend += begin * p.addend_row;
-  return p;
 }
 
 template <class T>
@@ -96,23 +88,27 @@ void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
   if (p.m > 1 && p.n > 1) p.epilogue = std::exchange(epilogue, nullptr);
 
   // Each part of a split by rows packs all of B, but keeps its tiles wide and its rows on one core.
-  const bool by_rows = p.m >= p.n || (p.b_column == 1 && p.m >= 48);
+  const bool by_rows = p.m >= p.n || ((p.b_column == 1 || p.is_packed) && p.m >= 48);
   const int64_t band = by_rows ? (p.m > 512 ? 24 : 6) : 64,
                 bands = ceil_div(by_rows ? p.m : p.n, band);
   parallel_for(bands, nanoseconds / static_cast<double>(bands), [&](int64_t begin, int64_t end) {
-    loop(by_rows ? rows_of(p, begin * band, end * band) : columns_of(p, begin * band, end * band));
+    loop(by_rows ? p.rows_from(begin * band, end * band) : columns_of(p, begin * band, end * band));
   });
   if (epilogue) (*epilogue)(p.c, p.m* p.n);
 }
 
 /// For a long batch of products that take less time than a tile's set-up.
-template <class T>
-void multiply_tiny(const Product<T> p) {
+template <class T, int Steps = 4>
+void multiply_tiny(const Product<T>& product) {
+  if constexpr (Steps > 0) {  // the common depths get loops of their own
+    if (product.k != Steps) return multiply_tiny < T, Steps == 2 ? 0 : Steps - 1 > (product);
+  }
+  const Product<T> p = product;  // which no store can change
   for (int64_t i = 0; i < p.m; ++i) {
+#pragma GCC unroll 1
     for (int64_t j = 0; j < p.n; ++j) {
       T sum = 0;
-#pragma GCC unroll 1
-      for (int64_t step = 0; step < p.k; ++step)
+      for (int64_t step = 0; step < (Steps > 0 ? Steps : p.k); ++step)
         sum += p.a[i * p.a_row + step * p.a_step] * p.b[step * p.b_step + j * p.b_column];
       p.c[i * p.c_row + j] = p.addend ? sum + p.addend[i * p.addend_row + j] : sum;
     }
@@ -130,34 +126,43 @@ std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch) {
   });
 }
 
-void matmul(const Launch& launch) { matmul(launch, nullptr); }
+void matmul(const Launch& launch) { matmul(launch, nullptr, nullptr); }
 
-void matmul(const Launch& launch, const Epilogue* epilogue) {
+void matmul(const Launch& launch, const Epilogue* epilogue, const Panels* panels) {
   const Matrices s(launch);
   with_real(launch.out().dtype, [&]<class T>(T) {
-    const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
+    Product<T> first = product_of<T>(s);
+    first.a = launch.in(0).as<T>();
+    first.b = launch.in(1).as<T>();
+    first.c = launch.out().as<T>();
+    if (launch.input_count > 2) first.addend = launch.in(2).as<T>();
+    if (panels) first.use(*panels);
     const double nanoseconds = nanoseconds_for<T>(s);
     const int64_t count = s.batch.count();
+    if (count == 1) return multiply(first, nanoseconds, epilogue);
     const int64_t c_stride =
         launch.out().rank == 3 ? launch.out().strides[0] : s.m * s.n;  // a program may leave gaps
     // A long batch is shared out whole products at a time, a short one product by product.
     const bool shares_batch = count >= 8;
+    const Method<T> method(first, first.addend != nullptr);
     parallel_for(count, shares_batch ? nanoseconds : 0, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        int64_t at[2];
-        s.batch.locate(i, s.batch.depth, at);
-        Product<T> p = product_of<T>(s);
-        p.a = launch.in(0).as<T>() + at[0];
-        p.b = launch.in(1).as<T>() + at[1];
-        p.c = launch.out().as<T>() + i * c_stride;
-        if (addend) p.addend = addend + i * s.m * s.addend_row;
-        if (!shares_batch || s.m * s.n * s.k > 36) {
-          multiply(p, shares_batch ? 0 : nanoseconds, epilogue);
-          continue;
+      for_each_run(s.batch, begin, end, [&](const int64_t* at, int64_t done, int64_t n) {
+        Product<T> p = first;
+        for (int64_t k = 0, i = begin + done; k < n; ++k, ++i) {
+          p.a = first.a + at[0] + k * s.batch.inner_stride(0);
+          p.b = first.b + at[1] + k * s.batch.inner_stride(1);
+          p.c = first.c + i * c_stride;
+          if (first.addend) p.addend = first.addend + i * s.m * s.addend_row;
+          if (!shares_batch) {
+            multiply(p, nanoseconds, epilogue);
+            continue;
+          }
+          s.m* s.n* s.k <= 36 ? multiply_tiny(p)
+          : method.transposes ? method.loop(transposed(p))
+                              : method.loop(p);
+          if (epilogue) (*epilogue)(p.c, s.m* s.n);
         }
-        multiply_tiny(p);
-        if (epilogue) (*epilogue)(p.c, p.m* p.n);
-      }
+      });
     });
   });
 }

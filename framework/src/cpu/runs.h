@@ -54,29 +54,24 @@ void for_each_run(const Loops<N>& loops, int64_t begin, int64_t end, const auto&
   }
 }
 
-/// Packs elements [begin, begin + n), in the order of `loops`, into `tile`.
-inline void gather_range(void* tile, const void* first, DType dtype, const Loops<1>& loops,
-                         int64_t begin, int64_t n) {
-  with_bits(dtype, [&]<class T>(T) {
-    const T* from = static_cast<const T*>(first);
-    const int64_t stride = loops.inner_stride(0);
-    if (loops.depth == 1)
-      return copy_run(static_cast<T*>(tile), 1, from + begin * stride, stride, n);
-    if (const int64_t width = loops.inner_size();
-        width < 8 && begin % width == 0 && n % width == 0) {
-      Loops<1> rows = loops;  // short ones go column by column
-      --rows.depth;
-      return for_each_run(rows, begin / width, (begin + n) / width,
-                          [&](const int64_t* offset, int64_t done, int64_t count) {
-                            for (int64_t j = 0; j < width; ++j)
-                              copy_run(static_cast<T*>(tile) + done * width + j, width,
-                                       from + *offset + j * stride, rows.inner_stride(0), count);
-                          });
+/// Copies rows of at least 16 bytes with no call for each. A row's `stride` is 1 or 0.
+template <class T>
+void copy_short_rows(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t stride,
+                     int64_t width, int64_t rows) {
+  constexpr int64_t piece = 16 / sizeof(T);
+  for (; rows > 0; --rows, to += to_step, from += from_step) {
+    T copies[piece];
+    std::fill_n(copies, piece, *from);
+#pragma GCC unroll 1
+    for (int64_t next = 0; next < width; next += piece) {
+      const int64_t start = std::min(next, width - piece);  // the last piece may overlap
+      stride == 0 ? std::memcpy(to + start, copies, 16) : std::memcpy(to + start, from + start, 16);
     }
-    for_each_run(loops, begin, begin + n, [&](const int64_t* offset, int64_t done, int64_t count) {
-      copy_run(static_cast<T*>(tile) + done, 1, from + *offset, stride, count);
-    });
-  });
+  }
 }
+
+/// Packs elements [begin, begin + n), in the order of `loops`, into `tile`.
+void gather_range(void* tile, const void* first, DType dtype, const Loops<1>& loops, int64_t begin,
+                  int64_t n);
 
 }  // namespace reel::detail::host

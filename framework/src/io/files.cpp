@@ -38,6 +38,12 @@ StateDict load(const std::filesystem::path& path) {
   return within_memory("load", path, is_npz("load", path) ? read_npz : read_safetensors);
 }
 
+StateDict load(std::span<const std::byte> bytes) {
+  MemorySource source("load", bytes);
+  return within_memory("load", "the buffer",
+                       [&](const auto& /*name*/) { return read_safetensors_from(source); });
+}
+
 Metadata load_metadata(const std::filesystem::path& path) {
   return within_memory("load_metadata", path, read_safetensors_metadata);
 }

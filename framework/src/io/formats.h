@@ -17,6 +17,7 @@ StateDict read_npz(const std::filesystem::path& path);
 void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                        const Metadata& metadata);
 StateDict read_safetensors(const std::filesystem::path& path);
+StateDict read_safetensors_from(SizedSource& file);
 Metadata read_safetensors_metadata(const std::filesystem::path& path);
 
 }  // namespace reel::detail

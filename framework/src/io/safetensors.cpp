@@ -18,6 +18,10 @@ Metadata read_safetensors_metadata(const std::filesystem::path& path) {
 
 StateDict read_safetensors(const std::filesystem::path& path) {
   FileSource file("load", path);
+  return read_safetensors_from(file);
+}
+
+StateDict read_safetensors_from(SizedSource& file) {
   std::vector<Item> items = read_items(file);
   std::ranges::sort(items, {}, &Item::offsets);
   StateDict tensors;

@@ -28,7 +28,7 @@ std::string_view shortened(std::string_view name) { return name.substr(0, 200); 
 /// Checks the syntax and the depth, and tells a subclass of what the header's object holds.
 class HeaderParser : public json::json_sax_t {
  public:
-  explicit HeaderParser(FileSource& file) : file_(file) {}
+  explicit HeaderParser(SizedSource& file) : file_(file) {}
 
   void parse() {
     const std::string start = file_.read_text("the header's length", 8);
@@ -75,7 +75,7 @@ class HeaderParser : public json::json_sax_t {
 
   [[nodiscard]] bool is_in_metadata() const { return name_ == metadata_key; }
 
-  FileSource& file_;
+  SizedSource& file_;
   std::string name_, field_;  // the keys of the present entry and field
 
  private:
@@ -191,13 +191,13 @@ class MetadataParser final : public HeaderParser {
 
 }  // namespace
 
-std::vector<Item> read_items(FileSource& file) {
+std::vector<Item> read_items(SizedSource& file) {
   ItemParser parser(file);
   parser.parse();
   return std::move(parser.items);
 }
 
-Metadata read_metadata(FileSource& file) {
+Metadata read_metadata(SizedSource& file) {
   MetadataParser parser(file);
   parser.parse();
   return std::move(parser.texts);

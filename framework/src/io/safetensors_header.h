@@ -27,7 +27,7 @@ struct Item {
 };
 
 /// Each reads the header at the start of the file, and checks only the part that it returns.
-std::vector<Item> read_items(FileSource& file);
-Metadata read_metadata(FileSource& file);
+std::vector<Item> read_items(SizedSource& file);
+Metadata read_metadata(SizedSource& file);
 
 }  // namespace reel::detail::safetensors

@@ -3,6 +3,7 @@
 #include <reel/detail/checks.h>
 #include <reel/detail/read_file.h>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cmath>
@@ -90,7 +91,7 @@ Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredTy
 }
 
 FileSource::FileSource(const char* op, const std::filesystem::path& path)
-    : Source(op, path.string()), file_(open_for_reading(op, path)) {
+    : SizedSource(op, path.string()), file_(open_for_reading(op, path)) {
   const off_t size = lseek(file_.get(), 0, SEEK_END);
   if (size < 0 || lseek(file_.get(), 0, SEEK_SET) != 0)
     refuse("cannot be read: ", std::strerror(errno));
@@ -113,7 +114,19 @@ Descriptor FileSource::hand_over() {
   return std::move(file_);
 }
 
-void FileSource::require(const std::string& what, size_t count) {
+MemorySource::MemorySource(const char* op, std::span<const std::byte> bytes)
+    : SizedSource(op, "the buffer"), bytes_(bytes) {
+  remaining_ = bytes.size();
+}
+
+size_t MemorySource::read(char* out, size_t count) {
+  count = std::min(count, remaining_);
+  std::ranges::copy(bytes_.last(remaining_).first(count), reinterpret_cast<std::byte*>(out));
+  remaining_ -= count;
+  return count;
+}
+
+void SizedSource::require(const std::string& what, size_t count) {
   if (count > remaining_) refuse_short(what, count, remaining_);
 }
 

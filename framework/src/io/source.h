@@ -53,19 +53,36 @@ class Source {
   std::string name_;
 };
 
-class FileSource final : public Source {
+/// One that knows its length.
+class SizedSource : public Source {
+ public:
+  using Source::Source;
+  void require(const std::string& what, size_t count) final;
+  [[nodiscard]] size_t remaining() const { return remaining_; }
+
+ protected:
+  size_t remaining_ = 0;
+};
+
+class MemorySource final : public SizedSource {
+ public:
+  MemorySource(const char* op, std::span<const std::byte> bytes);
+  size_t read(char* out, size_t count) override;
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+class FileSource final : public SizedSource {
  public:
   /// Refuses a Git LFS pointer too.
   FileSource(const char* op, const std::filesystem::path& path);
   size_t read(char* out, size_t count) override;
-  void require(const std::string& what, size_t count) override;
-  [[nodiscard]] size_t remaining() const { return remaining_; }
   /// The open file, at its start, for a library that reads it by itself. No `read` may follow.
   Descriptor hand_over();
 
  private:
   Descriptor file_;
-  size_t remaining_ = 0;
 };
 
 uint64_t unsigned_from(const char* bytes, size_t count, bool big_endian);

@@ -1,6 +1,7 @@
 // The one definition of each elementwise primitive. V is a number, or a pack of them on the CPU.
 // A back end includes this inside a namespace of its own, after defining REEL_FN and any overloads
-// for its packs, so there is no include guard. Signed overflow wraps (-fwrapv).
+// for its packs, and after special.inc, so there is no include guard. Signed overflow wraps
+// (-fwrapv).
 
 using std::atan2;
 using std::ceil;
@@ -17,7 +18,13 @@ using std::sin;
 using std::sqrt;
 using std::tanh;
 
+using special::inverse_erf;
+using special::log_gamma;
+using special::log_normal_cdf;
+
 // clang-format off
+template <class V> REEL_FN V polygamma(V x, V order) { return V(special::polygamma(x, int(order))); }
+template <class V> REEL_FN V normal_gap(V x) { return V(special::normal_gap(x)); }
 template <class V> REEL_FN V pick(bool condition, V a, V b) { return condition ? a : b; }
 
 #define REEL_FORMULA(name, arity, signature, cost, ...) template <class V> REEL_FN V name(V x) { return __VA_ARGS__; }
@@ -34,9 +41,12 @@ template <class V> REEL_FN V huber(V x, V delta) { return pick(fabs(x) < delta, 
 template <class V> REEL_FN V add(V a, V b) { return V(a + b); }
 template <class V> REEL_FN V sub(V a, V b) { return V(a - b); }
 template <class V> REEL_FN V mul(V a, V b) { return V(a * b); }
+template <class V> REEL_FN V multiply_add(V a, V b, V c) { return c + a * b; }
 template <class V> REEL_FN V div(V a, V b) { return a / b; }
 template <class V> REEL_FN V maximum(V a, V b) { return pick(b < a || a != a, a, b); }
 template <class V> REEL_FN V minimum(V a, V b) { return pick(a < b || a != a, a, b); }
+template <class V> REEL_FN V clamp(V x, V low, V high) { return minimum(maximum(x, low), high); }
+template <class V> REEL_FN V hardsigmoid(V x) { return clamp(x + V(3), V(0), V(6)) * V(1. / 6); }
 template <class V> REEL_FN uint8_t eq(V a, V b) { return a == b; }
 template <class V> REEL_FN uint8_t ne(V a, V b) { return a != b; }
 template <class V> REEL_FN uint8_t lt(V a, V b) { return a < b; }
@@ -67,6 +77,11 @@ template <class V>
 REEL_FN V sigmoid(V x) {
   const V small = exp(-fabs(x));
   return pick(x < V(0), small, V(1)) / (V(1) + small);
+}
+
+template <class V>
+REEL_FN V logaddexp(V a, V b) {
+  return maximum(a, b) + log1p(exp(pick(a == b, V(0), -fabs(a - b))));  // infinities have no gap
 }
 
 /// The standard normal distribution function.
@@ -115,10 +130,17 @@ REEL_FN bool traps(V divisor) {
   return divisor == V(0) || (std::is_signed_v<V> && divisor == V(-1));
 }
 
+/// Whether both are i64s that a division of 32 bits can take, which is several times as fast.
+template <class V>
+REEL_FN bool are_narrow(V a, V b) {
+  return sizeof(V) == 8 && b != 0 && static_cast<unsigned long long>(a | b) >> 32 == 0;
+}
+
 template <class V>
 REEL_FN V remainder(V a, V b) {
   V rest;
   if constexpr (std::is_integral_v<V>) {
+    if (are_narrow(a, b)) return V(unsigned(a) % unsigned(b));
     rest = traps(b) ? V(0) : V(a % b);
   } else {
     rest = std::fmod(a, b);
@@ -129,6 +151,7 @@ REEL_FN V remainder(V a, V b) {
 template <class V>
 REEL_FN V floor_divide(V a, V b) {
   if constexpr (std::is_integral_v<V>) {
+    if (are_narrow(a, b)) return V(unsigned(a) / unsigned(b));
     return traps(b) ? V(a * b) : V(a / b - overshoots(V(a % b), b));
   } else {
     if (b == V(0)) return a / b;

@@ -8,13 +8,15 @@
 
 #include "kernels/launch.h"
 
-namespace reel::detail::scalar_math {
-
 #define REEL_FN REEL_HD inline
-#include "kernels/functions.inc"
-#undef REEL_FN
+namespace reel::detail::special {
+#include "kernels/special.inc"
+}
 
-}  // namespace reel::detail::scalar_math
+namespace reel::detail::scalar_math {
+#include "kernels/functions.inc"
+}
+#undef REEL_FN
 
 namespace reel::detail {
 

@@ -15,6 +15,7 @@ struct Iota {
 struct Philox {
   uint32_t words[4];
 
+  Philox() = default;
   REEL_HD Philox(uint64_t key, uint64_t low, uint64_t high)
       : words{uint32_t(low), uint32_t(low >> 32), uint32_t(high), uint32_t(high >> 32)} {
     auto key0 = uint32_t(key), key1 = uint32_t(key >> 32);
@@ -61,8 +62,9 @@ struct RandomBlocks {
     return bits % span;
   }
 
-  REEL_HD void operator()(int64_t block) const {
-    const Philox bits = bits_of(block);
+  REEL_HD void operator()(int64_t block) const { fill(block, bits_of(block)); }
+
+  REEL_HD void fill(int64_t block, const Philox& bits) const {
     T values[width];
     for (int k = 0; k < width; ++k) {
       if constexpr (std::is_integral_v<T>) {
@@ -115,17 +117,27 @@ REEL_HD int64_t partition_point(int64_t begin, int64_t end, F holds) {
   return begin;
 }
 
+/// The order of a sort, in which NaN is the greatest.
+template <class T>
+REEL_HD bool sorts_before(T a, T b, bool descending) {
+  return descending ? b < a || (a != a && b == b) : a < b || (b != b && a == a);
+}
+
 template <class T>
 struct SearchSorted {
   const T* sorted;
   const T* values;
   int64_t* out;
   int64_t sorted_length, values_length;
+  bool counts_equal;
 
   REEL_HD void operator()(int64_t i) const {
     const T* row = sorted + i / values_length * sorted_length;
     const T value = values[i];
-    out[i] = partition_point(0, sorted_length, [&](int64_t j) { return row[j] <= value; });
+    out[i] = partition_point(0, sorted_length, [&](int64_t j) {
+      return counts_equal ? !sorts_before(value, row[j], false)
+                          : sorts_before(row[j], value, false);
+    });
   }
 };
 
@@ -133,14 +145,9 @@ void run_searchsorted(const Launch& launch, auto run) {
   with_type(launch.in(0).dtype, [&]<class T>(T) {
     run(launch.out().numel,
         SearchSorted<T>{launch.in(0).as<T>(), launch.in(1).as<T>(), launch.out().as<int64_t>(),
-                        row_length(launch.in(0)), row_length(launch.in(1))});
+                        row_length(launch.in(0)), row_length(launch.in(1)),
+                        launch.attrs<SearchAttrs>().counts_equal});
   });
-}
-
-/// The order of a sort, in which NaN is the greatest.
-template <class T>
-REEL_HD bool sorts_before(T a, T b, bool descending) {
-  return descending ? b < a || (a != a && b == b) : a < b || (b != b && a == a);
 }
 
 }  // namespace reel::detail

@@ -52,18 +52,41 @@ struct ExpParts {
   V power, rest;
 
   REEL_FN explicit ExpParts(V x) {
-    static constexpr double taylor[] = {
-        1. / 2,     1. / 6,      1. / 24,      1. / 120,      1. / 720,       1. / 5040,
-        1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-    const V rounder(Format::rounder + Format::bias);
-    const V shifted = fma(x, V(1.44269504088896340736), rounder), n = shifted - rounder;
-    power = shifted_left<Format::fraction_bits>(shifted);
+    const V n = take_power(x);
     const V r = fma(n, V(-Format::ln2_tail), fma(n, V(-Format::ln2_head), x));  // within ln(2) / 2
-    rest = fma(r * r, polynomial(r, leading<(Format::is_single ? 6 : 12)>(taylor)), r);
+    rest = fma(r * r, curve(r), r);
+  }
+
+  /// exp(head + tail), with little more than its last rounding for an error.
+  static REEL_FN V of_sum(V head, V tail) {
+    ExpParts parts;
+    const V n = parts.take_power(head);
+    const V exact = fma(n, V(-Format::ln2_head), head), small = fma(n, V(-Format::ln2_tail), tail);
+    const V r = exact + small, lost = (exact - r) + small, first = V(1) + r;
+    return parts.power * (first + (((V(1) - first) + r) + fma(r * r, curve(r), lost)));
   }
 
   [[nodiscard]] REEL_FN V exp() const { return fma(power, rest, power); }
   [[nodiscard]] REEL_FN V expm1() const { return fma(power, rest, power - V(1)); }
+
+ private:
+  ExpParts() = default;
+
+  /// Sets the power that is nearest to exp(x), and gives its exponent.
+  REEL_FN V take_power(V x) {
+    const V rounder(Format::rounder + Format::bias);
+    const V shifted = fma(x, V(1.44269504088896340736), rounder);
+    power = shifted_left<Format::fraction_bits>(shifted);
+    return shifted - rounder;
+  }
+
+  /// (exp(r) - 1 - r) / r^2.
+  static REEL_FN V curve(V r) {
+    static constexpr double taylor[] = {
+        1. / 2,     1. / 6,      1. / 24,      1. / 120,      1. / 720,       1. / 5040,
+        1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+    return polynomial(r, leading<(Format::is_single ? 6 : 12)>(taylor));
+  }
 };
 
 // Underflow to 0 is common (a masked softmax) and stays on the fast path.
@@ -97,25 +120,72 @@ struct LogParts {
   using V = Pack<T>;
   using Format = FloatFormat<T>;
   static constexpr double limit = Format::bias - 2;
-  V exponent, value;
+  static constexpr double taylor[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
+                                      2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
+  V exponent, f;
 
   REEL_FN explicit LogParts(V x) {
-    static constexpr double taylor[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
-                                        2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
     const V biased = shifted_right<Format::fraction_bits>(x * V(1.41421356237309504880));
     const V rounder(Format::rounder + Format::bias);
     exponent = bit_or(biased, V(Format::rounder)) - rounder;
-    const V f = x * shifted_left<Format::fraction_bits>(rounder - exponent) - V(1);
+    f = fma(x, shifted_left<Format::fraction_bits>(rounder - exponent), V(-1));
+  }
+
+  [[nodiscard]] REEL_FN V log() const {
     const V s = f / (V(2) + f), z = s * s;
     const V rest = fma(z, polynomial(z, leading<(Format::is_single ? 4 : 10)>(taylor)), -f);
-    value = fma(exponent, V(Format::ln2_head), fma(exponent, V(Format::ln2_tail), fma(s, rest, f)));
+    return fma(exponent, V(Format::ln2_head), fma(exponent, V(Format::ln2_tail), fma(s, rest, f)));
+  }
+
+  /// The logarithm as a head and a tail, with some six more bits than one number holds, if `fma`
+  /// rounds once.
+  [[nodiscard]] REEL_FN std::array<V, 2> long_log() const {
+    const V divisor = V(2) + f, inverse = V(2) / divisor, twice = fma(f, inverse, V(0));
+    const V s = V(0.5) * twice, z = s * s;
+    const V lost = fma(-s, f - (divisor - V(2)), fma(-s, divisor, f)) * inverse;
+    const V rest = fma(s * z, polynomial(z, leading<(Format::is_single ? 5 : 10)>(taylor)),
+                       fma(lost, z, lost));
+    const V first = fma(exponent, V(Format::ln2_head), twice);
+    const V second = (fma(exponent, V(Format::ln2_head), -first) + twice) +
+                     fma(exponent, V(Format::ln2_tail), rest);
+    const V head = first + second;
+    return {head, second - (head - first)};
   }
 };
 
 template <class T>
 REEL_FN Pack<T> log(Pack<T> x) {
   const LogParts<T> parts(x);
-  return mended<Prim::log>(parts.value, fabs(parts.exponent), Pack<T>(parts.limit), x);
+  return mended<Prim::log>(parts.log(), fabs(parts.exponent), Pack<T>(parts.limit), x);
+}
+
+/// log(x) times a factor that is given as an f64 and the rest. Powers of the base come out exact.
+template <Prim P, class T>
+REEL_FN Pack<T> scaled_log(Pack<T> x, double factor, double rest) {
+  using V = Pack<T>;
+  const LogParts<T> parts(x);
+  const auto [head, tail] = parts.long_log();
+  const V y = fma(head, V(factor), fma(head, V(factor - T(factor) + rest), tail * V(factor)));
+  return mended<P>(y, fabs(parts.exponent), V(has_fma ? parts.limit : -1), x);
+}
+
+// clang-format off
+template <class T> REEL_FN Pack<T> log2(Pack<T> x) { return scaled_log<Prim::log2>(x, std::numbers::log2e, 2.0355273740931033e-17); }
+template <class T> REEL_FN Pack<T> log10(Pack<T> x) { return scaled_log<Prim::log10>(x, std::numbers::log10e, 1.098319650216765e-17); }
+// clang-format on
+
+/// exp(y log |x|), precise enough that a power which a float holds comes out exact.
+template <class T>
+REEL_FN Pack<T> pow(Pack<T> x, Pack<T> y) {
+  using V = Pack<T>;
+  if constexpr (!has_fma) return mended<Prim::pow>(x, V(1), V(0), x, y);
+  const LogParts<T> parts(fabs(x));
+  const auto [head, tail] = parts.long_log();
+  const V product = fma(y, head, V(0)), half = V(0.5) * y;
+  const V size = ExpParts<T>::of_sum(product, fma(y, tail, fma(y, head, -product)));
+  const auto is_regular = fabs(parts.exponent) <= V(parts.limit) && (V(0) < x || floor(y) == y);
+  return mended<Prim::pow>(pick(floor(half) == half, size, copysign(size, x)),
+                           pick(is_regular, fabs(product), V(HUGE_VAL)), V(87), x, y);
 }
 
 /// The logarithm of 1 + x as it was rounded, and a first-order term for what the rounding lost.
@@ -124,77 +194,9 @@ REEL_FN Pack<T> log1p(Pack<T> x) {
   using V = Pack<T>;
   const V u = V(1) + x;
   const LogParts<T> parts(u);
-  const V y = copysign(parts.value + (x - (u - V(1))) / u, x);
+  const V y = copysign(parts.log() + (x - (u - V(1))) / u, x);
   return mended<Prim::log1p>(y, fabs(parts.exponent), V(parts.limit), x);
 }
-
-/// sin(x), or cos(x) as the sine a quarter turn further on, from x = n pi / 2 + r. Both take the
-/// same two series in r, so code that needs both computes those once.
-template <Prim P, class T>
-REEL_FN Pack<T> sinusoid(Pack<T> x) {
-  using V = Pack<T>;
-  constexpr bool is_single = sizeof(T) == 4;
-  static constexpr double odd[] = {-1. / 6,        1. / 120,        -1. / 5040,         1. / 362880,
-                                   -1. / 39916800, 1. / 6227020800, -1. / 1307674368000};
-  static constexpr double even[] = {
-      -1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
-      -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000};
-  // pi / 2 in three parts, of which n times the first two is exact up to the limit.
-  constexpr double head = is_single ? 1.5703125 : 0x1.921fb544p0,
-                   middle = is_single ? 4.837512969970703125e-4 : 0x1.0b4611a6p-34,
-                   tail = is_single ? 7.54978995489188216e-8 : 0x1.3198a2e037073p-69;
-  constexpr double limit = is_single && !has_fma ? 8192 : 1e5;
-  const V rounder(FloatFormat<T>::rounder);
-  const V shifted = fma(x, V(0.63661977236758134308), rounder), n = shifted - rounder;
-  const V r = fma(n, V(-tail), fma(n, V(-middle), fma(n, V(-head), x))), s = r * r;
-  const V sine = r * fma(s, polynomial(s, leading<(is_single ? 4 : 7)>(odd)), V(1));
-  const V cosine = fma(s, polynomial(s, leading<(is_single ? 5 : 8)>(even)), V(1));
-  // The lowest bit of the quarter picks the series, and the next one the sign.
-  const V quarter = P == Prim::sin ? shifted : shifted + V(1);
-  const auto is_odd = copysign(V(1), shifted_left<8 * sizeof(T) - 1>(quarter)) < V(0);
-  const V sign = copysign(V(1), shifted_left<8 * sizeof(T) - 2>(quarter));
-  return mended<P>(pick(is_odd, cosine, sine) * sign, fabs(x), V(limit), x);
-}
-
-// clang-format off
-template <class T> REEL_FN Pack<T> sin(Pack<T> x) { return sinusoid<Prim::sin>(x); }
-template <class T> REEL_FN Pack<T> cos(Pack<T> x) { return sinusoid<Prim::cos>(x); }
-// clang-format on
-
-/// The angle is brought within pi / 8 of 0, where Chebyshev fits give (atan(t) - t) / t^3.
-template <class T>
-REEL_FN Pack<T> atan2(Pack<T> y, Pack<T> x) {
-  using V = Pack<T>;
-  using std::numbers::pi;
-  static constexpr double coarse[] = {-0.33333331760863766, 0.1999954041360354, -0.1426395317115633,
-                                      0.10743705260895021, -0.06451841276882797};
-  static constexpr double fine[] = {
-      -0.3333333333333333,   0.19999999999995519, -0.14285714284666184, 0.11111111015227572,
-      -0.09090904576954117,  0.07692183163650894, -0.06664511064599371, 0.05858145587628202,
-      -0.050854323376990765, 0.0392311556198723,  -0.01917627151752634};
-  const V a = fabs(y), b = fabs(x), quotient = pick(b < a, b, a) / pick(b < a, a, b);
-  const V slope = pick(a == b, pick(a == V(0), V(0), V(1)), quotient);  // two zeros or infinities
-  const auto is_steep = V(0.41421356237309504880) < slope;
-  const V t = pick(is_steep, (slope - V(1)) / (slope + V(1)), slope), s = t * t;
-  const V rest =
-      sizeof(T) == 4 ? polynomial(s, leading<5>(coarse)) : polynomial(s, leading<11>(fine));
-  const V octant = fma(t * s, rest, t) + pick(is_steep, V(pi / 4), V(0));
-  const V quadrant = pick(b < a, V(pi / 2) - octant, octant);
-  return copysign(pick(copysign(V(1), x) < V(0), V(pi) - quadrant, quadrant), y);
-}
-
-/// sqrt(1 - x^2), which stays exact near 1.
-template <class V>
-REEL_FN V other_leg(V x) {
-  return sqrt((V(1) - x) * (V(1) + x));
-}
-
-// clang-format off
-template <class T> REEL_FN Pack<T> tan(Pack<T> x) { return sin(x) / cos(x); }
-template <class T> REEL_FN Pack<T> atan(Pack<T> x) { return atan2(x, Pack<T>(1)); }
-template <class T> REEL_FN Pack<T> asin(Pack<T> x) { return atan2(x, other_leg(x)); }
-template <class T> REEL_FN Pack<T> acos(Pack<T> x) { return atan2(other_leg(x), x); }
-// clang-format on
 
 template <class T>
 REEL_FN Pack<T> sinh(Pack<T> x) {
@@ -216,6 +218,21 @@ REEL_FN Pack<T> asinh(Pack<T> x) {
   using V = Pack<T>;
   const V y = log1p(fabs(x) + x * x / (V(1) + sqrt(fma(x, x, V(1)))));
   return mended<Prim::asinh>(copysign(y, x), fabs(x), V(1e18), x);
+}
+
+template <class T>
+REEL_FN Pack<T> acosh(Pack<T> x) {
+  using V = Pack<T>;
+  const V t = x - V(1);
+  return mended<Prim::acosh>(log1p(t + sqrt(t * (x + V(1)))), pick(t < V(0), V(HUGE_VAL), x),
+                             V(1e18), x);
+}
+
+template <class T>
+REEL_FN Pack<T> atanh(Pack<T> x) {
+  using V = Pack<T>;
+  const V size = fabs(x);
+  return copysign(V(0.5) * log1p((size + size) / (V(1) - size)), x);
 }
 
 /// floor(a / b), and a less b times that. Both are exact while `size` is within the limit: rounding
@@ -278,3 +295,57 @@ REEL_FN Pack<T> erf(Pack<T> x) {
     return copysign(pick(V(3.92) < size || V(1) < y, V(1), y), x);
   }
 }
+
+/// Chebyshev fits of (x + 1) exp(x^2) erfc(x), in t = (x - 3) / (x + 3), for x from 0 until
+/// exp(-x^2) leaves the normal numbers.
+template <class T>
+REEL_FN Pack<T> erfc(Pack<T> x) {
+  using V = Pack<T>;
+  static constexpr double coarse[] = {
+      0.7160046182203513,    -0.23092735861005573,   0.0990194422935861,    -0.010234964438213586,
+      -0.02378329596703881,  0.021965244353902867,   -0.009858724381036457, 0.001523908829713886,
+      0.0008245196461121614, -0.00012028546440549688};
+  static constexpr double fine[] = {
+      0.7160046047255598,      -0.23092733308380903,   0.09902075367944131,
+      -0.01023538889902937,    -0.02380391310872329,   0.021957764013365112,
+      -0.009750689291832313,   0.0016185691164007498,  0.0006458141947493643,
+      -0.00036728839061240045, -2.055155619167979e-05, 5.61189170641573e-05,
+      -1.5146088042382742e-06, -8.988537906731218e-06, 2.613773133514953e-07,
+      1.5853523040135253e-06,  5.914758587918531e-08,  -2.884526053962231e-07,
+      -4.4426151390719645e-08, 4.6374543268608554e-08, 1.3629529755845724e-08,
+      -4.63629369634151e-09,   -1.989055865174112e-09};
+  const V size = fabs(x), t = (size - V(3)) / (size + V(3)), s = fma(size, size, V(0));
+  const V fit =
+      sizeof(T) == 4 ? polynomial(t, leading<10>(coarse)) : polynomial(t, leading<23>(fine));
+  const V rounded = ExpParts<T>(-s).exp(),
+          tail = fma(rounded, fma(-size, size, s), rounded) * fit / (size + V(1));
+  const V y = pick(x <= V(0), pick(x < V(0), V(2) - tail, V(1)), tail);
+  return mended<Prim::erfc>(y, s, V(has_fma ? FloatFormat<T>::exp_limit : 1), x);
+}
+
+/// Chebyshev fits of erfinv(x) / x, in w = -log(1 - x^2) up to 6.25, where |x| is 0.999. The
+/// variable is that of Giles, "Approximating the erfinv function" (2011).
+template <class T>
+REEL_FN Pack<T> erfinv(Pack<T> x) {
+  using V = Pack<T>;
+  static constexpr double coarse[] = {1.6536546892219326,      0.24015818157546034,
+                                      -0.006034321004949178,   -0.0007406978868776458,
+                                      0.00018727650058439143,  -1.3887603892152655e-05,
+                                      -1.5271311865336488e-06, 4.2576940583914076e-07,
+                                      -8.52794706136894e-09,   -4.613402191017829e-09};
+  static constexpr double fine[] = {
+      1.6536545626831027,      0.2401581824255883,     -0.00603367087142785,
+      -0.000740702534154477,   0.00018673420802464837, -1.3882523394405316e-05,
+      -1.3654691850603575e-06, 4.234788173782339e-07,  -2.9070382262927266e-08,
+      -4.11266082002324e-09,   1.0512181539804126e-09, -5.414287198084716e-11,
+      -1.2976885526532075e-11, 2.6304834740560442e-12, -8.118399443074353e-14,
+      -4.001237735091896e-14,  6.596407712420834e-15,  -4.0282154327661744e-17,
+      -1.3016928016796445e-16, 1.557432024623325e-17,  1.150022252066253e-18,
+      -3.4996044354754177e-19, -1.113483769832702e-21, 3.240704459379902e-21};
+  const V t = V(-3.125) - LogParts<T>((V(1) - x) * (V(1) + x)).log();
+  const V fit =
+      sizeof(T) == 4 ? polynomial(t, leading<10>(coarse)) : polynomial(t, leading<24>(fine));
+  return mended<Prim::erfinv>(x * fit, fabs(x), V(0.999), x);
+}
+
+#include "kernels/circular_series.inc"

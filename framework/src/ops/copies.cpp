@@ -85,6 +85,60 @@ Tensor stack(const Tensors& tensors, int axis) {
   return joined("stack", std::move(pieces), axis);
 }
 
+Tensor stack(std::initializer_list<Operand> elements, int axis) {
+  const Operand* model = nullptr;  // a tensor of the widest dtype
+  for (const Operand& each : elements) {
+    if (!Access::is_number(each) &&
+        (!model || layout_of("stack", Access::tensor(each)).dtype >
+                       layout_of("stack", Access::tensor(*model)).dtype))
+      model = &each;
+  }
+  Tensors tensors;
+  tensors.reserve(elements.size());
+  for (const Operand& each : elements) {
+    if (!Access::is_number(each)) {
+      tensors.push_back(Access::tensor(each));
+    } else if (!model) {
+      tensors.push_back(as_tensor("stack", each, Access::number(each).dtype));
+    } else {
+      const Tensor& like = Access::tensor(*model);
+      tensors.push_back(
+          expand(as_tensor("stack", each, result_type("stack", {model, &each})).to(like.device()),
+                 like.shape()));
+    }
+  }
+  return stack(tensors, axis);
+}
+
+Tensors chunk(const Tensor& x, int64_t count, int axis) {
+  require_rank("chunk", "the input", x, 1, max_rank);
+  if (count < 1) fail("chunk", "needs at least one chunk, got ", count);
+  const int64_t size = x.size(wrap_axis("chunk", axis, x.ndim()));
+  if (size > 0) return split(x, (size - 1) / count + 1, axis);
+  if (count > 1 << 20) fail("chunk", "an empty axis would give ", count, " empty chunks");
+  Tensors empties(static_cast<size_t>(count), x);
+  return empties;
+}
+
+Tensor roll(const Tensor& x, int64_t shift, std::optional<int> axis) {
+  require_defined("roll", x);
+  if (!axis) return reshape(roll(flatten(x), shift, 0), x.shape());
+  const int64_t size = x.size(wrap_axis("roll", *axis, x.ndim()));
+  const int64_t moved = size == 0 ? 0 : (shift % size + size) % size;
+  if (moved == 0) return x;
+  return cat({narrow(x, *axis, size - moved, moved), narrow(x, *axis, 0, size - moved)}, *axis);
+}
+
+Tensor roll(const Tensor& x, const std::vector<int64_t>& shifts, const std::vector<int>& axes) {
+  if (axes.empty() && shifts.size() == 1) return roll(x, shifts[0]);
+  if (shifts.size() != axes.size() || axes.empty())
+    fail("roll", "needs a shift for each axis, or one for no axis, got ", shifts.size(), " for ",
+         axes.size());
+  Tensor y = x;
+  for (size_t k = 0; k < axes.size(); ++k) y = roll(y, shifts[k], axes[k]);
+  return y;
+}
+
 Tensor repeat(const Tensor& x, const Shape& repeats) {
   const char* op = "repeat";
   const int rank = rank_of(repeats);

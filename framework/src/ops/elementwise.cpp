@@ -51,6 +51,7 @@ Tensor cos(const Tensor& x) { return unary("cos", Prim::cos, x); }
 Tensor tanh(const Tensor& x) { return unary("tanh", Prim::tanh, x); }
 Tensor sigmoid(const Tensor& x) { return unary("sigmoid", Prim::sigmoid, x); }
 Tensor erf(const Tensor& x) { return unary("erf", Prim::erf, x); }
+Tensor digamma(const Tensor& x) { return binary("digamma", Prim::polygamma, x, 0); }
 Tensor floor(const Tensor& x) { return rounded("floor", Prim::floor, x); }
 Tensor ceil(const Tensor& x) { return rounded("ceil", Prim::ceil, x); }
 Tensor round(const Tensor& x) { return rounded("round", Prim::round, x); }
@@ -107,9 +108,9 @@ Tensor pow(Operand a, Operand b) {
       if (exponent == 1) return x;
       if (exponent == 2) return square(x);
       if (exponent == 3) return square(x) * x;
-      if (exponent == 4) return square(square(x));
+      if (exponent == 4) return apply(Prim::square, {}, square(x));
       if (exponent == -1) return reciprocal(x);
-      if (exponent == -2) return square(reciprocal(x));
+      if (exponent == -2) return apply(Prim::square, {}, reciprocal(x));
       if (exponent == 0.5) return sqrt(x);
       if (exponent == -0.5) return rsqrt(x);
     } else if (exponent < 0 && Access::number(b).dtype != f64) {
@@ -119,17 +120,14 @@ Tensor pow(Operand a, Operand b) {
   return binary("pow", Prim::pow, a, b);
 }
 
-Tensor logaddexp(Operand a, Operand b) {
-  const char* op = "logaddexp";
+Tensor logaddexp(Operand a, Operand b) { return binary("logaddexp", Prim::logaddexp, a, b); }
+
+Tensor xlogy(Operand a, Operand b) {
+  const char* op = "xlogy";
   const DType dtype = promoted(result_type(op, {&a, &b}), f32);
   const Tensor x = as_tensor(op, a, dtype), y = as_tensor(op, b, dtype);
-  // `where` and not `maximum`, whose kink at a tie would spoil the second derivative.
-  const Tensor x_leads = binary(op, Prim::le, y, x);
-  const Tensor high = where(x_leads, x, y), low = where(x_leads, y, x);
-  // Equal infinities have no gap. As in logsumexp, two of +inf share the gradient, and two of -inf
-  // get none.
-  const Tensor gap = low - high, both = (x + y) / 2;
-  return where(isnan(gap), where(both < 0, -HUGE_VAL, both), high + log1p(exp(gap)));
+  const Tensor is_left_out = binary(op, Prim::minimum, x == 0, (y <= 0) | (y == HUGE_VAL));
+  return x * log(where(is_left_out, 1, y));
 }
 
 Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand> max) {
@@ -137,6 +135,11 @@ Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand>
   if (!min && !max) fail(op, "needs a lower bound, an upper bound or both");
   const Operand input(x);
   const DType dtype = result_type(op, {&input, min ? &*min : &input, max ? &*max : &input});
+  const auto is_fixed = [](const std::optional<Operand>& bound) {
+    return bound && Access::is_number(*bound) && !std::isnan(Access::number(*bound).as<double>());
+  };
+  if (is_floating(dtype) && is_fixed(min) && is_fixed(max))
+    return ternary(op, Prim::clamp, x, *min, *max);
   Tensor y = x.to(dtype);
   for (const bool is_lower : {true, false}) {
     const std::optional<Operand>& given = is_lower ? min : max;
@@ -150,7 +153,7 @@ Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand>
     // Where the bound moves the value, and only there, the gradient goes to the bound.
     if (!modes.taping || !(y.requires_grad() || bound.requires_grad())) {
       y = binary(op, prim, std::move(y), bound);
-    } else if (Access::is_number(*given) && !std::isnan(Access::number(*given).as<double>())) {
+    } else if (is_fixed(given)) {
       y = where(is_lower ? y < bound : bound < y, bound, y);
     } else {
       const Tensor held = binary(op, prim, y.detach(), bound.detach());

@@ -30,6 +30,24 @@ Tensor viewed(const Tensor& x, const ViewAttrs& map) {
   return map.to == map.from ? x : apply(Prim::view, map, x);
 }
 
+Tensor scattered(const char* op, const Tensor& x, int axis, const Tensor& index,
+                 const Tensor& source, bool replaces) {
+  axis = wrap_axis_or_scalar(op, axis, layout_of(op, x).rank);
+  require_same_dtype(op, x, source);
+  const Tensor wide = as_indices(op, index);
+  if (x.dtype() == boolean && !replaces)
+    return scattered(op, x.to(i64), axis, wide, source.to(i64), false).to(boolean);
+  if (x.is_scalar() && index.is_scalar() && source.is_scalar()) {
+    const auto lifted = [&](const Tensor& t) { return flatten(join_device(t, x.device())); };
+    return reshape(scattered(op, flatten(x), 0, lifted(wide), lifted(source), replaces), {});
+  }
+  const ViewAttrs place = corner(op, "the input", x, wide, axis);
+  const Tensor terms = viewed(source, corner(op, "the source", source, wide, -1));
+  const IndexAttrs attrs{op, axis, x.size(axis), false, replaces};
+  Tensor result = apply(Prim::scatter_add, attrs, viewed(x, place), wide, terms);
+  return place.to == place.from ? result : apply(Prim::overwrite, place, x, result);
+}
+
 /// It needs no primitive: what reads the count on the host depends on the mask's values already.
 Tensor true_positions_on_cpu(const char* op, const Tensor& mask) {
   const int64_t total = read_item(op, sum(mask)).integer;
@@ -63,7 +81,7 @@ Tensor true_positions(const char* op, const Tensor& mask) {
   // The k-th true element is the first whose running count passes k.
   const Tensor counts = cumsum(flatten(mask), 0);
   const int64_t total = read_item(op, counts[-1]).integer;
-  return apply(Prim::searchsorted, {}, counts, arange(total, i64, mask.device()));
+  return apply(Prim::searchsorted, SearchAttrs{true}, counts, arange(total, i64, mask.device()));
 }
 
 }  // namespace detail
@@ -79,20 +97,29 @@ Tensor gather(const Tensor& x, int axis, const Tensor& index) {
 }
 
 Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
-  const char* op = "scatter_add";
+  return scattered("scatter_add", x, axis, index, source, false);
+}
+
+Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Operand& source) {
+  const char* op = "scatter";
+  require_defined(op, index);
+  const Tensor values =
+      Access::is_number(source)
+          ? expand(as_tensor(op, source, layout_of(op, x).dtype).to(x.device()), index.shape())
+          : Access::tensor(source);
+  return scattered(op, x, axis, index, values, true);
+}
+
+Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+  const char* op = "index_add";
   axis = wrap_axis_or_scalar(op, axis, layout_of(op, x).rank);
-  require_same_dtype(op, x, source);
-  const Tensor wide = as_indices(op, index);
-  if (x.dtype() == boolean) return scatter_add(x.to(i64), axis, wide, source.to(i64)).to(boolean);
-  if (x.is_scalar() && index.is_scalar() && source.is_scalar()) {
-    const auto lifted = [&](const Tensor& t) { return flatten(join_device(t, x.device())); };
-    return reshape(scatter_add(flatten(x), 0, lifted(wide), lifted(source)), {});
-  }
-  const ViewAttrs place = corner(op, "the input", x, wide, axis);
-  const Tensor terms = viewed(source, corner(op, "the source", source, wide, -1));
-  const IndexAttrs attrs{op, axis, x.size(axis), false, false};
-  Tensor sums = apply(Prim::scatter_add, attrs, viewed(x, place), wide, terms);
-  return place.to == place.from ? sums : apply(Prim::overwrite, place, x, sums);
+  require_rank(op, "the index", index, 0, 1);
+  if (x.is_scalar()) return reshape(index_add(flatten(x), 0, index, flatten(source)), {});
+  Shape shape = x.shape();
+  shape.set(axis, index.numel());
+  require_shape(op, "the source", source, shape);
+  const Tensor wide = flatten(join_device(as_indices(op, index), x.device()));
+  return scattered(op, x, axis, spread_index(wide, axis, shape), source, false);
 }
 
 Tensor index_select(const Tensor& x, int axis, const Tensor& index) {
@@ -120,8 +147,9 @@ Tensor nonzero(const Tensor& x) {
   Tensor rest = true_positions("nonzero", x.to(boolean));
   Tensor result = zeros({rest.numel(), x.ndim()}, i64, x.device());
   for (int axis = x.ndim() - 1; axis >= 0 && !rest.empty(); --axis) {
-    result.set({slice(), axis}, axis == 0 ? rest : remainder(rest, x.size(axis)));
-    if (axis > 0) rest = floor_divide(rest, x.size(axis));
+    Tensor outer = axis == 0 ? Tensor() : floor_divide(rest, x.size(axis));
+    result.set({slice(), axis}, axis == 0 ? rest : std::move(rest) - outer * x.size(axis));
+    rest = std::move(outer);
   }
   return result;
 }
@@ -146,6 +174,22 @@ ValuesAndIndices sort(const Tensor& x, int axis, SortOptions options) {
   const Tensor order =
       along_axis("sort", Prim::argsort, SortAttrs{options.descending}, x.detach(), axis);
   return {gather(x, axis, order), order};
+}
+
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, SearchSortedOptions options) {
+  const char* op = "searchsorted";
+  require_rank(op, "the sorted tensor", sorted, 1, max_rank);
+  require_defined(op, values);
+  const Tensor local = join_device(values.detach(), sorted.device());
+  require_same_device(op, sorted, local);
+  const int outer = sorted.ndim() - 1;
+  if (outer > 0 && (values.ndim() != sorted.ndim() ||
+                    sub_shape(values.shape(), 0, outer) != sub_shape(sorted.shape(), 0, outer)))
+    fail(op, "shapes ", sorted.shape(), " and ", values.shape(), " differ before their last axes");
+  const DType dtype = promoted(sorted.dtype(), values.dtype());
+  return reshape(apply(Prim::searchsorted, SearchAttrs{options.right}, sorted.detach().to(dtype),
+                       (outer > 0 ? local : flatten(local)).to(dtype)),
+                 values.shape());
 }
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, int axis, TopkOptions options) {

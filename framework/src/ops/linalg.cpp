@@ -1,43 +1,19 @@
+// Products of matrices and vectors.
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/ops.h>
+
+#include "ops/batches_of_matrices.h"
 
 namespace reel {
 namespace detail {
 namespace {
 
-Shape batch_of(const Tensor& x) { return sub_shape(x.shape(), 0, x.ndim() - 2); }
-
-/// Both stacks of matrices with their batch axes broadcast.
-std::pair<Tensor, Tensor> in_one_batch(const char* op, const Tensor& a, const Tensor& b) {
-  const Shape batch = broadcast_shapes(op, batch_of(a), batch_of(b));
-  const auto widened = [&](const Tensor& x) {
-    return broadcast_to(op, x, sub_shape(batch, 0, rank_of(batch), {x.size(-2), x.size(-1)}));
-  };
-  return {widened(a), widened(b)};
-}
-
 Tensor integer_product(const Tensor& a, const Tensor& b) {
   Tensor total = zeros(sub_shape(a.shape(), 0, a.ndim() - 1, {b.size(-1)}), a.dtype(), a.device());
   for (int64_t k = 0; k < a.size(-1); ++k) total += narrow(a, -1, k, 1) * narrow(b, -2, k, 1);
   return total;
-}
-
-void require_square(const char* op, const Tensor& a) {
-  require_floating(op, a);
-  if (a.ndim() < 2 || a.size(-1) != a.size(-2))
-    fail(op, "needs square matrices, got shape ", a.shape());
-}
-
-/// Solves on the CPU, wherever the matrices live.
-Tensor solved(const char* op, Prim prim, Attributes attributes, const Tensor& a, const Tensor& b) {
-  require_same_dtype(op, a, b);
-  require_same_device(op, a, b);
-  if (b.size(-2) != a.size(-1)) {
-    fail(op, "matrices of shape ", a.shape(), " do not fit a right-hand side of shape ", b.shape());
-  }
-  const auto [left, right] = in_one_batch(op, a.to(cpu), b.to(cpu));
-  return apply(prim, attributes, left, right).to(a.device());
 }
 
 }  // namespace
@@ -70,7 +46,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
                    sub_shape(a.shape(), 0, a.ndim() - 1, {b.size(1)}));
   }
   if (a.ndim() == 2 && b.ndim() == 2 && is_floating(a.dtype())) return product(a, false, b, false);
-  const auto [left, right] = in_one_batch(op, a, b);
+  const Shape batch = common_batch(op, a, b);
+  const Tensor left = in_batch(op, a, batch), right = in_batch(op, b, batch);
   return is_floating(a.dtype()) ? product(left, false, right, false) : integer_product(left, right);
 }
 
@@ -78,6 +55,12 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   require_rank("dot", "each operand", a, 1, 1);
   require_shape("dot", "the second vector", b, {a.size(0)});
   require_same_dtype("dot", a, b);
+  // A long one needs no room for its terms, unless they carry a gradient and its strong zeros.
+  const bool is_taped = modes.taping && (a.requires_grad() || b.requires_grad());
+  if (a.numel() >= 1 << 15 && is_floating(a.dtype()) && !is_taped && a.is_contiguous() &&
+      b.is_contiguous() && !a.device().is_gpu() && !b.device().is_gpu()) {
+    return reshape(product(unsqueeze(a, 0), false, unsqueeze(b, 0), true), {});
+  }
   return sum(binary("dot", Prim::mul, a, b)).to(promoted(a.dtype(), b.dtype()));
 }
 
@@ -86,28 +69,23 @@ Tensor outer(const Tensor& a, const Tensor& b) {
   return unsqueeze(a, 1) * b;
 }
 
-Tensor solve(const Tensor& a, const Tensor& b) {
-  require_square("solve", a);
-  require_rank("solve", "the right-hand side", b, 1, max_rank);
-  if (b.ndim() > 1) return solved("solve", Prim::solve, {}, a, b);
-  return squeeze(solved("solve", Prim::solve, {}, a, unsqueeze(b, 1)), -1);
+Tensor cross(const Tensor& a, const Tensor& b, int axis) {
+  const char* op = "cross";
+  const int rank = std::max(layout_of(op, a).rank, layout_of(op, b).rank);
+  axis = wrap_axis(op, axis, rank) - rank;  // from the end, as the two broadcast
+  for (const Tensor* each : {&a, &b}) {
+    if (each->ndim() < -axis || each->size(axis) != 3)
+      fail(op, "needs an axis of size 3 in both, got shapes ", a.shape(), " and ", b.shape());
+  }
+  broadcast_shapes(op, a.shape(), b.shape());
+  const Tensors u = split(a, 1, axis), v = split(b, 1, axis);
+  return cat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]},
+             axis);
 }
 
-Tensor cholesky(const Tensor& a, CholeskyOptions options) {
-  require_square("cholesky", a);
-  if (options.upper) return transpose(cholesky(transpose(a)));
-  return apply(Prim::cholesky, {}, a.to(cpu)).to(a.device());
-}
-
-Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions options) {
-  const char* op = "solve_triangular";
-  require_square(op, a);
-  require_rank(op, "the right-hand side", b, 2, max_rank);
-  if (options.left)
-    return solved(op, Prim::solve_triangular, TriangularAttrs{options.upper, options.unitriangular},
-                  a, b);
-  return transpose(
-      solve_triangular(transpose(a), transpose(b), {!options.upper, true, options.unitriangular}));
+Tensor trace(const Tensor& a) {
+  require_rank("trace", "the input", a, 2, 2);
+  return sum(diagonal(a));
 }
 
 }  // namespace reel

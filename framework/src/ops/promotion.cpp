@@ -247,6 +247,12 @@ Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, boo
   return Input::run(op, prim, donate_a, first, second);
 }
 
+Tensor ternary(const char* op, Prim prim, const Operand& a, const Operand& b, const Operand& c) {
+  const DType dtype = result_type(op, {&a, &b, &c});
+  Input first(a, dtype), second(b, dtype), third(c, dtype);
+  return Input::run(op, prim, false, first, second, third);
+}
+
 }  // namespace detail
 
 Tensor where(const Tensor& condition, Operand a, Operand b) {

@@ -112,7 +112,7 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement) {
   const Tensor totals = cumsum(w / amax(w, -1, {.keepdim = true}), -1);
   Shape shape = w.shape();
   shape.set(-1, samples);
-  return apply(Prim::searchsorted, {}, totals / narrow(totals, -1, -1, 1),
+  return apply(Prim::searchsorted, SearchAttrs{true}, totals / narrow(totals, -1, -1, 1),
                rand(shape, f64, w.device()));
 }
 

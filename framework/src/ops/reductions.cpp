@@ -282,6 +282,19 @@ Tensor cumsum(const Tensor& x, int axis) {
   return along_axis("cumsum", Prim::cumsum, {}, summable(x), axis);
 }
 
+Tensor cumprod(const Tensor& x, int axis) {
+  axis = wrap_axis_or_scalar("cumprod", axis, layout_of("cumprod", x).rank);
+  Tensor y = summable(x);
+  if (x.numel() <= 1) return y;
+  if (!x.device().is_gpu()) return along_axis("cumprod", Prim::recurrence, {}, y, axis);
+  // Each round doubles the number of factors: Hillis and Steele, "Data parallel algorithms" (1986).
+  for (int64_t n = x.size(axis), reach = 1; reach < n; reach *= 2)
+    y = cat({narrow(y, axis, 0, reach),
+             narrow(y, axis, reach, n - reach) * narrow(y, axis, 0, n - reach)},
+            axis);
+  return y;
+}
+
 Tensor softmax(const Tensor& x, int axis) { return softmax_along("softmax", x, axis, false); }
 
 Tensor log_softmax(const Tensor& x, int axis) {

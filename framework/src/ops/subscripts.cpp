@@ -1,10 +1,13 @@
 // NumPy's indexing. Integers, slices and new axes make one view; tensors then pick from that.
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/ops.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "core/array.h"
 #include "kernels/loops.h"
 #include "ops/view_maps.h"
 
@@ -84,6 +87,35 @@ class SubscriptReader {
         replace(Prim::scatter_add, attrs, {&table, &index}, reshape(source, index.shape()));
     if (direct) return result;
     return apply(Prim::overwrite, map_, x, unpermute(reshape(result, part.shape()), order()));
+  }
+
+  /// For a row-major x. It takes time for the written elements alone.
+  [[nodiscard]] std::optional<Placement> placement(const Tensor& x, const Tensor& values) const {
+    const bool is_direct = indices_.empty() && !modes.observer;
+    if (is_direct || std::ranges::any_of(indices_, &Index::is_from_mask)) return {};
+    Layout view;
+    const int64_t start =
+        view_strides(layout_of(x), map_, view) / static_cast<int64_t>(size_of(x.dtype()));
+    Tensor offsets = scalar(start);
+    std::vector<int> kept(view.rank);
+    std::iota(kept.begin(), kept.end(), 0);
+    for (const Index& index : indices_) {
+      offsets = binary(op_, Prim::add, offsets, checked(index) * view.strides[index.axis]);
+      std::erase(kept, index.axis);
+    }
+    int64_t count = offsets.numel();
+    for (const int axis : kept) count = count_of(op_, {count, view.sizes[axis]});
+    if (count > x.numel() / 4) return {};
+    const int before = indices_.empty() ? 0 : place_;
+    for (int k = 0; k < std::ssize(kept); ++k) {
+      const Tensor along = arange(view.sizes[kept[k]]) * view.strides[kept[k]];
+      Shape shape = along.shape();
+      while (k < before && rank_of(shape) <= offsets.ndim() - k) shape.push_back(1);
+      offsets = unsqueeze(offsets, k < before ? k : -1) + reshape(along, shape);
+    }
+    return Placement{
+        contiguous(offsets),
+        contiguous(broadcast_to(op_, fitted(values, offsets.shape()), offsets.shape()))};
   }
 
  private:
@@ -171,22 +203,25 @@ class SubscriptReader {
     return flatten(ordered, place_, last);
   }
 
+  /// Its values, counted from the front.
+  [[nodiscard]] Tensor checked(const Index& index) const {
+    const auto& [values, axis, axes, size, is_from_mask] = index;
+    if (is_from_mask) return values;
+    // Picking from zeros checks the range on the device, with no host read.
+    const Tensor zero =
+        pick_slices(op_, expand(zeros({}, i64, values.device()), {size}), 0, values, true);
+    // A GPU goes on after a bad index, so that must stay in range too.
+    return zero + (values.device().is_gpu() ? remainder(values, std::max<int64_t>(size, 1))
+                                            : values - maximum(minimum(values, 0), -1) * size);
+  }
+
   /// All indices, checked and broadcast, as positions in the merged axis.
   [[nodiscard]] Tensor positions() const {
     Tensor total;
-    for (const auto& [values, axis, axes, size, is_from_mask] : indices_) {
-      Tensor checked = values;
-      if (!is_from_mask) {
-        // Picking from zeros checks the range on the device, with no host read.
-        const Tensor zero =
-            pick_slices(op_, expand(zeros({}, i64, values.device()), {size}), 0, values, true);
-        // A GPU goes on after a bad index, so that must stay in range too.
-        checked =
-            zero + (values.device().is_gpu() ? remainder(values, std::max<int64_t>(size, 1))
-                                             : values - maximum(minimum(values, 0), -1) * size);
-      }
-      total = total.defined() ? binary(op_, Prim::add, std::move(total) * size, checked) : checked;
-    }
+    for (const Index& index : indices_)
+      total = total.defined()
+                  ? binary(op_, Prim::add, std::move(total) * index.size, checked(index))
+                  : checked(index);
     return total;
   }
 
@@ -214,6 +249,15 @@ class SubscriptReader {
   int runs_ = 0;   // of neighbouring subscripts that pick
   bool picking_ = false;
 };
+
+std::optional<Placement> placement_of(const Tensor& x, std::span<const Subscript> subscripts,
+                                      const Operand& value) {
+  const Tensor values = as_tensor("set", value, x.dtype());
+  if (x.device().is_gpu() || values.device().is_gpu() || !x.is_contiguous() ||
+      SubscriptReader::whole_mask(x, subscripts))
+    return {};
+  return SubscriptReader("set", x, subscripts).placement(x, values);
+}
 
 }  // namespace detail
 

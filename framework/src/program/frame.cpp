@@ -93,9 +93,22 @@ void Frame::run_on_gpu(size_t at) const {
   }
 }
 
+void Frame::run_product(size_t at) const {
+  const Launch& launch = launches_[at];
+  const Program::Code& code = program_.code[at];
+  const ChainAfterProduct epilogue{
+      {ChainAfterProduct::run_chain, launch.out().data}, code.chain.get(), tasks_[at].addresses};
+  std::shared_ptr<const host::Panels> panels;
+  if (code.weights)
+    panels = code.weights->panels_for(
+        launch, *inputs_[plan_.buffers[plan_.steps[at].inputs[1].buffer].input]);
+  const host::Epilogue* after = code.chain ? &epilogue : nullptr;
+  launch.prim == Prim::matmul ? host::matmul(launch, after, panels.get())
+                              : host::conv(launch, after, panels.get());
+}
+
 void Frame::run_step(size_t at) const {
   const Launch& launch = launches_[at];
-  const ChainKernel* chain = program_.code[at].chain.get();
   void** addresses = tasks_[at].addresses;
   if (launch.prim == Prim::scan) return scans_[at]->run(addresses);
   if (tasks_[at].machine_code) return tasks_[at].machine_code(addresses);
@@ -104,10 +117,9 @@ void Frame::run_step(size_t at) const {
   // A copy into a result that has taken over its input.
   if (launch.prim == Prim::convert && launch.in(0).data == launch.out().data) return;
   if (launch.out().device >= 0) return run_on_gpu(at);
-  if (!chain) return host::run(launch);
-  const ChainAfterProduct epilogue{
-      {ChainAfterProduct::run_chain, launch.out().data}, chain, addresses};
-  launch.prim == Prim::matmul ? host::matmul(launch, &epilogue) : host::conv(launch, &epilogue);
+  if (launch.prim == Prim::put && plan_.buffers[plan_.steps[at].outputs[0].buffer].input >= 0)
+    undo_log_.note(launch.out(), launch.in(1));
+  program_.code[at].chain || program_.code[at].weights ? run_product(at) : host::run(launch);
 }
 
 inline void Frame::run_tasks(size_t begin, size_t end) const {
@@ -172,6 +184,7 @@ bool Frame::outcome_of(size_t segment) const {
 }
 
 inline void Frame::bind_inputs(size_t segment, const Tensor* const* inputs) {
+  inputs_ = inputs;
   for (const auto& [buffer, position] : program_.segments[segment].inputs)
     bind(buffer, layout_of(*inputs[position]).data);
 }
@@ -204,7 +217,13 @@ void Frame::run(size_t segment, const Tensor* const* inputs, Tensor* results, bo
     bind_inputs(segment, inputs);
     if (!program_.segments[segment].results.empty())
       make_results(segment, inputs, results, in_place);
-    run_segment(segment);
+    undo_log_.forget();
+    try {
+      run_segment(segment);
+    } catch (...) {
+      undo_log_.undo();
+      throw;
+    }
     segment = program_.segments[segment].next[0];
   } while (segment != 0);
 }

@@ -36,6 +36,11 @@ template <int N> struct Addresses {
        i += int64_t(gridDim.x) * blockDim.x)
 #endif
 #define REEL_ELEMENTWISE_PRIMITIVES(X)
+namespace special {
+)"
+#include "special_text.inc"
+R"(
+}
 namespace f {
 enum class Prim {};
 #define REEL_FORMULA_PRIMITIVES(X) )" REEL_FORMULA_PRIMITIVES(REEL_ROW_TEXT) "\n"

@@ -29,6 +29,7 @@ class Lowering {
       : graph_(graph), places_(graph.values.size()), is_used_(places_.size()) {
     plan.buffers.reserve(graph.values.size());
     plan.steps.reserve(graph.ops.size());
+    plan.first_lasting_input = graph.first_lasting_input;
     for (const Graph::Value& value : graph.values)
       plan.gpu = std::max<int>(plan.gpu, value.layout.device);
     for (const Graph::Op& op : graph.ops) {
@@ -268,7 +269,8 @@ void expand_copies(Plan& plan) {
       const bool is_there = share_memory && a.offset == b.offset;
       if (to.numel > 0 && !is_there) plan.steps.push_back(copy_step(to, from, step.segment));
     };
-    if (step.prim == Prim::scatter_add) copy(step.outputs[0], step.inputs[0]);
+    if (step.prim == Prim::scatter_add || step.prim == Prim::put)
+      copy(step.outputs[0], step.inputs[0]);
     if (step.prim == Prim::overwrite || step.prim == Prim::cat) {
       for (const auto& [to, from] : copies_of(step)) copy(to, from);
     } else {

@@ -162,7 +162,8 @@ class Planner {
     for (const int k : {0, 1}) plan_.workspace_bytes[k] = arenas_[k].size;
   }
 
-  /// State is written in place only once nothing can fail, so that an error leaves it whole.
+  /// State is written in place only once nothing can fail, so that an error leaves it whole. A
+  /// `put` need not wait, since the frame can take it back.
   void choose_overwrites() {
     if (std::ranges::any_of(plan_.segments, &Plan::Segment::repeats)) return;
     std::map<std::pair<size_t, int>, int> inputs;  // buffers, by segment and position
@@ -183,9 +184,10 @@ class Planner {
       const int at = first_[place.buffer];
       Place old = plan_.whole(inputs.at({0, *replaces}));
       old.buffer = place.buffer;
-      if (buffer.kind != Kind::result || buffer.input >= 0 || at < safe_from[segment] ||
-          !plan_.covers(place) || !same_place(old, place) || old.dtype != place.dtype ||
-          old.device != place.device) {
+      const bool is_safe =
+          at >= safe_from[segment] || (at >= 0 && plan_.steps[at].prim == Prim::put);
+      if (buffer.kind != Kind::result || buffer.input >= 0 || !is_safe || !plan_.covers(place) ||
+          !same_place(old, place) || old.dtype != place.dtype || old.device != place.device) {
         continue;
       }
       if (read == inputs.end() ||
@@ -222,6 +224,32 @@ class Planner {
 };
 
 }  // namespace
+
+void join_puts(Plan& plan) {
+  std::vector<int> last_read(plan.buffers.size(), -1), renamed(plan.buffers.size(), -1);
+  for (int at = 0; at < std::ssize(plan.steps); ++at)
+    each_input(plan.steps[at], [&](const Place& input) { last_read[input.buffer] = at; });
+  each_outward_place(plan, [&](const Place& place) { last_read[place.buffer] = INT_MAX; });
+  const auto rename = [&](Place& place) {
+    if (renamed[place.buffer] >= 0) place.buffer = renamed[place.buffer];
+  };
+  std::vector<const PlanStep*> puts(plan.buffers.size());
+  for (const PlanStep& step : plan.steps) {
+    if (step.prim == Prim::put) puts[step.outputs[0].buffer] = &step;
+  }
+  for (int at = static_cast<int>(plan.steps.size()) - 1; at >= 0; --at) {
+    PlanStep& step = plan.steps[at];
+    each_output(step, rename);
+    if (step.prim != Prim::put || plan.buffers[step.outputs[0].buffer].kind != Kind::result)
+      continue;
+    const int before = step.inputs[0].buffer;
+    if (puts[before] && puts[before]->segment == step.segment && last_read[before] == at &&
+        plan.covers(step.inputs[0]) && step.inputs[1].buffer != before &&
+        step.inputs[2].buffer != before)
+      renamed[before] = step.outputs[0].buffer;
+  }
+  for (PlanStep& step : plan.steps) each_input(step, rename);
+}
 
 void plan_memory(Plan& plan) {
   Planner planner(plan);

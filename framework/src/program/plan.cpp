@@ -3,6 +3,8 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/fail.h>
 
+#include <algorithm>
+
 #include "core/array.h"
 
 namespace reel::detail {
@@ -65,6 +67,13 @@ std::vector<int> use_counts(const Plan& plan) {
     each_input(step, [&](const Place& input) { ++uses[input.buffer]; });
   }
   return uses;
+}
+
+Launch launch_of(const PlanStep& step) {
+  Launch launch{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()};
+  std::ranges::transform(step.inputs, launch.inputs, [](const Place& input) { return &input; });
+  launch.outputs[0] = step.outputs.data();
+  return launch;
 }
 
 std::string name_of(const PlanStep& step) {

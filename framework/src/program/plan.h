@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "kernels/launch.h"
 #include "kernels/loops.h"
 
 namespace reel::detail {
@@ -63,6 +64,7 @@ struct PlanStep {
   size_t segment = 0;
   bool joins_pieces = false;  // it finishes a reduction of the chain before it
   bool is_block = false;
+  bool packs_weights = false;  // its second input, which may then have any strides
   /// Its outputs are followed by a spare one for each carry. It lacks the rows that nobody reads.
   std::shared_ptr<const Scan> scan = {};
   std::vector<Graph::Result> body_results = {};  // of the outputs that it has
@@ -109,8 +111,9 @@ struct Plan {
   std::vector<PlanStep> steps;
   std::vector<Result> results;
   std::vector<Segment> segments;
-  int gpu = -1;                     // the one that it uses, if any
-  int64_t workspace_bytes[2] = {};  // on the CPU and on that GPU
+  int gpu = -1;                           // the one that it uses, if any
+  int64_t workspace_bytes[2] = {};        // on the CPU and on that GPU
+  size_t first_lasting_input = SIZE_MAX;  // as in the graph
 
   /// All of a new buffer.
   Place add(Buffer::Kind kind, const Layout& layout, Tensor constant = {});
@@ -152,6 +155,8 @@ void sort_by_segment(std::vector<PlanStep>& steps);
 bool same_place(const Place& a, const Place& b);
 /// By buffer: how many inputs of steps, results and conditions show it.
 std::vector<int> use_counts(const Plan& plan);
+/// With its operands, which have no addresses.
+Launch launch_of(const PlanStep& step);
 /// Such as "sub+square+sum".
 std::string name_of(const PlanStep& step);
 
@@ -174,6 +179,8 @@ void drop_dead_steps(Plan& plan);
 void absorb_addends(Plan& plan);
 /// Makes a sum of products with few terms each into one product.
 void merge_thin_products(Plan& plan);
+/// Marks the CPU's products whose weights are inputs that last, and spares them their copies.
+void choose_packed_weights(Plan& plan);
 /// Gives each result a buffer that its own segment writes.
 void settle_results(Plan& plan);
 /// The same for the body of a scan, where each is all of a row-major buffer of its own.
@@ -190,6 +197,8 @@ void separate_inputs(Plan& plan);
 /// Has the pieces of a `cat` or an `overwrite` computed where they belong, which spares their
 /// copies.
 void nest_buffers(Plan& plan);
+/// Has the `put`s that lead to a result all write into that, where nobody reads an earlier state.
+void join_puts(Plan& plan);
 /// Lets buffers share memory where their lifetimes allow, and results take over their inputs.
 void plan_memory(Plan& plan);
 /// Spells out the steps that are made of copies.

@@ -24,9 +24,9 @@ Plan optimized(Graph graph, Program::Role role) {
   graph = {};
   for (const auto pass :
        {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
-        absorb_addends, merge_thin_products,
+        absorb_addends, merge_thin_products, choose_packed_weights,
         role == Program::Role::whole ? settle_results : settle_rows, fuse_chains, attach_epilogues,
-        stage_host_values, separate_inputs, nest_buffers, plan_memory, expand_copies}) {
+        stage_host_values, separate_inputs, join_puts, nest_buffers, plan_memory, expand_copies}) {
     pass(plan);
   }
   return plan;
@@ -74,10 +74,7 @@ void add_chain(Program::Code& code, const Plan& plan, const PlanStep& step, GpuL
 }
 
 void add_product(Program::Code& code, const PlanStep& step) {
-  Launch launch{step.prim, static_cast<int>(step.inputs.size()), step.attributes.words().data()};
-  std::ranges::transform(step.inputs, launch.inputs, [](const Place& input) { return &input; });
-  launch.outputs[0] = step.outputs.data();
-  code.prepared = host::prepare_matmul(launch);
+  code.prepared = host::prepare_matmul(launch_of(step));
   if (!code.prepared) return;
   code.operands = step.outputs;
   code.operands.insert(code.operands.end(), step.inputs.begin(), step.inputs.end());
@@ -85,13 +82,14 @@ void add_product(Program::Code& code, const PlanStep& step) {
 
 Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
   Program::Code code{.name = name_of(step)};
+  if (step.packs_weights) code.weights = std::make_unique<PackedWeights>();
   if (step.scan) {
     add_scan(code, step);
   } else if (!step.chain.empty()) {
     add_chain(code, plan, step, library);
   } else if (step.prim == Prim::convert) {
     add_copy(code, plan, step);
-  } else if (step.prim == Prim::matmul && step.device() < 0) {
+  } else if (step.prim == Prim::matmul && step.device() < 0 && !step.packs_weights) {
     add_product(code, step);
   }
   return code;
@@ -155,6 +153,7 @@ std::string steps_of(const Program& program, const std::string& indent) {
       } else {
         text += join(made.dtype, " ", shape_of(made),
                      made.device < 0 ? "" : join(" on ", Device{made.device}),
+                     code.weights ? "  with packed weights" : "",
                      code.chain && code.chain->machine_code ? "  as machine code" : "");
       }
     }

@@ -1,12 +1,15 @@
 // A finished plan with its kernels, and the state of one call of it.
 #pragma once
 
+#include <reel/detail/undo_log.h>
+
 #include <atomic>
 #include <mutex>
 
 #include "kernels/launch.h"
 #include "program/chains.h"
 #include "program/gpu.h"
+#include "program/packed_weights.h"
 
 namespace reel::detail {
 
@@ -24,6 +27,7 @@ struct Program {
     std::vector<Place> operands;                     // of what follows
     std::unique_ptr<ChainKernel> chain;              // on the CPU
     std::unique_ptr<host::PreparedKernel> prepared;  // of a small product or copy
+    std::unique_ptr<PackedWeights> weights;          // of a large product
     GpuLibrary::Kernel generated;                    // on a GPU
     std::unique_ptr<Program> body;                   // of a scan
     std::string name;
@@ -108,6 +112,7 @@ class Frame {
   /// The same, and timed if there is a profiler.
   void run_steps(size_t begin, size_t end) const;
   void run_step(size_t at) const;
+  void run_product(size_t at) const;
   void run_on_gpu(size_t at) const;
 
   const Program& program_;
@@ -120,6 +125,8 @@ class Frame {
   std::vector<Region> regions_;                       // by buffer, and then the two workspaces
   std::vector<void*> conditions_;                     // by segment
   std::vector<std::unique_ptr<GraphReplay>> graphs_;  // by segment
+  const Tensor* const* inputs_ = nullptr;             // of the run at hand
+  mutable UndoLog undo_log_;  // of the puts into variables, in the segment at hand
   Tensor workspaces_[2];
   bool has_workspaces_ = false;
 };

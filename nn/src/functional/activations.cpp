@@ -12,6 +12,21 @@ namespace reel {
 using namespace detail;
 
 namespace nn {
+namespace {
+
+/// Elements that differ only in the last `shared` axes are dropped together.
+Tensor dropped(const char* op, const Tensor& x, int shared, double p, bool training) {
+  require_floating(op, x);
+  require_probability(op, p);
+  if (!training || p == 0) return x;
+  Shape shape = x.shape();
+  for (int axis = -shared; axis < 0; ++axis) shape.set(axis, 1);
+  // f32 draws for any dtype, so that a model converted to f64 drops the same elements.
+  const Tensor kept = rand(shape, f32, x.device()) >= p;
+  return strong_mul(where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0), x);
+}
+
+}  // namespace
 
 Tensor relu(const Tensor& x) { return unary("relu", Prim::relu, x); }
 Tensor silu(const Tensor& x) { return x * unary("silu", Prim::sigmoid, x); }
@@ -26,13 +41,45 @@ Tensor elu(const Tensor& x, double alpha) {
   return where(x > 0, x, negative);
 }
 
+Tensor relu6(const Tensor& x) {
+  if (!is_floating(layout_of("relu6", x).dtype) || !x.requires_grad()) return clamp(x, 0, 6);
+  const Tensor held = clamp(x.detach(), 0, 6);
+  return where((held == 0) | (held == 6), held, x);
+}
+
+Tensor hardsigmoid(const Tensor& x) { return unary("hardsigmoid", Prim::hardsigmoid, x); }
+Tensor hardswish(const Tensor& x) { return x * unary("hardswish", Prim::hardsigmoid, x); }
+Tensor mish(const Tensor& x) {
+  return x * apply(Prim::tanh, {}, binary("mish", Prim::logaddexp, x, 0));
+}
+
+Tensor log_sigmoid(const Tensor& x) {
+  return apply(Prim::neg, {}, logaddexp(-as_floating("log_sigmoid", x), 0));
+}
+
+Tensor glu(const Tensor& x, int axis) {
+  const int64_t size = x.size(wrap_axis("glu", axis, layout_of("glu", x).rank));
+  if (size % 2 != 0) fail("glu", "needs an even size along axis ", axis, ", got shape ", x.shape());
+  return narrow(x, axis, 0, size / 2) * sigmoid(narrow(x, axis, size / 2, size / 2));
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  const char* op = "prelu";
+  require_floating(op, x);
+  require_rank(op, "the weight", weight, 0, 1);
+  require_same_dtype(op, x, weight);
+  if (weight.numel() == 1) return binary(op, Prim::leaky_relu, x, reshape(weight, {}));
+  require_shape(op, "the weight", weight, {x.ndim() < 2 ? 1 : x.size(1)});
+  return binary(op, Prim::leaky_relu, x, spread_index(weight, 1, x.shape()));
+}
+
 Tensor dropout(const Tensor& x, double p, bool training) {
-  require_floating("dropout", x);
-  require_probability("dropout", p);
-  if (!training || p == 0) return x;
-  // f32 draws for any dtype, so that a model converted to f64 drops the same elements.
-  const Tensor kept = rand(x.shape(), f32, x.device()) >= p;
-  return strong_mul(where(kept, scalar(p < 1 ? 1 / (1 - p) : 0.0, x.dtype()), 0), x);
+  return dropped("dropout", x, 0, p, training);
+}
+
+Tensor dropout2d(const Tensor& x, double p, bool training) {
+  require_rank("dropout2d", "the input", x, 3, 4);
+  return dropped("dropout2d", x, 2, p, training);
 }
 
 }  // namespace nn

@@ -57,6 +57,17 @@ class ImageBatch {
     return both;
   }
 
+  /// Gives the padding for both sides, and adds an odd zero at the end itself.
+  Shape pad_to_keep_size(Pair kernel, const ConvOptions& options) {
+    if (pair("the stride", options.stride, 1) != Pair{1, 1})
+      fail(op_, "\"same\" padding needs a stride of 1, got ", options.stride);
+    const Pair gaps = pair("the dilation", options.dilation, 1);
+    const Pair total{(kernel[0] - 1) * gaps[0], (kernel[1] - 1) * gaps[1]};
+    if (total[0] % 2 + total[1] % 2 > 0)
+      images = reel::pad(images, {0, total[1] % 2, 0, total[0] % 2});
+    return spatial_ == 1 ? Shape{total[1] / 2} : Shape{total[0] / 2, total[1] / 2};
+  }
+
   void require_windows(const std::array<Slide, 2>& both) const {
     for (const Slide& s : both) {
       if (s.out > 0 && (s.in > 0 || images.size(0) == 0)) continue;
@@ -98,14 +109,43 @@ Tensor checked_weight(const char* op, const ImageBatch& batch, const Tensor& wei
 
 Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& weight,
                  const OptionalTensor& bias, const ConvOptions& options) {
-  const ImageBatch batch(op, x, spatial);
+  ImageBatch batch(op, x, spatial);
   const Tensor w = checked_weight(op, batch, weight, spatial, bias, options.groups, false);
-  const auto both =
-      batch.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  const Pair kernel{w.size(2), w.size(3)};
+  const Shape padding =
+      options.padding.is_same() ? batch.pad_to_keep_size(kernel, options) : Shape(options.padding);
+  const auto both = batch.slides(kernel, options.stride, padding, options.dilation);
   batch.require_windows(both);
   const ConvAttrs attrs{both[0], both[1], options.groups};
   return batch.restored(bias ? apply(Prim::conv, attrs, batch.images, w, bias.value)
                              : apply(Prim::conv, attrs, batch.images, w));
+}
+
+Tensor deconvolved(const char* op, int spatial, const Tensor& x, const Tensor& weight,
+                   const OptionalTensor& bias, const ConvTransposeOptions& options) {
+  const ImageBatch batch(op, x, spatial);
+  const Tensor w = checked_weight(op, batch, weight, spatial, bias, options.groups, true);
+  auto both =
+      batch.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
+  const Pair extra = batch.pair("the output padding", options.output_padding, 0);
+  for (int k = 0; k < 2; ++k) {
+    Slide& s = both[k];
+    if (extra[k] >= std::max(s.stride, s.dilation)) {
+      fail(op, "the output padding must be less than the stride or the dilation, got ",
+           options.output_padding);
+    }
+    s.out = s.in;
+    s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding +
+           (s.kernel - 1) * s.dilation + extra[k] + 1;
+    if (s.in < (batch.images.size(0) == 0 ? 0 : 1) || s.out < 1) {
+      fail(op, "an input of shape ", x.shape(), " with padding ", options.padding,
+           " leaves no output");
+    }
+  }
+  Tensor y =
+      apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, batch.images, w);
+  if (bias) y += reshape(bias.value, {-1, 1, 1});
+  return batch.restored(y);
 }
 
 void require_pixels(const char* op, const Tensor& x, const Tensor& images) {
@@ -154,6 +194,14 @@ Tensor averaged(const char* op, int spatial, const Tensor& x, const Shape& kerne
 
 }  // namespace
 
+Padding Padding::named(std::string_view name) {
+  if (name == "valid") return {0};
+  if (name != "same") fail("Padding", "needs sizes, \"same\" or \"valid\", got \"", name, "\"");
+  Padding same = Shape();
+  same.is_same_ = true;
+  return same;
+}
+
 Tensor conv1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
               const ConvOptions& options) {
   return convolved("conv1d", 1, x, weight, bias, options);
@@ -164,32 +212,14 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
   return convolved("conv2d", 2, x, weight, bias, options);
 }
 
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                        const ConvTransposeOptions& options) {
+  return deconvolved("conv_transpose1d", 1, x, weight, bias, options);
+}
+
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                         const ConvTransposeOptions& options) {
-  const char* op = "conv_transpose2d";
-  const ImageBatch batch(op, x, 2);
-  const Tensor w = checked_weight(op, batch, weight, 2, bias, options.groups, true);
-  auto both =
-      batch.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
-  const Pair extra = batch.pair("the output padding", options.output_padding, 0);
-  for (int k = 0; k < 2; ++k) {
-    Slide& s = both[k];
-    if (extra[k] >= std::max(s.stride, s.dilation)) {
-      fail(op, "the output padding must be less than the stride or the dilation, got ",
-           options.output_padding);
-    }
-    s.out = s.in;
-    s.in = count_of(op, {std::max<int64_t>(s.out - 1, 0), s.stride}) - 2 * s.padding +
-           (s.kernel - 1) * s.dilation + extra[k] + 1;
-    if (s.in < (batch.images.size(0) == 0 ? 0 : 1) || s.out < 1) {
-      fail(op, "an input of shape ", x.shape(), " with padding ", options.padding,
-           " leaves no output");
-    }
-  }
-  Tensor y =
-      apply(Prim::conv_input_grad, ConvAttrs{both[0], both[1], options.groups}, batch.images, w);
-  if (bias) y += reshape(bias.value, {-1, 1, 1});
-  return batch.restored(y);
+  return deconvolved("conv_transpose2d", 2, x, weight, bias, options);
 }
 
 Tensor max_pool1d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {

@@ -1,10 +1,13 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/grad.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
+#include <algorithm>
 #include <cfloat>
+#include <numeric>
 
 namespace reel::nn {
 namespace {
@@ -53,6 +56,72 @@ Tensor normalized_rows(const Tensor& rows, const OptionalTensor& weight, const O
   return std::move(apply_all(Prim::layer_norm, LayerNormAttrs{eps}, rows, gain, shift)[0]);
 }
 
+/// The fused kernel is the CPU's, and gathers its sums in a wider type than x has.
+bool suits_channel_norm(const Tensor& x) {
+  return x.dtype() == f32 && !x.device().is_gpu() && !x.empty() && !modes.widening;
+}
+
+/// `slabs` is x in the shape that the primitive takes.
+Outputs channel_norm(const Tensor& slabs, const OptionalTensor& weight, const OptionalTensor& bias,
+                     ChannelNormAttrs attrs) {
+  const Shape shape{slabs.size(0), slabs.size(2)};
+  return apply_all(Prim::channel_norm, attrs, slabs,
+                   weight ? expand(weight.value, shape) : ones(shape),
+                   bias ? expand(bias.value, shape) : zeros(shape));
+}
+
+/// x normalized by the statistics of its own channels, and those.
+struct Measured {
+  Tensor y, mean, deviation;
+};
+
+Measured fused_batch_norm(const Tensor& x, const OptionalTensor& weight, const OptionalTensor& bias,
+                          double eps) {
+  const bool is_channels_last = !x.is_contiguous() && layout_of(x).strides[1] == 1;
+  std::vector<int> order(static_cast<size_t>(x.ndim()));
+  std::iota(order.begin(), order.end(), 0);
+  if (is_channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  const Tensor as_stored = permute(x, order);
+  const Shape slab =
+      is_channels_last ? Shape{1, -1, x.size(1), 1} : Shape{1, x.size(0), x.size(1), -1};
+  const Outputs fused = channel_norm(reshape(as_stored, slab), weight, bias, {1, eps});
+  return {unpermute(reshape(fused[0], as_stored.shape()), order), fused[1](0, slice(), 0),
+          fused[1](0, slice(), 3)};
+}
+
+/// deviations * scale * weight + bias, with a vector for each of the three.
+Tensor rescaled(Tensor deviations, const Tensor& scale, const OptionalTensor& weight,
+                const OptionalTensor& bias) {
+  const Tensor factor = by_channel(weight ? scale * weight.value : scale, deviations);
+  if (!bias) return std::move(deviations) * factor;
+  const Tensor shift = by_channel(bias.value, deviations);
+  return ternary("batch_norm", Prim::multiply_add, std::move(deviations), factor, shift);
+}
+
+Measured composed_batch_norm(const Tensor& x, const OptionalTensor& weight,
+                             const OptionalTensor& bias, double eps) {
+  const uint32_t others = axis_mask("batch_norm", except(1), x.ndim());
+  auto [deviations, mean] = centred(x, others);
+  const double share = static_cast<double>(x.size(1)) / static_cast<double>(x.numel());
+  const Tensor deviation = euclidean_norm(deviations, others, false, share);
+  return {rescaled(std::move(deviations), inverse_hypotenuse(deviation, eps), weight, bias),
+          flatten(mean.detach()), deviation};
+}
+
+Tensor normalized_groups(const Tensor& x, int64_t groups, const OptionalTensor& weight,
+                         const OptionalTensor& bias, double eps) {
+  if (suits_channel_norm(x)) {
+    const Tensor slabs = reshape(x, {x.size(0), 1, x.size(1), -1});
+    return reshape(channel_norm(slabs, weight, bias, {x.size(1) / groups, eps})[0], x.shape());
+  }
+  const Shape rows{x.size(0), groups,
+                   count_of("group_norm", sub_shape(x.shape(), 1, x.ndim())) / groups};
+  Tensor y = reshape(normalized_rows(reshape(x, rows), {}, {}, eps), x.shape());
+  if (weight) y *= by_channel(weight.value, x);
+  if (bias) y += by_channel(bias.value, x);
+  return y;
+}
+
 }  // namespace
 
 Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
@@ -69,33 +138,24 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
   if (options.training && count == 1) {
     fail(op, "training needs more than one value a channel, got shape ", x.shape(), "; use eval()");
   }
-  const bool measures = options.training && count > 0;
-  const auto kept = [&](const std::optional<Variable>& running) {
-    return running ? running->detach() : ones({channels}, x.dtype(), x.device());
-  };
-  Tensor centre = kept(running_mean), deviations, spread, scale;
-  if (measures) {
-    const uint32_t others = axis_mask(op, except(1), x.ndim());
-    Centred batch = centred(x, others);
-    centre = flatten(batch.mean.detach());
-    deviations = std::move(batch.deviations);
-    spread = euclidean_norm(deviations, others, false, 1 / static_cast<double>(count));
-    scale = inverse_hypotenuse(spread, options.eps);
-  } else {
-    deviations = x - by_channel(centre, x);
-    scale = rsqrt(kept(running_var) + options.eps);
+  if (!options.training || count == 0) {
+    const auto kept = [&](const std::optional<Variable>& running) {
+      return running ? running->detach() : ones({channels}, x.dtype(), x.device());
+    };
+    return rescaled(x - by_channel(kept(running_mean), x), rsqrt(kept(running_var) + options.eps),
+                    weight, bias);
   }
-  Tensor y = std::move(deviations) * by_channel(weight ? scale * weight.value : scale, x);
-  if (bias) y += by_channel(bias.value, x);
-  if (measures && running_mean) {
+  auto [y, mean, deviation] = (suits_channel_norm(x) ? fused_batch_norm : composed_batch_norm)(
+      x, weight, bias, options.eps);
+  if (running_mean) {
     const NoGrad no_grad;
     const double share = options.momentum,
                  unbias = static_cast<double>(count) / static_cast<double>(count - 1);
-    const Tensor next_mean = (1 - share) * *running_mean + share * centre;
-    running_var->assign((1 - share) * *running_var + share * unbias * spread * spread);
+    const Tensor next_mean = (1 - share) * *running_mean + share * mean;
+    running_var->assign((1 - share) * *running_var + share * unbias * deviation * deviation);
     running_mean->assign(next_mean);  // last, so that a failure moves neither
   }
-  return y;
+  return std::move(y);
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const OptionalTensor& weight,
@@ -114,11 +174,20 @@ Tensor group_norm(const Tensor& x, int64_t groups, const OptionalTensor& weight,
   if (groups < 1 || channels % groups != 0) {
     fail(op, channels, " channels do not divide into ", groups, " groups");
   }
-  const Shape rows{x.size(0), groups, count_of(op, sub_shape(x.shape(), 1, x.ndim())) / groups};
-  Tensor y = reshape(normalized_rows(reshape(x, rows), {}, {}, eps), x.shape());
-  if (weight) y *= by_channel(weight.value, x);
-  if (bias) y += by_channel(bias.value, x);
-  return y;
+  return normalized_groups(x, groups, weight, bias, eps);
+}
+
+Tensor instance_norm(const Tensor& x, const OptionalTensor& weight, const OptionalTensor& bias,
+                     double eps) {
+  require_rank("instance_norm", "the input", x, 3, max_rank);
+  return normalized_groups(x,
+                           std::max<int64_t>(checked_channels("instance_norm", x, weight, bias), 1),
+                           weight, bias, eps);
+}
+
+Tensor normalize(const Tensor& x, NormalizeOptions options) {
+  wrap_axis_or_scalar("normalize", options.axis, layout_of("normalize", x).rank);
+  return x / clamp(vector_norm(x, options.p, options.axis, {.keepdim = true}), options.eps);
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const OptionalTensor& weight,

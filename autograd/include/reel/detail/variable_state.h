@@ -23,7 +23,7 @@ struct VariableState {
   [[nodiscard]] Tensor fitted(const char* op, const Tensor& tensor) const;
   void add_gradient(Tensor addend);
 
-  Cell value;  // dense, and off the tape unless it is substituted
+  Cell value;  // dense unless NoInit has left it blank; off the tape unless it is substituted
   Cell gradient = Cell::with_mutex();
   Flag requires_grad;
   Tensor leaf;  // holds the tape entry alone

@@ -82,6 +82,8 @@ struct Call {
   uint32_t donated = 0;
   /// The caller does nothing with the outputs but write them to cells. See `Postponed`.
   bool goes_to_cells = false;
+  /// The result takes the first input's memory though that is shared. See `on_partial_write`.
+  bool writes_through = false;
 
   [[nodiscard]] const Tensor& input(size_t i) const { return *inputs[i]; }
 };

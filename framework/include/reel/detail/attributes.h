@@ -92,7 +92,14 @@ struct ReduceAttrs {
 };
 
 // cumsum: x -> running sums of each row; i64 or floats.
-// searchsorted: ascending rows, values -> for each value, how many of its row are <= it, as i64.
+// recurrence: a, [b] -> y with y[i] = a[i] y[i - 1] + b[i] along each row, where y[-1] is 0. With
+// no b, the running products of a; i64 or floats.
+
+/// searchsorted: ascending rows, values -> for each value, how many of its row are less, as i64.
+struct SearchAttrs {
+  bool counts_equal;
+  bool operator==(const SearchAttrs&) const = default;
+};
 
 /// argsort: x -> the i64 indices that sort each row, stably, with NaN as the greatest.
 struct SortAttrs {
@@ -113,6 +120,8 @@ struct IndexAttrs {
   bool replaces;  // scatter_add writes in place of adding; the last write counts
   bool operator==(const IndexAttrs&) const = default;
 };
+
+// put: x, row-major i64 positions that are in range, values of their shape -> x with those written.
 
 /// matmul: a, b, [addend] -> a b + addend, for floats. The batch axes of a and b are equal.
 /// The addend is one row or has the shape of the result.
@@ -161,6 +170,16 @@ struct LayerNormAttrs {
   bool operator==(const LayerNormAttrs&) const = default;
 };
 
+/// Normalizes f32 [slabs, outer, channels, inner] over all of a slab but its groups of channels.
+/// channel_norm: x, weight and bias [slabs, channels] -> y, the statistics [slabs, channels, 4]:
+/// the mean, the rest of it that f32 could not hold, 1 / sqrt(variance + eps), and the deviation.
+/// channel_norm_grad: dy, x, weight, those -> dx, dweight and dbias as [slabs, channels, 2].
+struct ChannelNormAttrs {
+  int64_t group;  // how many neighbouring channels share their statistics
+  double eps;
+  bool operator==(const ChannelNormAttrs&) const = default;
+};
+
 /// cross_entropy: logits [N, C], i64 targets [N] -> losses, probabilities, 1 or 0 for a row that
 /// counts or is ignored. cross_entropy_grad: dlosses, probabilities, targets -> dlogits.
 struct CrossEntropyAttrs {
@@ -178,7 +197,36 @@ struct AttentionAttrs {
   bool operator==(const AttentionAttrs&) const = default;
 };
 
-// solve: a [..., n, n], b [..., n, k] -> x. cholesky: a -> its lower factor.
+/// lu: a [..., n, n] -> f64 factors with rows of this length. A row holds its part of L and U, the
+/// row that it was exchanged with, and 1 if its pivot was 0. A tiny pivot then stands in, so the
+/// factors are those of a regular matrix next to a. Long rows are padded to suit the cache.
+constexpr int64_t lu_row_length(int64_t n) { return n <= 16 ? n + 2 : (n + 9) / 16 * 16 + 8; }
+
+/// solve: a [..., n, n], b [..., n, k], lu(a) -> x with a x = b. Only the gradient needs a itself.
+struct SolveAttrs {
+  const char* op;  // that refuses a singular matrix; null takes its regular neighbour
+  bool transposes_a;
+  bool operator==(const SolveAttrs&) const = default;
+};
+
+/// determinant: a, lu(a) -> its determinant or the logarithm of its size, and its sign.
+struct DeterminantAttrs {
+  bool log;
+  bool of_neighbour;  // of a singular matrix
+  bool operator==(const DeterminantAttrs&) const = default;
+};
+
+// cholesky: a -> its lower factor. matrix_exp: a -> its exponential.
+// These give their factors one below the other, for a [..., m, n] and k = min(m, n) columns:
+//   eigh: a -> the vectors, and a row of values. It reads the lower triangle.
+//   svd: a -> U, V, and a row of singular values.
+//   qr: a -> Q, and the transpose of R.
+
+/// pinv: a [..., m, n] with m >= n -> its pseudo-inverse.
+struct PinvAttrs {
+  double cutoff;  // singular values below this share of the largest count as 0
+  bool operator==(const PinvAttrs&) const = default;
+};
 
 /// solve_triangular: a [..., n, n], b [..., n, k] -> x with a x = b.
 struct TriangularAttrs {

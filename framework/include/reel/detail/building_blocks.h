@@ -16,6 +16,9 @@ DType result_type(const char* op, std::initializer_list<const Operand*> operands
 /// A tensor or number as a tensor of `dtype`. A number stays on the CPU.
 Tensor as_tensor(const char* op, const Operand& operand, DType dtype);
 
+/// An elementwise primitive of floats with three inputs, after broadcasting and promotion.
+Tensor ternary(const char* op, Prim prim, const Operand& a, const Operand& b, const Operand& c);
+
 /// g * d, the step of the chain rule. It is 0 where g is 0, even if d is not finite, and where an
 /// infinite g meets a d of 0. It also weighs a term d by g, so that a weight of 0 leaves it out.
 inline Tensor strong_mul(const Operand& g, const Operand& d) {
@@ -66,6 +69,13 @@ Tensor spread_index(const Tensor& index, int axis, Shape shape);
 /// Slices of x along `axis`, which gives way to the axes of the i64 `index`.
 Tensor pick_slices(const char* op, const Tensor& x, int axis, const Tensor& index,
                    bool wraps = false);
+/// The operands that make a `put` do what `x.set(subscripts, value)` does.
+struct Placement {
+  Tensor positions, values;
+};
+/// Nothing where `set` itself serves as well: a `put` pays when it writes a small part of x.
+std::optional<Placement> placement_of(const Tensor& x, std::span<const Subscript> subscripts,
+                                      const Operand& value);
 /// Row-major positions of the true elements, as an i64 vector.
 Tensor true_positions(const char* op, const Tensor& mask);
 

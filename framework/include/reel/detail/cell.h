@@ -57,6 +57,7 @@ class Overlay {
 
   /// Whether the cell has been written here, or in an overlay inside this one.
   [[nodiscard]] bool covers(const Cell& cell) const;
+  [[nodiscard]] bool is_outermost() const { return !outer_; }
   /// Writes here, though there may be overlays inside this one.
   void write(const Cell& cell, Tensor value);
   /// The writes so far, to be committed once the overlay has ended.

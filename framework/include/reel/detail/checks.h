@@ -40,6 +40,10 @@ void require_shape(const char* op, const char* what, const Tensor& x, const Shap
 /// Throws unless all of the bools hold. It is a primitive and no host read, so it compiles and
 /// maps.
 void require_all(const CheckAttrs& error, const Tensor& conditions);
+/// The same, but a GPU's bools go unchecked, since reading them would stall it and end a program.
+inline void require_on_cpu(const CheckAttrs& error, const Tensor& conditions) {
+  if (!conditions.device().is_gpu()) require_all(error, conditions);
+}
 
 /// The dtype of a result that mixes two others.
 DType promoted(DType a, DType b);

@@ -72,6 +72,8 @@ struct Graph {
   std::vector<Guard> guards;
   std::vector<Result> results;  // of segments with no guard
   Tensors entries;  // with no elements: tape entries from outside, such as those of Variables
+  /// The inputs from this one on tend to stay the same from call to call, as weights do.
+  size_t first_lasting_input = SIZE_MAX;
 };
 
 size_t segment_count(const Graph& graph);

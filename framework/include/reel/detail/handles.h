@@ -23,6 +23,8 @@ class RefCount {
   bool release() { return unique() || count_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
   [[nodiscard]] bool unique() const { return count_.load(std::memory_order_acquire) == 1; }
 
+  [[nodiscard]] int32_t count() const { return count_.load(std::memory_order_acquire); }
+
  private:
   std::atomic<int32_t> count_ = 1;
 };

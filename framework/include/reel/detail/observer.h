@@ -27,6 +27,9 @@ class Observer {
   virtual void on_cell_made(const Cell& /*cell*/) {}
   /// Comes before the read.
   virtual void on_cell_read(const Cell& /*cell*/) {}
+  /// A `put` at these positions is about to replace the cell's value. To absorb that is to say that
+  /// it may write into the value's own memory.
+  virtual void on_partial_write(const Cell& /*cell*/, const Tensor& /*positions*/) {}
   virtual void on_flag_read(const Flag& /*flag*/, bool /*value*/) {}
   /// Comes before the write.
   virtual void on_flag_write(const Flag& /*flag*/) {}

@@ -14,7 +14,11 @@
   X(tan, 1, real, series, std::tan(x))    X(asin, 1, real, series, std::asin(x))              \
   X(acos, 1, real, series, std::acos(x))  X(atan, 1, real, series, std::atan(x))              \
   X(sinh, 1, real, series, std::sinh(x))  X(cosh, 1, real, series, std::cosh(x))              \
-  X(asinh, 1, real, series, std::asinh(x))
+  X(asinh, 1, real, series, std::asinh(x))   X(acosh, 1, real, series, std::acosh(x))         \
+  X(atanh, 1, real, series, std::atanh(x))   X(erfc, 1, real, series, std::erfc(x))           \
+  X(log2, 1, real, series, std::log2(x))     X(log10, 1, real, series, std::log10(x))         \
+  X(erfinv, 1, real, series, inverse_erf(x)) X(lgamma, 1, real, libm, log_gamma(x))           \
+  X(log_ndtr, 1, real, libm, log_normal_cdf(x))
 
 // X(name, arity, Signature, Cost). The inputs have one dtype, and one shape or rank 0.
 // kernels/functions.inc defines what each one computes, for numbers and for SIMD packs.
@@ -28,7 +32,9 @@
   X(gelu, 1, real, series) REEL_FORMULA_PRIMITIVES(X)                                         \
   X(add, 2, any, simple) X(sub, 2, any, simple) X(mul, 2, any, simple)                        \
   X(div, 2, real, simple) X(maximum, 2, any, simple) X(minimum, 2, any, simple)               \
-  X(pow, 2, any, libm) X(floor_divide, 2, any, series) X(remainder, 2, any, series)           \
+  X(pow, 2, any, series) X(floor_divide, 2, any, series) X(remainder, 2, any, series)         \
+  X(logaddexp, 2, real, series) X(polygamma, 2, real, libm) X(normal_gap, 1, real, libm)      \
+  X(clamp, 3, real, simple) X(multiply_add, 3, real, simple) X(hardsigmoid, 1, real, simple)  \
   X(atan2, 2, real, series) X(leaky_relu, 2, real, simple) X(huber, 2, real, simple)          \
   X(strong_mul, 2, real, simple) X(strong_div, 2, real, simple) X(zero_wins, 2, real, simple) \
   X(relu_grad, 2, real, simple) X(tanh_grad, 2, real, simple)                                 \
@@ -52,7 +58,7 @@
   X(reduce,             ReduceAttrs,       1, row_major,  1, memory,  reduced,         sum_addend)   \
   X(cumsum,             NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
   X(argsort,            SortAttrs,         1, row_major,  0, memory,  ranked,          no_input)     \
-  X(searchsorted,       NoAttrs,           1, row_major,  0, memory,  indices,         no_input)     \
+  X(searchsorted,       SearchAttrs,       1, row_major,  0, memory,  indices,         no_input)     \
   X(gather,             IndexAttrs,        1, any,        0, values,  like_second,     no_input)     \
   X(scatter_add,        IndexAttrs,        1, any,        0, values,  copy_of_first,   first_input)  \
   X(matmul,             MatmulAttrs,       1, row_major,  2, memory,  matrix_product,  full_addend)  \
@@ -73,9 +79,20 @@
 
 // These have a CPU kernel alone. On a GPU, their ops are compositions, or copy their tensors over.
 #define REEL_HOST_PRIMITIVES(X)                                                                      \
-  X(solve,              NoAttrs,           1, row_major,  0, values,  like_second,     no_input)     \
+  X(lu,                 NoAttrs,           1, row_major,  0, memory,  lu_factors,      no_input)     \
+  X(solve,              SolveAttrs,        1, row_major,  1, values,  like_second,     no_input)     \
+  X(determinant,        DeterminantAttrs,  2, row_major,  1, never,   one_a_matrix,    no_input)     \
   X(cholesky,           NoAttrs,           1, row_major,  0, values,  like_first,      no_input)     \
   X(solve_triangular,   TriangularAttrs,   1, row_major,  0, memory,  like_second,     no_input)     \
+  X(eigh,               NoAttrs,           1, row_major,  0, memory,  stacked_factors, no_input)     \
+  X(svd,                NoAttrs,           1, row_major,  0, memory,  stacked_factors, no_input)     \
+  X(qr,                 NoAttrs,           1, row_major,  0, memory,  stacked_factors, no_input)     \
+  X(pinv,               PinvAttrs,         1, row_major,  0, memory,  transposed,      no_input)     \
+  X(matrix_exp,         NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
+  X(put,                NoAttrs,           1, row_major,  0, never,   copy_of_first,   first_input)  \
+  X(recurrence,         NoAttrs,           1, row_major,  0, never,   like_first,      no_input)     \
+  X(channel_norm,       ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
+  X(channel_norm_grad,  ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
   X(attention,          AttentionAttrs,    1, row_major,  1, memory,  attended,        no_input)     \
   X(attention_grad,     AttentionAttrs,    2, row_major,  1, memory,  unattended,      no_input)     \
   X(check,              CheckAttrs,        1, row_major,  0, values,  like_first,      no_input)
@@ -120,7 +137,7 @@ enum class Signature : uint8_t {
 enum class Cost : uint8_t {
   simple,  // a few SIMD instructions
   series,  // a polynomial on SIMD packs
-  libm,    // a call of the C library for each element
+  libm,    // scalar code for each element
 };
 
 /// The order in memory that a kernel needs. `apply` copies an input that has another.

@@ -16,6 +16,7 @@ class Timings;
 struct ThreadModes {
   bool taping = true;              // false under NoGrad
   bool widening = false;           // in gradcheck: see `widens`
+  bool skips_init = false;         // under nn::NoInit
   Observer* observer = nullptr;    // is told of each op and read
   Overlay* overlay = nullptr;      // keeps writes to cells provisional
   Postponed* postponed = nullptr;  // puts off the kernels whose results go to cells

@@ -106,6 +106,7 @@ class Blocks {
 template <Prim P, class T>
 void plain_loop(void* result, const void* const* in, unsigned repeated, int64_t n) {
   constexpr int arity = about(P).arity;
+  using F = std::conditional_t<about(P).cost == Cost::libm, scalar_math::Function<P>, Function<P>>;
   const Blocks<FirstOf<P, T>> first(in[0], repeated & 1, n);
   const Blocks<T> second(in[arity > 1 ? 1 : 0], arity > 1 && (repeated & 2), n);
   const Blocks<T> third(in[arity - 1], arity > 2 && (repeated & 4), n);
@@ -118,9 +119,9 @@ void plain_loop(void* result, const void* const* in, unsigned repeated, int64_t 
 #pragma GCC ivdep  // `out` may be an input, but only element for element
 #endif
     for (int64_t i = 0; i < count; ++i) {
-      if constexpr (arity == 1) out[i] = Function<P>::of(a[i]);
-      if constexpr (arity == 2) out[i] = Function<P>::of(a[i], b[i]);
-      if constexpr (arity == 3) out[i] = Function<P>::of(a[i], b[i], c[i]);
+      if constexpr (arity == 1) out[i] = F::of(a[i]);
+      if constexpr (arity == 2) out[i] = F::of(a[i], b[i]);
+      if constexpr (arity == 3) out[i] = F::of(a[i], b[i], c[i]);
     }
   }
 }

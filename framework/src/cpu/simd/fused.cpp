@@ -1,4 +1,4 @@
-// The fused kernels of kernels/rows.inc and kernels/updates.inc on SIMD packs.
+// The fused kernels of kernels/rows.inc and kernels/updates.inc on SIMD packs, and random bits.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/fused.cpp"
 #include <hwy/foreach_target.h>
@@ -6,6 +6,7 @@
 #include "core/thread_pool.h"
 #include "cpu/simd/lanes-inl.h"
 #include "cpu/simd/math-inl.h"
+#include "kernels/sequences.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reel::detail::host::HWY_NAMESPACE {
@@ -54,9 +55,16 @@ void update_of(const Launch& launch) {
   });
 }
 
+/// The compiler runs the counters side by side.
+HWY_FLATTEN void philox(Philox* bits, uint64_t seed, int64_t first, int64_t count, uint64_t draw) {
+  for (int64_t k = 0; k < count; ++k)
+    bits[k] = Philox(seed, static_cast<uint64_t>(first + k), draw);
+}
+
 }  // namespace
 
 void add_fused(SimdTable& table) {
+  table.philox = philox;
   table.rows = [](const Launch& launch) {
     launch.out().dtype == f32 ? rows_of<float>(launch) : rows_of<double>(launch);
   };

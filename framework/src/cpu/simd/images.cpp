@@ -1,4 +1,4 @@
-// Pooling and depthwise products on channels-last images, a pack of channels at a time.
+// Pooling, depthwise products and norms, which treat each channel of an image on its own.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/images.cpp"
 #include <hwy/foreach_target.h>
@@ -167,9 +167,76 @@ HWY_FLATTEN void multiply_channels(const Product<T>& product) {
   }
 }
 
+/// In f64, where neither the range nor the precision of f32 squares is a worry.
+template <bool HasGradient>
+HWY_FLATTEN void sum_channels(const Channels c, double* HWY_RESTRICT sums,
+                              double* HWY_RESTRICT products) {
+  constexpr int64_t width = 2 * Pack<double>::lanes;
+  const auto add = [&](int64_t at, double origin, double& sum, double& product) HWY_ATTR {
+    const double gap = c.x[at] - origin, u = HasGradient ? c.dy[at] : gap;
+    sum += u;
+    product += u * gap;
+  };
+  for (int64_t row = 0, at = 0; row < c.rows; ++row) {
+    if (c.inner == 1) {
+      for (int64_t k = 0; k < c.count; ++k) add(at + k, c.origins[k], sums[k], products[k]);
+      at += c.count;
+      continue;
+    }
+    for (int64_t k = 0; k < c.count; ++k) {
+      double lane_sums[width] = {}, lane_products[width] = {};
+      const int64_t end = at + c.inner;
+      for (; at + width <= end; at += width) {
+#pragma GCC unroll 1
+        for (int64_t j = 0; j < width; ++j)
+          add(at + j, c.origins[k], lane_sums[j], lane_products[j]);
+      }
+      const auto total_of = [](const double* lanes) HWY_ATTR {
+        return (Pack<double>::load(lanes) + Pack<double>::load(lanes + width / 2)).sum();
+      };
+      double sum = total_of(lane_sums), product = total_of(lane_products);
+#pragma GCC unroll 1
+      for (; at < end; ++at) add(at, c.origins[k], sum, product);
+      sums[k] += sum;
+      products[k] += product;
+    }
+  }
+}
+
+template <bool HasGradient>
+HWY_FLATTEN void map_channels(const Channels c, const float* factors, float* out) {
+  using V = Pack<float>;
+  const auto map = [&](int64_t start, int64_t n, const auto& of_channel) HWY_ATTR {
+    Lanes<float>::each(n, [&](auto at) HWY_ATTR {
+      const auto factor = [&](int which)
+                              HWY_ATTR { return of_channel(at, factors + which * c.count); };
+      const V gap = at.load(c.x + start) - of_channel(at, c.origins);
+      at.store(out + start, HasGradient ? fma(at.load(c.dy + start), factor(3),
+                                              fma(gap * factor(0), factor(2), factor(1)))
+                                        : fma(gap, factor(0), factor(1)));
+    });
+  };
+  for (int64_t row = 0; row < c.rows; ++row) {
+    if (c.inner == 1) {
+      map(row * c.count, c.count, [](auto at, const float* all) HWY_ATTR { return at.load(all); });
+      continue;
+    }
+    for (int64_t k = 0; k < c.count; ++k) {
+      map((row * c.count + k) * c.inner, c.inner,
+          [k](auto /*at*/, const float* all) HWY_ATTR { return V(all[k]); });
+    }
+  }
+}
+
 }  // namespace
 
 void add_images(SimdTable& table) {
+  table.sum_channels = [](const Channels& channels, double* sums, double* products) {
+    (channels.dy ? sum_channels<true> : sum_channels<false>)(channels, sums, products);
+  };
+  table.map_channels = [](const Channels& channels, const float* factors, float* out) {
+    (channels.dy ? map_channels<true> : map_channels<false>)(channels, factors, out);
+  };
   table.max_pool_f32 = max_pool_f32<true>;
   table.max_pool_grad_f32 = max_pool_f32<false>;
   table.avg_pool = avg_pool<true>;

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "cpu/simd/pack-inl.h"
+#include "cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reel::detail::host::HWY_NAMESPACE {
@@ -19,48 +20,6 @@ constexpr bool masks_loads = HWY_TARGET == HWY_AVX3;    // cheaply, so a ragged 
 constexpr int64_t block_depth = HWY_TARGET == HWY_AVX3 ? 144 : 256;  // a panel of B stays in L1
 constexpr int64_t block_rows = 144;                                  // a block of A stays in L2
 constexpr int64_t block_columns = 1024;
-
-/// Transposes a square of one 128-bit vector a side.
-template <class T>
-HWY_INLINE void transpose_square(T* to, int64_t to_stride, const T* from, int64_t from_stride) {
-#if HWY_TARGET == HWY_SCALAR
-  for (size_t i = 0; i < 16 / sizeof(T); ++i) {
-    for (size_t j = 0; j < 16 / sizeof(T); ++j) to[j * to_stride + i] = from[i * from_stride + j];
-  }
-#else
-  const hn::Full128<T> d;
-  const auto r0 = hn::LoadU(d, from), r1 = hn::LoadU(d, from + from_stride);
-  if constexpr (sizeof(T) == 8) {
-    hn::StoreU(hn::InterleaveLower(d, r0, r1), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, to + to_stride);
-  } else {
-    const auto r2 = hn::LoadU(d, from + 2 * from_stride), r3 = hn::LoadU(d, from + 3 * from_stride);
-    const auto low02 = hn::InterleaveLower(d, r0, r2), low13 = hn::InterleaveLower(d, r1, r3);
-    const auto high02 = hn::InterleaveUpper(d, r0, r2), high13 = hn::InterleaveUpper(d, r1, r3);
-    hn::StoreU(hn::InterleaveLower(d, low02, low13), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, to + to_stride);
-    hn::StoreU(hn::InterleaveLower(d, high02, high13), d, to + 2 * to_stride);
-    hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, to + 3 * to_stride);
-  }
-#endif
-}
-
-template <class T>
-void transpose(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
-               int64_t columns) {
-  constexpr int64_t side = 16 / sizeof(T);
-  const int64_t square_rows = rows / side * side, square_columns = columns / side * side;
-  for (int64_t i = 0; i < square_rows; i += side) {
-    for (int64_t j = 0; j < square_columns; j += side) {
-      transpose_square(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
-    }
-  }
-  for (int64_t i = square_columns == columns ? square_rows : 0; i < rows; ++i) {
-    for (int64_t j = i < square_rows ? square_columns : 0; j < columns; ++j) {
-      to[j * to_stride + i] = from[i * from_stride + j];
-    }
-  }
-}
 
 /// Copies `depth` rows of B into rows of `full` elements, and pads them with zeros.
 template <class T>
@@ -97,6 +56,15 @@ HWY_INLINE void tile(const Product<T>& p, int64_t row) {
     a[r] = p.a + (p.rows ? p.rows[i] : i * p.a_row);
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) sums[r][v] = V(0);
+  }
+  if (p.k * p.segment_count >= 32) {  // C's lines then arrive while the sums are made
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (size_t at = 0; at < Vectors * sizeof(V); at += 64)
+        __builtin_prefetch(reinterpret_cast<char*>(p.c + std::min(row + r, p.m - 1) * p.c_row) + at,
+                           1);
+    }
   }
   const T* b = p.b;
   const int64_t a_step = p.a_step, b_step = p.b_step;
@@ -168,7 +136,8 @@ void multiply_block(const Product<T>& p) {
   constexpr int64_t lanes = Pack<T>::lanes;
   const int64_t depth = p.k * p.segment_count, vectors = ceil_div(p.n, lanes);
   // Five vectors go as three and two, not as four and one.
-  const int64_t widest = lanes * (vectors <= most_vectors             ? vectors
+  const int64_t widest = lanes * (p.is_packed                         ? most_vectors
+                                  : vectors <= most_vectors           ? vectors
                                   : vectors == 5 && most_vectors == 4 ? 3
                                                                       : most_vectors);
   // Strides of many cache lines crowd a few sets of the cache; a copy pays if it is read often.
@@ -177,19 +146,22 @@ void multiply_block(const Product<T>& p) {
   };
   const bool is_unaligned =
       p.b_step % lanes != 0 || reinterpret_cast<uintptr_t>(p.b) % sizeof(Pack<T>) != 0;
-  const bool packs_b = (p.b_column != 1 && p.n > 1) ||
+  const bool packs_b = (p.b_column != 1 && p.n > 1 && !p.is_packed) ||
                        (p.m > 24 && p.b_step != widest && (crowds(p.b_step) || is_unaligned));
-  const bool packs_end = !masks_loads && p.n % lanes != 0;
+  const bool packs_end = !masks_loads && !p.is_packed && p.n % lanes != 0;
   const bool packs_a = p.a_row == 1 && !p.rows && p.n > 4 * widest && crowds(p.a_step);
-  const bool keeps_panels = packs_b && p.m > block_rows;
+  // A shallow product is bound by its stores, which are fastest along the rows.
+  const int64_t height =
+      depth <= 16 && p.n > 4 * widest && !packs_a && !packs_end ? 12 : block_rows;
+  const bool keeps_panels = packs_b && p.m > height;
   const Scratch<T> panels(depth * (keeps_panels           ? vectors * lanes
                                    : packs_b || packs_end ? widest
                                                           : 0));
   const Scratch<T> block(packs_a ? depth * block_rows : 0);
 
-  for (int64_t row = 0; row < p.m; row += block_rows) {
+  for (int64_t row = 0; row < p.m; row += height) {
     Product<T> part = p;
-    part.m = std::min(block_rows, p.m - row);
+    part.m = std::min(height, p.m - row);
     if (p.rows) part.rows += row;
     if (!p.rows) part.a += row * p.a_row;
     if (packs_a) {
@@ -225,6 +197,12 @@ template <class T>
 void multiply(const Product<T>& p) {
   const int64_t blocks = ceil_div(p.k * p.segment_count, block_depth);
   if (blocks <= 1 && p.n <= block_columns) return multiply_block(p);
+  // Where all of B stays in the cache, each band of C is finished while it is there too.
+  if (p.is_packed && p.m > 2 * block_rows && p.k * p.segment_count * p.n * sizeof(T) <= 640 << 10) {
+    for (int64_t row = 0; row < p.m; row += block_rows)
+      multiply(p.rows_from(row, row + block_rows));
+    return;
+  }
   const int64_t extent = p.segments ? p.segment_count : p.k;
   const int64_t share = std::max<int64_t>(ceil_div(extent, std::max<int64_t>(blocks, 1)), 1);
   for (int64_t column = 0; column < p.n; column += block_columns) {
@@ -394,6 +372,7 @@ void add_loops(RealLoops<T>& loops) {
 }  // namespace
 
 void add_products(SimdTable& table) {
+  table.panel_bytes = most_vectors * static_cast<int>(sizeof(float) * Pack<float>::lanes);
   add_loops(table.floats);
   add_loops(table.doubles);
 }

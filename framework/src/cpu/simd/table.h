@@ -1,9 +1,14 @@
 // The inner loops that are compiled once for each instruction set.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "cpu/kernels.h"
+
+namespace reel::detail {
+struct Philox;
+}
 
 namespace reel::detail::host {
 
@@ -33,6 +38,34 @@ struct Product {
   const int64_t* segments = nullptr;
   int64_t segment_count = 1;
   const Epilogue* epilogue = nullptr;
+  /// B lies in panels that are as wide as a tile and `b_step`, and padded with zeros. `b_column`
+  /// leads only to the first column of a panel.
+  bool is_packed = false;
+
+  [[nodiscard]] Product rows_from(int64_t begin, int64_t end) const {
+    Product part = *this;
+    part.m = std::min(end, m) - begin;
+    if (rows) part.rows += begin;
+    if (!rows) part.a += begin * a_row;
+    part.c += begin * c_row;
+    if (addend) part.addend += begin * addend_row;
+    return part;
+  }
+
+  void use(const Panels& panels) {
+    b = static_cast<const T*>(panels.first);
+    b_step = panels.width;
+    b_column = k * segment_count;
+    is_packed = true;
+  }
+};
+
+/// Some rows of f32 [rows, channels, inner], and for each channel a number to count from.
+struct Channels {
+  int64_t rows, count, inner;
+  const float* x;
+  const float* dy;  // may be null
+  const float* origins;
 };
 
 template <class T>
@@ -62,12 +95,19 @@ struct RealLoops {
 };
 
 struct SimdTable {
-  int vector_bytes;
+  int vector_bytes, panel_bytes;
   Loop elementwise[primitive_count][dtype_count];
   Loop convert[dtype_count][dtype_count];  // from, to
   RealLoops<float> floats;
   RealLoops<double> doubles;
   Kernel rows, update, max_pool_f32, max_pool_grad_f32, avg_pool, avg_pool_grad;
+  /// The bits of `count` blocks of a draw, from the `first` on.
+  void (*philox)(Philox* bits, uint64_t seed, int64_t first, int64_t count, uint64_t draw);
+  /// Adds u to `sums` and u (x - origin) to `products`, where u is dy, or else x - origin.
+  void (*sum_channels)(const Channels& channels, double* sums, double* products);
+  /// out = (x - origin) * a + b, or with dy, (x - origin) * a * c + b + dy * d. Each factor has an
+  /// element for each channel, and they follow each other.
+  void (*map_channels)(const Channels& channels, const float* factors, float* out);
 };
 
 inline constinit std::atomic<const SimdTable*> active_table = nullptr;

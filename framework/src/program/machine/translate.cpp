@@ -24,6 +24,8 @@ constexpr int (*emitter())(const Inputs&) {
       if constexpr (about(P).arity == 1) return Function<P>::of(Pack<T>::of(in[0])).value;
       if constexpr (about(P).arity == 2)
         return Function<P>::of(Pack<T>::of(in[0]), Pack<T>::of(in[1])).value;
+      if constexpr (about(P).arity == 3)
+        return Function<P>::of(Pack<T>::of(in[0]), Pack<T>::of(in[1]), Pack<T>::of(in[2])).value;
     };
   }
 }

@@ -93,4 +93,43 @@ class TransformerEncoderLayer : public Module {
   TransformerEncoderLayerOptions options_;
 };
 
+/// The shape of a TransformerDecoderLayer.
+using TransformerDecoderLayerOptions = TransformerEncoderLayerOptions;
+/// What one call of a TransformerDecoderLayer attends to.
+struct DecodeOptions {
+  Tensor tgt_mask = {};                 ///< as `attn_mask`, within the target
+  Tensor memory_mask = {};              ///< likewise, from the target to the memory
+  Tensor tgt_key_padding_mask = {};     ///< as `key_padding_mask`
+  Tensor memory_key_padding_mask = {};  ///< likewise
+  bool tgt_is_causal = false;           ///< position i attends to 0 to i, with no mask needed
+  bool memory_is_causal = false;        ///< likewise, in the memory
+};
+/// Self-attention, attention to an encoder's output, and a feed-forward network.
+class TransformerDecoderLayer : public Module {
+ public:
+  /// For `d_model` features in `nhead` heads.
+  TransformerDecoderLayer(int64_t d_model, int64_t nhead,
+                          TransformerDecoderLayerOptions options = {});
+  /// The same from floats, which must be whole numbers.
+  template <class A, detail::AnyFloat<A> B>
+  TransformerDecoderLayer(A d_model, B nhead, TransformerDecoderLayerOptions options = {})
+      : TransformerDecoderLayer(detail::whole_number("TransformerDecoderLayer", "d_model", d_model),
+                                detail::whole_number("TransformerDecoderLayer", "nhead", nhead),
+                                std::move(options)) {}
+  /// Applies the layer.
+  Tensor operator()(const Tensor& tgt, const Tensor& memory,
+                    const DecodeOptions& options = {}) const;
+
+  MultiheadAttention self_attn;       ///< the first branch
+  MultiheadAttention multihead_attn;  ///< the second, which reads the memory
+  Linear linear1;                     ///< into the hidden layer of the third
+  Linear linear2;                     ///< out of it
+  LayerNorm norm1;                    ///< of the first branch
+  LayerNorm norm2;                    ///< of the second
+  LayerNorm norm3;                    ///< of the third
+
+ private:
+  TransformerDecoderLayerOptions options_;
+};
+
 }  // namespace reel::nn

@@ -9,6 +9,8 @@
 #include <reel/variable.h>
 
 #include <optional>
+#include <string_view>
+#include <vector>
 
 namespace reel::nn {
 
@@ -42,6 +44,20 @@ struct OptionalTensor {
 [[nodiscard]] Tensor elu(const Tensor& x, double alpha = 1);
 /// x * sigmoid(x).
 [[nodiscard]] Tensor silu(const Tensor& x);
+/// x held between 0 and 6. Its gradient at both is 0.
+[[nodiscard]] Tensor relu6(const Tensor& x);
+/// relu6(x + 3) / 6.
+[[nodiscard]] Tensor hardsigmoid(const Tensor& x);
+/// x * hardsigmoid(x).
+[[nodiscard]] Tensor hardswish(const Tensor& x);
+/// x * tanh(log(1 + exp(x))).
+[[nodiscard]] Tensor mish(const Tensor& x);
+/// log(sigmoid(x)), precise in both tails.
+[[nodiscard]] Tensor log_sigmoid(const Tensor& x);
+/// The first half of `axis` times the sigmoid of the second.
+[[nodiscard]] Tensor glu(const Tensor& x, int axis = -1);
+/// As `leaky_relu`, with one slope or one for each channel (axis 1).
+[[nodiscard]] Tensor prelu(const Tensor& x, const Tensor& weight);
 
 /// How `gelu` computes the normal distribution function.
 enum class Approximation { none, tanh };
@@ -79,6 +95,8 @@ inline constexpr detail::Softplus softplus;
 
 /// While training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
 [[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+/// The same for whole planes of an image.
+[[nodiscard]] Tensor dropout2d(const Tensor& x, double p = 0.5, bool training = true);
 
 /// x W' + b over the last axis, for a weight of shape [out, in].
 [[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {});
@@ -104,12 +122,31 @@ struct AttentionOptions {
                                                   const Tensor& value,
                                                   const AttentionOptions& options = {});
 
+/// The zeros on both sides of a convolution's input: sizes, "valid" for none, or "same" for as many
+/// as keep its size at stride 1. An odd one then goes to the end.
+class Padding : public Shape {
+ public:
+  using Shape::Shape;
+  /// Those sizes.
+  Padding(const Shape& sizes) : Shape(sizes) {}
+  /// By name.
+  template <std::convertible_to<std::string_view> Text>
+  Padding(const Text& name) : Padding(named(name)) {}
+  /// Whether it is "same", which has no sizes of its own.
+  [[nodiscard]] bool is_same() const { return is_same_; }
+
+ private:
+  static Padding named(std::string_view name);
+
+  bool is_same_ = false;
+};
+
 /// How a kernel slides.
 struct ConvOptions {
-  Shape stride = 1;    ///< the step between windows
-  Shape padding = 0;   ///< zeros on both sides
-  Shape dilation = 1;  ///< the step between a window's taps
-  int groups = 1;      ///< blocks of channels that do not mix
+  Shape stride = 1;     ///< the step between windows
+  Padding padding = 0;  ///< zeros on both sides
+  Shape dilation = 1;   ///< the step between a window's taps
+  int groups = 1;       ///< blocks of channels that do not mix
 };
 /// Cross-correlation with a weight of shape [out, in / groups, k].
 [[nodiscard]] Tensor conv1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
@@ -118,7 +155,7 @@ struct ConvOptions {
 [[nodiscard]] Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
                             const ConvOptions& options = {});
 
-/// The convolution that `conv_transpose2d` transposes.
+/// The convolution that is transposed.
 struct ConvTransposeOptions {
   Shape stride = 1;          ///< as in ConvOptions
   Shape padding = 0;         ///< cropped from both sides of the result
@@ -126,6 +163,10 @@ struct ConvTransposeOptions {
   int groups = 1;            ///< as in ConvOptions
   Shape dilation = 1;        ///< as in ConvOptions
 };
+/// The gradient of `conv1d` in its input, for a weight of shape [in, out / groups, k].
+[[nodiscard]] Tensor conv_transpose1d(const Tensor& x, const Tensor& weight,
+                                      const OptionalTensor& bias = {},
+                                      const ConvTransposeOptions& options = {});
 /// The gradient of `conv2d` in its input, for a weight of shape [in, out / groups, kH, kW].
 [[nodiscard]] Tensor conv_transpose2d(const Tensor& x, const Tensor& weight,
                                       const OptionalTensor& bias = {},
@@ -162,6 +203,34 @@ struct AvgPoolOptions {
 /// Means of windows that are sized to give an image of `output_size`.
 [[nodiscard]] Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size);
 
+/// What `pad` puts around a tensor, in place of a number.
+enum class PadMode {
+  reflect,    ///< its mirror image, in which the edge is not repeated
+  replicate,  ///< the edge
+  circular,   ///< the other end
+};
+/// `widths` has (before, after) pairs from the last axis, none negative.
+[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, PadMode mode);
+
+/// How `interpolate` finds a value between elements.
+enum class Interpolation {
+  nearest,        ///< the element at or before the corner of the new one
+  nearest_exact,  ///< the element that holds its centre
+  linear,         ///< in a sequence
+  bilinear,       ///< in an image
+  bicubic,        ///< in an image; it may overshoot
+};
+/// What `interpolate` makes. Give one of the first two, with one number or one an axis.
+struct InterpolateOptions {
+  Shape size = {};                              ///< of the result
+  std::vector<double> scale_factor = {};        ///< times the input's size, rounded down
+  Interpolation mode = Interpolation::nearest;  ///< between elements
+  bool align_corners =
+      false;  ///< the centres of the first and last elements stay; not for `nearest`
+};
+/// Resizes all axes after the batch and the channels, with no smoothing beforehand.
+[[nodiscard]] Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
 /// Which statistics `batch_norm` uses.
 struct BatchStatisticsOptions {
   bool training = false;  ///< use the batch's, and move the running ones towards them
@@ -180,8 +249,20 @@ struct BatchStatisticsOptions {
 /// Normalizes each of `groups` blocks of channels within each sample.
 [[nodiscard]] Tensor group_norm(const Tensor& x, int64_t groups, const OptionalTensor& weight = {},
                                 const OptionalTensor& bias = {}, double eps = 1e-5);
+/// Normalizes each channel within each sample of [N, C, ...].
+[[nodiscard]] Tensor instance_norm(const Tensor& x, const OptionalTensor& weight = {},
+                                   const OptionalTensor& bias = {}, double eps = 1e-5);
 /// Divides by the root mean square over the last axes. By default `eps` is the dtype's epsilon.
 [[nodiscard]] Tensor rms_norm(const Tensor& x, const Shape& normalized_shape,
                               const OptionalTensor& weight = {}, std::optional<double> eps = {});
+
+/// The norm that `normalize` divides by.
+struct NormalizeOptions {
+  double p = 2;        ///< its order
+  int axis = 1;        ///< that it is taken along
+  double eps = 1e-12;  ///< the least divisor
+};
+/// x / max(norm, eps).
+[[nodiscard]] Tensor normalize(const Tensor& x, NormalizeOptions options = {});
 
 }  // namespace reel::nn

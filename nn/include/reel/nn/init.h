@@ -6,10 +6,31 @@
 
 #include <numbers>
 
+namespace reel::nn {
+
+/// While it lives, this thread's new modules get no random initial values, for a load to follow.
+/// The functions below then draw nothing, and give zeros that take no memory.
+class [[nodiscard]] NoInit {
+ public:
+  /// Starts.
+  NoInit();
+  NoInit(const NoInit&) = delete;
+  NoInit& operator=(const NoInit&) = delete;
+  /// Goes back to what held before.
+  ~NoInit();
+
+ private:
+  bool before_;
+};
+
+}  // namespace reel::nn
+
 namespace reel::nn::init {
 
 /// Uniform from `low` to `high`.
 [[nodiscard]] Tensor uniform(const Shape& shape, double low, double high);
+/// Normal, with that mean and standard deviation.
+[[nodiscard]] Tensor normal(const Shape& shape, double mean = 0, double deviation = 1);
 /// Glorot and Bengio (2010): uniform, with variance 2 gain^2 / (fan in + fan out).
 [[nodiscard]] Tensor xavier_uniform(const Shape& shape, double gain = 1);
 /// Normal, with the same variance.

@@ -5,6 +5,7 @@
 #include <reel/elementwise.h>
 #include <reel/nn/functional.h>
 #include <reel/nn/module.h>
+#include <reel/nn/stateless.h>
 
 #include <optional>
 
@@ -34,11 +35,11 @@ struct Linear : Module {
 
 /// How a Conv2d slides, as in ConvOptions.
 struct Conv2dOptions {
-  Shape stride = 1;    ///< the step between windows
-  Shape padding = 0;   ///< zeros on both sides
-  Shape dilation = 1;  ///< the step between a window's taps
-  int groups = 1;      ///< blocks of channels that do not mix
-  bool bias = true;    ///< a bias beside the weight
+  Shape stride = 1;     ///< the step between windows
+  Padding padding = 0;  ///< zeros on both sides, or "same"
+  Shape dilation = 1;   ///< the step between a window's taps
+  int groups = 1;       ///< blocks of channels that do not mix
+  bool bias = true;     ///< a bias beside the weight
 };
 /// The same for a Conv1d.
 using Conv1dOptions = Conv2dOptions;
@@ -76,25 +77,39 @@ struct ConvTranspose2dOptions {
   bool bias = true;          ///< a bias beside the weight
   Shape dilation = 1;        ///< the step between a window's taps
 };
-/// A transposed convolution, which enlarges images.
-class ConvTranspose2d : public Module {
+/// The same for a ConvTranspose1d.
+using ConvTranspose1dOptions = ConvTranspose2dOptions;
+
+/// A transposed convolution, which enlarges sequences or images.
+template <int Rank>
+class ConvTranspose : public Module {
  public:
   /// From `in` channels to `out`.
-  ConvTranspose2d(int64_t in, int64_t out, const Shape& kernel,
-                  ConvTranspose2dOptions options = {});
+  ConvTranspose(int64_t in, int64_t out, const Shape& kernel, ConvTranspose2dOptions options = {});
   /// The same from floats, which must be whole numbers.
   template <class A, detail::AnyFloat<A> B>
-  ConvTranspose2d(A in, B out, const Shape& kernel, ConvTranspose2dOptions options = {})
-      : ConvTranspose2d(detail::whole_number("ConvTranspose2d", "in", in),
-                        detail::whole_number("ConvTranspose2d", "out", out), kernel, options) {}
+  ConvTranspose(A in, B out, const Shape& kernel, ConvTranspose2dOptions options = {})
+      : ConvTranspose(detail::whole_number(name_, "in", in),
+                      detail::whole_number(name_, "out", out), kernel, options) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return conv_transpose2d(x, weight, bias, options_); }
+  Tensor operator()(const Tensor& x) const;
 
-  const Variable weight;               ///< [in, out / groups, kH, kW]
+  const Variable weight;               ///< [in, out / groups, kernel...]
   const std::optional<Variable> bias;  ///< [out]
 
  private:
+  static constexpr const char* name_ = Rank == 1 ? "ConvTranspose1d" : "ConvTranspose2d";
   ConvTransposeOptions options_;
+};
+/// Over [N, C, L].
+class ConvTranspose1d : public ConvTranspose<1> {
+ public:
+  using ConvTranspose::ConvTranspose;
+};
+/// Over [N, C, H, W].
+class ConvTranspose2d : public ConvTranspose<2> {
+ public:
+  using ConvTranspose::ConvTranspose;
 };
 
 /// What a batch norm keeps.
@@ -180,6 +195,33 @@ class GroupNorm : public Module {
   double eps_;
 };
 
+/// What an instance norm has. It keeps no running statistics.
+struct InstanceNormOptions {
+  double eps = 1e-5;    ///< added to the variance
+  bool affine = false;  ///< a weight and a bias
+};
+/// Normalizes each channel within each sample, over `Rank` axes.
+template <int Rank>
+class InstanceNorm : public Module {
+ public:
+  /// For that many channels.
+  explicit InstanceNorm(int64_t features, InstanceNormOptions options = {});
+  /// The same from a float, which must be a whole number.
+  explicit InstanceNorm(std::floating_point auto features, InstanceNormOptions options = {})
+      : InstanceNorm(detail::whole_number(name_, "features", features), options) {}
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const;
+
+  const std::optional<Variable> weight;  ///< ones at first
+  const std::optional<Variable> bias;    ///< zeros at first
+
+ private:
+  static constexpr const char* name_ = Rank == 1 ? "InstanceNorm1d" : "InstanceNorm2d";
+  double eps_;
+};
+using InstanceNorm1d = InstanceNorm<1>;  ///< over [N, C, L] or [C, L]
+using InstanceNorm2d = InstanceNorm<2>;  ///< over [N, C, H, W] or [C, H, W]
+
 /// What an RMSNorm has.
 struct RMSNormOptions {
   std::optional<double> eps = {};  ///< added to the mean square; by default the dtype's epsilon
@@ -234,93 +276,29 @@ class Dropout : public Module {
   double p_;
 };
 
-/// A layer with no state: a function under a name.
-class Stateless : public Module {
+/// The same for whole planes of an image.
+class Dropout2d : public Module {
  public:
-  /// Prints as `label`.
-  Stateless(std::string label, Function function)
-      : Module(std::move(label)), function_(std::move(function)) {}
-  /// Applies the function.
-  Tensor operator()(const Tensor& x) const { return function_(x); }
+  /// With the probability that a plane is zeroed.
+  explicit Dropout2d(double p = 0.5);
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return dropout2d(x, p_, training()); }
 
  private:
-  Function function_;
+  double p_;
 };
 
-// clang-format off
-struct Identity : Stateless { Identity(); };                                 ///< x itself
-struct ReLU : Stateless { ReLU(); };                                         ///< as `relu`
-struct Tanh : Stateless { Tanh(); };                                         ///< as `tanh`
-struct Sigmoid : Stateless { Sigmoid(); };                                   ///< as `sigmoid`
-struct SiLU : Stateless { SiLU(); };                                         ///< as `silu`
-struct LeakyReLU : Stateless { LeakyReLU(double negative_slope = 0.01); };   ///< as `leaky_relu`
-struct ELU : Stateless { ELU(double alpha = 1); };                           ///< as `elu`
-struct GELU : Stateless { GELU(GeluOptions options = {}); };                 ///< as `gelu`
-struct Softplus : Stateless { Softplus(SoftplusOptions options = {}); };     ///< as `softplus`
-// clang-format on
+/// A leaky ReLU that learns its slopes.
+struct PReLU : Module {
+  /// With one slope, or one for each of `count` channels.
+  explicit PReLU(int64_t count = 1, double initial = 0.25);
+  /// The same from a float, which must be a whole number.
+  explicit PReLU(std::floating_point auto count, double initial = 0.25)
+      : PReLU(detail::whole_number("PReLU", "count", count), initial) {}
+  /// Applies the layer.
+  Tensor operator()(const Tensor& x) const { return prelu(x, weight); }
 
-/// As `softmax`.
-struct Softmax : Stateless {
-  /// Along that axis.
-  explicit Softmax(int axis);
-  /// A float is no axis.
-  explicit Softmax(std::floating_point auto axis) = delete;
-};
-/// As `log_softmax`.
-struct LogSoftmax : Stateless {
-  /// Along that axis.
-  explicit LogSoftmax(int axis);
-  /// A float is no axis.
-  explicit LogSoftmax(std::floating_point auto axis) = delete;
-};
-/// As `flatten`, but by default it keeps the batch axis.
-struct Flatten : Stateless {
-  /// Merges the axes from `start` to `end`.
-  Flatten(int start = 1, int end = -1);
-  /// A float is no axis.
-  template <class A, detail::AnyFloat<A> B = int>
-  Flatten(A start, B end = -1) = delete;
-};
-
-/// As `max_pool1d`.
-struct MaxPool1d : Stateless {
-  /// With windows of that size.
-  explicit MaxPool1d(const Shape& kernel, const MaxPoolOptions& options = {});
-  /// For one size in braces.
-  template <Integer T>
-  explicit MaxPool1d(const T (&size)[1]) : MaxPool1d(Shape(size[0])) {}
-};
-/// As `max_pool2d`.
-struct MaxPool2d : Stateless {
-  /// With windows of that size.
-  explicit MaxPool2d(const Shape& kernel, const MaxPoolOptions& options = {});
-  /// For one size in braces.
-  template <Integer T>
-  explicit MaxPool2d(const T (&size)[1]) : MaxPool2d(Shape(size[0])) {}
-};
-/// As `avg_pool1d`.
-struct AvgPool1d : Stateless {
-  /// With windows of that size.
-  explicit AvgPool1d(const Shape& kernel, const AvgPoolOptions& options = {});
-  /// For one size in braces.
-  template <Integer T>
-  explicit AvgPool1d(const T (&size)[1]) : AvgPool1d(Shape(size[0])) {}
-};
-/// As `avg_pool2d`.
-struct AvgPool2d : Stateless {
-  /// With windows of that size.
-  explicit AvgPool2d(const Shape& kernel, const AvgPoolOptions& options = {});
-  /// For one size in braces.
-  template <Integer T>
-  explicit AvgPool2d(const T (&size)[1]) : AvgPool2d(Shape(size[0])) {}
-};
-/// As `adaptive_avg_pool2d`.
-struct AdaptiveAvgPool2d : Stateless {
-  /// For results of that size.
-  explicit AdaptiveAvgPool2d(const Shape& output_size);
-  /// For one size in braces.
-  template <Integer T>
-  explicit AdaptiveAvgPool2d(const T (&size)[1]) : AdaptiveAvgPool2d(Shape(size[0])) {}
+  const Variable weight;  ///< [count]
 };
 
 }  // namespace reel::nn

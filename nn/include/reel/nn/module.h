@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <typeinfo>
 #include <vector>
 
 namespace reel::detail {
@@ -24,6 +25,8 @@ class BatchNorm;
 /// How `load_state_dict` takes names that do not match.
 struct LoadOptions {
   bool strict = true;  ///< throw; else load what matches and report the rest
+  bool skip_mismatched =
+      false;  ///< leave a variable of another shape as it is; it counts as missing
 };
 /// The names that did not match.
 struct LoadReport {
@@ -55,6 +58,8 @@ class Module {
   [[nodiscard]] std::vector<Variable> parameters() const;
   /// The same by dotted name. A tied parameter has its first name.
   [[nodiscard]] std::map<std::string, Variable> named_parameters() const;
+  /// The buffers by dotted name, such as running statistics.
+  [[nodiscard]] std::map<std::string, Variable> named_buffers() const;
   /// A snapshot of all parameters and buffers, under all their names.
   [[nodiscard]] StateDict state_dict() const;
   /// Loads everything or, if it throws, nothing. Values take the module's dtypes and devices.
@@ -82,7 +87,8 @@ class Module {
   explicit Module(std::string label);
 
   /// Registers a submodule, or a Variable as a parameter, and returns it. To tie weights, add one
-  /// Variable in two places.
+  /// Variable in two places. The name may have dots, as in "attention.self.query". A member that is
+  /// not passed to `add` is neither trained nor saved.
   template <class T>
     requires std::derived_from<T, Module> || std::same_as<T, Variable>
   T add(const std::string& name, T module_or_variable) {
@@ -99,6 +105,10 @@ class Module {
   friend class Sequential;
   template <std::derived_from<Module> T>
   friend class ModuleList;
+  template <std::derived_from<Module> T>
+  friend void replace(T& member, T fresh);
+  /// Gives `fresh` this module's place in its parents, and its mode.
+  void hand_place_to(Module& fresh) const;
   /// A container's layers steer host code, so a recording that has used them ends when they change.
   void note_use_of_layers() const;
   void note_change_of_layers() const;
@@ -113,32 +123,78 @@ class Module {
 /// Prints the tree of modules with their parameter counts.
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
+/// Puts `fresh` in the place of a registered submodule, as in `replace(net.fc, Linear(512, 10))`.
+/// It takes over the old one's name and mode. Build the optimizer afterwards.
+template <std::derived_from<Module> T>
+void replace(T& member, T fresh) {
+  if (typeid(member) != typeid(T))
+    detail::fail("replace", "needs the member by its own type, not by a base");
+  member.hand_place_to(fresh);
+  [&]() noexcept {  // a module cannot be assigned
+    std::destroy_at(&member);
+    std::construct_at(&member, std::move(fresh));
+  }();
+}
+
 /// Calls its layers in turn. Their state is named by position, from "0".
 class Sequential : public Module {
  public:
+  /// One of its layers, whatever the type: a module that can be called, frozen or saved alone.
+  class Layer : public Module {
+   public:
+    /// Applies the layer.
+    Tensor operator()(const Tensor& x) const { return function_(x); }
+    /// The module itself, as in `net[0].as<Linear>().weight`. Throws if it is no T.
+    template <std::derived_from<Module> T>
+    [[nodiscard]] const T& as() const {
+      const auto* module = dynamic_cast<const T*>(module_.get());
+      if (!module) refuse_type();
+      return *module;
+    }
+    /// The same, to change or `replace`.
+    template <std::derived_from<Module> T>
+    [[nodiscard]] T& as() {
+      return const_cast<T&>(std::as_const(*this).template as<T>());
+    }
+
+   private:
+    friend class Sequential;
+    Layer(Function function, std::shared_ptr<Module> module);
+    [[noreturn]] void refuse_type() const;
+
+    Function function_;
+    std::shared_ptr<Module> module_;  // null for a plain callable
+  };
+
   /// From modules, or callables without state.
   Sequential(std::invocable<const Tensor&> auto... layers) : Module("Sequential") {
     (push_back(std::move(layers)), ...);
   }
 
   /// Adds a last layer.
-  template <std::invocable<const Tensor&> Layer>
-  void push_back(Layer layer) {
+  template <std::invocable<const Tensor&> T>
+  void push_back(T layer) {
     note_change_of_layers();
-    if constexpr (std::derived_from<Layer, Module>) {
-      auto held = std::make_shared<Layer>(add(std::to_string(size()), std::move(layer)));
-      layers_.emplace_back([held](const Tensor& x) { return (*held)(x); });
+    if constexpr (std::derived_from<T, Module>) {
+      auto held = std::make_shared<T>(add(std::to_string(size()), std::move(layer)));
+      layers_.push_back({[held](const Tensor& x) { return (*held)(x); }, held});
     } else {
-      layers_.emplace_back(std::move(layer));
+      layers_.push_back({std::move(layer), nullptr});
     }
   }
   /// The number of layers.
   [[nodiscard]] size_t size() const { return layers_.size(); }
+  /// One of them; a negative position counts from the end.
+  [[nodiscard]] const Layer& operator[](int64_t i) const { return layers_[checked(i)]; }
+  /// One of them, to freeze or switch.
+  [[nodiscard]] Layer& operator[](int64_t i) { return layers_[checked(i)]; }
   /// The output of the last layer.
   Tensor operator()(const Tensor& x) const;
 
  private:
-  std::vector<Function> layers_;
+  [[nodiscard]] size_t checked(int64_t i) const;
+
+  std::vector<Layer> layers_;
 };
 
 /// Modules of one type, for the owner to call as it likes. Their state is named by position.

@@ -33,7 +33,8 @@ class Recurrent : public nn::Module {
   Recurrent(const char* name, int64_t gates, int64_t input, int64_t hidden,
             const nn::RecurrentOptions& options);
   /// The output, then the last state.
-  [[nodiscard]] Tensors run(Transition transition, const Tensor& input, Tensors state) const;
+  [[nodiscard]] Tensors run(Transition transition, const Tensor& input, Tensors state,
+                            const Tensor& lengths) const;
 
  private:
   struct Weights {
@@ -73,6 +74,9 @@ class LSTM : public detail::Recurrent {
              detail::whole_number("LSTM", "hidden_size", hidden_size), options) {}
   /// Runs over a sequence.
   LSTMOutput operator()(const Tensor& input, const LSTMState& state = {}) const;
+  /// For sequences of unequal length, from 1 to L, as PyTorch's packed ones. Inputs past a length
+  /// do not count, outputs there are 0, and the state is that at the length.
+  LSTMOutput operator()(const Tensor& input, const LSTMState& state, const Tensor& lengths) const;
 };
 
 /// What a GRU returns.
@@ -92,6 +96,8 @@ class GRU : public detail::Recurrent {
             detail::whole_number("GRU", "hidden_size", hidden_size), options) {}
   /// Runs over a sequence. An undefined state stands for zeros.
   GRUOutput operator()(const Tensor& input, const Tensor& state = {}) const;
+  /// For sequences of unequal length, as with LSTM.
+  GRUOutput operator()(const Tensor& input, const Tensor& state, const Tensor& lengths) const;
 };
 
 }  // namespace reel::nn

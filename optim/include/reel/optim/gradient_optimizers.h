@@ -1,8 +1,11 @@
-// The standard optimizers, with PyTorch's formulas and defaults. Each update is one fused pass.
+// The standard optimizers, with PyTorch's formulas and defaults. But for Muon's, each update is one
+// fused pass.
 #pragma once
 
 #include <reel/detail/update_attrs.h>
 #include <reel/optim/optimizer.h>
+
+#include <array>
 
 namespace reel::detail {
 
@@ -94,6 +97,36 @@ struct AdagradOptions {
 struct Adagrad : detail::FusedOptimizer {
   /// Over those variables.
   explicit Adagrad(std::vector<Variable> parameters, AdagradOptions options = {});
+};
+
+/// How Muon scales its rate for a matrix of m rows and n columns.
+enum class MuonScaling {
+  original,         ///< by sqrt(max(1, m / n))
+  match_rms_adamw,  ///< by 0.2 sqrt(max(m, n)), so that AdamW's rate and decay serve
+};
+/// The settings of Muon.
+struct MuonOptions {
+  double lr = 1e-3;           ///< the learning rate
+  double weight_decay = 0.1;  ///< as for AdamW
+  double momentum = 0.95;     ///< the share of the mean gradient that is kept
+  bool nesterov = true;       ///< look ahead
+  std::array<double, 3> ns_coefficients = {3.4445, -4.775, 2.0315};  ///< of s, s^3 and s^5
+  double eps = 1e-7;  ///< the least norm that an update is divided by
+  int ns_steps = 5;   ///< of Newton and Schulz's iteration
+  MuonScaling adjust_lr_fn = MuonScaling::original;  ///< of the rate
+};
+/// Momentum, with all singular values of the update brought near 1: Jordan et al. (2024). That is
+/// done in the parameter's dtype, where PyTorch takes bfloat16.
+class Muon : public GradientOptimizer {
+ public:
+  /// Over matrices alone. Give the other parameters to AdamW.
+  explicit Muon(std::vector<Variable> parameters, MuonOptions options = {});
+
+ protected:
+  void update(const Update& update) override;
+
+ private:
+  MuonOptions options_;
 };
 
 }  // namespace reel::optim

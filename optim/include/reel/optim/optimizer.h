@@ -99,6 +99,9 @@ class GradientOptimizer : public Optimizer {
   GradientOptimizer(std::vector<Variable> parameters, double lr, double weight_decay = 0);
   /// Gives each parameter a state of its shape, which follows its dtype and device.
   void add_slot(const std::string& name, double initial = 0);
+  /// The same of any shape, which starts as `initial(parameter)`. It follows the parameter's dtype
+  /// only if it starts with that.
+  void add_slot(const std::string& name, const Function& initial);
   /// The rule. It runs under NoGrad.
   virtual void update(const Update& update) = 0;
 
@@ -109,6 +112,7 @@ class GradientOptimizer : public Optimizer {
     Group group;
     Variable step;
     std::vector<Variable> slots;
+    std::vector<bool> follows_dtype;  // by slot
   };
   /// What the schedules that were just built found, and what they left for step 0.
   struct ScheduleStart {
