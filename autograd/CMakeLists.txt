@@ -13,4 +13,5 @@ reel_layer(autograd USES reel_framework SOURCES
 reel_optimize_for_size(src/anomaly.cpp src/dot.cpp src/gradcheck/checker.cpp src/gradcheck/gradcheck.cpp
   src/rules/batched_graph.cpp src/scan/close_loop.cpp src/scan/marks.cpp
   src/rules/decompositions.cpp src/rules/layers.cpp src/rules/batching.cpp src/scan/trace_step.cpp
-  src/scan/loop.cpp src/compile/recorder.cpp src/compile/paths.cpp)
+  src/scan/loop.cpp src/compile/recorder.cpp src/compile/paths.cpp src/vmap.cpp src/tracer.cpp
+  src/scan/scan.cpp src/custom_op.cpp src/sparsity.cpp src/rules/linalg.cpp)

@@ -106,10 +106,20 @@ function(reel_layer name)
   reel_install(DIRECTORY include/ TYPE INCLUDE)
 endfunction()
 
-# Builds sources for size, which saves a third: for code that runs once for a recording or a report.
+# Builds sources for size, which saves a third: for code that runs once for a recording or a report,
+# or that only checks arguments and hands the work on.
 function(reel_optimize_for_size)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
                $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-Os>)
+endfunction()
+
+# Builds sources for speed, but without the further copies that -O3 makes of each loop and function.
+function(reel_optimize_without_copies)
+  set(flags --param=vect-epilogues-nomask=0 -fno-ipa-cp-clone -fno-split-loops -fno-split-paths
+            -fno-version-loops-for-strides -fno-loop-unroll-and-jam -fno-predictive-commoning
+            --param=max-completely-peel-times=10 -falign-functions=1 -falign-jumps=1)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
+               "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:${flags}>")
 endfunction()
 
 # Leaves a layer's SIMD kernels with the one instruction set that the compiler's flags promise.

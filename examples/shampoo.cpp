@@ -42,7 +42,7 @@ int main() {
                y = sin(x(slice(), slice(0, 1)) * x(slice(), slice(1, 2)));
   const nn::Sequential net(nn::Linear(2, 16), nn::Tanh(), nn::Linear(16, 16), nn::Tanh(),
                            nn::Linear(16, 1));
-  Shampoo shampoo(net.parameters(), 0.1);
+  Shampoo shampoo(net.parameters(), 0.3);
   const auto step = compile([&] { return shampoo.step([&] { return nn::mse_loss(net(x), y); }); },
                             {.strict = true});
 

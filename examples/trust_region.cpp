@@ -33,7 +33,7 @@ static Tensor model_step(const Tensor& g, const Tensor& h, const Tensor& radius)
 }
 
 int main() {
-  const Variable x(tensor({-1.2, 1.0, 0.8, 1.3}), false), radius(scalar(1.0), false);
+  const Variable x(tensor({-1.2, 1.0, -1.2}), false), radius(scalar(1.0), false);
   const auto iterate = compile(
       [&] {
         const auto [f, g] = value_and_grad(rosenbrock, x.value());
@@ -49,5 +49,5 @@ int main() {
   int iterations = 1;
   while (iterate() > 1e-8 && iterations < 200) ++iterations;
   std::cout << "minimum at " << x << " after " << iterations << " iterations\n";
-  return allclose(x, ones({4}, f64), 1e-6) ? 0 : 1;
+  return allclose(x, ones({3}, f64), 1e-6) ? 0 : 1;
 }

@@ -40,7 +40,10 @@ reel_optimize_for_size(${machine_sources}
   src/program/outer_products.cpp src/program/plan.cpp src/program/segments.cpp
   src/program/simplify.cpp src/cpu/panels.cpp src/program/packed_weights.cpp src/program/routine.cpp
   src/graph/graph.cpp src/io/npy.cpp src/io/files.cpp src/io/replacement.cpp src/ops/decompositions.cpp
-  src/ops/einsum.cpp src/ops/random.cpp)
+  src/ops/einsum.cpp src/ops/random.cpp src/ops/indexing.cpp src/ops/copies.cpp
+  src/program/nest.cpp src/program/gpu_graph.cpp src/graph/interpret.cpp src/graph/scan.cpp)
+reel_optimize_without_copies(${simd_sources} src/cpu/decompositions.cpp src/cpu/elementwise.cpp
+  src/cpu/indexing.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp)
 
 if(reel_has_machine_code)
   target_include_directories(reel_framework SYSTEM PRIVATE ${REEL_ASMJIT_INCLUDE})

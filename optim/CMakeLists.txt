@@ -7,5 +7,8 @@ reel_layer(optim USES reel_autograd SOURCES
   src/minimize/box.cpp src/minimize/curvature.cpp src/minimize/driver.cpp src/minimize/implicit.cpp
   src/minimize/inspection.cpp src/minimize/line.cpp src/minimize/minimize.cpp
   src/minimize/objective.cpp src/minimize/rescue.cpp)
-reel_optimize_for_size(src/schedules.cpp src/muon.cpp src/adam_sls.cpp src/minimize/rescue.cpp)
+reel_optimize_for_size(src/schedules.cpp src/muon.cpp src/adam_sls.cpp src/minimize/rescue.cpp
+  src/fit/statistics.cpp src/minimize/implicit.cpp src/fit/sparse_pattern.cpp
+  src/fit/jacobian.cpp)
+reel_optimize_without_copies(src/fit/dense.cpp src/minimize/curvature.cpp src/minimize/inspection.cpp)
 target_link_libraries(reel_optim PRIVATE Eigen3::Eigen)

@@ -18,6 +18,13 @@ GCC_ONLY = (
     "-fno-gnu-unique",
     "-fno-reorder-blocks-and-partition",
     "-fno-merge-constants",
+    "-fno-ipa-cp-clone",
+    "-fno-split-",
+    "-fno-version-loops-for-strides",
+    "-fno-loop-unroll-and-jam",
+    "-fno-predictive-commoning",
+    "-falign-jumps",
+    "--param",
     "-Werror",
 )
 # Skips the templates that a file does not use, which are most of the system's headers. That can

@@ -40,6 +40,15 @@ TEST(CpuDecompositions, TakeManyEqualValuesAndLostRank) {
   EXPECT_CLOSE(grad(sum(svd(identity).s), identity), eye(3, f64));
 }
 
+TEST(CpuLstsq, IsAsPreciseAsTheConditionOfATallMatrixAllows) {
+  manual_seed(0);
+  for (const double condition : {1.0, 900.0, 1e7}) {
+    const Tensor sizes = pow(condition, linspace(0, 1, 6, f64)), x = randn({6}, f64);
+    const Tensor a = matmul(qr(randn({200, 6}, f64)).q * sizes, qr(randn({6, 6}, f64)).q);
+    EXPECT_CLOSE(lstsq(a, matmul(a, x)), x, 1e-14 * condition);
+  }
+}
+
 TEST(CpuDecompositions, GiveNaNForAMatrixThatIsNotFiniteAndSpareItsNeighbours) {
   const Tensor batch = stack({full({2, 2}, NAN, f64), eye(2, f64)});
   for (const Tensor& result :

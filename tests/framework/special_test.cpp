@@ -75,7 +75,7 @@ TEST_P(CpuSeries, AreExactWhereTheResultIsAWholeNumber) {
     EXPECT_SAME(pow(tensor(bases, dtype), tensor(exponents, dtype)), tensor(powers, dtype));
     const Tensor k = arange(11, dtype), roots = arange(1, 200, dtype);
     EXPECT_SAME(pow(square(roots), 1.5), roots * roots * roots);
-    EXPECT_SAME(log10(pow(10, k)), k);
+    EXPECT_SAME(log10(pow(10, arange(-30, 31, dtype))), arange(-30, 31, dtype));
     EXPECT_SAME(log2(pow(2, 9 * k - 50)), 9 * k - 50);
   }
 }

@@ -29,7 +29,8 @@ static StateDict resnet(const char* weights, const StateDict& in) {
   nn::replace(net.fc, nn::Linear(512, 10));
   net.fc.load_state_dict(without_prefix("fc.", in));
   net.train();
-  out.merge(gradients_of(net, nn::cross_entropy(net(in.at("images")), in.at("labels"))));
+  net.to(f64);  // in f32, a ReLU near 0 may fall on either side
+  out.merge(gradients_of(net, nn::cross_entropy(net(in.at("images").to(f64)), in.at("labels"))));
   return out;
 }
 

@@ -49,7 +49,7 @@ def test_resnet_gives_the_logits_and_the_gradients_under_a_new_head(tmp_path: Pa
     loss.backward()
     assert_close(ours["loss"], loss, 1e-5)
     for name, parameter in net.named_parameters():
-        assert_close(ours[name], parameter.grad, 1e-2)  # a ReLU near 0 may fall on either side
+        assert_close(ours[name], parameter.grad, 1e-9)
 
 
 def test_resnet_learns_fashion() -> None:

@@ -119,6 +119,7 @@ struct Svd {
 
 struct Pinv {
   void operator()(const MatrixXd& a, MatrixXd& result, double cutoff) {
+    if (a.rows() >= 4 * a.cols() && by_normal_equations(a, result, cutoff)) return;
     svd.compute(a);
     for (Index j = 0; j < svd.s.size(); ++j)
       svd.v.col(j) *= svd.s[j] > cutoff * svd.s[0] ? 1 / svd.s[j] : 0;
@@ -126,8 +127,27 @@ struct Pinv {
     multiply(result, svd.v, turned);
   }
 
+  /// For columns that are far from dependent. P = (a' a)^-1 a' has the square of their condition in
+  /// its error, which one step of Newton and Schulz, (2 - P a) P, takes out again.
+  bool by_normal_equations(const MatrixXd& a, MatrixXd& result, double cutoff) {
+    turned = a.transpose();
+    multiply(square, turned, a);
+    if (!square.allFinite()) return false;
+    const Eigen::VectorXd& squares = gram.compute(square).eigenvalues();
+    if (!(squares[0] > std::max(1e-6, 4 * cutoff * cutoff) * squares[a.cols() - 1] + 1e-200))
+      return false;
+    multiply(square, gram.eigenvectors() * squares.cwiseInverse().asDiagonal(),
+             gram.eigenvectors().transpose());
+    multiply(rough, square, turned);
+    multiply(square, rough, a);
+    square.diagonal().array() -= 2;
+    multiply(result, -square, rough);
+    return true;
+  }
+
   SingularValues svd;
-  MatrixXd turned;
+  Eigen::SelfAdjointEigenSolver<MatrixXd> gram;
+  MatrixXd turned, square, rough;
 };
 
 struct Qr {

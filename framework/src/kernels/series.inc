@@ -131,10 +131,13 @@ struct LogParts {
     f = fma(x, shifted_left<Format::fraction_bits>(rounder - exponent), V(-1));
   }
 
-  [[nodiscard]] REEL_FN V log() const {
+  /// log(x) * factor, where head + tail is ln(2) * factor, and the head is short.
+  [[nodiscard]] REEL_FN V log(double head = Format::ln2_head, double tail = Format::ln2_tail,
+                              double factor = 1) const {
     const V s = f / (V(2) + f), z = s * s;
-    const V rest = fma(z, polynomial(z, leading<(Format::is_single ? 4 : 10)>(taylor)), -f);
-    return fma(exponent, V(Format::ln2_head), fma(exponent, V(Format::ln2_tail), fma(s, rest, f)));
+    const V rest = fma(z, polynomial(z, leading<(Format::is_single ? 4 : 10)>(taylor)), -f),
+            small = fma(s, rest, f);
+    return fma(exponent, V(head), fma(exponent, V(tail), factor == 1 ? small : small * V(factor)));
   }
 
   /// The logarithm as a head and a tail, with some six more bits than one number holds, if `fma`
@@ -159,20 +162,19 @@ REEL_FN Pack<T> log(Pack<T> x) {
   return mended<Prim::log>(parts.log(), fabs(parts.exponent), Pack<T>(parts.limit), x);
 }
 
-/// log(x) times a factor that is given as an f64 and the rest. Powers of the base come out exact.
-template <Prim P, class T>
-REEL_FN Pack<T> scaled_log(Pack<T> x, double factor, double rest) {
-  using V = Pack<T>;
+template <class T>
+REEL_FN Pack<T> log2(Pack<T> x) {
   const LogParts<T> parts(x);
-  const auto [head, tail] = parts.long_log();
-  const V y = fma(head, V(factor), fma(head, V(factor - T(factor) + rest), tail * V(factor)));
-  return mended<P>(y, fabs(parts.exponent), V(has_fma ? parts.limit : -1), x);
+  return mended<Prim::log2>(parts.log(1, 0, std::numbers::log2e), fabs(parts.exponent),
+                            Pack<T>(parts.limit), x);
 }
 
-// clang-format off
-template <class T> REEL_FN Pack<T> log2(Pack<T> x) { return scaled_log<Prim::log2>(x, std::numbers::log2e, 2.0355273740931033e-17); }
-template <class T> REEL_FN Pack<T> log10(Pack<T> x) { return scaled_log<Prim::log10>(x, std::numbers::log10e, 1.098319650216765e-17); }
-// clang-format on
+template <class T>
+REEL_FN Pack<T> log10(Pack<T> x) {
+  const LogParts<T> parts(x);
+  const Pack<T> y = parts.log(1233. / 4096, 4.6050389811952137e-6, std::numbers::log10e);
+  return mended<Prim::log10>(y, fabs(parts.exponent), Pack<T>(parts.limit), x);
+}
 
 /// exp(y log |x|), precise enough that a power which a float holds comes out exact.
 template <class T>

@@ -1,6 +1,7 @@
 // Einstein summation, lowered to views, sums and matrix products.
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -193,7 +194,12 @@ class Contraction {
     if (labels.size() > max_rank) fail_rank(op, labels.size());
     Shape shape;
     for (const char label : labels) shape.push_back(sizes_.at(label));
-    return {reshape(inner.empty() ? left * right : matmul(left, right), shape), labels};
+    // A product writes short rows faster than a broadcast does, but has no strong zeros.
+    const bool is_large_outer = !rows.empty() && !columns.empty() && extent(labels) >= 1 << 16 &&
+                                is_floating(dtype_) &&
+                                !(modes.taping && (left.requires_grad() || right.requires_grad()));
+    return {reshape(inner.empty() && !is_large_outer ? left * right : matmul(left, right), shape),
+            labels};
   }
 
   std::vector<Term> terms_;

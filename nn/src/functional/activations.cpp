@@ -1,5 +1,6 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -42,7 +43,8 @@ Tensor elu(const Tensor& x, double alpha) {
 }
 
 Tensor relu6(const Tensor& x) {
-  if (!is_floating(layout_of("relu6", x).dtype) || !x.requires_grad()) return clamp(x, 0, 6);
+  if (!is_floating(layout_of("relu6", x).dtype) || !modes.taping || !x.requires_grad())
+    return clamp(x, 0, 6);
   const Tensor held = clamp(x.detach(), 0, 6);
   return where((held == 0) | (held == 6), held, x);
 }

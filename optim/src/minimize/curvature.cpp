@@ -2,7 +2,6 @@
 
 #include <reel/detail/fail.h>
 
-#include <Eigen/Eigenvalues>
 #include <algorithm>
 #include <random>
 
@@ -164,15 +163,14 @@ Curvature::Curvature(HessianProducts& hessian, const VectorXd& gradient) {
   }
   newton_step = flattest_way = VectorXd::Zero(n);
   if (space.hessian.size() == 0) return;
-  const Eigen::SelfAdjointEigenSolver<MatrixXd> eigen(space.hessian);
+  const Eigensystem eigen(space.hessian);
   constexpr double least_size = 1e-13;  // below that, an eigenvalue is rounding
-  const VectorXd along =
-      eigen.eigenvectors().transpose() * (space.basis.transpose() * balanced_slopes);
-  const VectorXd moves = along.cwiseQuotient(eigen.eigenvalues().cwiseAbs().cwiseMax(least_size));
-  newton_step = -units.cwiseProduct(space.basis * (eigen.eigenvectors() * moves));
+  const VectorXd along = eigen.vectors.transpose() * (space.basis.transpose() * balanced_slopes);
+  const VectorXd moves = along.cwiseQuotient(eigen.values.cwiseAbs().cwiseMax(least_size));
+  newton_step = -units.cwiseProduct(space.basis * (eigen.vectors * moves));
   gain = along.dot(moves) / 2;
-  flattest_way = units.cwiseProduct(space.basis * eigen.eigenvectors().col(0));
-  least_eigenvalue = eigen.eigenvalues()[0];
+  flattest_way = units.cwiseProduct(space.basis * eigen.vectors.col(0));
+  least_eigenvalue = eigen.values[0];
 }
 
 }  // namespace reel::detail

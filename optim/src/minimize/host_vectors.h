@@ -23,6 +23,19 @@ inline Tensor like(const Tensor& x, const VectorXd& values) {
       .to(x.device());
 }
 
+/// Of a symmetric matrix, by the library's one copy of that code.
+struct Eigensystem {
+  explicit Eigensystem(const MatrixXd& a) {
+    const Eigh parts = eigh(transpose(
+        tensor(std::span(a.data(), static_cast<size_t>(a.size())), {a.cols(), a.rows()})));
+    values = on_host(parts.values);
+    vectors = on_host(transpose(parts.vectors)).reshaped(a.rows(), a.cols());
+  }
+
+  VectorXd values;  // ascending
+  MatrixXd vectors;
+};
+
 /// The same on each call, and from 0.5 to 1 in size, with either sign. It leaves the generator
 /// alone.
 VectorXd random_signs(Eigen::Index count, uint64_t seed);

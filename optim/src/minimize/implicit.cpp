@@ -5,8 +5,6 @@
 #include <reel/detail/fail.h>
 #include <reel/detail/thread_state.h>
 
-#include <Eigen/Eigenvalues>
-
 namespace reel::detail {
 namespace {
 
@@ -34,12 +32,11 @@ class InverseHessian {
     }
     const MatrixXd whole = hessian_.whole();
     units_ = balancing_units(whole, hessian_.lengths);
-    const Eigen::SelfAdjointEigenSolver<MatrixXd> eigen(units_.asDiagonal() * whole *
-                                                        units_.asDiagonal());
-    const Eigen::ArrayXd values = eigen.eigenvalues();
+    const Eigensystem eigen(units_.asDiagonal() * whole * units_.asDiagonal());
+    const Eigen::ArrayXd values = eigen.values;
     const VectorXd inverses =
         (values.abs() > 16 * epsilon_ * values.abs().maxCoeff()).select(values.inverse(), 0);
-    inverse_ = eigen.eigenvectors() * inverses.asDiagonal() * eigen.eigenvectors().transpose();
+    inverse_ = eigen.vectors * inverses.asDiagonal() * eigen.vectors.transpose();
   }
 
   VectorXd by_conjugate_gradients(VectorXd residual) {

@@ -19,8 +19,8 @@ void add_images(SimdTable& table);
 
 const SimdTable& table() {
   static const SimdTable filled = [] {
-    SimdTable table{.vector_bytes =
-                        hwy::HWY_NAMESPACE::MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>())};
+    SimdTable table = HWY_TARGET == HWY_STATIC_TARGET ? SimdTable() : baseline_table();
+    table.vector_bytes = hwy::HWY_NAMESPACE::MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>());
     for (const auto add : {add_elementwise, add_products, add_reductions, add_fused, add_images})
       add(table);
     return table;
@@ -86,11 +86,13 @@ std::vector<Target> usable_targets() {
 #elif HWY_ARCH_ARM_A64
   static_assert(HWY_STATIC_TARGET == HWY_NEON, "the baseline is NEON");
 #endif
-  targets.push_back({"baseline", &HWY_STATIC_DISPATCH(table)});
+  targets.push_back({"baseline", baseline_table});
   return targets;
 }
 
 }  // namespace
+
+const SimdTable& baseline_table() { return HWY_STATIC_DISPATCH(table)(); }
 
 const SimdTable& choose_table() {
   const SimdTable& best = usable_targets().front().table();

@@ -106,7 +106,8 @@ class Blocks {
 template <Prim P, class T>
 void plain_loop(void* result, const void* const* in, unsigned repeated, int64_t n) {
   constexpr int arity = about(P).arity;
-  using F = std::conditional_t<about(P).cost == Cost::libm, scalar_math::Function<P>, Function<P>>;
+  using F =
+      std::conditional_t<about(P).cost == Cost::simple, Function<P>, scalar_math::Function<P>>;
   const Blocks<FirstOf<P, T>> first(in[0], repeated & 1, n);
   const Blocks<T> second(in[arity > 1 ? 1 : 0], arity > 1 && (repeated & 2), n);
   const Blocks<T> third(in[arity - 1], arity > 2 && (repeated & 4), n);
@@ -126,6 +127,10 @@ void plain_loop(void* result, const void* const* in, unsigned repeated, int64_t 
   }
 }
 
+/// A table starts as a copy of the baseline's, and keeps the loops that would gain little.
+constexpr bool is_baseline = HWY_TARGET == HWY_STATIC_TARGET;
+constexpr bool has_own_plain_loops = is_baseline || HWY_TARGET != HWY_SSE4;
+
 template <Prim P, class T>
 constexpr Loop loop_for() {
   constexpr bool keeps_type =
@@ -135,8 +140,10 @@ constexpr Loop loop_for() {
   } else if constexpr (std::is_floating_point_v<T> && keeps_type && about(P).cost != Cost::libm &&
                        HWY_TARGET != HWY_SCALAR) {
     return packed_loop<Function<P>, T, about(P).arity>;
-  } else {
+  } else if constexpr (is_baseline || (has_own_plain_loops && about(P).cost == Cost::simple)) {
     return plain_loop<P, T>;
+  } else {
+    return nullptr;
   }
 }
 
@@ -166,18 +173,22 @@ void convert_loop(void* result, const void* const* in, unsigned repeated, int64_
 }
 
 template <class From>
-void add_conversions(Loop (&loops)[dtype_count]) {
-  const Loop list[] = {convert_loop<From, bool>,    convert_loop<From, uint8_t>,
-                       convert_loop<From, int32_t>, convert_loop<From, int64_t>,
-                       convert_loop<From, float>,   convert_loop<From, double>};
-  std::ranges::copy(list, loops);
+void add_conversions([[maybe_unused]] Loop (&loops)[dtype_count]) {
+  if constexpr (has_own_plain_loops) {
+    const Loop list[] = {convert_loop<From, bool>,    convert_loop<From, uint8_t>,
+                         convert_loop<From, int32_t>, convert_loop<From, int64_t>,
+                         convert_loop<From, float>,   convert_loop<From, double>};
+    std::ranges::copy(list, loops);
+  }
 }
 
 template <Prim P>
 void add_primitive(SimdTable& table) {
   const Loop list[] = {loop_for<P, uint8_t>(), loop_for<P, uint8_t>(), loop_for<P, int32_t>(),
                        loop_for<P, int64_t>(), loop_for<P, float>(),   loop_for<P, double>()};
-  std::ranges::copy(list, table.elementwise[static_cast<size_t>(P)]);
+  for (size_t k = 0; k < dtype_count; ++k) {
+    if (list[k]) table.elementwise[index_of(P)][k] = list[k];
+  }
 }
 
 }  // namespace

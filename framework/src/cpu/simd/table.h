@@ -112,6 +112,7 @@ struct SimdTable {
 
 inline constinit std::atomic<const SimdTable*> active_table = nullptr;
 const SimdTable& choose_table();
+const SimdTable& baseline_table();
 
 /// The loops of the best instruction set that the CPU has.
 inline const SimdTable& simd() {
