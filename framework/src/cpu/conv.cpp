@@ -22,12 +22,18 @@ class PaddedImages {
         height_(reach(rows_)),
         width_(reach(columns_)),
         elements_(most * height_ * width_ * channels) {
-    std::fill_n(elements_.data(), most * height_ * width_ * channels, T(0));
+    for (int64_t line = 0; line < most * height_; ++line) {
+      const int64_t h = line % height_ - rows_.padding;
+      const auto [first, count] =
+          h < 0 || h >= rows_.in ? std::pair<int64_t, int64_t>() : loaded_columns();
+      T* const row = &elements_[line * width_ * channels];
+      std::fill(row, row + first * channels, T(0));
+      std::fill(row + (first + count) * channels, row + width_ * channels, T(0));
+    }
   }
 
   const T* load(const T* image, int64_t images) const {
-    const int64_t first = std::max<int64_t>(columns_.padding, 0);
-    const int64_t count = std::min(width_, columns_.in + columns_.padding) - first;
+    const auto [first, count] = loaded_columns();
     const int64_t end = std::min(height_, rows_.in + rows_.padding);
     for (int64_t n = 0; n < images; ++n, image += rows_.in * columns_.in * channels_) {
       for (int64_t h = std::max<int64_t>(rows_.padding, 0); h < end && count > 0; ++h) {
@@ -49,6 +55,12 @@ class PaddedImages {
   }
 
  private:
+  /// The first of them in a padded row, and their number.
+  [[nodiscard]] std::pair<int64_t, int64_t> loaded_columns() const {
+    const int64_t first = std::clamp<int64_t>(columns_.padding, 0, width_);
+    return {first, std::clamp(columns_.in + columns_.padding, first, width_) - first};
+  }
+
   static int64_t reach(const Slide& s) {
     return (s.out - 1) * s.stride + (s.kernel - 1) * s.dilation + 1;
   }

@@ -188,6 +188,9 @@ using namespace detail;
 
 Tensor sum(const Tensor& x, const Axes& axes, ReduceOptions options) {
   const Over over("sum", x, axes, options.keepdim);
+  // f32 counts exactly up to there, in half the memory and with vectors.
+  if (x.dtype() == boolean && over.terms > 4096 && over.terms <= 1 << 24)
+    return over(Reducer::sum, x.to(f32)).to(i64);
   return over(Reducer::sum, summable(x));
 }
 

@@ -23,7 +23,7 @@ constexpr int64_t most_small_axis = 8, most_small_elements = 36;
 /// From so many elements on, a series or a call of libm is faster on a whole pack.
 constexpr int64_t least_packed_series = 5;
 /// A longer chain is worth threads and prefetching, which the tiled interpreter has.
-constexpr int64_t most_loop_elements = 16384;
+constexpr int64_t most_loop_elements = 32768;
 
 bool is_small(const Place& x) {
   return x.device < 0 && x.numel > 0 && x.numel <= most_small_elements &&

@@ -122,17 +122,33 @@ class TiledChain final : public ChainKernel {
     int64_t bytes;  // from one element to the next in memory, or to its register in the scratch
   };
 
+  /// Whether it is one short row again and again, as a bias is. Tiles then hold whole rows, so all
+  /// of them find it the same.
+  [[nodiscard]] bool is_periodic(const ChainOperands::Operand& operand) const {
+    const Loops<1>& access = operand.access;
+    return folding_.rows == 0 && periodic_.size() < 6 && !operand.is_written && access.depth == 2 &&
+           access.strides[0][0] == 0 &&
+           (period_ == 0 ? access.inner_size() <= 512 : access.inner_size() == period_);
+  }
+
   void translate(const PlanStep& step, const ChainOperands& chain, const std::vector<Loop>& loops,
                  Registers& registers) {
     const auto operand_count = static_cast<int>(operands_.size());
-    std::vector<bool> repeats(static_cast<size_t>(chain.value_count)), is_folded(repeats);
-    for (int k = 0; k < operand_count; ++k) repeats[k] = operands_[k].repeats();
+    std::vector<bool> repeats(static_cast<size_t>(chain.value_count)), is_kept(repeats);
+    for (int k = 0; k < operand_count; ++k) {
+      repeats[k] = operands_[k].repeats();
+      if (!is_periodic(operands_[k])) continue;
+      period_ = operands_[k].access.inner_size();
+      periodic_.push_back(k);
+      registers.take(k);
+      is_kept[k] = true;
+    }
     for (size_t at = 0; at < loops.size(); ++at) {
       if (loops[at]) continue;
       // Reductions run after all else, so their inputs keep their registers.
       const auto& [output, inputs] = chain.members[at];
       folds_.push_back({Fold(step.chain[at], folding_), inputs[0], output});
-      is_folded[inputs[0]] = true;
+      is_kept[inputs[0]] = true;
       total_count_ += folding_.columns;
     }
     for (int at = 0; at < std::ssize(loops); ++at) {
@@ -149,13 +165,13 @@ class TiledChain final : public ChainKernel {
         instructions_.push_back({.output = value});
       }
       if (output >= operand_count) {
-        instruction.is_single = instruction.flags + 1 == 1U << inputs.size() && !is_folded[output];
+        instruction.is_single = instruction.flags + 1 == 1U << inputs.size() && !is_kept[output];
         repeats[output] = instruction.is_single;
         instruction.flags |= host::has_room;
         registers.take(output);
       }
       for (const int value : inputs) {
-        if (!is_folded[value]) registers.release(value, at);
+        if (!is_kept[value]) registers.release(value, at);
       }
       instructions_.push_back(instruction);
     }
@@ -183,8 +199,9 @@ class TiledChain final : public ChainKernel {
     const int64_t room = std::min(streams_.empty() ? tile_bytes : tile_bytes / 2,
                                   scratch_bytes / std::max(registers.count, 1) / 64 * 64);
     tile_ = room / widest;
-    const int64_t line =
-        folding_.columns == 1 && folding_.rows <= 8 ? folding_.rows : folding_.columns;
+    const int64_t line = period_ > 0                                   ? period_
+                         : folding_.columns == 1 && folding_.rows <= 8 ? folding_.rows
+                                                                       : folding_.columns;
     if (line > 1 && line <= tile_) tile_ -= tile_ % line;
     for (int value = 0; value < value_count; ++value) {
       if (registers.of(value) >= 0) in_scratch_.push_back({value, registers.of(value) * room});
@@ -213,7 +230,12 @@ class TiledChain final : public ChainKernel {
     void* at[most_values];
     for (const auto [value, bytes] : in_scratch_) at[value] = scratch + bytes;
     for (int64_t n = 0; begin < end; begin += n) {
+      const bool is_first = n == 0;
       n = std::min(tile_, end - begin);
+      if (is_first || period_ > tile_) {
+        for (const int operand : periodic_)
+          gather(operand, at[operand], addresses[operand], begin, n);
+      }
       for (const auto [value, bytes] : in_memory_) {
         at[value] = static_cast<char*>(addresses[value]) + begin * bytes;
       }
@@ -235,10 +257,11 @@ class TiledChain final : public ChainKernel {
   std::vector<ChainOperands::Operand> operands_;
   std::vector<Instruction> instructions_;
   std::vector<Reduction> folds_;
+  std::vector<int> periodic_;
   std::vector<Slot> in_memory_, in_scratch_, streams_;
   int64_t count_;
   Folding folding_;
-  int64_t tile_, task_size_, task_count_, total_count_ = 0;
+  int64_t tile_, task_size_, task_count_, total_count_ = 0, period_ = 0;
   double nanoseconds_ = 0;  // for each element
 };
 

@@ -27,6 +27,24 @@ struct MaxPoolImage {
     return {hn::RebindMask(V::Tag(), hn::Eq(hn::BitCast(bits, a.raw), hn::BitCast(bits, b.raw)))};
   }
 
+  /// Whether the windows are squares of four that tile the image, as they most often are.
+  [[nodiscard]] bool is_halved() const {
+    const auto halves = [](const Slide& s) { return s == Slide{2 * s.out, s.out, 2, 2, 0, 1}; };
+    return halves(attrs.rows) && halves(attrs.columns);
+  }
+
+  /// For those: calls body(at, offset of the output, the four pixels).
+  HWY_INLINE void each_square(const auto& body) const {
+    const int64_t width = attrs.columns.in;
+    for (int64_t h = 0, offset = 0; h < attrs.rows.out; ++h) {
+      for (int64_t first = 2 * h * width; first < (2 * h + 1) * width;
+           first += 2, offset += channels) {
+        const int64_t pixels[] = {first, first + 1, first + width, first + width + 1};
+        Lanes<float>::each(channels, [&](auto at) HWY_ATTR { body(at, offset, pixels); });
+      }
+    }
+  }
+
   /// Calls body(at, offset of the output, rows, columns) for each pack of each output pixel.
   HWY_INLINE void each_window(const auto& body) const {
     for (int64_t h = 0, offset = 0; h < attrs.rows.out; ++h) {
@@ -49,10 +67,9 @@ struct MaxPoolImage {
 
 HWY_FLATTEN void pool_image(const MaxPoolImage image, const float* x, float* y, float* positions) {
   using V = Pack<float>;
-  image.each_window([&](auto at, int64_t offset, Span rows, Span columns) HWY_ATTR {
-    V best(-infinity<float>);
-    V found = MaxPoolImage::position(rows.begin * image.attrs.columns.in + columns.begin);
-    image.each_pixel(rows, columns, [&](int64_t pixel) HWY_ATTR {
+  const auto pool = [&](auto at, int64_t offset, int64_t first, const auto& each_pixel) HWY_ATTR {
+    V best(-infinity<float>), found = MaxPoolImage::position(first);
+    each_pixel([&](int64_t pixel) HWY_ATTR {
       const V value = at.load(x + pixel * image.channels);
       const Choice<float> wins = best < value || value != value;
       best = pick(wins, value, best);
@@ -60,12 +77,31 @@ HWY_FLATTEN void pool_image(const MaxPoolImage image, const float* x, float* y, 
     });
     at.store(y + offset, best);
     at.store(positions + offset, found);
+  };
+  if (image.is_halved()) {
+    return image.each_square([&](auto at, int64_t offset, const int64_t(&pixels)[4]) HWY_ATTR {
+      pool(at, offset, pixels[0], [&](const auto& visit) HWY_ATTR {
+        for (const int64_t pixel : pixels) visit(pixel);
+      });
+    });
+  }
+  image.each_window([&](auto at, int64_t offset, Span rows, Span columns) HWY_ATTR {
+    pool(at, offset, rows.begin * image.attrs.columns.in + columns.begin,
+         [&](const auto& visit) HWY_ATTR { image.each_pixel(rows, columns, visit); });
   });
 }
 
 HWY_FLATTEN void unpool_image(const MaxPoolImage image, const float* dy, float* dx,
                               const float* positions) {
   using V = Pack<float>;
+  if (image.is_halved()) {
+    return image.each_square([&](auto at, int64_t offset, const int64_t(&pixels)[4]) HWY_ATTR {
+      const V g = at.load(dy + offset), found = at.load(positions + offset);
+      for (const int64_t pixel : pixels)
+        at.store(dx + pixel * image.channels,
+                 pick(MaxPoolImage::same_bits(found, MaxPoolImage::position(pixel)), g, V(0)));
+    });
+  }
   std::fill_n(dx, image.attrs.rows.in * image.attrs.columns.in * image.channels, 0.0F);
   image.each_window([&](auto at, int64_t offset, Span rows, Span columns) HWY_ATTR {
     const V g = at.load(dy + offset), found = at.load(positions + offset);
