@@ -23,16 +23,16 @@ if(merges_layers)
   set_target_properties(reel PROPERTIES LINKER_LANGUAGE CXX)
   # A program that touches no file then loads neither zlib nor libzip.
   set(io "/src/io/[^/]*$")
-  reel_merge(io DEPENDS reel_framework INPUTS "$<FILTER:$<TARGET_OBJECTS:reel_framework>,INCLUDE,${io}>")
+  reel_merge(files DEPENDS reel_framework reel_data reel_onnx
+    INPUTS "$<FILTER:$<TARGET_OBJECTS:reel_framework>,INCLUDE,${io}>" $<TARGET_OBJECTS:reel_data>
+           $<TARGET_OBJECTS:reel_onnx>)
   reel_merge(core DEPENDS reel_framework reel_autograd ${reel_asmjit_objects}
     INPUTS "$<FILTER:$<TARGET_OBJECTS:reel_framework>,EXCLUDE,${io}>" $<TARGET_OBJECTS:reel_autograd>
            ${reel_asmjit_archive})
-  foreach(layer data nn optim)
-    reel_merge(${layer} DEPENDS reel_${layer} INPUTS $<TARGET_OBJECTS:reel_${layer}>)
-  endforeach()
+  reel_merge(training DEPENDS reel_nn reel_optim INPUTS $<TARGET_OBJECTS:reel_nn> $<TARGET_OBJECTS:reel_optim>)
 else()
   target_sources(reel PRIVATE ${reel_asmjit_objects})
-  foreach(layer framework data autograd nn optim)
+  foreach(layer framework data autograd nn optim onnx)
     target_sources(reel PRIVATE $<TARGET_OBJECTS:reel_${layer}>)
   endforeach()
 endif()

@@ -23,7 +23,7 @@ function(reel_guide_fuzzer)
   if(REEL_FUZZ)
     list(FILTER ARGN EXCLUDE REGEX /simd/)
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -g1)
-    list(FILTER ARGN EXCLUDE REGEX "/io/|/csv/|/train/(json|model)")
+    list(FILTER ARGN EXCLUDE REGEX "/io/|/csv/|/table/|/format/|/train/(json|model)")
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
                  -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
   endif()
@@ -111,6 +111,14 @@ endfunction()
 function(reel_optimize_for_size)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
                $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-Os>)
+endfunction()
+
+# Builds sources for speed, but calls what they would inline, such as a tensor's destructor. That saves
+# nearly as much, for code whose time goes into the ops that it calls.
+function(reel_optimize_without_inlining)
+  set(flags -O2 --param=max-inline-insns-single=20 --param=max-inline-insns-auto=8)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
+               "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:${flags}>")
 endfunction()
 
 # Builds sources for speed, but without the further copies that -O3 makes of each loop and function.

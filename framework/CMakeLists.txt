@@ -42,6 +42,10 @@ reel_optimize_for_size(${machine_sources}
   src/graph/graph.cpp src/io/npy.cpp src/io/files.cpp src/io/replacement.cpp src/ops/decompositions.cpp
   src/ops/einsum.cpp src/ops/random.cpp src/ops/indexing.cpp src/ops/copies.cpp
   src/program/nest.cpp src/program/gpu_graph.cpp src/graph/interpret.cpp src/graph/scan.cpp)
+reel_optimize_without_inlining(src/core/checks.cpp src/ops/factories.cpp src/ops/linalg.cpp
+  src/ops/reductions.cpp src/ops/subscripts.cpp src/program/program.cpp)
+set_property(SOURCE src/cpu/decompositions.cpp APPEND PROPERTY COMPILE_OPTIONS  # Eigen has its own vectors
+             $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-O2>)
 reel_optimize_without_copies(${simd_sources} src/cpu/decompositions.cpp src/cpu/elementwise.cpp
   src/cpu/indexing.cpp src/cpu/matmul.cpp src/cpu/reduce.cpp)
 

@@ -41,7 +41,9 @@ std::string panel(const Json& history, std::vector<std::string> keys, double lef
          label(width, height + 18, "middle", std::llround(last) + 1) +
          label(width / 2, height + 18, "middle", "epoch");
   for (size_t k = 0; k < keys.size(); ++k) {
-    const char* colour = keys[k].starts_with("train") ? "#0072b2" : "#d55e00";
+    const char* colour = keys[k].starts_with("train") ? "#0072b2"
+                         : keys[k].starts_with("val") ? "#009e73"
+                                                      : "#d55e00";
     std::string points;
     for (size_t epoch = 0; epoch < history.size(); ++epoch) {
       const double share = (history[epoch].at(keys[k]).get<double>() - low) / (high - low);
@@ -61,8 +63,9 @@ std::string curves_svg(const Json& history) {
   return "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 860 320' font-family='sans-serif' "
          "font-size='13'>\n"
          "<rect width='860' height='320' fill='white'/>\n" +
-         panel(history, {"train_loss", "test_loss"}, 70) +
-         panel(history, {"test_accuracy", "test_rmse"}, 500) + "</svg>\n";
+         panel(history, {"train_loss", "val_loss", "test_loss"}, 70) +
+         panel(history, {"val_accuracy", "val_rmse", "test_accuracy", "test_rmse"}, 500) +
+         "</svg>\n";
 }
 
 }  // namespace train

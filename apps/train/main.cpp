@@ -1,4 +1,4 @@
-// reel-train: trains a network on images or a table, and applies it to new data.
+// reel-train: trains a network on images or a table, judges it, applies it, and exports it.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cerrno>
@@ -32,11 +32,31 @@ int run_command(int argc, char** argv) {
                  "fashion-mnist, generated, a folder of IDX files, a .npz or a CSV file");
   app.add_option("--target", recipe.target, "The column, or the array of a .npz, to predict");
   app.add_option("--ignore", recipe.ignore, "Columns to leave out")->default_str("");
+  app.add_option("--categorical", recipe.categorical, "Columns to take as categories")
+      ->default_str("");
+  app.add_option("--numeric", recipe.numeric,
+                 "Columns to take as plain numbers, with any text as missing")
+      ->default_str("");
+  app.add_option("--log", recipe.log, "Columns of numbers to take a logarithm of")->default_str("");
+  app.add_option("--min-count", recipe.min_count, "A category of fewer training rows is pooled")
+      ->check(count);
   app.add_option("--task", recipe.task, "By default, text and integer arrays are classes")
       ->transform(one_of({"auto", "classification", "regression"}));
   app.add_option("--test-fraction", recipe.test_fraction, "Held out, for data with no test part")
       ->check(CLI::Range(0.0, 0.9));
-  app.add_option("--model", recipe.model, "mlp, cnn, linear, or a JSON file of layers");
+  app.add_option("--val-fraction", recipe.val_fraction,
+                 "Held out of the training part, to pick the best epoch")
+      ->check(CLI::Range(0.0, 0.9));
+  app.add_option("--patience", recipe.patience,
+                 "Stops after so many epochs with no lower validation loss")
+      ->check(count)
+      ->default_str("");
+  app.add_option("--class-weight", recipe.class_weight, "balanced makes each class count the same")
+      ->transform(one_of({"none", "balanced"}));
+  app.add_option("--model", recipe.model,
+                 "mlp, cnn, linear, a JSON file of layers, or a .onnx file to fine-tune");
+  app.add_option("--scaling", recipe.scaling, "Of the inputs; unit divides by 255")
+      ->transform(one_of({"auto", "standard", "unit", "none"}));
   app.add_option("--dtype", recipe.dtype)->transform(one_of({"f32", "f64"}));
   app.add_option("--optimizer", recipe.optimizer)
       ->transform(one_of({"adam", "adamw", "sgd", "sls", "adam-sls", "lbfgs"}));
@@ -63,23 +83,50 @@ int run_command(int argc, char** argv) {
   app.add_flag("--gradcheck", settings.gradcheck, "Checks the model's gradient before training");
   app.add_flag("--distributed", settings.distributed, "Shares each batch among mpirun's ranks");
 
-  CLI::App* predict =
-      app.add_subcommand("predict", "Applies a checkpoint to new data, and writes a CSV.");
-  predict
-      ->add_option("--checkpoint,checkpoint", settings.checkpoint, "The file, or its run's folder")
-      ->required();
+  std::string board;
+  const CLI::Option* watched =
+      app.add_option("--tensorboard", board,
+                     "Writes TensorBoard events, by default into the run's folder")
+          ->expected(0, 1);
+
+  CLI::App* predict = app.add_subcommand("predict", "Applies a run to new data, and writes a CSV.");
+  CLI::App* evaluate = app.add_subcommand(
+      "evaluate", "Scores a run on data with targets, beside a constant predictor.");
+  CLI::App* to_onnx =
+      app.add_subcommand("export", "Writes a run as an ONNX file, with its scaling inside.");
+  for (CLI::App* each : {predict, evaluate, to_onnx})
+    each->add_option("--checkpoint,checkpoint", settings.checkpoint,
+                     "The file, or its run's folder")
+        ->required();
   predict->add_option("--data,data", recipe.data, "A CSV, .npy, .npz or IDX file")
       ->required()
       ->default_str("");
+  predict->add_option("--key", settings.keys, "A column to copy to the output; it may be repeated")
+      ->allow_extra_args(false)
+      ->default_str("");
   predict->add_option("--out", settings.out, "By default standard output");
-  for (CLI::App* each : {&app, predict}) {
+  evaluate
+      ->add_option("--data,data", recipe.data,
+                   "As for training; of arrays with a test part, that part is used")
+      ->required()
+      ->default_str("");
+  to_onnx->add_option("--out", settings.out, "The .onnx file")->required();
+  for (CLI::App* each : {&app, predict, to_onnx})
+    each->add_flag("--overwrite", settings.overwrite, "Replaces what is at --out");
+  for (CLI::App* each : {&app, predict, evaluate}) {
     each->add_option("--device", settings.device)->transform(one_of({"cpu", "cuda"}));
     each->add_option("--decimal-mark", settings.decimal_mark,
                      "Of a table's numbers, where 1.234 or 1,234 could be a thousand")
         ->check(one_of({".", ","}))
         ->default_str("");
     each->add_option("--threads", threads)->check(count);
-    each->add_flag("--overwrite", settings.overwrite, "Replaces what is at --out");
+    each->add_option("--date-order", settings.date_order,
+                     "Of a table's dates, where 03/04/2020 could be either")
+        ->transform(one_of({"day-first", "month-first"}));
+    each->add_option("--header-line", settings.header_line,
+                     "The line of a table's column names, from 1")
+        ->check(count)
+        ->default_str("");
   }
   resume->excludes(app.get_option("--overwrite"));
   CLI11_PARSE(app, argc, argv);
@@ -90,7 +137,10 @@ int run_command(int argc, char** argv) {
     std::ranges::replace(field, '-', '_');
     if (nlohmann::json(recipe).contains(field)) settings.given.push_back(field);
   }
+  if (*watched) settings.tensorboard = board;
   if (*predict) return run_prediction(settings);
+  if (*evaluate) return run_evaluation(settings);
+  if (*to_onnx) return run_export(settings);
   const auto job = [&](const Team& team) { return run_training(settings, team); };
   return settings.distributed ? run_on_ranks(argv, job) : job(Team());
 }

@@ -9,12 +9,10 @@ using namespace reel::optim;
 
 namespace {
 
-constexpr CompileOptions strictly{.strict = true};
-
 /// A line search steers on the host, and ranks talk there, so in both cases the loss alone is
 /// compiled.
 Method::Loss steered_step(Optimizer& optimizer, const Method::Loss& loss, double decay,
-                          const Team& team) {
+                          const Team& team, CompileOptions options) {
   const auto penalized = [=, parameters = optimizer.parameters()](const Tensor& x,
                                                                   const Tensor& y) {
     Tensor total = loss(x, y);
@@ -23,18 +21,18 @@ Method::Loss steered_step(Optimizer& optimizer, const Method::Loss& loss, double
     }
     return total;
   };
-  return [&optimizer, &team, objective = compile(penalized, strictly)](const Tensor& x,
-                                                                       const Tensor& y) {
+  return [&optimizer, &team, objective = compile(penalized, options)](const Tensor& x,
+                                                                      const Tensor& y) {
     return optimizer.step(
         team.shared([&] { return objective(x, y); }, optimizer.parameters(), x.size(0)));
   };
 }
 
-Method::Loss whole_step(Optimizer& optimizer, const Method::Loss& loss) {
+Method::Loss whole_step(Optimizer& optimizer, const Method::Loss& loss, CompileOptions options) {
   const auto step = [&optimizer, loss](const Tensor& x, const Tensor& y) {
     return optimizer.step([&] { return loss(x, y); });
   };
-  return compile(step, strictly);
+  return compile(step, options);
 }
 
 }  // namespace
@@ -63,8 +61,10 @@ Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, in
     add_schedule(recipe.schedule, *rated, batches * recipe.epochs);
   }
   const bool searches = searches_its_step(recipe);
-  step_ = searches || team.size() > 1 ? steered_step(*optimizer_, loss, searches ? decay : 0, team)
-                                      : whole_step(*optimizer_, loss);
+  const CompileOptions options{.strict = !is_onnx(recipe.model)};  // a graph may read values
+  step_ = searches || team.size() > 1
+              ? steered_step(*optimizer_, loss, searches ? decay : 0, team, options)
+              : whole_step(*optimizer_, loss, options);
 }
 
 void Method::add_schedule(const std::string& name, GradientOptimizer& optimizer, int64_t steps) {
@@ -104,6 +104,17 @@ void Method::load(const StateDict& optimizer, const StateDict& schedule) {
   optimizer_->load_state_dict(optimizer);
   if (schedule_) schedule_->load_state_dict(schedule);
   if (plateau_) plateau_->load_state_dict(schedule);
+}
+
+// Not all that a schedule stores follows the rate, so it goes through its steps again.
+void Method::load_at_other_rate(const StateDict& optimizer, const StateDict& schedule,
+                                double factor, int64_t steps) {
+  auto& rated = dynamic_cast<GradientOptimizer&>(*optimizer_);
+  for (int64_t k = 0; schedule_ && k < steps; ++k) schedule_->step();
+  const double scheduled = rated.lr();
+  rated.load_state_dict(optimizer);
+  if (plateau_) plateau_->load_state_dict(schedule);
+  rated.set_lr(schedule_ ? scheduled : factor * rated.lr());
 }
 
 }  // namespace train

@@ -28,6 +28,9 @@ class Method {
   [[nodiscard]] reel::StateDict optimizer_state() const { return optimizer_->state_dict(); }
   [[nodiscard]] reel::StateDict schedule_state() const;
   void load(const reel::StateDict& optimizer, const reel::StateDict& schedule);
+  /// The same after so many steps, for a recipe whose rate is now `factor` times what it was.
+  void load_at_other_rate(const reel::StateDict& optimizer, const reel::StateDict& schedule,
+                          double factor, int64_t steps);
 
  private:
   void add_schedule(const std::string& name, reel::optim::GradientOptimizer& optimizer,

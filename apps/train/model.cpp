@@ -180,7 +180,7 @@ Json layers_of(const std::string& model) {
       {"type": "MaxPool2d", "kernel_size": 2}, "Flatten", "Linear"])");
   }
   if (!fs::is_regular_file(model))
-    fail("--model must be mlp, cnn, linear or a JSON file; ",
+    fail("--model must be mlp, cnn, linear, or a JSON or .onnx file; ",
          fs::exists(model) ? "this is a folder, a pipe or a device: " : "there is no file ", model);
   if (fs::file_size(model) > longest_json)
     fail(model, " is over 1 MiB, so it is no list of layers");
@@ -200,8 +200,9 @@ Json layers_of(const std::string& model) {
 
 Sequential build_model(const Json& layers, const Encoding& encoding) {
   const NoGrad no_grad;
-  Builder builder{
-      {}, stack({zeros(encoding.sample_shape), zeros(encoding.sample_shape)}), encoding.outputs()};
+  Builder builder{{},
+                  stack({zeros(encoding.input_shape()), zeros(encoding.input_shape())}),
+                  encoding.outputs()};
   for (size_t k = 0; k < layers.size(); ++k) {
     try {
       Keys keys(layers[k]);

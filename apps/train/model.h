@@ -1,7 +1,7 @@
 // Builds a network from a JSON list of layers.
 #pragma once
 
-#include "dataset.h"
+#include "encoding.h"
 
 namespace train {
 

@@ -6,15 +6,16 @@
 #include <cstdio>
 #include <cstring>
 #include <iomanip>
+#include <iostream>
 #include <regex>
 
-#include "model.h"
 #include "run_folder.h"
 
 namespace train {
 namespace {
 
 using namespace reel;
+using Cells = std::vector<std::string>;
 
 /// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
 std::string csv_cell(std::string cell) {
@@ -35,26 +36,29 @@ std::string csv_cell(double value) {
 
 struct Samples {
   Tensor x;
-  std::vector<bool> is_empty;  // for each one: a row of the table such as ",,"
+  std::optional<data::TextTable> table = {};
 };
 
 Samples samples_for(const Encoding& encoding, const Settings& settings) {
   const fs::path file = settings.recipe.data;
-  if (is_table(file) && encoding.feature_names.empty()) {
+  if (!is_table(file)) {
+    if (!settings.keys.empty()) fail("--key names a table's column, and ", file, " holds arrays");
+    const Tensor x = load_samples(file);
+    encoding.require_samples(x, file);
+    return {x};
+  }
+  if (!encoding.table)
     fail("the model was trained on arrays, so it needs a .npy, .npz or IDX file, got ", file);
-  }
-  const Tensor x = is_table(file) ? data::read_csv(file, {.dtype = f64,
-                                                          .features = encoding.feature_names,
-                                                          .decimal_mark = settings.decimal_mark,
-                                                          .keep_empty_rows = true})
-                                        .features
-                                  : load_samples(file);
-  if (x[0].shape() != Shape(encoding.sample_shape)) {
-    fail("the model takes samples of shape ", Shape(encoding.sample_shape), ", and ", file, " has ",
-         x[0].shape());
-  }
-  if (!is_table(file)) return {x, std::vector<bool>(x.size(0))};
-  return {where(isnan(x), 0, x), any(isnan(x), 1).to_vector<bool>()};
+  const data::TextTable table = read_table(file, encoding.feature_names, settings);
+  const Tensor x = encoding.table->values(table);
+  const std::vector<bool> has_gaps = any(isnan(x), 1).to_vector<bool>();
+  int64_t filled = 0;
+  for (int64_t row = 0; row < table.size(); ++row)
+    filled += has_gaps[row] && !table.is_empty(row) ? 1 : 0;
+  if (filled > 0)
+    std::cerr << "Missing values were filled in, in " << filled << " of " << table.size()
+              << " rows\n";
+  return {x, table};
 }
 
 std::vector<bool> finite_rows(const Tensor& x) {
@@ -77,74 +81,73 @@ std::string csv_line(const std::vector<std::string>& cells) {
 }
 
 /// `outputs` are logits, or a regression's values in the target's units.
-std::vector<std::string> lines_for(const Encoding& encoding, const Tensor& outputs) {
-  std::vector<std::string> lines, cells;
+std::vector<Cells> cells_for(const Encoding& encoding, const Tensor& outputs) {
+  std::vector<Cells> lines;
+  Cells cells;
   if (encoding.has_classes()) {
     for (const std::string& name : encoding.class_names) cells.push_back(csv_cell(name));
     const auto [chances, classes] = max(softmax(outputs, 1).to(cpu), 1);
     for (int64_t row = 0; row < classes.numel(); ++row) {
-      lines.push_back(csv_line(
-          {cells[classes[row].item<size_t>()], text(std::setprecision(9), chances[row].item())}));
+      lines.push_back(
+          {cells[classes[row].item<size_t>()], text(std::setprecision(9), chances[row].item())});
     }
     return lines;
   }
   for (const std::vector<double>& row : outputs.to_nested<double, 2>()) {
     cells.clear();
     for (const double value : row) cells.push_back(csv_cell(value));
-    lines.push_back(csv_line(cells));
+    lines.push_back(cells);
   }
   return lines;
 }
 
-std::string predictions(const nn::Sequential& net, DType dtype, const Encoding& encoding,
+std::string predictions(const nn::Sequential& net, const Encoding& encoding,
                         const Settings& settings) {
   const NoGrad no_grad;
-  const Samples samples = samples_for(encoding, settings);
-  const std::vector<std::string> names = column_names(encoding);
-  const std::string empty_line = csv_line(std::vector<std::string>(names.size()));
-  std::string table = csv_line(names);
-  size_t done = 0;
-  for (const Tensor& raw : split(samples.x, 1024)) {
+  const DType dtype = net.parameters()[0].dtype();
+  const auto [x, table] = samples_for(encoding, settings);
+  const Cells names = column_names(encoding);
+  std::vector<size_t> keys;
+  Cells header;
+  for (const std::string& key : settings.keys)
+    header.push_back(csv_cell(table->names()[keys.emplace_back(table->column(key))]));
+  header.insert(header.end(), names.begin(), names.end());
+  std::string lines = csv_line(header);
+  int64_t done = 0;
+  for (const Tensor& raw : split(x, 1024)) {
     const Tensor inputs = encoding.inputs(raw.to(settings.where()), dtype);
-    const Tensor outputs = encoding.has_classes() ? net(inputs) : encoding.decoded(net(inputs));
+    const Tensor outputs = encoding.decoded(net(inputs));
     // The inputs count too, as a layer such as Tanh makes an infinity look like any large number.
-    const std::vector<bool> has_inputs = finite_rows(inputs), has_outputs = finite_rows(outputs);
-    const std::vector<std::string> lines = lines_for(encoding, outputs);
-    for (size_t k = 0; k < lines.size(); ++k, ++done) {
-      if (!samples.is_empty[done] && !(has_inputs[k] && has_outputs[k])) {
+    // A NaN is a missing value in a table alone.
+    const std::vector<bool> has_inputs = finite_rows(where(isnan(inputs), 0, inputs)),
+                            has_outputs = finite_rows(outputs),
+                            has_numbers = table ? has_inputs : finite_rows(raw);
+    for (size_t k = 0; Cells & cells : cells_for(encoding, outputs)) {
+      const bool is_empty = table && table->is_empty(done);
+      if (!is_empty && !(has_numbers[k] && has_inputs[k] && has_outputs[k])) {
         fail(settings.recipe.data, ": row ", done + 1, " of the data, counted from 1, ",
-             finite_rows(raw)[k] ? text("holds values too large for this model in ", dtype)
-                                 : "holds a NaN or an infinity",
+             table || has_numbers[k] ? text("holds values too large for this model in ", dtype)
+                                     : "holds a NaN or an infinity",
              "; correct it, or drop it");
       }
-      table += samples.is_empty[done] ? empty_line : lines[k];
+      if (is_empty) cells = Cells(names.size());
+      for (auto place = cells.begin(); const size_t key : keys)
+        place = cells.insert(place, csv_cell(std::string(table->cell(done, key)))) + 1;
+      lines += csv_line(cells);
+      ++k;
+      ++done;
     }
   }
-  return table;
-}
-
-/// Writing to a pipe, a device or the standard output replaces nothing.
-bool would_replace(const fs::path& out) {
-  std::error_code ignored;
-  return fs::is_regular_file(out) && !fs::equivalent(out, "/dev/stdout", ignored) &&
-         !fs::equivalent(out, "/dev/stderr", ignored);
+  return lines;
 }
 
 }  // namespace
 
 int run_prediction(const Settings& settings) {
-  if (would_replace(settings.out) && !settings.overwrite)
-    fail(settings.out, " exists; pass --overwrite or another --out");
+  require_free(settings);
   const Checkpoint saved = Checkpoint::read(settings.checkpoint);
-  const Encoding& encoding = saved.encoding;
-  const DType dtype = saved.recipe.dtype == "f64" ? f64 : f32;
-  nn::Sequential net = build_model(saved.layers, encoding);
-  net.to(dtype);
-  net.to(settings.where());
-  net.load_state_dict(saved.model);
-  net.eval();
-
-  const std::string table = predictions(net, dtype, encoding, settings);
+  const std::string table =
+      predictions(saved.trained_network(settings.where()), saved.encoding, settings);
   if (!settings.out.empty()) {
     save_bytes(settings.out, table);
   } else if (std::fwrite(table.data(), 1, table.size(), stdout) < table.size()) {

@@ -6,6 +6,8 @@
 
 #include "curves.h"
 #include "json.h"
+#include "model.h"
+#include "pretrained.h"
 
 namespace train {
 namespace {
@@ -14,13 +16,22 @@ using namespace reel;
 
 constexpr const char* checkpoint_name = "checkpoint.safetensors";
 constexpr const char* format_name = "reel-train";
-constexpr const char* format_version = "1";
+constexpr const char* format_version = "2";
 
-/// The last of runs/1, runs/2 and so on, or the next.
-fs::path numbered_folder(bool last) {
-  int number = 1;
-  while (fs::exists(text("runs/", number))) ++number;
-  return text("runs/", last && number > 1 ? number - 1 : number);
+/// Of runs/1, runs/2 and so on, the last with a checkpoint, or else the one after the last.
+fs::path numbered_folder(bool resumes) {
+  int64_t last = 0, last_run = 0;
+  std::error_code ignored;
+  for (const fs::path& each : fs::directory_iterator("runs", ignored)) {
+    const std::string name = each.filename().string();
+    if (name.size() > 15 || name[0] == '0' ||
+        name.find_first_not_of("0123456789") != std::string::npos)
+      continue;
+    const int64_t number = std::stoll(name);
+    last = std::max(last, number);
+    if (fs::exists(each / checkpoint_name)) last_run = std::max(last_run, number);
+  }
+  return text("runs/", resumes && last_run > 0 ? last_run : last + 1);
 }
 
 }  // namespace
@@ -31,12 +42,14 @@ Checkpoint Checkpoint::read(const fs::path& path) {
     fail(file, " is a pipe, and a checkpoint is read twice; copy it to a file");
   Metadata texts = load_metadata(file);
   if (texts["format"] != format_name) fail(file, " is not a checkpoint of reel-train");
-  if (texts["version"] != format_version) {
-    fail(file, " has format version ", texts["version"], ", and this reel-train reads ",
+  if (texts["version"] != "1" && texts["version"] != format_version) {
+    fail(file, " has format version ", texts["version"], ", and this reel-train reads up to ",
          format_version);
   }
   const StateDict tensors = load(file);
   try {
+    if (texts["version"] == "1" && texts["feature_names"] != "[]")
+      texts["table"] = data::load_encoder(file).to_json();
     return from({tensors, texts});
   } catch (const std::exception& error) {
     fail(file, " is damaged: ", error.what());
@@ -48,21 +61,32 @@ Checkpoint Checkpoint::from(const Contents& contents) {
   const Metadata& texts = contents.texts;
   const auto ordered = [&](const char* name) { return parse_json(name, texts.at(name)); };
   const auto field = [&](const char* name) { return nlohmann::json(ordered(name)); };
-  return {field("recipe"),
-          ordered("layers"),
-          {field("feature_names"), field("class_names"), field("sample_shape"),
-           without_prefix("scaling.", tensors)},
-          field("position"),
-          ordered("history"),
-          texts.at("fingerprint"),
-          without_prefix("model.", tensors),
-          without_prefix("optimizer.", tensors),
-          without_prefix("schedule.", tensors),
-          tensors.at("generator")};
+  Checkpoint saved{field("recipe"),
+                   ordered("layers"),
+                   {field("feature_names"), field("class_names"), field("sample_shape"),
+                    without_prefix("scaling.", tensors)},
+                   field("position"),
+                   ordered("history"),
+                   texts.at("fingerprint"),
+                   without_prefix("model.", tensors),
+                   without_prefix("optimizer.", tensors),
+                   without_prefix("schedule.", tensors),
+                   tensors.at("generator")};
+  if (texts.contains("table"))
+    saved.encoding.table = data::TableEncoder::from_json(texts.at("table"));
+  saved.encoding.passes_values = saved.recipe.scaling == "none" || saved.recipe.scaling == "unit";
+  if (tensors.contains("constant")) saved.encoding.constant = tensors.at("constant");
+  if (tensors.contains("onnx")) saved.onnx = tensors.at("onnx");
+  if (StateDict last = without_prefix("last.", tensors); !last.empty())
+    saved.best = std::exchange(saved.model, std::move(last));
+  return saved;
 }
 
 Checkpoint::Contents Checkpoint::contents() const {
-  StateDict tensors = with_prefix("model.", model);
+  StateDict tensors = with_prefix("model.", best.empty() ? model : best);
+  if (!best.empty()) tensors.merge(with_prefix("last.", model));
+  if (encoding.constant.defined()) tensors.emplace("constant", encoding.constant);
+  if (onnx.defined()) tensors.emplace("onnx", onnx);
   tensors.merge(with_prefix("optimizer.", optimizer));
   tensors.merge(with_prefix("schedule.", schedule));
   tensors.merge(with_prefix("scaling.", encoding.scaling));
@@ -74,17 +98,35 @@ Checkpoint::Contents Checkpoint::contents() const {
       fail("a column's name, a class or a path is not UTF-8; save the table as CSV in UTF-8");
     }
   };
-  return {tensors,
-          {{"format", format_name},
-           {"version", format_version},
-           {"recipe", dump(recipe)},
-           {"layers", layers.dump()},
-           {"feature_names", dump(encoding.feature_names)},
-           {"class_names", dump(encoding.class_names)},
-           {"sample_shape", dump(encoding.sample_shape)},
-           {"position", dump(position)},
-           {"history", history.dump()},
-           {"fingerprint", fingerprint}}};
+  Contents all{tensors,
+               {{"format", format_name},
+                {"version", format_version},
+                {"recipe", dump(recipe)},
+                {"layers", layers.dump()},
+                {"feature_names", dump(encoding.feature_names)},
+                {"class_names", dump(encoding.class_names)},
+                {"sample_shape", dump(encoding.sample_shape)},
+                {"position", dump(position)},
+                {"history", history.dump()},
+                {"fingerprint", fingerprint}}};
+  if (encoding.table) all.texts["table"] = encoding.table->to_json();
+  return all;
+}
+
+nn::Sequential Checkpoint::network(Device device) const {
+  nn::Sequential net =
+      onnx.defined() ? nn::Sequential(Pretrained(onnx, encoding)) : build_model(layers, encoding);
+  net.to(recipe.dtype == "f64" ? f64 : f32);
+  net.to(device);
+  net.train();
+  return net;
+}
+
+nn::Sequential Checkpoint::trained_network(Device device) const {
+  nn::Sequential net = network(device);
+  net.load_state_dict(best.empty() ? model : best);
+  net.eval();
+  return net;
 }
 
 RunFolder::RunFolder(const Settings& settings)
@@ -93,6 +135,8 @@ RunFolder::RunFolder(const Settings& settings)
   if (has_run && !settings.resume && !settings.overwrite) {
     fail(path_, " holds a run already; pass --resume, --overwrite or another --out");
   }
+  for (fs::path each = path_; !each.empty() && !fs::exists(each); each = each.parent_path())
+    made_.push_back(each);
   fs::create_directories(path_);
   lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
@@ -103,7 +147,10 @@ RunFolder::RunFolder(const Settings& settings)
   }
 }
 
-RunFolder::~RunFolder() { close(lock_); }
+RunFolder::~RunFolder() {
+  for (const fs::path& each : made_) rmdir(each.c_str());
+  close(lock_);
+}
 
 bool RunFolder::has_checkpoint() const { return fs::exists(path_ / checkpoint_name); }
 
@@ -114,6 +161,15 @@ void RunFolder::write(const Checkpoint& checkpoint) const {
   for (const Json& line : checkpoint.history) lines += line.dump() + "\n";
   save_bytes(path_ / "metrics.jsonl", lines);
   save_bytes(path_ / "curves.svg", curves_svg(checkpoint.history));
+}
+
+// Writing to a pipe, a device or the standard output replaces nothing.
+void require_free(const Settings& settings) {
+  std::error_code ignored;
+  const fs::path& out = settings.out;
+  if (!settings.overwrite && fs::is_regular_file(out) &&
+      !fs::equivalent(out, "/dev/stdout", ignored) && !fs::equivalent(out, "/dev/stderr", ignored))
+    fail(out, " exists; pass --overwrite or another --out");
 }
 
 }  // namespace train

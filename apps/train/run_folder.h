@@ -23,6 +23,13 @@ struct Checkpoint {
   std::string fingerprint;       // of the data
   reel::StateDict model, optimizer, schedule;
   reel::Tensor generator;
+  reel::StateDict best = {};  // the model at its lowest validation loss, if there is one
+  reel::Tensor onnx = {};     // the bytes of the file that the model came from, in place of layers
+
+  /// The network of the layers or the file, with weights that are yet to be loaded.
+  [[nodiscard]] reel::nn::Sequential network(reel::Device device) const;
+  /// The same in eval mode, with the best weights.
+  [[nodiscard]] reel::nn::Sequential trained_network(reel::Device device) const;
 
   /// From the file, or from a run's folder.
   static Checkpoint read(const fs::path& path);
@@ -36,7 +43,8 @@ struct Checkpoint {
   [[nodiscard]] Contents contents() const;
 };
 
-/// Holds the folder against other runs while it lives.
+/// Holds the folder against other runs while it lives. One that it has made goes again if it is
+/// empty.
 class RunFolder {
  public:
   explicit RunFolder(const Settings& settings);
@@ -51,7 +59,11 @@ class RunFolder {
 
  private:
   fs::path path_;
+  std::vector<fs::path> made_;  // the innermost first
   int lock_ = -1;
 };
+
+/// Throws if a command's output would replace a file unasked.
+void require_free(const Settings& settings);
 
 }  // namespace train

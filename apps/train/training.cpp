@@ -1,13 +1,15 @@
 // The training loop.
+#include <reel/tensorboard.h>
+
 #include <algorithm>
 #include <cmath>
 #include <csignal>
 #include <iostream>
 
 #include "method.h"
-#include "model.h"
 #include "progress.h"
-#include "run_folder.h"
+#include "scores.h"
+#include "start.h"
 
 namespace train {
 namespace {
@@ -23,87 +25,45 @@ void on_signal(int signal) {
   std::signal(signal, SIG_DFL);
 }
 
-/// A link is kept if only its own name tells the format, or if it leads to a pipe with no name, as
-/// /dev/stdin may.
-void make_paths_absolute(Recipe& recipe) {
-  if (recipe.data == "fashion-mnist" || recipe.data == "generated") return;
-  const fs::path given = fs::absolute(recipe.data);
-  const fs::path resolved = fs::is_fifo(given) ? given : fs::weakly_canonical(given);
-  recipe.data = is_table(resolved) && !is_table(given) ? given : resolved;
-}
-
-/// The stored recipe, unless the command line contradicts it. The data and the model's file may
-/// have moved, so their contents are compared and not their paths.
-Recipe resumed_recipe(const Settings& settings, const Checkpoint& saved) {
-  nlohmann::json recipe = saved.recipe;
-  const nlohmann::json asked = settings.recipe;
-  for (const std::string& field : settings.given) {
-    if (field == "epochs" || field == "data") recipe[field] = asked[field];
-    if (field == "model" ? layers_of(settings.recipe.model) == saved.layers
-                         : recipe[field] == asked[field])
-      continue;
-    fail("the run was started with ", field, " ", recipe[field], " and cannot resume with ",
-         asked[field]);
-  }
-  return recipe;
-}
-
-void choose_defaults(Recipe& recipe, const Tensor& x) {
-  const int64_t rows = x.size(0);
-  const bool is_lbfgs = recipe.optimizer == "lbfgs";
-  if (recipe.lr == 0 && !searches_its_step(recipe))
-    recipe.lr = recipe.optimizer == "sgd" ? 1e-2 : 1e-3;
-  if (recipe.batch_size == 0)
-    recipe.batch_size = is_lbfgs        ? std::max<int64_t>(4'000'000 / x[0].numel(), 128)
-                        : rows < 10'000 ? 32
-                                        : 128;
-  if (recipe.epochs == 0)
-    recipe.epochs =
-        is_lbfgs ? 5 : std::clamp<int64_t>(2000 / (rows / recipe.batch_size + 1), 5, 200);
-}
-
-/// FNV-1a over the values of both parts, a word at a time.
-std::string fingerprint_of(const Dataset& set) {
-  uint64_t hash = 0xCBF29CE484222325;
-  const auto mix = [&](uint64_t word) { hash = std::rotl((hash ^ word) * 0x100000001B3, 29); };
-  for (const Tensor* each : {&set.train.x, &set.train.y, &set.test.x, &set.test.y}) {
-    if (const Tensor packed = contiguous(*each); packed.dtype() == u8) {
-      std::ranges::for_each(packed.data<uint8_t>(), mix);
-    } else {
-      for (const double value : packed.to_vector<double>()) mix(std::bit_cast<uint64_t>(value));
-    }
-  }
-  return text(std::hex, hash);
-}
-
 nn::Sequential seeded_model(const Checkpoint& state, Device device) {
   manual_seed(state.recipe.seed);
-  nn::Sequential net = build_model(state.layers, state.encoding);
-  net.to(state.recipe.dtype == "f64" ? f64 : f32);
-  net.to(device);
-  return net;
+  return state.network(device);
+}
+
+/// What makes each class count as much as any other, and a row 1 on average; or undefined.
+Tensor class_weights_of(const Checkpoint& state) {
+  if (state.recipe.class_weight == "none") return {};
+  const Tensor& shares = state.encoding.constant;
+  return where(shares > 0, 1 / (shares * sum(shares > 0)), 0);
 }
 
 class Trainer {
  public:
-  Trainer(const Settings& settings, const Team& team, const RunFolder* folder, Dataset set,
-          Checkpoint state)
+  Trainer(const Settings& settings, const Team& team, const RunFolder* folder, Start start)
       : settings_(settings),
         team_(team),
         folder_(folder),
-        set_(std::move(set)),
-        state_(std::move(state)),
+        set_(std::move(start.set)),
+        state_(std::move(start.state)),
         net_(seeded_model(state_, settings.where())),
         dtype_(net_.parameters()[0].dtype()),
+        class_weights_(class_weights_of(state_)),
         batches_(std::ssize(data::batches(set_.train.x, set_.train.y, batch_options(0)))),
         method_(
             state_.recipe, net_.parameters(), batches_,
             [this](const Tensor& x, const Tensor& y) { return loss_of(net_(x), y); }, team) {
-    for (Tensor* each : {&set_.train.x, &set_.train.y, &set_.test.x, &set_.test.y})
+    for (Tensor* each :
+         {&set_.train.x, &set_.train.y, &set_.val.x, &set_.val.y, &set_.test.x, &set_.test.y})
       *each = each->to(settings.where());
+    if (class_weights_.defined()) class_weights_ = class_weights_.to(dtype_).to(settings.where());
     if (!state_.generator.defined()) return;
     net_.load_state_dict(state_.model);
-    method_.load(state_.optimizer, state_.schedule);
+    if (start.lr_factor == 1) {
+      method_.load(state_.optimizer, state_.schedule);
+    } else {
+      method_.load_at_other_rate(state_.optimizer, state_.schedule, start.lr_factor,
+                                 state_.position.epoch * batches_ + state_.position.batch);
+    }
     set_rng_state(state_.generator);
   }
 
@@ -115,7 +75,11 @@ class Trainer {
     if (settings_.gradcheck && !gradient_is_right()) return 1;
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, on_signal);
     save();
-    while (at.epoch < state_.recipe.epochs) {
+    if (folder_ && settings_.tensorboard) {
+      board_.emplace(settings_.tensorboard->empty() ? folder_->path() : *settings_.tensorboard,
+                     tensorboard::WriterOptions{.purge_step = at.epoch + 1});
+    }
+    while (at.epoch < state_.recipe.epochs && !has_lost_patience()) {
       const Stopwatch watch;
       if (!train_epoch()) {
         save();
@@ -125,6 +89,7 @@ class Trainer {
       }
       end_epoch(watch);
     }
+    if (team_.leads()) judge();
     std::cout << "The checkpoint, metrics and curves are in " << settings_.out.string() << '\n';
     return 0;
   }
@@ -145,6 +110,10 @@ class Trainer {
   }
 
   [[nodiscard]] Tensor loss_of(const Tensor& outputs, const Tensor& targets) const {
+    // A plain mean of weighted rows, so that the losses of batches and shards add up.
+    if (class_weights_.defined())
+      return mean(nn::cross_entropy(outputs, targets, {.reduction = nn::Reduction::none}) *
+                  class_weights_[targets]);
     return state_.encoding.has_classes() ? nn::cross_entropy(outputs, targets)
                                          : nn::mse_loss(outputs, targets);
   }
@@ -159,7 +128,10 @@ class Trainer {
 
   [[noreturn]] void diverged(const char* what) const {
     fail(what, " is not finite in epoch ", state_.position.epoch + 1,
-         "; the last good checkpoint is kept in ", settings_.out.string(), ". Try a smaller --lr");
+         "; the last good checkpoint is kept in ", settings_.out.string(),
+         searches_its_step(state_.recipe)
+             ? ""
+             : ". Try a smaller --lr, with --resume or from the start with --overwrite");
   }
 
   void save() {
@@ -211,12 +183,12 @@ class Trainer {
     return is_finite;
   }
 
-  Json test_metrics() {
+  Json metrics_of(const Batch& part, const std::string& name) {
     const NoGrad no_grad;
     const Encoding& encoding = state_.encoding;
     double loss = 0, score = 0;
     net_.eval();
-    const Batch own = team_.shard({set_.test.x, set_.test.y});
+    const Batch own = team_.shard(part);
     for (const Batch& raw : data::batches(own.x, own.y, {.size = 256})) {
       const Batch batch = encoded(raw);
       const Tensor outputs = net_(batch.x);
@@ -229,11 +201,55 @@ class Trainer {
     net_.train();
     loss = team_.sum(loss);
     score = team_.sum(score);
-    if (!std::isfinite(loss + score)) diverged("the test loss");
-    const auto rows = static_cast<double>(set_.test.x.size(0));
+    if (!std::isfinite(loss + score))
+      diverged(name == "test" ? "the test loss" : "the validation loss");
+    const auto rows = static_cast<double>(part.x.size(0));
     if (encoding.has_classes())
-      return {{"test_loss", loss / rows}, {"test_accuracy", score / rows}};
-    return {{"test_loss", loss / rows}, {"test_rmse", std::sqrt(score / rows)}};
+      return {{name + "_loss", loss / rows}, {name + "_accuracy", score / rows}};
+    return {{name + "_loss", loss / rows}, {name + "_rmse", std::sqrt(score / rows)}};
+  }
+
+  /// The one with the lowest validation loss, from 1; or 0 if there is none.
+  [[nodiscard]] int64_t best_epoch() const {
+    const Json& history = state_.history;
+    if (set_.val.x.empty() || history.empty()) return 0;
+    const auto is_lower = [](const Json& a, const Json& b) {
+      return a.at("val_loss") < b.at("val_loss");
+    };
+    return std::min_element(history.begin(), history.end(), is_lower) - history.begin() + 1;
+  }
+
+  [[nodiscard]] bool has_lost_patience() const {
+    return state_.recipe.patience > 0 &&
+           state_.position.epoch - best_epoch() >= state_.recipe.patience;
+  }
+
+  void show_on_board(const Json& line) const {
+    const int64_t epoch = state_.position.epoch;
+    for (const auto& [key, value] : line.items()) {
+      if (key != "epoch") board_->add_scalar(key, value.get<double>(), epoch);
+    }
+    for (const auto& [name, parameter] : net_.named_parameters())
+      board_->add_histogram(name, parameter, epoch);
+  }
+
+  /// The last word, on the weights that predict will use.
+  void judge() {
+    if (has_lost_patience())
+      std::cout << "Stopped early: no lower validation loss in " << state_.recipe.patience
+                << " epochs\n";
+    if (!state_.best.empty()) {
+      std::cout << "The best epoch is " << best_epoch() << ", whose weights are kept and used\n";
+      net_.load_state_dict(state_.best);
+    }
+    net_.eval();
+    const Batch& part = !set_.test.x.empty()  ? set_.test
+                        : !set_.val.x.empty() ? set_.val
+                                              : set_.train;
+    const Scores scores(state_.encoding, state_.encoding.applied(net_, part.x), part.y.to(cpu));
+    std::cout << scores.beside_constant(&part == &set_.test  ? "Test part"
+                                        : &part == &set_.val ? "Validation part"
+                                                             : "Training part");
   }
 
   void end_epoch(const Stopwatch& watch) {
@@ -242,13 +258,18 @@ class Trainer {
     Json line{{"epoch", at.epoch + 1}, {"train_loss", loss}};
     // Each process has kept its own running statistics.
     if (team_.size() > 1) net_.load_state_dict(team_.from_leader(net_.state_dict()));
-    if (!set_.test.x.empty()) line.update(test_metrics());
+    if (!set_.val.x.empty()) line.update(metrics_of(set_.val, "val"));
+    if (!set_.test.x.empty()) line.update(metrics_of(set_.test, "test"));
     if (const auto lr = method_.lr()) line["lr"] = *lr;
     method_.end_epoch(loss);
     state_.history.push_back(line);
     at = {at.epoch + 1};
+    if (best_epoch() == at.epoch) state_.best = net_.state_dict();
     save();
+    if (board_) show_on_board(line);
     std::cout << text("epoch ", at.epoch, "/", state_.recipe.epochs, ": train loss ", loss);
+    if (line.contains("val_loss"))
+      std::cout << text(", validation loss ", line["val_loss"].get<double>());
     if (line.contains("test_loss"))
       std::cout << text(", test loss ", line["test_loss"].get<double>());
     if (line.contains("test_accuracy"))
@@ -265,45 +286,20 @@ class Trainer {
   Checkpoint state_;
   nn::Sequential net_;
   DType dtype_;
+  Tensor class_weights_;
   int64_t batches_;
   Method method_;
   Stopwatch since_save_;
+  std::optional<tensorboard::Writer> board_;
 };
-
-/// The checkpoint to go on from, if there is one. Only the leader sees the folder.
-std::optional<Checkpoint> checkpoint_in(const RunFolder* folder, const Team& team) {
-  Checkpoint::Contents saved;
-  if (folder && folder->has_checkpoint()) saved = Checkpoint::read(folder->path()).contents();
-  saved.tensors = team.from_leader(saved.tensors);
-  if (saved.tensors.empty()) return {};
-  saved.texts = nlohmann::json::parse(team.from_leader(nlohmann::json(saved.texts).dump()));
-  return Checkpoint::from(saved);
-}
 
 }  // namespace
 
 int run_training(Settings settings, const Team& team) {
   if (!team.leads()) std::cout.setstate(std::ios::badbit);
-  make_paths_absolute(settings.recipe);
   const auto folder = team.leads() ? std::make_unique<RunFolder>(settings) : nullptr;
   settings.out = team.from_leader(folder ? folder->path().string() : "");
-  const auto saved = settings.resume ? checkpoint_in(folder.get(), team) : std::nullopt;
-  const bool resumes = saved.has_value();
-  if (settings.resume && !resumes)
-    std::cout << "There is no checkpoint yet, so the run starts over.\n";
-  Checkpoint state = saved.value_or(Checkpoint());
-  state.recipe = resumes ? resumed_recipe(settings, state) : settings.recipe;
-  if (!resumes) state.layers = layers_of(state.recipe.model);
-  Dataset set = load_dataset(state.recipe, settings.decimal_mark);
-  const std::string fingerprint = fingerprint_of(set);
-  if (resumes && fingerprint != state.fingerprint)
-    fail(state.recipe.data, " is not the data that this run was started with");
-  if (fingerprint != team.from_leader(fingerprint))
-    fail(state.recipe.data, " holds other data here than on rank 0");
-  state.fingerprint = fingerprint;
-  state.encoding = set.encoding;
-  choose_defaults(state.recipe, set.train.x);
-  return Trainer(settings, team, folder.get(), std::move(set), std::move(state)).run();
+  return Trainer(settings, team, folder.get(), start_of(settings, team, folder.get())).run();
 }
 
 }  // namespace train

@@ -20,3 +20,4 @@
 #include <reel/optim/minimize.h>
 #include <reel/optim/schedules.h>
 #include <reel/state_dict.h>
+#include <reel/table.h>

@@ -17,6 +17,12 @@ Shape joined(const Shape& leading, const Shape& rest) {
   return sub_shape(leading, 0, rank_of(leading), rest);
 }
 
+/// The shape of `leading` draws.
+Shape sample_shape(const char* op, const Shape& leading, const Shape& each) {
+  static_cast<void>(count_of(op, leading));
+  return joined(leading, each);
+}
+
 /// p * term for p = exp(log_p), in which an outcome that cannot happen does not count.
 Tensor weighed(const Tensor& log_p, const Tensor& term) {
   return exp(log_p) * where(log_p == -HUGE_VAL, 0, term);
@@ -44,7 +50,8 @@ Normal::Normal(const Operand& mean, const Operand& stddev) {
 Tensor Normal::sample(const Shape& leading) const { return rsample(leading).detach(); }
 
 Tensor Normal::rsample(const Shape& leading) const {
-  return mean + stddev * randn(joined(leading, mean.shape()), mean.dtype(), mean.device());
+  return mean +
+         stddev * randn(sample_shape("Normal", leading, mean.shape()), mean.dtype(), mean.device());
 }
 
 Tensor Normal::log_prob(const Tensor& x) const {
@@ -91,13 +98,14 @@ Bernoulli::Bernoulli(const Tensor& logits) : logits(as_floating("Bernoulli", log
 }
 
 Tensor Bernoulli::sample(const Shape& leading) const {
-  return (rand(joined(leading, logits.shape()), logits.dtype(), logits.device()) <
-          sigmoid(logits.detach()))
+  return (rand(sample_shape("Bernoulli", leading, logits.shape()), logits.dtype(),
+               logits.device()) < sigmoid(logits.detach()))
       .to(logits.dtype());
 }
 
 Tensor Bernoulli::log_prob(const Tensor& x) const {
   require_defined("Bernoulli", x);
+  static_cast<void>(broadcast_shapes("Bernoulli", x.shape(), logits.shape()));
   const Tensor outcome = x.to(logits.dtype());
   return strong_mul(outcome, nn::log_sigmoid(logits)) +
          strong_mul(1 - outcome, nn::log_sigmoid(-logits));
@@ -116,10 +124,12 @@ Tensor kl_divergence(const Normal& p, const Normal& q) {
 Tensor kl_divergence(const Categorical& p, const Categorical& q) {
   if (p.logits.size(-1) != q.logits.size(-1))
     fail("kl_divergence", "the classes differ: ", p.logits.shape(), " and ", q.logits.shape());
+  static_cast<void>(broadcast_shapes("kl_divergence", p.logits.shape(), q.logits.shape()));
   return sum(divergence_term(p.logits, q.logits), -1);
 }
 
 Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q) {
+  static_cast<void>(broadcast_shapes("kl_divergence", p.logits.shape(), q.logits.shape()));
   return divergence_term(nn::log_sigmoid(p.logits), nn::log_sigmoid(q.logits)) +
          divergence_term(nn::log_sigmoid(-p.logits), nn::log_sigmoid(-q.logits));
 }

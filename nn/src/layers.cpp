@@ -149,6 +149,7 @@ InstanceNorm<Rank>::InstanceNorm(int64_t features, InstanceNormOptions options)
 template <int Rank>
 Tensor InstanceNorm<Rank>::operator()(const Tensor& x) const {
   require_rank(name_, "the input", x, Rank + 1, Rank + 2);
+  if (!weight) note_use();
   if (x.ndim() == Rank + 2) return instance_norm(x, weight, bias, eps_);
   return squeeze(instance_norm(unsqueeze(x, 0), weight, bias, eps_), 0);
 }

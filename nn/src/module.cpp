@@ -113,7 +113,7 @@ struct detail::ModuleNode {
   std::vector<Member> members;
   std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;
   Flag training{true};
-  Flag layers{true};  // of a container; only its version counts
+  Flag layers{true};  // only its version counts
 };
 
 namespace nn {
@@ -148,11 +148,13 @@ Module::Module(Module&& other) noexcept : node_(other.node_) {  // NOLINT(perfor
 }
 Module::~Module() = default;
 
-void Module::note_use_of_layers() const { static_cast<void>(node_->layers.get()); }
+void Module::note_use() const { static_cast<void>(node_->layers.get()); }
 void Module::note_change_of_layers() const { node_->layers.outdate(); }
 
 // The parents hold the node, so that stays, and takes the new contents.
 void Module::hand_place_to(Module& fresh) const {
+  if (dynamic_cast<const Sequential::Layer*>(this))
+    fail("replace", "needs a Sequential's layer by its own type, as in net[0].as<Linear>()");
   if (fresh.node_->holds(node_.get()))
     fail("replace", "the new module holds the one that it is to replace");
   ModuleNode copy{label_of(fresh, *fresh.node_), fresh.node_->names, fresh.node_->members,
@@ -286,7 +288,7 @@ void Sequential::Layer::refuse_type() const {
 }
 
 size_t Sequential::checked(int64_t i) const {
-  note_use_of_layers();
+  note_use();
   const int64_t count = std::ssize(layers_);
   if (i < -count || i >= count)
     fail("Sequential", "index ", i, " is out of range for size ", count);
@@ -294,7 +296,7 @@ size_t Sequential::checked(int64_t i) const {
 }
 
 Tensor Sequential::operator()(const Tensor& x) const {
-  note_use_of_layers();
+  note_use();
   Tensor y = x;
   for (const Layer& layer : layers_) y = layer(y);
   return y;

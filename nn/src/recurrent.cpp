@@ -1,4 +1,5 @@
 #include <reel/detail/checks.h>
+#include <reel/detail/composite.h>
 #include <reel/nn/functional.h>
 #include <reel/nn/init.h>
 #include <reel/nn/recurrent.h>
@@ -86,6 +87,7 @@ Tensors Recurrent::run(Transition transition, const Tensor& input, Tensors state
     const Tensor from_input = nn::linear(x, w.input, w.input_bias);  // all steps in one product
     Tensors now, outputs(static_cast<size_t>(length));
     for (const Tensor& part : state) now.push_back(part[k]);
+    const Tensors first = now;
     for (int64_t step = 0; step < length; ++step) {
       const int64_t t = backwards ? length - 1 - step : step;
       Tensors next = transition(from_input[t], nn::linear(now[0], w.hidden, w.hidden_bias), now);
@@ -96,6 +98,17 @@ Tensors Recurrent::run(Transition transition, const Tensor& input, Tensors state
     }
     for (size_t part = 0; part < now.size(); ++part) finals[part].push_back(now[part]);
     sides.push_back(masked(stack(outputs)));
+    if (CompositeListener* listener = composite_listener()) {
+      Tensors given{x,
+                    w.input,
+                    w.hidden,
+                    nn::OptionalTensor(w.input_bias).value,
+                    nn::OptionalTensor(w.hidden_bias).value,
+                    lengths};
+      given.insert(given.end(), first.begin(), first.end());
+      now.insert(now.begin(), sides.back());
+      listener->on_composite(Composite::recurrence, given, {backwards ? 1.0 : 0}, now);
+    }
     if (options_.bidirectional && !backwards) continue;
     x = backwards ? cat(sides, -1) : sides[0];
     sides.clear();

@@ -82,6 +82,19 @@ TEST(CpuVariableSet, HappensOnceInACallThatThrowsAfterIt) {
   EXPECT_EQ(sum(counts).item(), 3);
 }
 
+TEST(CpuVariableSet, AfterAnotherUpdateHappensOnceInACallThatThrows) {
+  const Variable counts(zeros({100}), false);
+  const auto step = compile([&](const Tensor& at, const Tensor& other) {
+    counts += 1;
+    counts.set({at}, 0);
+    return counts[other];
+  });
+  step(scalar(0), scalar(1));
+  step(scalar(0), scalar(1));
+  EXPECT_ERROR("out of range", step(scalar(0), scalar(100)));
+  EXPECT_EQ(counts[1].item(), 3);
+}
+
 TEST(CpuPackedWeights, GiveEagerResultsAndFollowEveryKindOfChange) {
   const NoGrad no_grad;
   for (const DType dtype : {f32, f64}) {

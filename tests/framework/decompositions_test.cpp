@@ -63,6 +63,7 @@ TEST(CpuDeterminant, HasTheCofactorsForAGradientWhereItIsZeroAndNeverOverflowsOn
   EXPECT_SAME(det(singular), scalar(0.0));
   EXPECT_CLOSE(grad(det(singular), singular), tensor({{4.0, -2.0}, {-2.0, 1.0}}));
   EXPECT_SAME(slogdet(singular).logabsdet, scalar(-HUGE_VAL));
+  EXPECT_FALSE(any(isfinite(grad(slogdet(singular).logabsdet, singular))));
   EXPECT_ERROR("inv: the matrix is singular", inv(singular));
   EXPECT_CLOSE(det(diag(tensor({1e200, 1e200, -1e-200, 1e-200}))), scalar(-1.0));
 }

@@ -1,5 +1,6 @@
 // The CSV reader. An input's first byte holds the options, and the rest is the file.
 #include <iomanip>
+#include <set>
 #include <sstream>
 
 #include "target.h"
@@ -38,11 +39,36 @@ std::string saved(const data::Table& table) {
   return out.str();
 }
 
+/// The encoder takes more files, and reads those that `read_csv` takes in the same way.
+void check_encoder(const data::CsvOptions& options, const std::optional<data::Table>& plain) {
+  const auto encoded = unless_refused([&] {
+    const data::TextTable text = data::read_text_table(
+        scratch("in.csv"), {.columns = {"y"}, .decimal_mark = options.decimal_mark});
+    const data::TableEncoder encoder(
+        text,
+        {.target = "y", .classes = options.classes, .ignore = options.ignore, .keep_plain = true});
+    const Tensor rows = tensor(text.rows_with("y")), values = encoder.values(text)[rows];
+    require(encoder.inputs(values).size(1) == encoder.width(), "the inputs have their width");
+    return data::Table{values, encoder.targets(text)[rows], encoder.column_names(),
+                       encoder.class_names()};
+  });
+  if (!plain || plain->feature_names.empty() ||
+      std::set(plain->feature_names.begin(), plain->feature_names.end()).size() <
+          plain->feature_names.size())
+    return;
+  require(encoded && bits_of(encoded->features) == bits_of(plain->features) &&
+              bits_of(encoded->targets) == bits_of(plain->targets) &&
+              encoded->class_names == plain->class_names,
+          "a plain table is encoded as it is read");
+}
+
 void run(std::string_view input) {
   if (input.empty()) return;
   data::CsvOptions options = options_of(input[0]);
   const auto table =
       unless_refused([&] { return data::read_csv(written("in.csv", input.substr(1)), options); });
+  if (!options.target.empty() && options.features.empty() && options.dtype == f64)
+    check_encoder(options, table);
   if (!table) return;
   require(table->features.size(1) == std::ssize(table->feature_names), "each feature has a name");
   require(all(isfinite(table->features)).item<bool>(), "features are finite");
@@ -66,6 +92,8 @@ std::vector<std::string> seeds() {
           "Qa|b|c|y\n1|2|?|u\n\"1,234\"|4|x|v\n",
           "@,price\n0,True\n1,1e-400\n",
           "aa;y\n1.010;1 234,5\n990;2\n",
+          "Cday,cost,kind,y\n4 Mar 2020,$5,a,1\n13/3/20 6:00 PM,7%,a,NA\n2020-03-05,NA,a,2\n",
+          "Ca,b,y\n1,True,0.5\n2.5,false,7\n",
           "Ya,,y\n1,z,A\n2,z,a\n"};
 }
 

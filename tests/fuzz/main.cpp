@@ -83,13 +83,9 @@ void* __wrap_aligned_alloc(size_t alignment, size_t bytes) {
 const char* __asan_default_options() { return "detect_stack_use_after_return=0"; }
 
 int LLVMFuzzerInitialize(int* argc, char*** argv) {
-  const std::map<std::string, const Target*> targets{{"csv", &csv},
-                                                     {"idx", &idx},
-                                                     {"model", &model},
-                                                     {"npy", &npy},
-                                                     {"npz", &npz},
-                                                     {"ops", &ops},
-                                                     {"safetensors", &safetensors}};
+  const std::map<std::string, const Target*> targets{
+      {"csv", &csv}, {"idx", &idx},   {"model", &model}, {"npy", &npy},
+      {"npz", &npz}, {"onnx", &onnx}, {"ops", &ops},     {"safetensors", &safetensors}};
   static std::vector<std::string> words(*argv, *argv + *argc);
   const std::string flag = "--target=";
   const std::string name =

@@ -106,6 +106,25 @@ Tensor class_loss(Arguments& a, const Tensor& x) {
   return cross_entropy(x, target, {weight, a.integer(), a.reduction(), a.flag() ? a.real() : 0});
 }
 
+Tensors decomposed(Arguments& a, const Tensor& x) {
+  switch (a.byte() % 4) {
+    case 0:
+      return {eigh(x).values, eigh(x).vectors};
+    case 1:
+      return {svd(x).u, svd(x).s, svd(x).vh};
+    case 2:
+      return {qr(x).q, qr(x).r};
+    default:
+      return {slogdet(x).sign, slogdet(x).logabsdet};
+  }
+}
+
+Tensor with_part_set(Arguments& a, const Tensor& x) {
+  const Variable cell(x, false);
+  cell.set(a.subscripts(), a.operand());
+  return cell;
+}
+
 // `OP` draws a tensor `x` first, and `MAKE` does not. Clang evaluates arguments from left to right.
 #define MAKE(...) [](Arguments& a) { a.keep(__VA_ARGS__); }
 #define OP(...)                  \
@@ -220,6 +239,33 @@ constexpr void (*table[])(Arguments&) = {
                                          a.maybe(x.shape(), x.dtype())})),
     OP(kl_div(x, a.like(x), {a.reduction(), a.flag()})),
     OP((x.backward({a.flag()}), scalar(to_dot(x).empty()))),
+
+    OP(one_of<Tensor (*)(const Tensor&)>(a, {lgamma, digamma, erfc, erfinv, log_ndtr, acosh, atanh,
+                                             log2, log10, relu6, hardswish, hardsigmoid, mish,
+                                             log_sigmoid})(x)),
+    MAKE(xlogy(a.operand(), a.operand())),
+    OP(one_of<Tensor (*)(const Tensor&)>(a, {det, inv, matrix_exp,
+                                             trace})(a.flag() ? x : square_matrix(a, x))),
+    OP(decomposed(a, a.flag() ? x : square_matrix(a, x))),
+    OP(a.flag() ? lstsq(x, a.like(x)) : cholesky_solve(x, square_matrix(a, x), {a.flag()})),
+    OP(cross(x, a.like(x), a.axis())),
+    OP((a.flag() ? cumprod : glu)(x, a.axis())),
+    OP(a.flag() ? roll(x, a.integer()) : roll(x, a.integers(), a.order())),
+    OP(chunk(x, a.integer() % 1000, a.axis())),
+    OP(scatter(x, a.axis(), a.shaped(x.shape(), i64), a.operand())),
+    OP(index_add(x, a.axis(), a.shaped(x.size(0), i64), a.like(x))),
+    OP(searchsorted(x, a.like(x), {a.flag()})),
+    OP(stack({x, a.operand()}, a.axis())),
+    OP(pad(x, a.integers(), static_cast<PadMode>(a.byte() % 3))),
+    MAKE(interpolate(a.of_rank(3 + a.byte() % 2),
+                     {a.flag() ? a.window(1) : Shape(),
+                      a.flag() ? std::vector{a.real()} : std::vector<double>(),
+                      static_cast<Interpolation>(a.byte() % 5), a.flag()})),
+    OP(normalize(x, {a.real(), a.axis(), a.real()})),
+    OP(a.flag() ? prelu(x, a.shaped(a.flag() ? 1 : x.size(1), x.dtype())) : instance_norm(x)),
+    MAKE(data::random_flip(data::random_crop(a.of_rank(4), a.window(1), {a.integer(), a.real()}),
+                           {a.real(), a.axis()})),
+    OP(with_part_set(a, x)),
 };
 constexpr size_t places = 128;  // those that no op has take the gradients of the last result
 static_assert(std::size(table) <= places);

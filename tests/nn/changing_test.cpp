@@ -45,6 +45,19 @@ TEST(Changing, ReplaceKeepsTheNameAndTheModeAndEndsRecordings) {
   EXPECT_ERROR("own type", nn::replace<nn::Module>(net.query, nn::Module()));
 }
 
+TEST(Changing, ReplacingAModuleWithNoVariablesEndsRecordingsToo) {
+  nn::LeakyReLU activation(0.1);
+  nn::LayerNorm norm(4, {.elementwise_affine = false});
+  const Tensor x = randn({5, 4});
+  const auto f = [&](const Tensor& input) { return norm(activation(input)); };
+  const auto compiled = compile(f, {.strict = true});
+  compiled(x);
+  nn::replace(activation, nn::LeakyReLU(0.9));
+  EXPECT_CLOSE(compiled(x), f(x), 1e-5);
+  nn::replace(norm, nn::LayerNorm(4, {.eps = 1, .elementwise_affine = false}));
+  EXPECT_CLOSE(compiled(x), f(x), 1e-5);
+}
+
 TEST(Changing, ALayerOfASequentialIsAModuleOfItsOwn) {
   Net net;
   net.head[2].set_requires_grad(false);
@@ -52,6 +65,7 @@ TEST(Changing, ALayerOfASequentialIsAModuleOfItsOwn) {
   EXPECT_SAME(net.head[1](tensor({-1.0, 2.0})), tensor({0.0, 2.0}));
   EXPECT_ERROR("it is Linear(4, 10)", net.head[2].as<nn::Conv2d>());
   EXPECT_ERROR("out of range", net.head[3]);
+  EXPECT_ERROR("net[0].as<Linear>()", nn::replace(net.head[0], std::move(net.head[1])));
 }
 
 TEST(Changing, SkipMismatchedLeavesOtherShapesAsMissing) {

@@ -48,6 +48,10 @@ TEST(CpuDistributions, RefuseParametersOutsideOfTheirRanges) {
   EXPECT_ERROR("finite logit", Categorical(full({3}, -HUGE_VAL)));
   EXPECT_ERROR("NaN", Bernoulli(scalar(NAN)));
   EXPECT_ERROR("Categorical: index 3", Categorical(zeros({3})).log_prob(scalar(3)));
+  EXPECT_ERROR("Bernoulli: shapes", Bernoulli(zeros({3})).log_prob(zeros({2})));
+  EXPECT_ERROR("kl_divergence: shapes",
+               kl_divergence(Bernoulli(zeros({3})), Bernoulli(zeros({2}))));
+  EXPECT_ERROR("Normal: ", Normal(0, 1).sample({-1}));
   EXPECT_SAME(kl_divergence(Bernoulli(scalar(-900.0)), Bernoulli(scalar(-HUGE_VAL))),
               scalar(HUGE_VAL));
 }

@@ -1,5 +1,7 @@
-// reel-published resnet|gpt2 WEIGHTS INPUTS OUTPUTS: what the examples' models give, for
-// test_published.py to compare with PyTorch.
+// reel-published resnet|gpt2|onnx WEIGHTS INPUTS OUTPUTS: what the examples' models or an ONNX file
+// give, for the tests here to compare with PyTorch and ONNX Runtime.
+#include <reel/onnx.h>
+
 #include <iostream>
 
 #include "models/gpt2.h"
@@ -45,9 +47,31 @@ static StateDict gpt2(const char* weights, const StateDict& in) {
   return out;
 }
 
+/// Its outputs, eager and compiled; the gradients of their mean square; and that after a step. The
+/// model is then saved again beside the outputs.
+static StateDict onnx_model(const char* file, const StateDict& in, const std::string& again) {
+  const onnx::Model model = onnx::load(file);
+  Tensors arguments;
+  for (const std::string& name : model.input_names()) arguments.push_back(in.at(name));
+  onnx::save(again, model, arguments);
+  const auto first = [&](const Tensors& list) { return detail::onnx::call_with(model, list)[0]; };
+  const auto compiled = compile(first, {.strict = true});
+  compiled(arguments);
+  StateDict out{{"eager", first(arguments).detach()}, {"compiled", compiled(arguments).detach()}};
+  const auto loss = [&] { return mean(square(first(arguments))); };
+  out.merge(gradients_of(model, loss()));
+  optim::SGD sgd(model.parameters(), {.lr = 1e-3});
+  compile([&] { return sgd.step(loss); }, {.strict = true})();
+  out["next_loss"] = loss().detach();
+  return out;
+}
+
 int main(int argc, char** argv) try {
   if (argc != 5) return 2;
-  save(argv[4], (std::string_view(argv[1]) == "resnet" ? resnet : gpt2)(argv[2], load(argv[3])));
+  const std::string kind = argv[1], out = argv[4];
+  const StateDict in = load(argv[3]);
+  save(out, kind == "onnx" ? onnx_model(argv[2], in, out + ".onnx")
+                           : (kind == "resnet" ? resnet : gpt2)(argv[2], in));
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -19,7 +19,9 @@ def weights_of(model: str) -> Path:
     return Path(hf_hub_download(model, "model.safetensors"))
 
 
-def reel_outputs(kind: str, model: str, inputs: dict[str, Tensor], folder: Path) -> dict[str, Tensor]:
+def reel_outputs(
+    kind: str, model: str, inputs: dict[str, Tensor], folder: Path
+) -> dict[str, Tensor]:
     given, made = folder / "in.safetensors", folder / "out.safetensors"
     save_file(inputs, given)
     subprocess.run([BIN / "reel-published", kind, weights_of(model), given, made], check=True)

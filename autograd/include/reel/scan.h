@@ -92,6 +92,7 @@ class Recomputed {
 
   /// The result and the effects of the function.
   template <class... A>
+    requires std::invocable<F&, const A&...>
   auto operator()(const A&... arguments) const {
     using R = std::remove_cvref_t<std::invoke_result_t<F&, const A&...>>;
     static_assert(

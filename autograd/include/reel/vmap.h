@@ -30,6 +30,9 @@ decltype(auto) as_mapped(const A& argument) {
   }
 }
 
+template <class A>
+using AsMapped = std::remove_cvref_t<decltype(as_mapped(std::declval<const A&>()))>;
+
 template <class F, class... A>
 auto map_call(F& f, VmapOptions options, const A&... arguments) {
   using R = std::remove_cvref_t<std::invoke_result_t<F&, const A&...>>;
@@ -54,6 +57,7 @@ class Mapped {
 
   /// The results of all samples, stacked.
   template <class... A>
+    requires std::invocable<F&, const detail::AsMapped<A>&...>
   [[nodiscard]] auto operator()(const A&... arguments) const {
     return detail::map_call(*function_, options_, detail::as_mapped(arguments)...);
   }

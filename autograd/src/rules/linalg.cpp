@@ -1,5 +1,7 @@
 // Rules of products and factorizations: Giles, "Collected matrix derivative results for forward
 // and reverse mode algorithmic differentiation" (2008).
+#include <cmath>
+
 #include "rules/rules.h"
 
 namespace reel::detail {
@@ -45,12 +47,15 @@ Tensor push_solve(Push& s) {
 
 /// The transposed inverse, which the determinant itself multiplies: Jacobi's formula. The two may
 /// lie far apart in size, so that is done in f64.
-Tensor determinant_gradient(const SavedCall& s) {
+Tensor determinant_gradient(SavedCall& s) {
   const Tensor a = s.in(0).to(f64), identity = expand(eye(a.size(-1), f64), a.shape());
   Tensor slopes = apply(Prim::solve, SolveAttrs{nullptr, true}, a, identity, s.in(1));
-  if (!s.attrs<DeterminantAttrs>().log) {
+  const auto per_matrix = [](const Tensor& x) { return unsqueeze(unsqueeze(x, -1), -1); };
+  if (s.attrs<DeterminantAttrs>().log) {  // which has a pole at a singular matrix
+    slopes = std::move(slopes) * per_matrix(where(s.out() == -HUGE_VAL, HUGE_VAL, 1.0));
+  } else {
     const Tensor size = apply_all(Prim::determinant, DeterminantAttrs{false, true}, a, s.in(1))[0];
-    slopes = strong_mul(unsqueeze(unsqueeze(size, -1), -1), std::move(slopes));
+    slopes = strong_mul(per_matrix(size), std::move(slopes));
   }
   return slopes.to(s.in(0).dtype());
 }
@@ -99,7 +104,7 @@ Tensor push_cholesky(Push& s) {
 constexpr Rule matmul_rule{{in1, in0}, pull_matmul, push_matmul, batching::matmul};
 constexpr Rule lu_rule = without_derivative(batching::leading_axis);
 constexpr Rule determinant_rule{
-    {in0 | in1},
+    {in0 | in1 | out0},
     [](Pull& s) { return strong_mul(unsqueeze(unsqueeze(s.g, -1), -1), determinant_gradient(s)); },
     [](Push& s) { return sum(strong_mul(s.t[0], determinant_gradient(s)), {-2, -1}); },
     batching::leading_axis};

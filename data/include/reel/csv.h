@@ -35,8 +35,9 @@ struct Table {
 
 /// Reads a UTF-8 table with a header line. It finds the separator (comma, semicolon, tab or bar)
 /// and the decimal mark, and passes over titles, blank rows and an unnamed column of row numbers.
-/// In a feature, True and False are 1 and 0. A missing or non-numeric cell throws, with its line
-/// and column, as does a header or a decimal mark that could be read in two ways.
+/// In a feature, True and False are 1 and 0. Missing and non-numeric cells throw, with the first
+/// in each column, as does a header or a decimal mark that could be read in two ways. For a table
+/// with text, dates or gaps, see <reel/table.h>.
 [[nodiscard]] Table read_csv(const std::filesystem::path& path, CsvOptions options = {});
 
 }  // namespace reel::data

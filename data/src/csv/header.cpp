@@ -60,8 +60,9 @@ std::optional<std::string_view> known_name(const data::CsvOptions& options) {
 
 class HeaderSearch {
  public:
-  HeaderSearch(const std::string& file, size_t width, const data::CsvOptions& options)
-      : file_(file), width_(width), options_(options), known_(known_name(options)) {}
+  HeaderSearch(const char* op, const std::string& file, size_t width,
+               const data::CsvOptions& options)
+      : op_(op), file_(file), width_(width), options_(options), known_(known_name(options)) {}
 
   /// The header is the first record that is about as full as most, holds the known name, and is no
   /// row of data. Failing that, it is the likeliest other one, even if only for the message.
@@ -100,7 +101,7 @@ class HeaderSearch {
     size_t cells = 0;
   };
 
-  [[noreturn]] void refuse(const auto&... cause) const { fail("read_csv", file_, " ", cause...); }
+  [[noreturn]] void refuse(const auto&... cause) const { fail(op_, file_, " ", cause...); }
 
   [[nodiscard]] bool is_about_full(const Cells& cells) const {
     const size_t filled = cells.size() - static_cast<size_t>(std::ranges::count(cells, ""));
@@ -162,6 +163,7 @@ class HeaderSearch {
     return !known_ && line.cells.size() <= 2 && !any_below(line, has_other_values);
   }
 
+  const char* op_;
   const std::string& file_;
   size_t width_;
   const data::CsvOptions& options_;
@@ -172,16 +174,15 @@ class HeaderSearch {
 
 }  // namespace
 
-std::vector<std::string> read_header(const std::string& file, Records& records, size_t width,
-                                     const data::CsvOptions& options) {
-  HeaderSearch search(file, width, options);
+std::vector<std::string> read_header(const char* op, const std::string& file, Records& records,
+                                     size_t width, const data::CsvOptions& options) {
+  HeaderSearch search(op, file, width, options);
   const int64_t line = options.header_line > 0 ? options.header_line : search.header_line(records);
   while (records.next() && records.line < line) {
   }
-  if (records.has_bad_quote)
-    fail("read_csv", file, " line ", records.line, ": a quote is never closed");
+  if (records.has_bad_quote) fail(op, file, " line ", records.line, ": a quote is never closed");
   if (records.cells.empty() || records.line != line)
-    fail("read_csv", file, " has no column names in line ", line, ", the header_line");
+    fail(op, file, " has no column names in line ", line, ", the header_line");
   return {records.cells.begin(), records.cells.end()};
 }
 

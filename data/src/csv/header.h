@@ -12,7 +12,7 @@ namespace reel::detail {
 
 /// The names, with `records` moved on to their line. `width` is the usual number of cells in a row.
 /// Throws rather than take a row of data for the names, or pass over one.
-std::vector<std::string> read_header(const std::string& file, Records& records, size_t width,
-                                     const data::CsvOptions& options);
+std::vector<std::string> read_header(const char* op, const std::string& file, Records& records,
+                                     size_t width, const data::CsvOptions& options);
 
 }  // namespace reel::detail

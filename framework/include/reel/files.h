@@ -6,6 +6,7 @@
 #include <reel/state_dict.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -21,6 +22,10 @@ void save(const std::filesystem::path& path, const StateDict& tensors,
           const Metadata& metadata = {});
 /// Reads a .safetensors or .npz file, by its extension, to the CPU.
 [[nodiscard]] StateDict load(const std::filesystem::path& path);
+/// The same for the tensors whose names are `wanted`. The other arrays of a .npz may hold anything,
+/// such as text.
+[[nodiscard]] StateDict load(const std::filesystem::path& path,
+                             const std::function<bool(const std::string& name)>& wanted);
 /// Reads a safetensors file from memory, as for weights that are built into a program.
 [[nodiscard]] StateDict load(std::span<const std::byte> bytes);
 /// Reads the metadata of a safetensors file, and none of its tensors.

@@ -7,29 +7,72 @@
 namespace reel {
 namespace detail {
 
-void append(std::string& text, std::string_view part) { text += part; }
+namespace {
 
-void append(std::string& text, Scalar number) {
+void append_number(std::string& text, auto number) {
   char digits[32];
-  char* const last = digits + sizeof digits;
-  text.append(digits, number.dtype == f64 ? std::to_chars(digits, last, number.real).ptr
-                                          : std::to_chars(digits, last, number.integer).ptr);
+  text.append(digits, std::to_chars(digits, digits + sizeof digits, number).ptr);
 }
 
-void append(std::string& text, const Shape& shape) {
-  text += '[';
-  for (const int64_t& size : shape) text += join(&size == shape.begin() ? "" : ", ", size);
-  text += ']';
+}  // namespace
+
+void Printable::append_to(std::string& text) const {
+  constexpr const char* dtypes[] = {"bool", "u8", "i32", "i64", "f32", "f64"};
+  switch (kind_) {
+    case Kind::characters:
+      text += static_cast<const char*>(object_);
+      break;
+    case Kind::string:
+      text += *static_cast<const std::string*>(object_);
+      break;
+    case Kind::view:
+      text += *static_cast<const std::string_view*>(object_);
+      break;
+    case Kind::shape: {
+      const Shape& shape = *static_cast<const Shape*>(object_);
+      text += '[';
+      for (const int64_t& size : shape) text += join(&size == shape.begin() ? "" : ", ", size);
+      text += ']';
+      break;
+    }
+    case Kind::scalar: {
+      const Scalar& number = *static_cast<const Scalar*>(object_);
+      return number.dtype == f64 ? append_number(text, number.real)
+                                 : append_number(text, number.integer);
+    }
+    case Kind::dtype:
+      text += dtypes[integer_];
+      break;
+    case Kind::device:
+      text += integer_ >= 0 ? join("gpu:", integer_) : "cpu";
+      break;
+    case Kind::real:
+      return append_number(text, real_);
+    case Kind::integer:
+      return append_number(text, integer_);
+    case Kind::count:
+      return append_number(text, static_cast<uint64_t>(integer_));
+  }
 }
 
-void append(std::string& text, DType dtype) {
-  constexpr const char* names[] = {"bool", "u8", "i32", "i64", "f32", "f64"};
-  text += names[static_cast<size_t>(dtype)];
+std::string joined_text(Printables parts) {
+  std::string text;
+  for (const Printable& part : parts) part.append_to(text);
+  return text;
 }
 
-void append(std::string& text, Device device) {
-  text += device.is_gpu() ? join("gpu:", device.index) : "cpu";
+template <class E>
+void fail_with(Printables parts) {
+  std::string text;
+  for (const Printable& part : parts) {
+    part.append_to(text);
+    if (&part == parts.begin()) text += ": ";
+  }
+  throw E(text);
 }
+template void fail_with<Error>(Printables parts);
+template void fail_with<NumericalError>(Printables parts);
+template void fail_with<OutOfMemory>(Printables parts);
 
 void fail_rank(const char* op, size_t rank) {
   fail(op, "needs a rank of at most ", max_rank, ", got ", rank);

@@ -35,7 +35,17 @@ void save(const std::filesystem::path& path, const StateDict& tensors, const Met
 }
 
 StateDict load(const std::filesystem::path& path) {
-  return within_memory("load", path, is_npz("load", path) ? read_npz : read_safetensors);
+  return load(path, [](const std::string& /*name*/) { return true; });
+}
+
+StateDict load(const std::filesystem::path& path,
+               const std::function<bool(const std::string& name)>& wanted) {
+  return within_memory("load", path, [&](const std::filesystem::path& file) {
+    if (is_npz("load", file)) return read_npz(file, wanted);
+    StateDict tensors = read_safetensors(file);
+    std::erase_if(tensors, [&](const auto& each) { return !wanted(each.first); });
+    return tensors;
+  });
 }
 
 StateDict load(std::span<const std::byte> bytes) {

@@ -12,7 +12,8 @@ std::string npy_header(const Tensor& tensor);
 Tensor read_npy(Source& source);
 
 void write_npz(const std::filesystem::path& path, const StateDict& tensors);
-StateDict read_npz(const std::filesystem::path& path);
+StateDict read_npz(const std::filesystem::path& path,
+                   const std::function<bool(const std::string&)>& wanted);
 
 void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                        const Metadata& metadata);

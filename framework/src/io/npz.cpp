@@ -58,7 +58,8 @@ std::vector<zip_stat_t> members_of(const FileSource& file, size_t file_bytes, zi
 
 }  // namespace
 
-StateDict read_npz(const std::filesystem::path& path) {
+StateDict read_npz(const std::filesystem::path& path,
+                   const std::function<bool(const std::string&)>& wanted) {
   FileSource file("load", path);
   const size_t file_bytes = file.remaining();
   if (file.read_text("the header", 2) != "PK")
@@ -72,6 +73,7 @@ StateDict read_npz(const std::filesystem::path& path) {
     std::string_view name = member.name;
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     if (name.ends_with(".npy")) name.remove_suffix(4);
+    if (!wanted(std::string(name))) continue;
     MemberSource source(path, archive.get(), member);
     if (!tensors.emplace(name, read_npy(source)).second) file.refuse("holds \"", name, "\" twice");
     char more = 0;  // libzip checks the CRC on reaching the end

@@ -16,13 +16,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-DType dtype_for(StoredType stored) {
-  if (stored.kind == 'b') return boolean;
-  if (stored.kind == 'i') return stored.bytes <= 4 ? i32 : i64;
-  if (stored.kind == 'u') return stored.bytes == 1 ? u8 : stored.bytes == 2 ? i32 : i64;
-  return stored.bytes <= 4 ? f32 : f64;
-}
-
 /// IEEE 754 binary16: a sign, 5 bits of exponent with a bias of 15, and 10 of fraction.
 float from_half(uint64_t bits) {
   const auto exponent = static_cast<int>(bits >> 10 & 31);
@@ -44,6 +37,13 @@ uint64_t widened(uint64_t bits, StoredType stored) {
 }
 
 }  // namespace
+
+DType dtype_for(StoredType stored) {
+  if (stored.kind == 'b') return boolean;
+  if (stored.kind == 'i') return stored.bytes <= 4 ? i32 : i64;
+  if (stored.kind == 'u') return stored.bytes == 1 ? u8 : stored.bytes == 2 ? i32 : i64;
+  return stored.bytes <= 4 ? f32 : f64;
+}
 
 uint64_t unsigned_from(const char* bytes, size_t count, bool big_endian) {
   uint64_t value = 0;
@@ -109,6 +109,12 @@ size_t FileSource::read(char* out, size_t count) {
   return static_cast<size_t>(got);
 }
 
+void FileSource::skip(const std::string& what, size_t count) {
+  require(what, count);
+  lseek(file_.get(), static_cast<off_t>(count), SEEK_CUR);
+  remaining_ -= count;
+}
+
 Descriptor FileSource::hand_over() {
   lseek(file_.get(), 0, SEEK_SET);
   return std::move(file_);
@@ -133,6 +139,18 @@ void SizedSource::require(const std::string& what, size_t count) {
 std::string read_file(const char* op, const std::filesystem::path& path) {
   FileSource file(op, path);
   return file.read_text("the text", file.remaining());
+}
+
+Tensor decode_tensor(const char* op, std::string_view bytes, const Shape& shape,
+                     StoredType stored) {
+  return MemorySource(op, std::as_bytes(std::span(bytes))).read_tensor("a tensor", shape, stored);
+}
+
+Tensor read_tensor_at(const char* op, const std::filesystem::path& path, size_t offset,
+                      const Shape& shape, StoredType stored) {
+  FileSource file(op, path);
+  file.skip("the way to a tensor", offset);
+  return file.read_tensor("a tensor", shape, stored);
 }
 
 }  // namespace reel::detail

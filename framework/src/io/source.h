@@ -1,7 +1,7 @@
 // Reading: a stream of bytes that knows its name, and the elements of a tensor from it.
 #pragma once
 
-#include <reel/detail/fail.h>
+#include <reel/detail/read_file.h>
 #include <reel/tensor.h>
 
 #include <filesystem>
@@ -14,13 +14,6 @@ namespace reel::detail {
 /// What the compressed parts of one file may expand to, so that a small file cannot take all
 /// memory.
 inline constexpr size_t most_decompressed = size_t{16} << 30;
-
-/// How a file stores one element.
-struct StoredType {
-  char kind;  // NumPy's letters b, u, i and f, or h for bfloat16
-  size_t bytes;
-  bool big_endian = false;
-};
 
 class Source {
  public:
@@ -78,6 +71,7 @@ class FileSource final : public SizedSource {
   /// Refuses a Git LFS pointer too.
   FileSource(const char* op, const std::filesystem::path& path);
   size_t read(char* out, size_t count) override;
+  void skip(const std::string& what, size_t count);
   /// The open file, at its start, for a library that reads it by itself. No `read` may follow.
   Descriptor hand_over();
 

@@ -88,10 +88,9 @@ Tensor stack(const Tensors& tensors, int axis) {
 Tensor stack(std::initializer_list<Operand> elements, int axis) {
   const Operand* model = nullptr;  // a tensor of the widest dtype
   for (const Operand& each : elements) {
-    if (!Access::is_number(each) &&
-        (!model || layout_of("stack", Access::tensor(each)).dtype >
-                       layout_of("stack", Access::tensor(*model)).dtype))
-      model = &each;
+    if (Access::is_number(each)) continue;
+    const DType dtype = layout_of("stack", Access::tensor(each)).dtype;
+    if (!model || dtype > Access::tensor(*model).dtype()) model = &each;
   }
   Tensors tensors;
   tensors.reserve(elements.size());

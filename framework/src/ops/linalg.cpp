@@ -1,6 +1,7 @@
 // Products of matrices and vectors.
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/composite.h>
 #include <reel/detail/thread_state.h>
 #include <reel/ops.h>
 
@@ -58,7 +59,7 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   // A long one needs no room for its terms, unless they carry a gradient and its strong zeros.
   const bool is_taped = modes.taping && (a.requires_grad() || b.requires_grad());
   if (a.numel() >= 1 << 15 && is_floating(a.dtype()) && !is_taped && a.is_contiguous() &&
-      b.is_contiguous() && !a.device().is_gpu() && !b.device().is_gpu()) {
+      b.is_contiguous() && !a.device().is_gpu() && !b.device().is_gpu() && !composite_listener()) {
     return reshape(product(unsqueeze(a, 0), false, unsqueeze(b, 0), true), {});
   }
   return sum(binary("dot", Prim::mul, a, b)).to(promoted(a.dtype(), b.dtype()));

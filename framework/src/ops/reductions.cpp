@@ -1,5 +1,6 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/composite.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -189,7 +190,7 @@ using namespace detail;
 Tensor sum(const Tensor& x, const Axes& axes, ReduceOptions options) {
   const Over over("sum", x, axes, options.keepdim);
   // f32 counts exactly up to there, in half the memory and with vectors.
-  if (x.dtype() == boolean && over.terms > 4096 && over.terms <= 1 << 24)
+  if (x.dtype() == boolean && over.terms > 4096 && over.terms <= 1 << 24 && !composite_listener())
     return over(Reducer::sum, x.to(f32)).to(i64);
   return over(Reducer::sum, summable(x));
 }
@@ -253,7 +254,12 @@ Tensor var(const Tensor& x, const Axes& axes, SpreadOptions options) {
   // power of 2 first, which is exact.
   if (x.dtype() != f64) return over(Reducer::sum, square(deviations.to(f64)), scale).to(f32);
   const double unit = std::exp2(std::ceil(std::log2(static_cast<double>(over.terms + 1)) / 2));
-  return over(Reducer::sum, square(deviations * (1 / unit)), scale * unit * unit);
+  Tensor y = over(Reducer::sum, square(deviations * (1 / unit)), scale * unit * unit);
+  if (CompositeListener* listener = composite_listener()) {
+    listener->on_composite(Composite::variance, {x},
+                           {1.0 * over.axes, over.keepdim ? 1.0 : 0, options.correction}, {y});
+  }
+  return y;
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, SpreadOptions options) {

@@ -89,7 +89,7 @@ bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
 }
 
 bool may_fail(const PlanStep& step) {
-  if (step.scan) return true;
+  if (step.scan || step.prim == Prim::put) return true;  // whose undo log takes memory
   // A chain needs scratch space only for its reductions.
   const Fails chain_fails = step.folding.rows == 0 ? Fails::never : Fails::memory;
   const Fails fails = step.is_chain() ? chain_fails : about(step.prim).fails;
@@ -184,8 +184,10 @@ class Planner {
       const int at = first_[place.buffer];
       Place old = plan_.whole(inputs.at({0, *replaces}));
       old.buffer = place.buffer;
-      const bool is_safe =
-          at >= safe_from[segment] || (at >= 0 && plan_.steps[at].prim == Prim::put);
+      // The undo log takes back a write into the variable itself, and no other.
+      const bool is_logged = at >= 0 && plan_.steps[at].prim == Prim::put && read != inputs.end() &&
+                             plan_.steps[at].inputs[0].buffer == read->second;
+      const bool is_safe = at >= safe_from[segment] || is_logged;
       if (buffer.kind != Kind::result || buffer.input >= 0 || !is_safe || !plan_.covers(place) ||
           !same_place(old, place) || old.dtype != place.dtype || old.device != place.device) {
         continue;

@@ -1,5 +1,6 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/composite.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -26,13 +27,17 @@ bool hides_keys(const nn::AttentionOptions& options) {
   return options.is_causal || options.attn_mask.defined();
 }
 
+double scale_of(const Tensor& query, const nn::AttentionOptions& options) {
+  const auto width = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
+  return options.scale.value_or(1 / std::sqrt(width));
+}
+
 /// The operands of the scores.
 struct Scoring {
   Scoring(const char* op, const Tensor& query, const Tensor& key,
           const nn::AttentionOptions& options)
       : keys(key) {
-    const auto width = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
-    queries = query * options.scale.value_or(1 / std::sqrt(width));
+    queries = query * scale_of(query, options);
     if (!options.attn_mask.defined()) return;
     const Shape batch = broadcast_shapes(op, sub_shape(query.shape(), 0, query.ndim() - 2),
                                          sub_shape(key.shape(), 0, key.ndim() - 2));
@@ -120,8 +125,14 @@ Tensor detail::attention(const char* op, const Tensor& query, const Tensor& key,
                         !(mask.defined() && (mask.requires_grad() || mask.device().is_gpu()));
   const bool is_long = !query.empty() && !key.empty() && !value.empty() && query.size(-2) >= 32 &&
                        query.size(-2) >= least_fused_scores / key.size(-2);
-  if (is_plain && is_long) return fused_attention(op, query, key, value, options);
-  return attended_values(attention_weights(op, query, key, options), value, options);
+  Tensor y = is_plain && is_long
+                 ? fused_attention(op, query, key, value, options)
+                 : attended_values(attention_weights(op, query, key, options), value, options);
+  if (CompositeListener* listener = composite_listener(); listener && options.dropout_p == 0) {
+    listener->on_composite(Composite::attention, {query, key, value, mask},
+                           {scale_of(query, options), options.is_causal ? 1.0 : 0}, {y});
+  }
+  return y;
 }
 
 Tensor nn::scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,

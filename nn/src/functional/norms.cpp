@@ -1,5 +1,6 @@
 #include <reel/detail/building_blocks.h>
 #include <reel/detail/checks.h>
+#include <reel/detail/composite.h>
 #include <reel/detail/thread_state.h>
 #include <reel/grad.h>
 #include <reel/nn/functional.h>
@@ -142,8 +143,13 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
     const auto kept = [&](const std::optional<Variable>& running) {
       return running ? running->detach() : ones({channels}, x.dtype(), x.device());
     };
-    return rescaled(x - by_channel(kept(running_mean), x), rsqrt(kept(running_var) + options.eps),
-                    weight, bias);
+    const Tensor mean = kept(running_mean), variance = kept(running_var);
+    Tensor y = rescaled(x - by_channel(mean, x), rsqrt(variance + options.eps), weight, bias);
+    if (CompositeListener* listener = composite_listener()) {
+      listener->on_composite(Composite::batch_norm, {x, weight.value, bias.value, mean, variance},
+                             {options.eps}, {y});
+    }
+    return y;
   }
   auto [y, mean, deviation] = (suits_channel_norm(x) ? fused_batch_norm : composed_batch_norm)(
       x, weight, bias, options.eps);

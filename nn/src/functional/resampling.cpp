@@ -94,7 +94,8 @@ Resize resize_of(const Tensor& x, int axis, const InterpolateOptions& options) {
 
 }  // namespace
 
-Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, PadMode mode) {
+template <std::same_as<PadMode> Mode>
+Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, Mode mode) {
   const int rank = layout_of("pad", x).rank, pairs = static_cast<int>(widths.size() / 2);
   if (widths.size() % 2 != 0 || pairs > rank)
     fail("pad", "needs two widths for each of up to ", rank, " axes, got ", widths.size());
@@ -113,6 +114,7 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, PadMode mode) {
   }
   return y;
 }
+template Tensor pad(const Tensor&, const std::vector<int64_t>&, PadMode);
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   using enum Interpolation;
@@ -133,8 +135,11 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   // Picking along the last axis is the slowest, so it meets the tensor where that is smallest.
   if (resizes[0].to > resizes[0].from) std::ranges::reverse(resizes);
   Tensor y = x;
-  for (const Resize& resize : resizes)
+  for (const Resize& resize : resizes) {
+    // As in PyTorch, the linear modes leave an axis alone whose size stays, whatever the factor.
+    if (resize.from == resize.to && !is_nearest && options.mode != bicubic) continue;
     y = resize(y, is_nearest ? 1 : options.mode == bicubic ? 4 : 2, options);
+  }
   return y;
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 /// `F::of` on packs. A repeated input is a pack that is read again and again, so that one loop
 /// serves every case.
-template <class F, class T, int Arity>
+template <class F, class T, int Arity, Cost Effort = Cost::simple>
 void packed_loop(void* result, const void* const* in, unsigned repeated, int64_t n) {
   using V = Pack<T>;
   T* out = static_cast<T*>(result);
@@ -35,15 +35,22 @@ void packed_loop(void* result, const void* const* in, unsigned repeated, int64_t
     if constexpr (Arity == 2) return F::of(load(0), load(1));
     if constexpr (Arity == 3) return F::of(load(0), load(1), load(2));
   };
-  for (; n >= V::lanes; n -= V::lanes, out += V::lanes) {
-    of([&](int k) HWY_ATTR {
-      return V::load(std::exchange(from[k], from[k] + steps[k]));
-    }).store(out);
+  const auto whole = [&](int k)
+                         HWY_ATTR { return V::load(std::exchange(from[k], from[k] + steps[k])); };
+  // Spare lanes repeat the first, so that they leave a function's fast range only if that does.
+  const auto last = [&](int k) HWY_ATTR { return V::load(from[k], n).first(n, V(*from[k])); };
+  if constexpr (Effort == Cost::simple) {
+    for (; n >= V::lanes; n -= V::lanes, out += V::lanes) of(whole).store(out);
+    if (n == 0) return;
+    const V y = of(last);
+    (repeated & has_room) ? y.store(out) : y.store(out, n);
+  } else {  // one copy of a long series is enough
+    for (; n > 0; n -= V::lanes, out += V::lanes) {
+      const V y =
+          of([&](int k) HWY_ATTR { return HWY_LIKELY(n >= V::lanes) ? whole(k) : last(k); });
+      HWY_LIKELY(n >= V::lanes) || (repeated & has_room) ? y.store(out) : y.store(out, n);
+    }
   }
-  if (n == 0) return;
-  // Spare lanes hold 1, which is in every function's fast range.
-  const V last = of([&](int k) HWY_ATTR { return V::load(from[k], n).first(n, V(1)); });
-  repeated& has_room ? last.store(out) : last.store(out, n);
 }
 
 template <MultiplyAnd Way>
@@ -139,7 +146,7 @@ constexpr Loop loop_for() {
     return nullptr;
   } else if constexpr (std::is_floating_point_v<T> && keeps_type && about(P).cost != Cost::libm &&
                        HWY_TARGET != HWY_SCALAR) {
-    return packed_loop<Function<P>, T, about(P).arity>;
+    return packed_loop<Function<P>, T, about(P).arity, about(P).cost>;
   } else if constexpr (is_baseline || (has_own_plain_loops && about(P).cost == Cost::simple)) {
     return plain_loop<P, T>;
   } else {

@@ -111,9 +111,18 @@ HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product<T>& p) {
   // A tile needs eight sums to keep two multipliers busy.
   constexpr int rows = Vectors == 1 ? 8 : 6;
   int64_t row = 0;
+  // Packed weights come from memory. So each tile asks for its share of the next panel.
+  uintptr_t next = reinterpret_cast<uintptr_t>(p.b) + p.n * p.b_column * sizeof(T);
+  const int64_t lines =
+      p.is_packed ? std::min<int64_t>(
+                        p.k * p.segment_count * Vectors * sizeof(Pack<T>) / 64 * rows / p.m + 1, 32)
+                  : 0;
   // Seven or eight rows at the end go as four and the rest: a tile of two wastes the multipliers.
   for (int64_t left = p.m; left > 8 || left == rows - 1 || left == rows;
        left -= rows, row += rows) {
+    for (int64_t line = 0; line < lines; ++line, next += 64)
+      __builtin_prefetch(reinterpret_cast<const char*>(next), 0,
+                         2);  // NOLINT(performance-no-int-to-ptr)
     tile<T, rows, Vectors, Ragged>(p, row);
   }
   for (; p.m - row > 2; row += 4) tile<T, 4, Vectors, Ragged>(p, row);

@@ -209,8 +209,10 @@ enum class PadMode {
   replicate,  ///< the edge
   circular,   ///< the other end
 };
-/// `widths` has (before, after) pairs from the last axis, none negative.
-[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, PadMode mode);
+/// `widths` has (before, after) pairs from the last axis, none negative. It is a template so that
+/// `{}` in the mode's place stays the number 0.
+template <std::same_as<PadMode> Mode>
+[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, Mode mode);
 
 /// How `interpolate` finds a value between elements.
 enum class Interpolation {

@@ -159,7 +159,10 @@ class LayerNorm : public Module {
   template <Integer T>
   explicit LayerNorm(const T (&size)[1]) : LayerNorm(Shape(size[0])) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return layer_norm(x, features_, weight, bias, eps_); }
+  Tensor operator()(const Tensor& x) const {
+    if (!weight) note_use();
+    return layer_norm(x, features_, weight, bias, eps_);
+  }
 
   const std::optional<Variable> weight;  ///< ones at first
   const std::optional<Variable> bias;    ///< zeros at first
@@ -185,7 +188,10 @@ class GroupNorm : public Module {
       : GroupNorm(detail::whole_number("GroupNorm", "groups", groups),
                   detail::whole_number("GroupNorm", "channels", channels), options) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+  Tensor operator()(const Tensor& x) const {
+    if (!weight) note_use();
+    return group_norm(x, groups_, weight, bias, eps_);
+  }
 
   const std::optional<Variable> weight;  ///< ones at first
   const std::optional<Variable> bias;    ///< zeros at first
@@ -236,7 +242,10 @@ class RMSNorm : public Module {
   template <Integer T>
   explicit RMSNorm(const T (&size)[1]) : RMSNorm(Shape(size[0])) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return rms_norm(x, features_, weight, eps_); }
+  Tensor operator()(const Tensor& x) const {
+    if (!weight) note_use();
+    return rms_norm(x, features_, weight, eps_);
+  }
 
   const std::optional<Variable> weight;  ///< ones at first
 

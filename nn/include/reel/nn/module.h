@@ -97,6 +97,9 @@ class Module {
   }
   /// Registers state that is saved and converted but not trained.
   Variable add_buffer(const std::string& name, const Tensor& initial);
+  /// Tells `compile` that this module is in use, so that it records again after a `replace`. A
+  /// module need not call this if it has a variable or asks for its mode.
+  void note_use() const;
 
  private:
   friend std::ostream& operator<<(std::ostream& out, const Module& module);
@@ -109,8 +112,6 @@ class Module {
   friend void replace(T& member, T fresh);
   /// Gives `fresh` this module's place in its parents, and its mode.
   void hand_place_to(Module& fresh) const;
-  /// A container's layers steer host code, so a recording that has used them ends when they change.
-  void note_use_of_layers() const;
   void note_change_of_layers() const;
   /// A buffer that a loaded state may lack.
   Variable add_optional_buffer(const std::string& name, const Tensor& initial);
@@ -124,7 +125,8 @@ class Module {
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
 /// Puts `fresh` in the place of a registered submodule, as in `replace(net.fc, Linear(512, 10))`.
-/// It takes over the old one's name and mode. Build the optimizer afterwards.
+/// It takes over the old one's name and mode. Build the optimizer afterwards. `fresh` cannot hold
+/// the module that it replaces: to add a layer to a Sequential, use `push_back`.
 template <std::derived_from<Module> T>
 void replace(T& member, T fresh) {
   if (typeid(member) != typeid(T))
@@ -221,7 +223,7 @@ class ModuleList : public Module {
   }
   /// The number of modules.
   [[nodiscard]] size_t size() const {
-    note_use_of_layers();
+    note_use();
     return modules_.size();
   }
   /// One of them.
@@ -230,7 +232,7 @@ class ModuleList : public Module {
   [[nodiscard]] T& operator[](size_t i) { return modules_[checked(i)]; }
   /// The first, for iteration.
   [[nodiscard]] auto begin() const {
-    note_use_of_layers();
+    note_use();
     return modules_.begin();
   }
   /// Past the last.

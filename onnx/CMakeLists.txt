@@ -1,0 +1,12 @@
+set(sources
+  format/messages.cpp format/read.cpp format/write.cpp
+  import/fuse.cpp import/link.cpp import/model.cpp import/operator.cpp import/roles.cpp import/run.cpp
+  import/operators/control.cpp import/operators/elementwise.cpp import/operators/indexing.cpp
+  import/operators/layers.cpp import/operators/recurrent.cpp import/operators/reductions.cpp
+  import/operators/resize.cpp import/operators/shapes.cpp import/operators/windows.cpp
+  export/builder.cpp export/elementwise.cpp export/exporter.cpp export/layers.cpp export/probes.cpp
+  export/save.cpp export/sizes.cpp export/structure.cpp)
+list(TRANSFORM sources PREPEND src/)
+reel_layer(onnx USES reel_nn SOURCES ${sources})
+reel_optimize_for_size(${sources})
+target_include_directories(reel_onnx SYSTEM PRIVATE ${REEL_PROTOZERO_INCLUDE})

@@ -1,0 +1,125 @@
+// ONNX files in and out. reel.h leaves this header out. docs/onnx.md lists the operators and
+// limits.
+#pragma once
+
+#include <reel/detail/fail.h>
+#include <reel/detail/flat_call.h>
+#include <reel/nn/module.h>
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace reel::detail::onnx {
+struct Network;
+}
+
+namespace reel::onnx {
+
+/// An ONNX graph as a module, in eval mode at first. Its weights are its parameters, under the
+/// names of their initializers; running statistics are buffers; bounds, scales and shapes are
+/// constants. In training mode its batch norms use the batch's statistics, and its dropouts drop.
+class Model : public nn::Module {
+ public:
+  /// The inputs that `run` needs, in the graph's order.
+  [[nodiscard]] const std::vector<std::string>& input_names() const;
+  /// The outputs that it gives, in the graph's order.
+  [[nodiscard]] const std::vector<std::string>& output_names() const;
+  /// The shape that the file declares for an input, with -1 for a dynamic size; nothing if it
+  /// declares none.
+  [[nodiscard]] std::optional<Shape> input_shape(const std::string& name) const;
+  /// The dtype of an input, as the model was loaded.
+  [[nodiscard]] DType input_dtype(const std::string& name) const;
+  /// The text that the file holds in its `metadata_props`.
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
+
+  /// All outputs by name, from inputs by name.
+  [[nodiscard]] StateDict run(const StateDict& inputs) const;
+  /// The first output of a graph with one input.
+  Tensor operator()(const Tensor& input) const;
+
+ private:
+  friend struct detail::onnx::Network;
+  explicit Model(detail::onnx::Network network);
+
+  std::shared_ptr<const detail::onnx::Network> network_;
+};
+
+/// Reads a model of opset 11 to 28, with any external data from its folder or below. One with
+/// operators that reel lacks is refused with a list of them.
+[[nodiscard]] Model load(const std::filesystem::path& path);
+/// The same from memory, for a model with no external data.
+[[nodiscard]] Model load(std::span<const std::byte> bytes);
+
+/// What `save` writes.
+struct SaveOptions {
+  /// The module that a function calls, whose weights then keep their `state_dict` names.
+  const nn::Module* module = nullptr;
+  std::vector<int> dynamic_axes = {0};        ///< of each input that has them; `{}` fixes all sizes
+  std::vector<std::string> input_names = {};  ///< in place of input0, input1, ...
+  std::vector<std::string> output_names = {};        ///< in place of output0, output1, ...
+  std::map<std::string, std::string> metadata = {};  ///< text for the file's `metadata_props`
+};
+
+}  // namespace reel::onnx
+
+namespace reel::detail::onnx {
+
+using ListFunction = std::function<Tensors(const Tensors&)>;
+void save(const std::filesystem::path& path, const ListFunction& f, const Tensors& examples,
+          const reel::onnx::SaveOptions& options);
+
+template <class F, class... A>
+concept Takes = sizeof...(A) > 0 && std::invocable<const F&, const A&...>;
+
+/// Calls `f` with as many arguments as the list has, or else with the list.
+template <class F, class... Taken>
+Tensors call_with(const F& f, const Tensors& list, const Taken&... taken) {
+  constexpr size_t count = sizeof...(Taken), most = 8;
+  const auto flat = [](auto result) {
+    if constexpr (std::convertible_to<decltype(result), Tensor>) {
+      return Tensors{Tensor(result)};
+    } else {
+      FlatResults parts;
+      each_part(result, [&](const auto& part) { put(parts, part); });
+      return Tensors(parts.tensors.begin(), parts.tensors.end());
+    }
+  };
+  if constexpr (Takes<F, Taken...>) {
+    if (list.size() == count) return flat(f(taken...));
+  }
+  if constexpr (count == 0 && !std::invocable<const F&, const Tensor&>) {
+    if constexpr (std::invocable<const F&, const Tensors&>) return flat(f(list));
+  }
+  if constexpr (count < most) {
+    if (list.size() > count) return call_with(f, list, taken..., list[count]);
+  }
+  fail("onnx::save", "the function does not take ", list.size(), " tensors");
+}
+
+/// All of a model's outputs, from its inputs in their order.
+Tensors call_with(const reel::onnx::Model& model, const Tensors& list);
+
+}  // namespace reel::detail::onnx
+
+namespace reel::onnx {
+
+/// Writes what `f`, a module or a function of tensors, computes for these example arguments. The
+/// first axis of each stays dynamic, unless `f` takes no other size there. A module's weights keep
+/// their `state_dict` names. The inputs are called input0, input1, ..., and the outputs output0,
+/// ...
+///
+/// `f` takes up to 8 tensors or one `Tensors`, and returns what `compile` allows. It is called
+/// several times, at other sizes too. An op that ONNX cannot express is refused by name.
+template <class F>
+void save(const std::filesystem::path& path, const F& f, const Tensors& examples,
+          SaveOptions options = {}) {
+  if constexpr (std::derived_from<F, nn::Module>) options.module = &f;
+  detail::onnx::save(
+      path, [&](const Tensors& list) { return detail::onnx::call_with(f, list); }, examples,
+      options);
+}
+
+}  // namespace reel::onnx

@@ -1,0 +1,77 @@
+// A model as it runs: functions inlined, operators looked up, and names turned into slots.
+#pragma once
+
+#include <reel/onnx.h>
+#include <reel/variable.h>
+
+#include "format/messages.h"
+
+namespace reel::detail::onnx {
+
+struct Operator;
+struct Subgraph;
+
+using Slots = std::vector<size_t>;
+/// The slot of an input or an output that is left out. It holds nothing.
+inline constexpr size_t no_slot = 0;
+
+struct Operation {
+  [[nodiscard]] bool is(std::string_view type) const;
+
+  const Operator* op = nullptr;
+  std::string name;  // for messages
+  int64_t opset = 0;
+  AttributeList attributes;
+  Slots inputs, outputs;
+  std::vector<Subgraph> subgraphs;  // in the order of their attributes
+  Slots last_uses;                  // which nothing reads afterwards
+};
+
+/// It may read the slots of the graphs around it.
+struct Subgraph {
+  Slots inputs, outputs;
+  std::vector<Operation> operations;
+};
+
+/// Calls `f` with each operation, from the last to the first, and with those inside one after it.
+void each_operation(Subgraph& graph, const std::function<void(Operation&)>& f);
+
+/// A value that the file holds: an initializer or a Constant.
+struct StoredValue {
+  enum class Role : uint8_t { constant, buffer, parameter };
+
+  size_t slot;
+  TensorProto tensor;
+  bool is_initializer;
+  Role role = Role::constant;
+  std::optional<Variable> variable = {};  // unless it is a constant; it then takes the value over
+  DType dtype = f32;                      // of the variable at first
+};
+
+struct Network {
+  size_t add_slot() { return slot_count++; }
+  void store(size_t slot, TensorProto tensor, bool is_initializer);
+  [[nodiscard]] const StoredValue* stored_in(size_t slot) const;
+
+  static reel::onnx::Model model_of(std::string_view bytes,
+                                    const std::optional<std::filesystem::path>& folder);
+
+  Subgraph main;
+  size_t slot_count = no_slot + 1;
+  std::map<size_t, StoredValue> stored;  // by slot
+  std::vector<ValueInfoProto> inputs;
+  Names input_names, output_names;
+  Metadata notes;
+};
+
+/// Refuses all that reel lacks, in one message.
+Network link(const ModelProto& model);
+/// Decides which stored values are parameters and buffers.
+void assign_roles(Network& network, const ModelProto& model);
+/// Puts one operator in the place of each run of nodes that spells it out, and drops unused nodes.
+void fuse(Network& network);
+
+/// The outputs, from the inputs in their order.
+Tensors run(const Network& network, const Tensors& inputs, bool is_training);
+
+}  // namespace reel::detail::onnx

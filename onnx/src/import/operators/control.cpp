@@ -1,0 +1,98 @@
+// The operators that hold graphs.
+#include "import/operator.h"
+
+namespace reel::detail::onnx {
+namespace {
+
+const Subgraph& subgraph_of(const Invocation& node, const char* name) {
+  size_t place = 0;
+  for (const AttributeProto& each : node.operation.attributes) {
+    if (each.graph && each.name == name) return node.operation.subgraphs[place];
+    if (each.graph) ++place;
+  }
+  refuse("needs a graph as ", name);
+}
+
+void set_output(const Invocation& node, size_t k, const Value& value) {
+  if (node.wants(k)) node.run.values[node.operation.outputs[k]] = value;
+}
+
+void require_outputs(const Invocation& node, const Subgraph& graph) {
+  if (graph.outputs.size() != node.operation.outputs.size())
+    refuse("has ", node.operation.outputs.size(), " outputs, and its graph ", graph.outputs.size());
+}
+
+/// A condition that depends on values is a branch to `compile`.
+Results choose(const Invocation& node) {
+  const bool holds = node.is_known(0) ? node.number(0) != 0 : static_cast<bool>(node[0]);
+  const Subgraph& branch = subgraph_of(node, holds ? "then_branch" : "else_branch");
+  require_outputs(node, branch);
+  node.run.execute(branch);
+  for (size_t k = 0; k < branch.outputs.size(); ++k)
+    set_output(node, k, node.run.values[branch.outputs[k]]);
+  return Tensors();
+}
+
+/// How a scan goes through one of its inputs or outputs.
+struct Course {
+  Course(const Invocation& node, const char* axes, const char* directions, size_t k, int rank) {
+    const Integers places = node.list(axes), ways = node.list(directions);
+    axis = wrap_axis(axes, k < places.size() ? places[k] : 0, rank);
+    is_reversed = k < ways.size() && ways[k] != 0;
+  }
+  [[nodiscard]] Tensor oriented(const Tensor& x) const { return is_reversed ? flip(x, axis) : x; }
+
+  int axis;
+  bool is_reversed;
+};
+
+Results loop_over_rows(const Invocation& node) {
+  const Subgraph& body = subgraph_of(node, "body");
+  require_outputs(node, body);
+  const auto row_count = static_cast<size_t>(node.integer("num_scan_inputs"));
+  const size_t carry_count = node.size() - row_count;
+  if (row_count < 1 || row_count > node.size() || body.inputs.size() != node.size() ||
+      body.outputs.size() < carry_count)
+    refuse("its inputs do not fit its body");
+  Tensors carries = node.all();
+  std::vector<Tensors> rows, collected(body.outputs.size() - carry_count);
+  for (size_t k = 0; k < row_count; ++k) {
+    const Tensor& x = carries[carry_count + k];
+    const Course course(node, "scan_input_axes", "scan_input_directions", k, x.ndim());
+    const Tensor ordered = course.oriented(x);
+    Tensors& each = rows.emplace_back();
+    for (int64_t t = 0; t < x.size(course.axis); ++t)
+      each.push_back(select(ordered, course.axis, t));
+    if (each.empty() || each.size() != rows[0].size())
+      refuse("needs inputs of one length, of at least 1");
+  }
+  std::vector<Value>& values = node.run.values;
+  for (size_t t = 0; t < rows[0].size(); ++t) {
+    for (size_t k = 0; k < node.size(); ++k)
+      values[body.inputs[k]] = {k < carry_count ? carries[k] : rows[k - carry_count][t]};
+    node.run.execute(body);
+    for (size_t k = 0; k < body.outputs.size(); ++k)
+      (k < carry_count ? carries[k] : collected[k - carry_count].emplace_back()) =
+          values[body.outputs[k]].tensor;
+  }
+  for (size_t k = 0; k < carry_count; ++k) set_output(node, k, {carries[k]});
+  for (size_t k = 0; k < collected.size(); ++k) {
+    const Course course(node, "scan_output_axes", "scan_output_directions", k,
+                        collected[k][0].ndim() + 1);
+    set_output(node, carry_count + k, {course.oriented(stack(collected[k], course.axis))});
+  }
+  return Tensors();
+}
+
+constexpr Operator rows[] = {
+    {"If then_branch else_branch", choose, all_inputs, Operator::Kind::control},
+    {"Scan body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+     "scan_output_directions",
+     loop_over_rows, 0, Operator::Kind::control},
+};
+
+}  // namespace
+
+Operators control_operators() { return rows; }
+
+}  // namespace reel::detail::onnx
