@@ -47,9 +47,9 @@ int main() {
                             {.strict = true});
 
   Tensor loss;
-  for (int k = 1; k <= 500; ++k) {
+  for (int k = 1; k <= 1000; ++k) {
     loss = step();
-    if (k % 100 == 0) std::cout << "step " << k << ": loss " << loss << '\n';
+    if (k % 200 == 0) std::cout << "step " << k << ": loss " << loss << '\n';
   }
   return loss < 0.01 * var(y) ? 0 : 1;
 }

@@ -61,17 +61,21 @@ Checkpoint Checkpoint::from(const Contents& contents) {
   const Metadata& texts = contents.texts;
   const auto ordered = [&](const char* name) { return parse_json(name, texts.at(name)); };
   const auto field = [&](const char* name) { return nlohmann::json(ordered(name)); };
-  Checkpoint saved{field("recipe"),
-                   ordered("layers"),
-                   {field("feature_names"), field("class_names"), field("sample_shape"),
-                    without_prefix("scaling.", tensors)},
-                   field("position"),
-                   ordered("history"),
-                   texts.at("fingerprint"),
-                   without_prefix("model.", tensors),
-                   without_prefix("optimizer.", tensors),
-                   without_prefix("schedule.", tensors),
-                   tensors.at("generator")};
+  // Member by member: GCC 12 destroys a nested aggregate twice if a later initializer throws.
+  Checkpoint saved;
+  saved.recipe = field("recipe");
+  saved.layers = ordered("layers");
+  field("feature_names").get_to(saved.encoding.feature_names);
+  field("class_names").get_to(saved.encoding.class_names);
+  field("sample_shape").get_to(saved.encoding.sample_shape);
+  saved.encoding.scaling = without_prefix("scaling.", tensors);
+  saved.position = field("position");
+  saved.history = ordered("history");
+  saved.fingerprint = texts.at("fingerprint");
+  saved.model = without_prefix("model.", tensors);
+  saved.optimizer = without_prefix("optimizer.", tensors);
+  saved.schedule = without_prefix("schedule.", tensors);
+  saved.generator = tensors.at("generator");
   if (texts.contains("table"))
     saved.encoding.table = data::TableEncoder::from_json(texts.at("table"));
   saved.encoding.passes_values = saved.recipe.scaling == "none" || saved.recipe.scaling == "unit";

@@ -1,4 +1,4 @@
-"""Trains on the public tables in the folder that REEL_TABLES names. With -s it prints the scores."""
+"""Trains on the public tables in the folder that REEL_TABLES names. -s prints the scores."""
 
 import csv
 import json

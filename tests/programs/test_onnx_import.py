@@ -84,7 +84,7 @@ def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             yield from nodes_in(attribute.g)
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: object) -> object:
     if isinstance(value, TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
@@ -127,7 +127,7 @@ def test_node_tests(tmp_path: Path) -> None:
         assert set(Path(os.environ["REEL_NODE_TESTS"]).read_text().split()) <= cases.keys()
 
 
-def single(op: str, x: np.ndarray, weights: Arrays, **attributes: Any) -> onnx.ModelProto:
+def single(op: str, x: np.ndarray, weights: Arrays, **attributes: object) -> onnx.ModelProto:
     names = ["" if name.startswith("_") else name for name in weights]
     node = helper.make_node(op, ["x", *names], ["y"], **attributes)
     graph = helper.make_graph(
@@ -155,7 +155,8 @@ NEIGHBOURS: list[tuple[str, np.ndarray, Arrays, dict[str, Any]]] = [
      {"kernel_shape": [3, 2], "pads": [0, 1, 2, 0], "strides": [2, 3], "count_include_pad": 1}),
     ("Resize", floats(1, 2, 10, 7), {"_roi": LEFT_OUT, "s": np.float32([1, 1, 0.7, 1.9])},
      {"mode": "linear"}),
-    ("Resize", floats(1, 2, 6, 9), {"_roi": LEFT_OUT, "_s": LEFT_OUT, "n": np.int64([1, 2, 14, 21])},
+    ("Resize", floats(1, 2, 6, 9),
+     {"_roi": LEFT_OUT, "_s": LEFT_OUT, "n": np.int64([1, 2, 14, 21])},
      {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}),
     ("Pad", floats(3, 4), {"p": np.int64([2, -1, 1, 2])}, {"mode": "reflect"}),
     ("Slice", floats(5, 4), {"a": np.int64([-9, 9]), "b": np.int64([-(2**63), -(2**63)]),
@@ -172,7 +173,9 @@ NEIGHBOURS: list[tuple[str, np.ndarray, Arrays, dict[str, Any]]] = [
 
 
 @pytest.mark.parametrize("case", NEIGHBOURS, ids=lambda case: case[0])
-def test_what_the_node_tests_leave_out(tmp_path: Path, case: Any) -> None:
+def test_what_the_node_tests_leave_out(
+    tmp_path: Path, case: tuple[str, np.ndarray, Arrays, dict[str, Any]]
+) -> None:
     op, x, weights, attributes = case
     check(tmp_path, single(op, x, weights, **attributes), {"x": x})
 

@@ -80,7 +80,8 @@ def foreign(path: Path, batch: str = "N") -> Path:
     """It tells which of four pixels is the brightest, from pixels of 0 to 1."""
     model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17]>
         net (float[{batch}, 4] pixels) => (float[{batch}, 4] chances) {{
-            a = Gemm(pixels, weight, bias) b = Tanh(a) c = MatMul(b, last) chances = Softmax(c) }}""")
+            a = Gemm(pixels, weight, bias) b = Tanh(a) c = MatMul(b, last)
+            chances = Softmax(c) }}""")
     weights = {"weight": 4 * np.eye(4), "bias": np.full(4, -2), "last": 3 * np.eye(4)}
     for name, value in weights.items():
         model.graph.initializer.append(numpy_helper.from_array(np.float32(value), name))

@@ -59,7 +59,7 @@ class Logits(nn.Module):
         self.net = transformers.AutoModelForCausalLM.from_config(config)
 
     def forward(self, ids: Tensor) -> Tensor:
-        return self.net(ids, use_cache=False).logits
+        return self.net(ids, torch.ones_like(ids), use_cache=False).logits
 
 
 class Recurrent(nn.Module):
@@ -123,7 +123,7 @@ def test_an_export_gives_the_outputs_and_the_gradients(
     with torch.no_grad():  # or the exporter would store equal tensors once
         for tensor in net.state_dict().values():
             if tensor.is_floating_point():
-                tensor += 0.01 * torch.rand_like(tensor)
+                tensor += 0.002 * torch.randn_like(tensor)
     x = torch.randint(0, 50, (3, *shape)) if name == "llama" else torch.randn(3, *shape)
     axes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": [0]}}
     torch.onnx.export(net, (x[:2],), path, input_names=["x"], dynamo=dynamo, **axes)

@@ -1,4 +1,4 @@
-"""The examples' published models beside PyTorch's. It downloads both: scripts/check-all published."""
+"""The examples' published models beside PyTorch's, downloaded by `scripts/check-all published`."""
 
 import os
 import subprocess

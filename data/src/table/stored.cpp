@@ -42,12 +42,13 @@ Encoding parsed(const json& all) {
                     .classes = field<std::vector<std::string>>(all, "classes"),
                     .refuses_gaps = field<bool>(all, "refuses_gaps")};
   for (const json& each : all.at("columns")) {
-    encoding.columns.push_back(
-        {{field<std::string>(each, "name"), static_cast<ColumnKind>(choice(each, "kind", kinds)), 0,
-          field<std::string>(each, "treatment")},
-         field<std::vector<std::string>>(each, "categories"),
-         static_cast<DateOrder>(choice(each, "date_order", orders)),
-         field<bool>(each, "takes_any_text")});
+    EncodedColumn& column = encoding.columns.emplace_back();
+    column.report.name = field<std::string>(each, "name");
+    column.report.kind = static_cast<ColumnKind>(choice(each, "kind", kinds));
+    column.report.treatment = field<std::string>(each, "treatment");
+    column.categories = field<std::vector<std::string>>(each, "categories");
+    column.date_order = static_cast<DateOrder>(choice(each, "date_order", orders));
+    column.takes_any_text = field<bool>(each, "takes_any_text");
   }
   std::vector<ColumnReport*> sources;
   for (EncodedColumn& column : encoding.columns) {
