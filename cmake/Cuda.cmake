@@ -25,18 +25,23 @@ enable_language(CUDA)
 set(reel_has_cuda ON)
 
 set(reel_cuda_folder ${PROJECT_SOURCE_DIR}/framework/src/cuda)
-set(reel_cuda_kernels conv.cu elementwise.cu indexing.cu matmul.cu reduce.cu rows.cu)
+set(reel_cuda_kernels channel_norm.cu conv.cu elementwise.cu indexing.cu matmul.cu pooling.cu reduce.cu
+                      rows.cu sorting.cu)
 list(TRANSFORM reel_cuda_kernels PREPEND ${reel_cuda_folder}/)
 
-# The module, with <grid.h> from `grid_folder`: the real one, or the tests' stand-in for a GPU.
-function(reel_cuda_module name grid_folder)
+# The module but for its runtime and cuBLAS: the real ones, or the tests' stand-ins.
+function(reel_cuda_module name)
   add_library(${name} MODULE ${reel_cuda_kernels} ${reel_cuda_folder}/context.cpp
               ${reel_cuda_folder}/cublas.cpp ${reel_cuda_folder}/cudnn.cpp
               ${reel_cuda_folder}/module.cpp ${reel_cuda_folder}/programs.cpp ${ARGN})
   reel_configure(${name})
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
                         INSTALL_RPATH_USE_LINK_PATH ON)
-  target_include_directories(${name} PRIVATE ${grid_folder} ${PROJECT_SOURCE_DIR}/framework/include
+  # CMake 3.25 cannot ask nvcc for C++20. Without the next two flags, a kernel that calls a host
+  # function only draws a warning, and is built with that code left out. The last is NVRTC's too.
+  target_compile_options(${name} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Werror=all-warnings;--fmad=false>")
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/framework/include
                              ${PROJECT_SOURCE_DIR}/framework/src)
   target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${REEL_CUDNN_INCLUDE})
   target_link_libraries(${name} PRIVATE ${REEL_CUDNN_LIBRARY})

@@ -15,7 +15,8 @@ reel_layer(framework SOURCES
   src/core/gpu.cpp src/core/print.cpp src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp
   src/cpu/attention.cpp src/cpu/channel_norm.cpp src/cpu/conv.cpp src/cpu/decompositions.cpp
   src/cpu/elementwise.cpp src/cpu/factorizations.cpp src/cpu/indexing.cpp
-  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/panels.cpp src/cpu/reduce.cpp src/cpu/sorting.cpp
+  src/cpu/kernels.cpp src/cpu/matmul.cpp src/cpu/max_pool.cpp src/cpu/panels.cpp src/cpu/reduce.cpp
+  src/cpu/sorting.cpp
   src/io/descriptor.cpp src/io/files.cpp src/io/npy.cpp src/io/npz.cpp
   src/io/replacement.cpp src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp
   src/io/state_dict.cpp
@@ -75,11 +76,7 @@ target_compile_options(reel_framework PRIVATE -fwrapv -fno-math-errno -fno-trapp
 target_compile_options(reel_framework PRIVATE -fno-strict-aliasing)
 
 if(reel_has_cuda)
-  reel_cuda_module(reel_cuda src/cuda/device)
+  reel_cuda_module(reel_cuda)
   target_link_libraries(reel_cuda PRIVATE CUDA::cudart_static CUDA::cublas)
-  # CMake 3.25 cannot ask nvcc for C++20. Without the next two flags, a kernel that calls a host
-  # function only draws a warning, and is built with that code left out.
-  target_compile_options(reel_cuda PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Werror=all-warnings>")
   reel_install(TARGETS reel_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 endif()

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TIDY = "clang-tidy-19"
+KERNEL_PRELUDE = Path("tests/ptx/lint_prelude.h").resolve()
 GCC_ONLY = (
     "-Wshadow=local",
     "-Wno-restrict",
@@ -60,8 +61,11 @@ def check(unit: dict[str, str], settings: bytes, passes: Path) -> bool:
 
 def main() -> int:
     commands = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
-    # CUDA kernels are checked as the tests build them, for the host.
     units = {each["file"]: each for each in commands if "nvcc" not in each["command"]}
+    for kernels in {each["file"] for each in commands} - units.keys():
+        host = units[str(Path(kernels).with_name("module.cpp"))]
+        command = host["command"].replace(" -o ", f" -x c++ -include {KERNEL_PRELUDE} -o ")
+        units[kernels] = {**host, "file": kernels, "command": command}
     settings = output_of(TIDY, "--version") + b"".join(
         Path(name).read_bytes() for name in (".clang-tidy", "tests/.clang-tidy")
     )

@@ -1,7 +1,10 @@
-// The CUDA back end against the CPU. These run on a GPU, or on tests/cuda_host in its place.
+// The CUDA back end against the CPU. These run on a GPU, or on tests/ptx in its place.
+#include <reel/detail/apply.h>
+
 #include <cmath>
 
 #include "core/gpu.h"
+#include "cuda/offsets.h"
 #include "support/helpers.h"
 
 namespace reel::test {
@@ -53,6 +56,58 @@ TEST_F(GpuKernels, ElementwiseOnEveryPath) {
   }
 }
 
+TEST_F(GpuKernels, BroadcastsOverRowsOfAnyLength) {
+  for (const int64_t n : {1, 3, 4, 12, 13}) {
+    EXPECT_AS_ON_CPU(x[0] * x[1] * x[2], {randn({3, 5, n}), randn({n}), randn({5, 1})});
+    EXPECT_AS_ON_CPU(cat({flip(x[0], 1), x[0](slice(), slice(1)).to(f64).to(f32)}, 1),
+                     {randn({5, n + 4})});
+  }
+}
+
+TEST_F(GpuKernels, IntegersWrapEagerAndCompiled) {
+  const auto overflows = [](const Tensor& x) {
+    return stack(
+        {x * 31 < 0, x + x < x, -x - x > 0, square(x) < 0, abs(x * 32) < 0, pow(x, 3) < 0});
+  };
+  for (const Tensor& x :
+       {tensor({100'000'000, 1 << 26, 2'000'000'000, 50'000}).to(i32),
+        tensor({int64_t{4} << 56, int64_t{7} << 56, int64_t{3} << 61, int64_t{3'100'000'000}})}) {
+    const auto compiled = compile(overflows, {.strict = true});
+    compiled(x.to(gpu()));
+    EXPECT_SAME(compiled(x.to(gpu())), overflows(x));
+    EXPECT_SAME(overflows(x.to(gpu())), overflows(x));
+  }
+}
+
+TEST_F(GpuKernels, CompiledGradientsRoundAsEagerOnes) {
+  const auto slope = [](const Tensor& given) {
+    const Variable x(given);
+    return grad(sum(tanh(sigmoid(x)) * nn::gelu(x)), x);
+  };
+  const Tensor x = randn({500}).to(gpu());
+  const auto compiled = compile(slope, {.strict = true});
+  compiled(x);
+  EXPECT_SAME(compiled(x), slope(x));
+}
+
+TEST_F(GpuKernels, FindsTheFirstExtreme) {
+  for (const int64_t n : {1, 7, 300, 40'000}) {
+    Tensor ties = randint(0, 50, {3, n}).to(f32);
+    ties.set({1, slice(n / 2, {}, 5)}, NAN);
+    EXPECT_AS_ON_CPU(stack({argmax(x[0], 1), argmin(x[0], 1)}), {ties}, 0);
+    EXPECT_AS_ON_CPU(argmax(x[0], 0) + argmin(x[0].to(u8)), {ties}, 0);
+    EXPECT_AS_ON_CPU(topk(x[0], 1, 1, {.largest = false}).indices, {ties}, 0);
+  }
+}
+
+TEST_F(GpuKernels, NormsOfChannels) {
+  for (const Shape& shape : {Shape{300, 6}, Shape{3, 6, 5, 7}, Shape{5, 6, 40, 44}}) {
+    const Tensors inputs{randn(shape) + 100, randn({6}), randn({6})};
+    EXPECT_AS_ON_CPU(nn::batch_norm(x[0], {}, {}, x[1], x[2], {.training = true}), inputs, 1e-5);
+    EXPECT_AS_ON_CPU(nn::group_norm(x[0], 2, x[1], x[2]), inputs, 1e-4);
+  }
+}
+
 TEST_F(GpuKernels, ReductionsOnEveryPath) {
   for (const Shape& shape :
        {Shape{3, 5, 7}, Shape{2, 3, 1001}, Shape{40, 12, 600}, Shape{90'001, 1, 3}}) {
@@ -98,6 +153,8 @@ TEST_F(GpuKernels, FusedRows) {
 TEST_F(GpuKernels, SmallProducts) {
   EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]), {randn({33, 70}), randn({9, 70}), randn({9})});
   EXPECT_AS_ON_CPU(matmul(x[0], x[1]), {randn({2, 1, 3, 2000}), randn({3, 2000, 2})});
+  EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]), {rand({3, 20'001}), rand({2, 20'001}), randn({2})},
+                   1e-5);
 }
 
 // An error near 1e-3 would mean TF32.
@@ -128,7 +185,8 @@ TEST_F(GpuDevice, ConvolutionsAreExactAndRepeat) {
 
 TEST_F(GpuKernels, PoolsAndDrawsAsTheCpuDoes) {
   EXPECT_AS_ON_CPU(nn::max_pool2d(x[0], 3, {.stride = 2}) + nn::avg_pool2d(x[0], 2),
-                   {randn({2, 3, 9, 9})});
+                   {randn({2, 5, 9, 9})});
+  EXPECT_AS_ON_CPU(nn::adaptive_avg_pool2d(x[0], {4, 3}), {randn({1, 2, 9, 7})});
   const auto draws = [](Device where) {
     manual_seed(3);
     return Tensors{rand({1001}, f32, where), randperm(300, where), randn({1001}, f64, where)};
@@ -186,6 +244,33 @@ TEST_F(GpuDevice, TrainsWithNoHostReadAndNoNewMemory) {
   step();
   EXPECT_EQ(stats(gpu()).host_reads, before.host_reads);
   EXPECT_EQ(stats(gpu()).allocations, before.allocations);
+}
+
+TEST(GpuOffsets, DivideExactly) {
+  for (const uint32_t size : {1U, 2U, 3U, 7U, 641U, 65'537U, (1U << 30) + 1, 0x7FFFFFFFU}) {
+    const uint32_t top = INT32_MAX / size * size;
+    for (const uint32_t n : {0U, size - 1, size, top - 1, top, 0x7FFFFFFFU})
+      EXPECT_EQ(detail::cuda::Divisor(size).quotient_of(n), n / size) << n << " / " << size;
+  }
+}
+
+TEST(GpuOffsets, PartsCoverATensorOnceAndStayWithinReach) {
+  const Tensor to = zeros({5, 7, 3}, i32),
+               from = flip(permute(reshape(arange(105, i32), {3, 7, 5}), {2, 1, 0}), 1);
+  int parts = 0;
+  detail::cuda::in_parts(
+      std::array<detail::Layout, 2>{detail::layout_of(to), detail::layout_of(from)}, 20,
+      [&](const auto& part) {
+        const detail::Loops<2> loops = detail::loops_over<2>({&part[0], &part[1]});
+        for (int64_t i = 0, at[2]; i < part[0].numel; ++i) {
+          loops.locate(i, loops.depth, at);
+          EXPECT_LT(std::max(std::abs(at[0]), std::abs(at[1])), 20);
+          part[0].template as<int32_t>()[at[0]] += part[1].template as<int32_t>()[at[1]];
+        }
+        ++parts;
+      });
+  EXPECT_GT(parts, 5);
+  EXPECT_SAME(to, from);
 }
 
 TEST(CpuOnly, AskingForAMissingGpuSaysWhy) {

@@ -111,7 +111,7 @@ function(manual_page page)
     manual_write(${CMAKE_CURRENT_BINARY_DIR}/${name}.steps "${steps}")
     add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${page} ${PROJECT_BINARY_DIR}
              ${CMAKE_CURRENT_BINARY_DIR}/${name}.steps)
-    set(environment ${on_host} CXX=${CMAKE_CXX_COMPILER} PYTHON=${REEL_TEST_PYTHON}
+    set(environment ${on_ptx} CXX=${CMAKE_CXX_COMPILER} PYTHON=${REEL_TEST_PYTHON}
                     PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
     set_tests_properties(${name} PROPERTIES LABELS manual ENVIRONMENT "${environment}")
   endif()

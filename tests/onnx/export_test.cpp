@@ -114,6 +114,10 @@ TEST_P(OnnxExportOfOps, GivesTheSameOrIsRefusedByName) {
     EXPECT_ERROR(named, exported());
     return;
   }
+  if (op.factorizes() && device().is_gpu()) {
+    EXPECT_ERROR(op.name + " copies its matrices from the GPU", exported());
+    return;
+  }
   const onnx::Model model = exported();
   EXPECT_TRUE(op.batched == 0 || has_dynamic_batch(model));
 }

@@ -3,6 +3,8 @@
 
 #include <reel/reel.h>
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -31,6 +33,13 @@ struct OpCase {
   int batched = 0;
   double low = -2, high = 2;  // of the inputs
   bool reads_values = false;  // on the host, so that it neither compiles nor maps
+
+  /// Then it runs on the CPU, so a GPU's values cross the host.
+  [[nodiscard]] bool factorizes() const {
+    return std::ranges::any_of(std::array{"cholesky", "det", "eigh", "inv", "lstsq", "matrix_exp",
+                                          "qr", "slogdet", "solve", "svd"},
+                               [&](const char* start) { return name.starts_with(start); });
+  }
 };
 
 std::vector<OpCase> elementwise_cases();

@@ -130,11 +130,8 @@ TEST_P(Ops, PassesGradcheckToSecondOrder) {
 }
 
 TEST_P(Ops, GivesTheSameCompiled) {
-  // A factorization runs on the CPU, so a GPU's values cross the host.
-  const bool is_factorization =
-      GetParam().name.starts_with("solve") || GetParam().name == "cholesky";
   const CompileOptions options{.strict = !GetParam().reads_values &&
-                                         !(is_factorization && device().is_gpu())};
+                                         !(GetParam().factorizes() && device().is_gpu())};
   const auto op = compile(GetParam().op, options);
   const Tensors inputs = inputs_of(GetParam().shapes);
   op(inputs_of(GetParam().shapes, f64, 2));  // so that the results come from a replay

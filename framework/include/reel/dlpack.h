@@ -63,7 +63,7 @@ struct ToDLPackOptions {
 /// are marked read-only unless nothing else shares them, as after `to_dlpack(std::move(x))`.
 /// PyTorch ignores that mark, so ask for a copy if it may write. A view with a negative stride,
 /// such as `flip(x)`, is always copied, as it would abort PyTorch. On a GPU it first waits for the
-/// elements, so any stream may read them.
+/// elements, so any stream may read them, and the deleter waits for all streams.
 [[nodiscard]] inline DLManagedTensorVersioned* to_dlpack(Tensor tensor,
                                                          ToDLPackOptions options = {}) {
   const char* op = "to_dlpack";
@@ -85,7 +85,10 @@ struct ToDLPackOptions {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .manager_ctx = made,
       .deleter =
-          [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
+          [](DLManagedTensorVersioned* self) {
+            const std::unique_ptr<Export> lent(static_cast<Export*>(self->manager_ctx));
+            detail::await_all_streams(lent->owner.device());
+          },
       .flags = copies                            ? DLPACK_FLAG_BITMASK_IS_COPIED
                : detail::owns_alone(made->owner) ? 0
                                                  : DLPACK_FLAG_BITMASK_READ_ONLY,

@@ -79,9 +79,10 @@ Tensor share_foreign(const char* op, const ForeignMemory& memory, std::shared_pt
   return share_elements(holder, layout);  // a view is never written over
 }
 
-ForeignOwner::~ForeignOwner() {
-  // Kernels that read the memory may still be queued. A fault of theirs is left for the next read.
+void await_all_streams(Device device) {
   if (device.is_gpu()) loaded_gpu_module().drain(device.index);
 }
+
+ForeignOwner::~ForeignOwner() { await_all_streams(device); }  // reel's kernels may still read it
 
 }  // namespace reel::detail

@@ -5,7 +5,6 @@
 
 #include "core/thread_pool.h"
 #include "cpu/simd/table.h"
-#include "kernels/pooling.h"
 #include "kernels/sequences.h"
 
 #include <algorithm>
@@ -103,14 +102,6 @@ void random(const Launch& launch) {
 
 void searchsorted(const Launch& launch) { run_searchsorted(launch, EachIndex{30}); }
 
-void max_pool(const Launch& launch) {
-  if (launch.out().dtype == f32) return simd().max_pool_f32(launch);
-  run_pool<Prim::max_pool>(launch, true, EachIndex{20});
-}
-void max_pool_grad(const Launch& launch) {
-  if (launch.out().dtype == f32) return simd().max_pool_grad_f32(launch);
-  run_pool<Prim::max_pool_grad>(launch, true, EachIndex{20});
-}
 void avg_pool(const Launch& launch) { simd().avg_pool(launch); }
 void avg_pool_grad(const Launch& launch) { simd().avg_pool_grad(launch); }
 

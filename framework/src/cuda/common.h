@@ -1,18 +1,12 @@
 // Small parts that several kernels use.
 #pragma once
 
-#include <grid.h>
-
 #include <bit>
 
+#include "cuda/grid.h"
 #include "cuda/kernels.h"
+#include "cuda/offsets.h"
 #include "kernels/scalar_functions.h"
-
-#ifdef __CUDACC__
-#define REEL_DEVICE __device__
-#else
-#define REEL_DEVICE
-#endif
 
 namespace reel::detail::cuda {
 
@@ -34,23 +28,23 @@ inline int team_size(int64_t wanted) {
       std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, 32))));
 }
 
-/// Neighbouring elements that one instruction moves.
+/// Neighbouring elements that move in instructions of up to 16 bytes.
 template <class T, int N>
-struct alignas(sizeof(T) * N) Bundle {
+struct alignas(std::min<size_t>(sizeof(T) * N, 16)) Bundle {
   T items[N];
 };
 
 template <int N, class T>
 bool is_aligned(const T* address) {
-  return reinterpret_cast<uintptr_t>(address) % (sizeof(T) * N) == 0;
+  return reinterpret_cast<uintptr_t>(address) % alignof(Bundle<T, N>) == 0;
 }
 
-REEL_DEVICE inline void report(const Faults& faults, const char* op, int64_t index, int64_t bound) {
-  if (!claim(faults.claimed)) return;
+__device__ inline void report(const Faults& faults, const char* op, int64_t index, int64_t bound) {
+  if (atomicCAS(faults.claimed, 0, 1) != 0) return;
   faults.mailbox->bad_index = index;
   faults.mailbox->bad_bound = bound;
   faults.mailbox->bad_op = op;
-  publish();
+  __threadfence_system();
 }
 
 }  // namespace reel::detail::cuda

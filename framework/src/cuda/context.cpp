@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 #include <string>
@@ -14,6 +15,13 @@ namespace reel::detail::cuda {
 namespace {
 
 constexpr size_t staging_bytes = size_t{8} << 20;
+
+/// With REEL_GPU_POOL=0 each block is the driver's own, of its exact size, so that a checker such
+/// as compute-sanitizer sees overruns and stale reads.
+bool has_pool() {
+  static const char* const setting = std::getenv("REEL_GPU_POOL");
+  return !setting || std::strcmp(setting, "0") != 0;
+}
 
 }  // namespace
 
@@ -34,7 +42,7 @@ Context::Context(int index) : device(index) {
 
 void* Context::allocate(size_t bytes) {
   const int size_class = size_class_of(bytes);
-  const size_t rounded = bytes_of_class(size_class);
+  const size_t rounded = has_pool() ? bytes_of_class(size_class) : bytes;
   void* memory = nullptr;
   if (std::vector<void*>& list = free_blocks_[size_class]; !list.empty()) {
     memory = list.back();
@@ -64,6 +72,11 @@ void* Context::allocate(size_t bytes) {
 void Context::deallocate(void* memory, size_t bytes) {
   if (graph_memory) {
     graph_memory->emplace_back(memory, bytes);
+    return;
+  }
+  if (!has_pool()) {
+    used_bytes_ -= bytes;
+    cudaFree(memory);  // it waits for the device, and fails only once the driver has gone
     return;
   }
   const int size_class = size_class_of(bytes);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "cuda/kernels.h"
 
@@ -30,26 +31,29 @@ cublasHandle_t handle() {
 /// A stack of matrices as cuBLAS takes it: a row-major matrix is its column-major transpose.
 class Factor {
  public:
-  Factor(const Layout& x, bool transposed) {
-    if (describe(x, transposed)) return;
-    packed_.emplace(x.numel * static_cast<int64_t>(size_of(x.dtype)));
-    const Layout packed = packed_like(x, packed_->data());
-    copy(packed, x);
-    describe(packed, transposed);
+  Factor(const Layout& x, bool transposed) : layout(x) {
+    if (describe(transposed)) return;
+    Layout distinct = x;  // each matrix once, however often the batch repeats it
+    for (int axis = 0; axis + 2 < x.rank; ++axis) {
+      if (x.strides[axis] == 0) distinct.numel /= std::exchange(distinct.sizes[axis], 1);
+    }
+    packed_.emplace(distinct.numel * static_cast<int64_t>(size_of(x.dtype)));
+    layout = packed_like(distinct, packed_->data());
+    copy(layout, distinct);
+    for (int axis = 0; axis + 2 < x.rank; ++axis) {
+      if (x.strides[axis] == 0) layout.strides[axis] = 0;
+    }
+    describe(transposed);
   }
 
-  const void* data = nullptr;
+  Layout layout;
   cublasOperation_t operation = CUBLAS_OP_N;
-  int64_t leading = 0, batch_stride = 0;
+  int64_t leading = 0;
 
  private:
-  /// False unless one stride is 1, the other spans it, and the batch is evenly spaced.
-  bool describe(const Layout& x, bool transposed) {
-    Loops<1> batch;
-    for (int axis = 0; axis + 2 < x.rank; ++axis) batch.nest(x.sizes[axis], {x.strides[axis]});
-    if (batch.depth > 1 || (batch.depth == 1 && batch.inner_stride(0) <= 0)) return false;
-    data = x.data;
-    batch_stride = batch.depth == 1 ? batch.inner_stride(0) : 0;
+  /// False unless one stride of a matrix is 1 and the other spans it.
+  bool describe(bool transposed) {
+    const Layout& x = layout;
     for (const int inner : {x.rank - 1, x.rank - 2}) {
       const int outer = 2 * x.rank - 3 - inner;
       leading = x.sizes[outer] == 1 ? x.sizes[inner] : x.strides[outer];
@@ -63,7 +67,7 @@ class Factor {
 };
 
 template <class T>
-void multiply(const Launch& launch, const auto& single, const auto& batched) {
+void multiply(const Launch& launch, const auto& single, const auto& spaced, const auto& listed) {
   const auto& attrs = launch.attrs<MatmulAttrs>();
   const Matrices s(launch);
   const Layout& out = launch.out();
@@ -75,22 +79,35 @@ void multiply(const Launch& launch, const auto& single, const auto& batched) {
     copy(out, launch.in(2));
   }
   const T alpha = 1, beta = adds ? 1 : 0;
-  const T *left = static_cast<const T*>(b.data),
-          *right = static_cast<const T*>(a.data);  // C' = B' A'
-  const int64_t count = s.batch.count();
-  check(count == 1 ? single(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left,
-                            b.leading, right, a.leading, &beta, out.as<T>(), s.n)
-                   : batched(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left,
-                             b.leading, b.batch_stride, right, a.leading, a.batch_stride, &beta,
-                             out.as<T>(), s.n, s.m * s.n, count));
+  Loops<3> batch;  // C' = B' A'
+  for (int axis = 0; axis + 2 < out.rank; ++axis)
+    batch.nest(out.sizes[axis],
+               {b.layout.strides[axis], a.layout.strides[axis], out.strides[axis]});
+  const int64_t count = batch.count();
+  const T *left = b.layout.as<T>(), *right = a.layout.as<T>();
+  if (count == 1) {
+    return check(single(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left, b.leading,
+                        right, a.leading, &beta, out.as<T>(), s.n));
+  }
+  if (batch.depth == 1 && batch.inner_stride(0) > 0 && batch.inner_stride(1) > 0) {
+    return check(spaced(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, left, b.leading,
+                        batch.inner_stride(0), right, a.leading, batch.inner_stride(1), &beta,
+                        out.as<T>(), s.n, s.m * s.n, count));
+  }
+  const Temporary<void*> addresses(3 * count);
+  list_matrices(batch, {&b.layout, &a.layout, &out}, addresses.data());
+  T* const* matrices = reinterpret_cast<T* const*>(addresses.data());
+  check(listed(handle(), b.operation, a.operation, s.n, s.m, s.k, &alpha, matrices, b.leading,
+               matrices + count, a.leading, &beta, matrices + 2 * count, s.n, count));
 }
 
 }  // namespace
 
 void multiply_by_cublas(const Launch& launch) {
   if (launch.out().dtype == f32)
-    return multiply<float>(launch, cublasSgemm_64, cublasSgemmStridedBatched_64);
-  multiply<double>(launch, cublasDgemm_64, cublasDgemmStridedBatched_64);
+    return multiply<float>(launch, cublasSgemm_64, cublasSgemmStridedBatched_64,
+                           cublasSgemmBatched_64);
+  multiply<double>(launch, cublasDgemm_64, cublasDgemmStridedBatched_64, cublasDgemmBatched_64);
 }
 
 }  // namespace reel::detail::cuda

@@ -1,11 +1,15 @@
 // Convolution on cuDNN's legacy API, whose descriptors can be checked with no GPU. It uses only
-// algorithms that repeat to the bit and round like a matrix product, with TF32 off.
+// algorithms that repeat to the bit, with TF32 off.
 #include <cudnn.h>
 
+#include <algorithm>
 #include <climits>
 #include <map>
+#include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "cuda/kernels.h"
 
@@ -53,15 +57,66 @@ class Plan {
     // A transposed convolution with much output padding is not the gradient of any that cuDNN
     // knows.
     int n = 0, c = 0, h = 0, w = 0;
-    is_usable_ = cudnnGetConvolution2dForwardOutputDim(slide_.get(), x_.get(), weight_.get(), &n,
-                                                       &c, &h, &w) == CUDNN_STATUS_SUCCESS &&
-                 h == rows.out && w == columns.out &&
-                 ask_workspace(launch.prim) == CUDNN_STATUS_SUCCESS;
+    if (cudnnGetConvolution2dForwardOutputDim(slide_.get(), x_.get(), weight_.get(), &n, &c, &h,
+                                              &w) != CUDNN_STATUS_SUCCESS ||
+        h != rows.out || w != columns.out)
+      return;
+    if (launch.prim == Prim::conv) {
+      list<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
+                                          cudnnGetConvolutionForwardWorkspaceSize, x_.get(),
+                                          weight_.get(), y_.get(), CUDNN_CONVOLUTION_FWD_ALGO_GEMM);
+    } else if (launch.prim == Prim::conv_input_grad) {
+      list<cudnnConvolutionBwdDataAlgoPerf_t>(
+          cudnnGetConvolutionBackwardDataAlgorithm_v7, cudnnGetConvolutionBackwardDataWorkspaceSize,
+          weight_.get(), y_.get(), x_.get(), CUDNN_CONVOLUTION_BWD_DATA_ALGO_1);
+    } else {
+      list<cudnnConvolutionBwdFilterAlgoPerf_t>(cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+                                                cudnnGetConvolutionBackwardFilterWorkspaceSize,
+                                                x_.get(), y_.get(), weight_.get(),
+                                                CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1);
+    }
   }
 
   [[nodiscard]] bool run(const Launch& launch) const {
-    if (!is_usable_) return false;
-    const Temporary<char> workspace(static_cast<int64_t>(workspace_bytes_));
+    return std::ranges::any_of(algorithms_,
+                               [&](const Algorithm& each) { return run(launch, each); });
+  }
+
+ private:
+  struct Algorithm {
+    int number;
+    size_t workspace_bytes;
+  };
+
+  /// Keeps the repeatable algorithms of cuDNN's own list, in its order. Those up to `last_product`
+  /// round like a matrix product, and go before the transforms of Fourier and Winograd.
+  template <class Ranked>
+  void list(const auto& rank, const auto& ask_workspace, auto* first, auto* second, auto* made,
+            int last_product) {
+    Ranked ranking[16];
+    int count = 0;
+    if (rank(handle_, first, second, slide_.get(), made, static_cast<int>(std::size(ranking)),
+             &count, ranking) != CUDNN_STATUS_SUCCESS)
+      return;
+    for (const Ranked& each : std::span(ranking, static_cast<size_t>(count))) {
+      size_t bytes = 0;
+      if (each.status == CUDNN_STATUS_SUCCESS && each.determinism == CUDNN_DETERMINISTIC &&
+          ask_workspace(handle_, first, second, slide_.get(), made, each.algo, &bytes) ==
+              CUDNN_STATUS_SUCCESS)
+        algorithms_.push_back({each.algo, bytes});
+    }
+    std::ranges::stable_partition(
+        algorithms_, [&](const Algorithm& each) { return each.number <= last_product; });
+  }
+
+  [[nodiscard]] bool run(const Launch& launch, const Algorithm& algorithm) const {
+    const size_t bytes = algorithm.workspace_bytes;
+    std::optional<Temporary<char>> workspace;
+    try {
+      workspace.emplace(static_cast<int64_t>(bytes));
+    } catch (const std::runtime_error&) {
+      return false;  // the next one may need less
+    }
     const Layout& out = launch.out();
     const bool has_bias = launch.input_count > 2;
     if (has_bias) copy_along(out, launch.in(2), 1);
@@ -71,39 +126,23 @@ class Plan {
       const void *first = launch.in(0).data, *second = launch.in(1).data;
       if (launch.prim == Prim::conv) {
         return cudnnConvolutionForward(handle_, &alpha, x_.get(), first, weight_.get(), second,
-                                       slide_.get(), forward, workspace.data(), workspace_bytes_,
-                                       &beta, y_.get(), out.data);
+                                       slide_.get(), cudnnConvolutionFwdAlgo_t(algorithm.number),
+                                       workspace->data(), bytes, &beta, y_.get(), out.data);
       }
       if (launch.prim == Prim::conv_input_grad) {
         return cudnnConvolutionBackwardData(handle_, &alpha, weight_.get(), second, y_.get(), first,
-                                            slide_.get(), to_input, workspace.data(),
-                                            workspace_bytes_, &beta, x_.get(), out.data);
+                                            slide_.get(),
+                                            cudnnConvolutionBwdDataAlgo_t(algorithm.number),
+                                            workspace->data(), bytes, &beta, x_.get(), out.data);
       }
-      return cudnnConvolutionBackwardFilter(handle_, &alpha, x_.get(), first, y_.get(), second,
-                                            slide_.get(), to_weight, workspace.data(),
-                                            workspace_bytes_, &beta, weight_.get(), out.data);
+      return cudnnConvolutionBackwardFilter(
+          handle_, &alpha, x_.get(), first, y_.get(), second, slide_.get(),
+          cudnnConvolutionBwdFilterAlgo_t(algorithm.number), workspace->data(), bytes, &beta,
+          weight_.get(), out.data);
     });
     if (status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000) return false;
     check(status);
     return true;
-  }
-
- private:
-  static constexpr auto forward = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-  static constexpr auto to_input = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-  static constexpr auto to_weight = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
-
-  cudnnStatus_t ask_workspace(Prim prim) {
-    if (prim == Prim::conv) {
-      return cudnnGetConvolutionForwardWorkspaceSize(handle_, x_.get(), weight_.get(), slide_.get(),
-                                                     y_.get(), forward, &workspace_bytes_);
-    }
-    if (prim == Prim::conv_input_grad) {
-      return cudnnGetConvolutionBackwardDataWorkspaceSize(
-          handle_, weight_.get(), y_.get(), slide_.get(), x_.get(), to_input, &workspace_bytes_);
-    }
-    return cudnnGetConvolutionBackwardFilterWorkspaceSize(
-        handle_, x_.get(), y_.get(), slide_.get(), weight_.get(), to_weight, &workspace_bytes_);
   }
 
   cudnnHandle_t handle_;
@@ -115,8 +154,7 @@ class Plan {
       descriptor(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);
   std::shared_ptr<cudnnConvolutionStruct> slide_ =
       descriptor(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
-  size_t workspace_bytes_ = 0;
-  bool is_usable_ = false;
+  std::vector<Algorithm> algorithms_;
 };
 
 struct Library {

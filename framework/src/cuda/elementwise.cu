@@ -7,115 +7,140 @@
 namespace reel::detail::cuda {
 namespace {
 
-/// An input in device memory, or a rank-0 one from the host.
+/// A thread takes this many elements that follow each other in the output's memory order.
+constexpr int width = 4;
+
+/// How x, which has the shape of `out` or rank 0, is read in the memory order of `out`.
+Loops<1> loops_along(const Layout& out, const Layout& x) {
+  const auto axes = axes_by_stride(out);
+  Loops<1> loops;
+  for (int i = 0; i < x.rank; ++i) loops.nest(x.sizes[axes[i]], {x.strides[axes[i]]});
+  loops.close();
+  return loops;
+}
+
+/// The elements of one operand.
 template <class T>
-struct Input {
-  const T* data;
+struct Elements {
+  enum class Reach { flat, vector, repeated, scattered };  // of a thread's elements
+
+  Offsets offsets;
+  T* data;  // null for a rank-0 input from the host
   T value;
-  bool repeats;
+  Reach reach;
 
-  explicit Input(const Layout& x)
-      : data(x.device < 0 ? nullptr : x.as<T>()),
-        value(x.device < 0 ? *x.as<T>() : T()),
-        repeats(std::all_of(x.strides, x.strides + x.rank,
-                            [](int64_t stride) { return stride == 0; })) {}
+  Elements(const Layout& x, const Layout& out) : Elements(x, loops_along(out, x)) {}
 
-  [[nodiscard]] REEL_DEVICE T at(int64_t offset) const { return data ? data[offset] : value; }
-
-  template <int N>
-  [[nodiscard]] REEL_DEVICE Bundle<T, N> bundle(int64_t i) const {
-    if (!repeats) return reinterpret_cast<const Bundle<T, N>*>(data)[i];
-    Bundle<T, N> copies;
-    for (T& item : copies.items) item = at(0);
-    return copies;
-  }
-};
-
-/// `F::of` on up to three inputs. Those past its arity are not read.
-template <class F, int Arity, class Out, class First, class Rest>
-struct Map {
-  Out* out;
-  Input<First> a;
-  Input<Rest> b, c;
-
-  static REEL_DEVICE Out of(First x, [[maybe_unused]] Rest y, [[maybe_unused]] Rest z) {
-    if constexpr (Arity == 1) return F::of(x);
-    if constexpr (Arity == 2) return F::of(x, y);
-    if constexpr (Arity == 3) return F::of(x, y, z);
+  /// Those from `first` on. Any past `last` repeat it.
+  [[nodiscard]] __device__ Bundle<T, width> load(uint32_t first, uint32_t last) const {
+    if (is_vector(first, last)) return *vector_at(first);
+    Bundle<T, width> loaded;
+    if (reach == Reach::repeated) {
+      const T one = data ? *address_of(first) : value;
+      for (T& item : loaded.items) item = one;
+    } else {
+      int32_t at[width];
+      locate(first, last, at);
+      for (int k = 0; k < width; ++k) loaded.items[k] = data[at[k]];
+    }
+    return loaded;
   }
 
-  static constexpr int arity = Arity;
-  using Result = Out;
-  using Element = Rest;
-};
-
-template <class M>
-struct Strided {
-  M map;
-  Loops<M::arity + 1> loops;
-
-  REEL_DEVICE void operator()(int64_t i) const {
-    int64_t at[M::arity + 1];
-    loops.locate(i, loops.depth, at);
-    map.out[at[0]] = M::of(map.a.at(at[1]), M::arity > 1 ? map.b.at(at[M::arity > 1 ? 2 : 0]) : 0,
-                           M::arity > 2 ? map.c.at(at[M::arity]) : 0);
-  }
-};
-
-template <class M>
-constexpr int width_of = 16 / sizeof(typename M::Element);
-
-/// One bundle an index, for operands that lie in one order.
-template <class M>
-struct Flat {
-  M map;
-  int64_t count;
-
-  REEL_DEVICE void operator()(int64_t i) const {
-    constexpr int n = width_of<M>;
-    if ((i + 1) * n > count) {
-      REEL_UNROLL(1)
-      for (int64_t j = i * n; j < count; ++j) {
-        map.out[j] = M::of(map.a.at(map.a.repeats ? 0 : j), map.b.at(map.b.repeats ? 0 : j),
-                           map.c.at(map.c.repeats ? 0 : j));
+  __device__ void store(uint32_t first, uint32_t last, const Bundle<T, width>& values) const {
+    if (is_vector(first, last)) {
+      *vector_at(first) = values;
+    } else {
+      int32_t at[width];
+      locate(first, last, at);
+      for (int k = 0; k < width; ++k) {
+        if (first + k <= last) data[at[k]] = values.items[k];
       }
-      return;
     }
-    const auto x = map.a.template bundle<n>(i);
-    const auto y = map.b.template bundle<n>(i), z = map.c.template bundle<n>(i);
-    Bundle<typename M::Result, n> result;
-    for (int k = 0; k < n; ++k) result.items[k] = M::of(x.items[k], y.items[k], z.items[k]);
-    reinterpret_cast<decltype(result)*>(map.out)[i] = result;
+  }
+
+ private:
+  Elements(const Layout& x, const Loops<1>& loops)
+      : offsets(loops),
+        data(x.device < 0 ? nullptr : x.as<T>()),
+        value(x.device < 0 ? *x.as<T>() : T()),
+        reach(reach_of(loops)) {}
+
+  [[nodiscard]] Reach reach_of(const Loops<1>& loops) const {
+    if (loops.depth > 1 && loops.inner_size() % width != 0) return Reach::scattered;
+    if (loops.inner_stride(0) == 0) return Reach::repeated;
+    const bool rows_are_aligned = std::all_of(loops.strides[0], loops.strides[0] + loops.depth - 1,
+                                              [](int64_t stride) { return stride % width == 0; });
+    if (loops.inner_stride(0) != 1 || !rows_are_aligned || !is_aligned<width>(data))
+      return Reach::scattered;
+    return loops.depth == 1 ? Reach::flat : Reach::vector;
+  }
+
+  [[nodiscard]] __device__ bool is_vector(uint32_t first, uint32_t last) const {
+    return reach <= Reach::vector && first + width - 1 <= last;
+  }
+
+  [[nodiscard]] __device__ Bundle<T, width>* vector_at(uint32_t first) const {
+    return reinterpret_cast<Bundle<T, width>*>(reach == Reach::flat ? data + first
+                                                                    : address_of(first));
+  }
+
+  [[nodiscard]] __device__ T* address_of(uint32_t i) const {
+    uint32_t counts[] = {i};
+    int32_t at[1];
+    offsets.locate(counts, at);
+    return data + *at;
+  }
+
+  __device__ void locate(uint32_t first, uint32_t last, int32_t (&at)[width]) const {
+    uint32_t counts[width];
+    for (uint32_t k = 0; k < width; ++k) counts[k] = std::min(first + k, last);
+    offsets.locate(counts, at);
   }
 };
 
-template <class F, int Arity, class Out, class First, class Rest, bool HasFlatPath>
-void run_map(const Launch& launch) {
-  using M = Map<F, Arity, Out, First, Rest>;
-  const Layout& out = launch.out();
-  const M map{out.as<Out>(), Input<First>(launch.in(0)), Input<Rest>(launch.in(Arity > 1 ? 1 : 0)),
-              Input<Rest>(launch.in(Arity - 1))};
-  if constexpr (HasFlatPath) {
-    const auto is_flat = [&](const auto& input, int i) {
-      return input.repeats ||
-             (same_order(launch.in(i), out) && is_aligned<width_of<M>>(input.data));
-    };
-    if (out.dense && is_aligned<width_of<M>>(map.out) && is_flat(map.a, 0) &&
-        is_flat(map.b, Arity > 1 ? 1 : 0) && is_flat(map.c, Arity - 1)) {
-      return each_index(ceil_div(out.numel, width_of<M>), Flat<M>{map, out.numel});
+/// `F::of` on the elements of the inputs.
+template <class F, class Out, class First, class Rest, int Arity>
+struct Map {
+  Elements<Out> out;
+  Elements<First> a;
+  std::array<Elements<Rest>, Arity - 1> others;
+  uint32_t last;
+
+  __device__ void operator()(int64_t i) const {
+    const uint32_t first = static_cast<uint32_t>(i) * width;
+    const auto x = a.load(first, last);
+    [[maybe_unused]] Bundle<Rest, width> y, z;
+    if constexpr (Arity > 1) y = others[0].load(first, last);
+    if constexpr (Arity > 2) z = others[1].load(first, last);
+    Bundle<Out, width> result;
+    for (int k = 0; k < width; ++k) {
+      if constexpr (Arity == 1) result.items[k] = F::of(x.items[k]);
+      if constexpr (Arity == 2) result.items[k] = F::of(x.items[k], y.items[k]);
+      if constexpr (Arity == 3) result.items[k] = F::of(x.items[k], y.items[k], z.items[k]);
     }
+    out.store(first, last, result);
   }
-  std::array<const Layout*, Arity + 1> operands{&out};
-  std::copy_n(launch.inputs, Arity, operands.begin() + 1);
-  each_index(out.numel, Strided<M>{map, loops_over<Arity + 1>(operands)});
+};
+
+template <class F, class Out, class First, class Rest, size_t... Others>
+void run_map(const Launch& launch, std::index_sequence<Others...> /*inputs*/ = {}) {
+  const std::array whole{launch.out(), launch.in(0), launch.in(Others + 1)...};
+  in_parts(whole, int64_t{1} << 30, [](const auto& part) {
+    const Layout& out = part[0];
+    each_index(ceil_div(out.numel, width), Map<F, Out, First, Rest, sizeof...(Others) + 1>{
+                                               {out, out},
+                                               {part[1], out},
+                                               {Elements<Rest>(part[Others + 2], out)...},
+                                               static_cast<uint32_t>(out.numel - 1)});
+  });
 }
 
 template <Prim P>
 void run_primitive(const Launch& launch) {
   with_type(launch.in(about(P).arity - 1).dtype, [&]<class T>(T) {
     if constexpr (takes_type<P, T>) {
-      run_map<scalar_math::Function<P>, about(P).arity, ResultOf<P, T>, FirstOf<P, T>, T,
-              std::is_floating_point_v<T>>(launch);
+      run_map<scalar_math::Function<P>, ResultOf<P, T>, FirstOf<P, T>, T>(
+          launch, std::make_index_sequence<about(P).arity - 1>());
     }
   });
 }
@@ -123,7 +148,7 @@ void run_primitive(const Launch& launch) {
 template <class To>
 struct Conversion {
   template <class From>
-  static REEL_DEVICE To of(From x) {
+  static __device__ To of(From x) {
     return scalar_math::convert<To>(x);
   }
 };
@@ -134,17 +159,16 @@ struct Post {
   Mailbox* mailbox;
   uint64_t ticket;
 
-  REEL_DEVICE void operator()(const Team& team, int64_t /*i*/) const {
-    const auto send = [&](int lane) {
-      uint64_t word = 0;
-      for (size_t k = 0, at = 8 * static_cast<size_t>(lane); k < 8 && at + k < bytes; ++k)
-        word |= uint64_t{from[at + k]} << 8 * k;
-      mailbox->words[lane] = word;
-      publish();
-      return 0;
-    };
-    team.fold(send, [](int a, int b) { return a + b; });  // waits for all lanes
-    if (team.is_lane(0)) mailbox->ticket = ticket;
+  __device__ void operator()(const Team& team, int64_t /*i*/) const {
+    uint64_t word = 0;
+    for (size_t k = 0, at = 8 * static_cast<size_t>(team.lane); k < 8 && at + k < bytes; ++k)
+      word |= uint64_t{from[at + k]} << 8 * k;
+    mailbox->words[team.lane] = word;
+    // The barrier orders all lanes' words before the fence, and the fence those before the ticket.
+    __syncwarp(team.mask());
+    if (team.lane != 0) return;
+    __threadfence_system();
+    mailbox->ticket = ticket;
   }
 };
 
@@ -165,11 +189,11 @@ void elementwise(const Launch& launch) {
 void convert(const Launch& launch) {
   const DType from = launch.in(0).dtype, to = launch.out().dtype;
   if (from == to) {
-    return with_bits(to, [&]<class T>(T) { run_map<Conversion<T>, 1, T, T, T, true>(launch); });
+    return with_bits(to, [&]<class T>(T) { run_map<Conversion<T>, T, T, T>(launch); });
   }
   with_type(from, [&]<class From>(From) {
-    if (to == boolean) return run_map<Conversion<bool>, 1, uint8_t, From, From, false>(launch);
-    with_type(to, [&]<class To>(To) { run_map<Conversion<To>, 1, To, From, From, false>(launch); });
+    if (to == boolean) return run_map<Conversion<bool>, uint8_t, From, From>(launch);
+    with_type(to, [&]<class To>(To) { run_map<Conversion<To>, To, From, From>(launch); });
   });
 }
 

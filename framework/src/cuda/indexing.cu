@@ -1,4 +1,4 @@
-// Sequences, sorting, gathering and scattering.
+// Sequences, gathering and scattering.
 #include "cuda/common.h"
 #include "kernels/index_loops.h"
 #include "kernels/sequences.h"
@@ -6,56 +6,8 @@
 namespace reel::detail::cuda {
 namespace {
 
-constexpr int64_t first_run = 32;
-
-/// One pass of a stable merge sort, in which each index finds its own place. The first pass, with
-/// no `from`, sorts short runs by counting.
-template <class T>
-struct MergePass {
-  const T* values;
-  const int64_t* from;
-  int64_t* to;
-  int64_t length, run;
-  bool descending;
-
-  REEL_DEVICE void operator()(int64_t i) const {
-    const int64_t row = Loops<1>::divide(i, length) * length, at = i - row;
-    const int64_t mine = from ? from[i] : at, start = at & -run;
-    const T value = values[row + mine];
-    const auto precedes = [&](int64_t other, bool wins_ties) {
-      return wins_ties ? !sorts_before(value, values[row + other], descending)
-                       : sorts_before(values[row + other], value, descending);
-    };
-    int64_t place = start;
-    if (!from) {
-      for (int64_t k = start; k < start + run && k < length; ++k)
-        place += precedes(k, k < at) ? 1 : 0;
-    } else {
-      const int64_t begin = std::min(start ^ run, length), end = std::min(begin + run, length);
-      const int64_t stop =
-          partition_point(begin, end, [&](int64_t k) { return precedes(from[row + k], k < at); });
-      place = (start & ~run) + (at - start) + (stop - begin);
-    }
-    to[row + place] = mine;
-  }
-};
-
-template <class T>
-void sort_rows(const T* values, int64_t* order, int64_t count, int64_t length, bool descending) {
-  int merges = 0;
-  while (first_run << merges < length) ++merges;
-  const Temporary<int64_t> spare(merges == 0 ? 0 : count);
-  int64_t* const buffers[] = {order, spare.data()};  // the last pass writes the first
-  each_index(count,
-             MergePass<T>{values, nullptr, buffers[merges % 2], length, first_run, descending});
-  for (int64_t run = first_run; merges > 0; run *= 2, --merges) {
-    each_index(count, MergePass<T>{values, buffers[merges % 2], buffers[1 - merges % 2], length,
-                                   run, descending});
-  }
-}
-
 /// An index counted from the front, or -1 once it has been reported.
-REEL_DEVICE int64_t checked(const IndexLoops& plan, const Faults& faults, int64_t given) {
+__device__ int64_t checked(const IndexLoops& plan, const Faults& faults, int64_t given) {
   const int64_t index = plan.resolve(given);
   if (index < 0) report(faults, plan.attrs.op, given, plan.attrs.bound);
   return index;
@@ -68,7 +20,7 @@ struct Gather {
   const T* table;
   T* out;
 
-  REEL_DEVICE void operator()(int64_t i) const {
+  __device__ void operator()(int64_t i) const {
     int64_t at[3];
     plan.loops.locate(i, plan.loops.depth, at);
     const int64_t index = checked(plan, faults, plan.index[at[1]]);
@@ -109,7 +61,7 @@ struct CollectKeys {
   Lines lines;
   int64_t* keys;
 
-  REEL_DEVICE void operator()(int64_t i) const {
+  __device__ void operator()(int64_t i) const {
     int64_t at[1];
     lines.distinct.locate(i / lines.length, lines.distinct.depth, at);
     keys[i] = plan.resolve(plan.index[*at + i % lines.length * lines.index_stride]);
@@ -117,41 +69,82 @@ struct CollectKeys {
 };
 
 /// The first of the positions in a line that name one element adds them all, in order. With no
-/// sorted `order`, it finds them by reading the whole line.
+/// sorted `order`, it finds them by reading the whole line. With one, it steps over each whole
+/// stretch of equal indices, whose total `SumStretches` has left.
 template <class T>
 struct Scatter {
+  using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+
   IndexLoops plan;
   Lines lines;
   Faults faults;
   const int64_t* order;
   const T* source;
   T* table;
+  int64_t stretch;  // a power of 2
+  Total* totals;    // [stretches, lines]
 
-  REEL_DEVICE void operator()(int64_t i) const {
-    const int64_t turn = Loops<1>::divide(i, lines.count);
+  /// The terms of one line, in the order in which they count.
+  struct Line {
+    const Scatter& all;
     int64_t at[4];
-    lines.all.locate(i - turn * lines.count, lines.all.depth, at);
-    const auto position = [&](int64_t k) { return order ? order[at[3] * lines.length + k] : k; };
-    const auto given = [&](int64_t k) {
-      return plan.index[at[1] + position(k) * lines.index_stride];
-    };
-    const int64_t index = checked(plan, faults, given(turn));
+
+    __device__ Line(const Scatter& scatter, int64_t number) : all(scatter) {
+      all.lines.all.locate(number, all.lines.all.depth, at);
+    }
+    [[nodiscard]] __device__ int64_t position(int64_t k) const {
+      return all.order ? all.order[at[3] * all.lines.length + k] : k;
+    }
+    [[nodiscard]] __device__ int64_t given(int64_t k) const {
+      return all.plan.index[at[1] + position(k) * all.lines.index_stride];
+    }
+    [[nodiscard]] __device__ int64_t index(int64_t k) const { return all.plan.resolve(given(k)); }
+    [[nodiscard]] __device__ T term(int64_t k) const {
+      return all.source[at[2] + position(k) * all.lines.source_stride];
+    }
+  };
+
+  [[nodiscard]] __device__ Total joined(Total total, Total term) const {
+    return plan.attrs.replaces ? term : scalar_math::add(total, term);
+  }
+
+  __device__ void operator()(int64_t i) const {
+    const int64_t turn = Loops<1>::divide(i, lines.count), number = i - turn * lines.count;
+    const Line line(*this, number);
+    const int64_t index = checked(plan, faults, line.given(turn));
     if (index < 0) return;
     for (int64_t k = turn - 1; k >= (order ? turn - 1 : 0) && k >= 0; --k) {
-      if (plan.resolve(given(k)) == index) return;
+      if (line.index(k) == index) return;
     }
-    T& element = table[at[0] + index * plan.table_stride];
-    using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+    T& element = table[line.at[0] + index * plan.table_stride];
     Total total = element;
     for (int64_t k = turn; k < lines.length; ++k) {
-      if (plan.resolve(given(k)) == index) {
-        const T term = source[at[2] + position(k) * lines.source_stride];
-        total = plan.attrs.replaces ? Total(term) : Total(total + term);
+      if (order && (k & (stretch - 1)) == 0 && k + stretch <= lines.length &&
+          line.index(k + stretch - 1) == index) {
+        total = joined(total, totals[Loops<1>::divide(k, stretch) * lines.count + number]);
+        k += stretch - 1;
+      } else if (line.index(k) == index) {
+        total = joined(total, line.term(k));
       } else if (order) {
         break;
       }
     }
     element = T(total);
+  }
+};
+
+template <class T>
+struct SumStretches {
+  Scatter<T> scatter;
+
+  __device__ void operator()(int64_t i) const {
+    const int64_t turn = Loops<1>::divide(i, scatter.lines.count), first = turn * scatter.stretch;
+    const typename Scatter<T>::Line line(scatter, i - turn * scatter.lines.count);
+    if (line.index(first) != line.index(first + scatter.stretch - 1)) return;
+    typename Scatter<T>::Total total = line.term(first);
+    for (int64_t k = 1; k < scatter.stretch; ++k)
+      total = scatter.joined(total, line.term(first + k));
+    scatter.totals[i] = total;
   }
 };
 
@@ -162,14 +155,6 @@ void iota(const Launch& launch) {
 }
 void random(const Launch& launch) { run_random(launch, EachIndex()); }
 void searchsorted(const Launch& launch) { run_searchsorted(launch, EachIndex()); }
-
-void argsort(const Launch& launch) {
-  const Layout& out = launch.out();
-  with_type(launch.in(0).dtype, [&]<class T>(T) {
-    sort_rows(launch.in(0).as<T>(), out.as<int64_t>(), out.numel, row_length(out),
-              launch.attrs<SortAttrs>().descending);
-  });
-}
 
 void gather(const Launch& launch) {
   const Layout &table = launch.in(0), &out = launch.out();
@@ -184,16 +169,22 @@ void scatter_add(const Launch& launch) {
   if (index.numel == 0) return;
   const IndexLoops plan(launch.attrs<IndexAttrs>(), table, index, source);
   const Lines lines(plan.attrs.axis, table, index, source);
-  const int64_t key_count =
-      lines.length <= 4 * first_run ? 0 : lines.distinct.count() * lines.length;
+  const int64_t key_count = lines.length <= 128 ? 0 : lines.distinct.count() * lines.length;
   const Temporary<int64_t> keys(key_count), order(key_count);
   if (key_count > 0) {
     each_index(key_count, CollectKeys{plan, lines, keys.data()});
-    sort_rows(keys.data(), order.data(), key_count, lines.length, false);
+    sort_keys(keys.data(), order.data(), key_count, lines.length);
   }
+  // Near the root of the length, so that no thread takes more than a few times that many steps.
+  const int64_t stretch = int64_t{1}
+                          << (std::bit_width(static_cast<uint64_t>(lines.length)) - 1) / 2;
+  const int64_t stretches = key_count == 0 ? 0 : lines.length / stretch * lines.count;
   with_type(table.dtype, [&]<class T>(T) {
-    each_index(index.numel, Scatter<T>{plan, lines, current->faults, order.data(), source.as<T>(),
-                                       table.as<T>()});
+    const Temporary<typename Scatter<T>::Total> totals(stretches);
+    const Scatter<T> scatter{plan,           lines,         current->faults, order.data(),
+                             source.as<T>(), table.as<T>(), stretch,         totals.data()};
+    each_index(stretches, SumStretches<T>{scatter});
+    each_index(index.numel, scatter);
   });
 }
 

@@ -1,4 +1,4 @@
-// The GPU's kernels. Each is made of functors that <grid.h> runs, so that tests can run them too.
+// The GPU's kernels. Each is made of functors that grid.h runs.
 #pragma once
 
 #include "cuda/context.h"
@@ -37,6 +37,9 @@ inline void copy_along(const Layout& to, const Layout& vector, int axis) {
   copy(to, spread);
 }
 
+/// The stable, rising order of each row of `length` among `count` keys.
+void sort_keys(const int64_t* keys, int64_t* order, int64_t count, int64_t length);
+
 /// Copies a few bytes to the mailbox, and then sets its ticket.
 void post(const void* from, size_t bytes, uint64_t ticket);
 
@@ -49,6 +52,11 @@ inline ConvOperands conv_operands(const Launch& launch) {
   if (launch.prim == Prim::conv_input_grad) return {launch.out(), launch.in(1), launch.in(0)};
   return {launch.in(0), launch.out(), launch.in(1)};
 }
+
+/// Writes the address of each matrix of `stacks`, whose strides `batch` has: those of the first
+/// stack, then the second's, then the third's.
+void list_matrices(const Loops<3>& batch, const std::array<const Layout*, 3>& stacks,
+                   void** addresses);
 
 void multiply_by_cublas(const Launch& launch);
 /// False if cuDNN has no repeatable way to do it.

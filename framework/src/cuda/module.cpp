@@ -85,7 +85,7 @@ constexpr GpuModule table{
         },
     .deallocate =
         [](int device, void* memory, size_t bytes) {
-          guarded([&] {  // with no call to the driver, which may be gone
+          guarded([&] {  // with no need of the driver, which may be gone
             Context& context = context_of(device);
             const std::lock_guard lock(context.mutex);
             context.deallocate(memory, bytes);

@@ -19,8 +19,8 @@ std::vector<char> cubin_of(const char* source) {
   cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, current->device));
   cuda::check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, current->device));
   const std::string target = "--gpu-architecture=sm_" + std::to_string(10 * major + minor);
-  // Without contraction a chain rounds as its ops do one by one, so that x * y - x * y is 0.
-  const char* const options[] = {target.c_str(), "--std=c++20", "--fmad=false"};
+  // Without contraction, here and in nvcc's kernels, a chain rounds as its ops do one by one.
+  const char* const options[] = {target.c_str(), "--std=c++20", "--fmad=false", "--minimal"};
   nvrtcProgram made = nullptr;
   check(nvrtcCreateProgram(&made, source, "reel.cu", 0, nullptr, nullptr));
   const std::shared_ptr<_nvrtcProgram> program(
@@ -56,7 +56,7 @@ Library::Library(const char* source, int kernel_count) : cubin_(cubin_of(source)
 void Library::launch(int kernel, int64_t threads, void* const* addresses) const {
   constexpr unsigned block = 256;
   const auto blocks = static_cast<unsigned>(std::min<int64_t>(ceil_div(threads, block), 1 << 22));
-  void* arguments[] = {const_cast<void**>(addresses)};
+  void* arguments[] = {const_cast<void**>(addresses), &threads};
   check(cudaLaunchKernel(static_cast<const void*>(kernels_[kernel]), blocks, block, arguments, 0,
                          current->stream));
 }

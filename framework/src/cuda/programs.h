@@ -9,7 +9,8 @@
 
 namespace reel::detail::cuda {
 
-/// Kernels k0, k1 and so on, compiled by NVRTC for this device. Each takes an array of addresses.
+/// Kernels k0, k1 and so on, compiled by NVRTC for this device. Each takes an array of addresses
+/// and the number of threads.
 class Library {
  public:
   Library(const char* source, int kernel_count);

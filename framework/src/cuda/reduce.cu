@@ -19,14 +19,14 @@ struct Pass {
   int64_t pieces;
   Total* partial;  // [outputs, pieces]
 
-  [[nodiscard]] REEL_DEVICE const T* term(const T* x, int64_t k) const {
+  [[nodiscard]] __device__ const T* term(const T* x, int64_t k) const {
     int64_t offset[1];
     loops.reduced.locate(k, loops.reduced.depth, offset);
     return x + *offset;
   }
 
   /// Terms first, first + step and so on.
-  [[nodiscard]] REEL_DEVICE Total gather(const T* x, int64_t first, int64_t step) const {
+  [[nodiscard]] __device__ Total gather(const T* x, int64_t first, int64_t step) const {
     Total total = R::identity();
     int64_t k = first;
     for (const int64_t stride = loops.reduced.inner_stride(0);
@@ -40,7 +40,7 @@ struct Pass {
   }
 
   /// The same over bundles of terms. The last may be short.
-  [[nodiscard]] REEL_DEVICE Total gather_bundles(const T* x, int64_t first, int64_t step) const {
+  [[nodiscard]] __device__ Total gather_bundles(const T* x, int64_t first, int64_t step) const {
     Total total = R::identity();
     const auto load = [&](int64_t k) {
       return *reinterpret_cast<const Bundle<T, width>*>(term(x, k * width));
@@ -66,7 +66,7 @@ struct Pass {
     return first == 0 ? R::combine(total, gather(x, whole * width, 1)) : total;
   }
 
-  REEL_DEVICE void deliver(int64_t output, int64_t place, int64_t piece, Total total) const {
+  __device__ void deliver(int64_t output, int64_t place, int64_t piece, Total total) const {
     if (pieces == 1) return reduction.finish(place, total);
     partial[output * pieces + piece] = total;
   }
@@ -78,17 +78,15 @@ struct ByTeams {
   Pass<R> pass;
   bool in_bundles;
 
-  REEL_DEVICE void operator()(const Team& team, int64_t i) const {
+  __device__ void operator()(const Team& team, int64_t i) const {
     const int64_t output = Loops<1>::divide(i, pass.pieces), piece = i - output * pass.pieces;
     int64_t at[2];
     pass.loops.kept.locate(output, pass.loops.kept.depth, at);
-    const auto share = [&](int lane) {
-      const int64_t first = piece * team.size + lane, step = pass.pieces * team.size;
-      const auto* x = pass.reduction.x + at[0];
-      return in_bundles ? pass.gather_bundles(x, first, step) : pass.gather(x, first, step);
-    };
-    const auto total = team.fold(share, R::combine);
-    if (team.is_lane(0)) pass.deliver(output, at[1], piece, total);
+    const int64_t first = piece * team.size + team.lane, step = pass.pieces * team.size;
+    const auto* x = pass.reduction.x + at[0];
+    const auto total = team.fold(
+        in_bundles ? pass.gather_bundles(x, first, step) : pass.gather(x, first, step), R::combine);
+    if (team.lane == 0) pass.deliver(output, at[1], piece, total);
   }
 };
 
@@ -97,7 +95,7 @@ template <class R>
 struct ByThreads {
   Pass<R> pass;
 
-  REEL_DEVICE void operator()(int64_t i) const {
+  __device__ void operator()(int64_t i) const {
     const int64_t piece = Loops<1>::divide(i, pass.loops.outputs),
                   output = i - piece * pass.loops.outputs;
     int64_t at[2];
@@ -110,17 +108,14 @@ template <class R>
 struct JoinPieces {
   Pass<R> pass;
 
-  REEL_DEVICE void operator()(const Team& team, int64_t output) const {
-    const auto share = [&](int lane) {
-      auto total = R::identity();
-      for (int64_t k = lane; k < pass.pieces; k += team.size)
-        total = R::combine(total, pass.partial[output * pass.pieces + k]);
-      return total;
-    };
-    const auto total = team.fold(share, R::combine);
+  __device__ void operator()(const Team& team, int64_t output) const {
+    auto total = R::identity();
+    for (int64_t k = team.lane; k < pass.pieces; k += team.size)
+      total = R::combine(total, pass.partial[output * pass.pieces + k]);
+    total = team.fold(total, R::combine);
     int64_t at[2];
     pass.loops.kept.locate(output, pass.loops.kept.depth, at);
-    if (team.is_lane(0)) pass.reduction.finish(at[1], total);
+    if (team.lane == 0) pass.reduction.finish(at[1], total);
   }
 };
 
@@ -169,11 +164,11 @@ struct ScanChunk {
   Total* totals;
   int64_t length, chunks;
 
-  REEL_DEVICE void operator()(int64_t i) const {
+  __device__ void operator()(int64_t i) const {
     const int64_t row = i / chunks, first = i % chunks * chunk_size;
     Total total = out && first > 0 ? totals[i - 1] : 0;
     for (int64_t k = first; k < first + chunk_size && k < length; ++k) {
-      total += x[row * length + k];
+      total = scalar_math::add<Total>(total, x[row * length + k]);
       if (out) out[row * length + k] = static_cast<T>(total);
     }
     if (!out) totals[i] = total;

@@ -6,7 +6,7 @@ namespace {
 
 using namespace scalar_math;
 
-#define REEL_FN REEL_DEVICE
+#define REEL_FN __device__
 #define REEL_LAMBDA
 #include "kernels/rows.inc"
 #include "kernels/updates.inc"
@@ -15,15 +15,15 @@ struct Position {
   int64_t i;
 
   template <class T>
-  [[nodiscard]] REEL_DEVICE T load(const T* row) const {
+  [[nodiscard]] __device__ T load(const T* row) const {
     return row[i];
   }
   template <class T>
-  REEL_DEVICE void store(T* row, T value) const {
+  __device__ void store(T* row, T value) const {
     row[i] = value;
   }
   template <class T>
-  [[nodiscard]] REEL_DEVICE T if_before(int64_t end, T value, T rest) const {
+  [[nodiscard]] __device__ T if_before(int64_t end, T value, T rest) const {
     return i < end ? value : rest;
   }
 };
@@ -35,34 +35,26 @@ struct RowTeam {
   Team team;
 
   template <class Body>
-  REEL_DEVICE void each(int64_t n, const Body& body) const {
-    team.each_lane([&](int lane) {
-      for (int64_t i = lane; i < n; i += team.size) body(Position{i});
-    });
+  __device__ void each(int64_t n, const Body& body) const {
+    for (int64_t i = team.lane; i < n; i += team.size) body(Position{i});
   }
 
   template <class Total, class Body, class Combine>
-  REEL_DEVICE T fold(int64_t n, Total identity, const Body& body, const Combine& combine) const {
-    const auto share = [&](int lane) {
-      Total total = identity;
-      for (int64_t i = lane; i < n; i += team.size) total = combine(total, body(Position{i}));
-      return total;
-    };
-    return static_cast<T>(team.fold(share, combine));
+  __device__ T fold(int64_t n, Total total, const Body& body, const Combine& combine) const {
+    for (int64_t i = team.lane; i < n; i += team.size) total = combine(total, body(Position{i}));
+    return static_cast<T>(team.fold(total, combine));
   }
 
   template <class Body>
-  REEL_DEVICE T sum(int64_t n, const Body& body) const {
+  __device__ T sum(int64_t n, const Body& body) const {
     return fold(n, 0.0, body, [](double a, double b) { return a + b; });
   }
   template <class Body>
-  REEL_DEVICE T max(int64_t n, const Body& body) const {
+  __device__ T max(int64_t n, const Body& body) const {
     return fold(n, -infinity<T>, body, [](T a, T b) { return maximum(a, b); });
   }
-  [[nodiscard]] REEL_DEVICE bool leads() const { return team.is_lane(0); }
-  [[nodiscard]] REEL_DEVICE bool owns(int64_t i) const {
-    return team.is_lane(static_cast<int>(i % team.size));
-  }
+  [[nodiscard]] __device__ bool leads() const { return team.lane == 0; }
+  [[nodiscard]] __device__ bool owns(int64_t i) const { return team.lane == i % team.size; }
 };
 
 template <class T, class Kernel>
@@ -70,7 +62,7 @@ struct EachRow {
   Kernel kernel;
   Faults faults;
 
-  REEL_DEVICE void operator()(const Team& team, int64_t row) const {
+  __device__ void operator()(const Team& team, int64_t row) const {
     if constexpr (std::is_same_v<Kernel, CrossEntropyRows<T>>) {
       const int64_t target = kernel.targets[row];
       if (target != kernel.ignore_index && (target < 0 || target >= kernel.n))
@@ -85,7 +77,7 @@ struct EachRow {
 template <class Step>
 struct EachElement {
   Step step;
-  REEL_DEVICE void operator()(int64_t i) const { step(Position{i}); }
+  __device__ void operator()(int64_t i) const { step(Position{i}); }
 };
 
 /// For a graph, whose step count and learning rate lie in device memory. A thread takes several
@@ -97,7 +89,7 @@ struct ScheduledElements {
   const double *number, *lr;
   int64_t count, threads;
 
-  REEL_DEVICE void operator()(int64_t i) const {
+  __device__ void operator()(int64_t i) const {
     Step step = unscheduled;
     step.schedule(attrs, *number, *lr);
     for (; i < count; i += threads) step(Position{i});

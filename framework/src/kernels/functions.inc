@@ -1,7 +1,6 @@
 // The one definition of each elementwise primitive. V is a number, or a pack of them on the CPU.
 // A back end includes this inside a namespace of its own, after defining REEL_FN and any overloads
-// for its packs, and after special.inc, so there is no include guard. Signed overflow wraps
-// (-fwrapv).
+// for its packs, and after special.inc, so there is no include guard.
 
 using std::atan2;
 using std::ceil;
@@ -22,6 +21,18 @@ using special::inverse_erf;
 using special::log_gamma;
 using special::log_normal_cdf;
 
+/// x in a type whose arithmetic wraps. CUDA's compilers have no -fwrapv.
+template <class V>
+REEL_FN auto wrapping(V x) {
+  if constexpr (std::is_same_v<V, int32_t>) {
+    return static_cast<unsigned>(x);
+  } else if constexpr (std::is_same_v<V, int64_t>) {
+    return static_cast<unsigned long long>(x);
+  } else {
+    return x;
+  }
+}
+
 // clang-format off
 template <class V> REEL_FN V polygamma(V x, V order) { return V(special::polygamma(x, int(order))); }
 template <class V> REEL_FN V normal_gap(V x) { return V(special::normal_gap(x)); }
@@ -31,16 +42,16 @@ template <class V> REEL_FN V pick(bool condition, V a, V b) { return condition ?
 REEL_FORMULA_PRIMITIVES(REEL_FORMULA)
 #undef REEL_FORMULA
 
-template <class V> REEL_FN V neg(V x) { return V(-x); }
-template <class V> REEL_FN V square(V x) { return V(x * x); }
+template <class V> REEL_FN V neg(V x) { return V(-wrapping(x)); }
+template <class V> REEL_FN V square(V x) { return V(wrapping(x) * wrapping(x)); }
 template <class V> REEL_FN V round(V x) { return rint(x); }
 template <class V> REEL_FN V sign(V x) { return pick(x == V(0), V(0), pick(x <= V(0), V(-1), pick(x == x, V(1), x))); }
 template <class V> REEL_FN V relu(V x) { return pick(x <= V(0), V(0), x); }
 template <class V> REEL_FN V leaky_relu(V x, V slope) { return pick(V(0) < x, x, x * slope); }
 template <class V> REEL_FN V huber(V x, V delta) { return pick(fabs(x) < delta, V(0.5) * x * x, delta * (fabs(x) - V(0.5) * delta)); }
-template <class V> REEL_FN V add(V a, V b) { return V(a + b); }
-template <class V> REEL_FN V sub(V a, V b) { return V(a - b); }
-template <class V> REEL_FN V mul(V a, V b) { return V(a * b); }
+template <class V> REEL_FN V add(V a, V b) { return V(wrapping(a) + wrapping(b)); }
+template <class V> REEL_FN V sub(V a, V b) { return V(wrapping(a) - wrapping(b)); }
+template <class V> REEL_FN V mul(V a, V b) { return V(wrapping(a) * wrapping(b)); }
 template <class V> REEL_FN V multiply_add(V a, V b, V c) { return c + a * b; }
 template <class V> REEL_FN V div(V a, V b) { return a / b; }
 template <class V> REEL_FN V maximum(V a, V b) { return pick(b < a || a != a, a, b); }
@@ -67,7 +78,7 @@ template <class V> REEL_FN V sigmoid_grad(V g, V y) { return strong_mul(g, y * (
 template <class V>
 REEL_FN V abs(V x) {
   if constexpr (std::is_integral_v<V>) {
-    return x > V(0) ? x : V(-x);
+    return x > V(0) ? x : neg(x);
   } else {
     return fabs(x);
   }
@@ -109,8 +120,8 @@ REEL_FN V pow(V base, V exponent) {
       if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : V(1)) : V(0);
     }
     V result = 1;
-    for (; exponent != 0; exponent = V(exponent >> 1), base = V(base * base)) {
-      if (exponent & 1) result = V(result * base);
+    for (; exponent != 0; exponent = V(exponent >> 1), base = square(base)) {
+      if (exponent & 1) result = mul(result, base);
     }
     return result;
   } else {
@@ -152,7 +163,7 @@ template <class V>
 REEL_FN V floor_divide(V a, V b) {
   if constexpr (std::is_integral_v<V>) {
     if (are_narrow(a, b)) return V(unsigned(a) / unsigned(b));
-    return traps(b) ? V(a * b) : V(a / b - overshoots(V(a % b), b));
+    return traps(b) ? mul(a, b) : V(a / b - overshoots(V(a % b), b));
   } else {
     if (b == V(0)) return a / b;
     // a - rest is a multiple of b, so rounding cannot carry the quotient across an integer.

@@ -9,7 +9,7 @@
 namespace reel::detail {
 
 /// Changes with this table, Launch, Layout, the primitives or their attributes.
-inline constexpr uint32_t gpu_module_version = 4;
+inline constexpr uint32_t gpu_module_version = 5;
 
 /// Functions that return `const char*` give null on success, else a message that lasts until the
 /// thread's next call. Work on one device runs in the order of the calls.
@@ -30,7 +30,8 @@ struct GpuModule {
   const char* (*launch)(int device, const Launch* launch);
   bool (*has_kernel)(Prim prim);
 
-  /// Compiles source that defines the kernels k0, k1 and so on, each over an array of addresses.
+  /// Compiles source that defines the kernels k0, k1 and so on, each over an array of addresses
+  /// and the number of threads.
   const char* (*compile)(int device, const char* source, int kernels, void** library);
   const char* (*launch_compiled)(int device, void* library, int kernel, int64_t threads,
                                  void* const* addresses);

@@ -38,7 +38,7 @@ struct Reduction {
       const Total extreme = (R == Reducer::max ? b < a : a < b) ? a : b;  // needs no branch
       return a != a ? a : extreme;
     } else {
-      return R == Reducer::prod ? a * b : a + b;
+      return R == Reducer::prod ? scalar_math::mul(a, b) : scalar_math::add(a, b);
     }
   }
 

@@ -1,4 +1,5 @@
 // Linear systems and decompositions. They run on the CPU, wherever the matrices live.
+#include <reel/detail/observer.h>
 #include <reel/ops.h>
 
 #include <cfloat>
@@ -21,6 +22,12 @@ void require_square(const char* op, const Tensor& a) {
     fail(op, "needs square matrices, got shape ", a.shape());
 }
 
+Tensor on_cpu(const char* op, const Tensor& a) {
+  if (a.device().is_gpu())
+    Observer::notify(&Observer::on_host_work, op, "copies its matrices from the GPU to the host");
+  return a.to(cpu);
+}
+
 /// The two sides of a x = b, on the CPU. A vector b has become a column.
 struct System {
   System(const char* name, const Tensor& left, const Tensor& right)
@@ -29,7 +36,7 @@ struct System {
     require_same_dtype(op, left, right);
     require_same_device(op, left, right);
     is_vector = right.ndim() == 1;
-    a = left.to(cpu);
+    a = on_cpu(op, left);
     b = (is_vector ? unsqueeze(right, 1) : right).to(cpu);
     if (b.size(-2) != a.size(-2))
       fail(op, "matrices of shape ", a.shape(), " do not fit a right-hand side of shape ",
@@ -61,7 +68,7 @@ Tensor substituted(const System& s, const Tensor& a, const Tensor& b, Triangular
 
 Outputs determinant(const char* op, const Tensor& a, bool log) {
   require_square(op, a);
-  const Tensor local = a.to(cpu);
+  const Tensor local = on_cpu(op, a);
   return apply_all(Prim::determinant, DeterminantAttrs{log, false}, local,
                    apply(Prim::lu, {}, local.detach()));
 }
@@ -69,7 +76,8 @@ Outputs determinant(const char* op, const Tensor& a, bool log) {
 /// Hands out the factors that a primitive has put one below the other.
 class Stacked {
  public:
-  Stacked(Prim prim, const Tensor& a) : all_(apply(prim, {}, a.to(cpu)).to(a.device())) {}
+  Stacked(Prim prim, const Tensor& a)
+      : all_(apply(prim, {}, on_cpu(about(prim).name, a)).to(a.device())) {}
 
   Tensor matrix(int64_t rows) { return contiguous(next(rows)); }
   Tensor transposed_matrix(int64_t rows) { return contiguous(transpose(next(rows))); }
@@ -97,7 +105,7 @@ Tensor inv(const Tensor& a) {
 Tensor cholesky(const Tensor& a, CholeskyOptions options) {
   require_square("cholesky", a);
   if (options.upper) return transpose(cholesky(transpose(a)));
-  return apply(Prim::cholesky, {}, a.to(cpu)).to(a.device());
+  return apply(Prim::cholesky, {}, on_cpu("cholesky", a)).to(a.device());
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions options) {
@@ -142,7 +150,7 @@ Slogdet slogdet(const Tensor& a) {
 
 Tensor matrix_exp(const Tensor& a) {
   require_square("matrix_exp", a);
-  return apply(Prim::matrix_exp, {}, a.to(cpu)).to(a.device());
+  return apply(Prim::matrix_exp, {}, on_cpu("matrix_exp", a)).to(a.device());
 }
 
 Eigh eigh(const Tensor& a) {

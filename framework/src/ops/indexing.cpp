@@ -197,7 +197,7 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, int axis, TopkOptions options)
   const int64_t size = x.is_scalar() ? 1 : x.size(axis);
   if (k < 0 || k > size) fail("topk", "needs k from 0 to ", size, ", got ", k);
   const SortAttrs attrs{.descending = options.largest,
-                        .count = x.is_scalar() || x.device().is_gpu() ? size : k};
+                        .count = x.is_scalar() || (x.device().is_gpu() && k != 1) ? size : k};
   Tensor order = along_axis("topk", Prim::argsort, attrs, x.detach(), axis);
   if (!x.is_scalar()) order = contiguous(narrow(order, axis, 0, k));
   return {gather(x, axis, order), order};

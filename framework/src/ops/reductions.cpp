@@ -109,17 +109,9 @@ Tensor position_of(const char* op, Reducer reducer, const Tensor& input, std::op
   const Tensor x = axis && rank > 0 ? input.detach() : flatten(input.detach());
   const Over over(op, x, along, keepdim && axis && rank > 0);
   over.require_terms(x);
-  Tensor first;
-  if (x.device().is_gpu()) {
-    Tensor found = x == over.keeping()(reducer, x);
-    if (is_floating(x.dtype())) found = found | isnan(x);
-    const Tensor positions = spread_index(arange(over.terms, f64, x.device()), along, x.shape());
-    first = over(Reducer::min, where(found, positions, HUGE_VAL)).to(i64);
-  } else {
-    const SortAttrs attrs{.descending = reducer == Reducer::max, .nan_leads = true, .count = 1};
-    first = along_axis(op, Prim::argsort, attrs, x, along);
-    first = contiguous(over.keepdim ? first : squeeze(first, along));
-  }
+  const SortAttrs attrs{.descending = reducer == Reducer::max, .nan_leads = true, .count = 1};
+  Tensor first = along_axis(op, Prim::argsort, attrs, x, along);
+  first = contiguous(over.keepdim ? first : squeeze(first, along));
   while (keepdim && first.ndim() < rank) first = unsqueeze(first, 0);
   return first;
 }

@@ -1,5 +1,4 @@
-// Writes chains as CUDA source for NVRTC. With its own REEL_KERNEL, REEL_FN and REEL_EACH, a host
-// compiler builds the same source, which is how it is tested with no GPU.
+// Writes chains as CUDA source for NVRTC.
 #include <bit>
 #include <cstring>
 
@@ -14,7 +13,6 @@ namespace {
 
 // NVRTC has no headers, so what functions.inc takes from them is written out.
 constexpr const char* prelude = R"(
-#ifdef __CUDACC_RTC__
 typedef unsigned char uint8_t;
 typedef int int32_t;
 typedef long long int64_t;
@@ -30,11 +28,10 @@ template <int N> struct Addresses {
   __device__ void* operator[](int i) const { return at[i]; }
 };
 #define REEL_FN __device__ inline
-#define REEL_KERNEL(name, n) extern "C" __global__ void name(const Addresses<n> p)
-#define REEL_EACH(i, count) \
-  for (int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; i < count; \
-       i += int64_t(gridDim.x) * blockDim.x)
-#endif
+#define REEL_KERNEL(name, n) extern "C" __global__ void name(const Addresses<n> p, int64_t threads)
+#define REEL_EACH(Index, t) \
+  for (Index t = Index(blockIdx.x) * blockDim.x + threadIdx.x; t < Index(threads); \
+       t += Index(gridDim.x) * blockDim.x)
 #define REEL_ELEMENTWISE_PRIMITIVES(X)
 namespace special {
 )"
@@ -76,7 +73,7 @@ class Writer {
     }
     const auto [rows, columns, pieces] = step.folding;
     threads = rows == 0 ? step.count() : step.count() / rows * pieces;
-    body = join("  REEL_EACH(thread, ", threads, ") {\n    const ", index, " t = thread;\n");
+    body = join("  REEL_EACH(", index, ", t) {\n");
     if (rows == 0) {
       body += join("    {\n      const ", index, " i = t;\n");
     } else {
@@ -114,6 +111,7 @@ class Writer {
                     join("f::from_bits<", type_of(place.dtype), ">(",
                          std::to_string(static_cast<uint64_t>(bits)), "ULL)"));
     }
+    // The outermost level needs no remainder, so a flat chain is the same at every size.
     std::string offset = "0";
     for (int64_t level = access.depth - 1, inner = 1; level >= 0; inner *= access.sizes[level--]) {
       offset += join(" + int64_t(i / ", inner, level > 0 ? join(" % ", access.sizes[level]) : "",
@@ -149,7 +147,8 @@ class Writer {
     } else if (reducer == Reducer::norm) {
       update = join(" += double(", x, ") * ", x);
     } else {
-      update = join(reducer == Reducer::sum ? " += " : " *= ", x);
+      update = join(reducer == Reducer::sum ? " = f::add<" : " = f::mul<", type, ">(", total, ", ",
+                    x, ")");
     }
     if ((reducer == Reducer::sum || reducer == Reducer::norm) && is_floating(dtype)) {
       result +=

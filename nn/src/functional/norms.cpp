@@ -57,9 +57,9 @@ Tensor normalized_rows(const Tensor& rows, const OptionalTensor& weight, const O
   return std::move(apply_all(Prim::layer_norm, LayerNormAttrs{eps}, rows, gain, shift)[0]);
 }
 
-/// The fused kernel is the CPU's, and gathers its sums in a wider type than x has.
+/// The fused kernel gathers its sums in a wider type than x has.
 bool suits_channel_norm(const Tensor& x) {
-  return x.dtype() == f32 && !x.device().is_gpu() && !x.empty() && !modes.widening;
+  return x.dtype() == f32 && !x.empty() && !modes.widening;
 }
 
 /// `slabs` is x in the shape that the primitive takes.
@@ -67,8 +67,8 @@ Outputs channel_norm(const Tensor& slabs, const OptionalTensor& weight, const Op
                      ChannelNormAttrs attrs) {
   const Shape shape{slabs.size(0), slabs.size(2)};
   return apply_all(Prim::channel_norm, attrs, slabs,
-                   weight ? expand(weight.value, shape) : ones(shape),
-                   bias ? expand(bias.value, shape) : zeros(shape));
+                   weight ? expand(weight.value, shape) : ones(shape, f32, slabs.device()),
+                   bias ? expand(bias.value, shape) : zeros(shape, f32, slabs.device()));
 }
 
 /// x normalized by the statistics of its own channels, and those.
@@ -157,8 +157,10 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
     const NoGrad no_grad;
     const double share = options.momentum,
                  unbias = static_cast<double>(count) / static_cast<double>(count - 1);
-    const Tensor next_mean = (1 - share) * *running_mean + share * mean;
-    running_var->assign((1 - share) * *running_var + share * unbias * deviation * deviation);
+    const Tensor next_mean =
+        ternary(op, Prim::multiply_add, mean, share, (1 - share) * *running_mean);
+    running_var->assign(ternary(op, Prim::multiply_add, share * unbias * deviation, deviation,
+                                (1 - share) * *running_var));
     running_mean->assign(next_mean);  // last, so that a failure moves neither
   }
   return std::move(y);

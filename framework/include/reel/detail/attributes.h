@@ -104,7 +104,7 @@ struct SearchAttrs {
 /// argsort: x -> the i64 indices that sort each row, stably, with NaN as the greatest.
 struct SortAttrs {
   bool descending;
-  // Only the CPU's kernel takes these.
+  // A GPU's kernel takes these only for a count of 1.
   bool nan_leads = false;     // in either direction
   int64_t count = INT64_MAX;  // the most indices that a row gives
   bool operator==(const SortAttrs&) const = default;

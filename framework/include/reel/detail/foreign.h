@@ -20,6 +20,10 @@ Tensor packed_copy(const char* op, const Tensor& tensor);
 /// Whether a write to one of its elements would be seen nowhere else.
 bool owns_alone(const Tensor& tensor);
 
+/// Waits for all work on a GPU, since another library's kernels may still use memory that it has
+/// given back. A fault of theirs is left for the next read.
+void await_all_streams(Device device);
+
 /// Memory of another library.
 struct ForeignMemory {
   const void* first;  // the element at index 0, 0, ...

@@ -73,6 +73,8 @@
   X(softmax_grad,       SoftmaxAttrs,      1, row_major,  0, memory,  like_first,      first_input)  \
   X(layer_norm,         LayerNormAttrs,    2, row_major,  0, memory,  normalized,      no_input)     \
   X(layer_norm_grad,    LayerNormAttrs,    2, row_major,  0, memory,  like_first,      no_input)     \
+  X(channel_norm,       ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
+  X(channel_norm_grad,  ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
   X(cross_entropy,      CrossEntropyAttrs, 3, row_major,  0, values,  class_losses,    no_input)     \
   X(cross_entropy_grad, CrossEntropyAttrs, 1, row_major,  1, memory,  like_second,     no_input)     \
   X(update,             UpdateAttrs,       4, like_first, 0, never,   updated,         old_state)
@@ -91,8 +93,6 @@
   X(matrix_exp,         NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
   X(put,                NoAttrs,           1, row_major,  0, never,   copy_of_first,   first_input)  \
   X(recurrence,         NoAttrs,           1, row_major,  0, never,   like_first,      no_input)     \
-  X(channel_norm,       ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
-  X(channel_norm_grad,  ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
   X(attention,          AttentionAttrs,    1, row_major,  1, memory,  attended,        no_input)     \
   X(attention_grad,     AttentionAttrs,    2, row_major,  1, memory,  unattended,      no_input)     \
   X(check,              CheckAttrs,        1, row_major,  0, values,  like_first,      no_input)

@@ -142,7 +142,7 @@ template <Prim P, class T>
 constexpr Loop loop_for() {
   constexpr bool keeps_type =
       about(P).signature == Signature::any || about(P).signature == Signature::real;
-  if constexpr (!takes_type<P, T>) {
+  if constexpr (!takes_type<P, T>) {  // NOLINT(bugprone-branch-clone)
     return nullptr;
   } else if constexpr (std::is_floating_point_v<T> && keeps_type && about(P).cost != Cost::libm &&
                        HWY_TARGET != HWY_SCALAR) {

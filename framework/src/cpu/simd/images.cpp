@@ -3,6 +3,8 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/images.cpp"
 #include <hwy/foreach_target.h>
 
+#include <utility>
+
 #include "core/thread_pool.h"
 #include "cpu/simd/lanes-inl.h"
 #include "kernels/pooling.h"

@@ -120,9 +120,10 @@ HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product<T>& p) {
   // Seven or eight rows at the end go as four and the rest: a tile of two wastes the multipliers.
   for (int64_t left = p.m; left > 8 || left == rows - 1 || left == rows;
        left -= rows, row += rows) {
-    for (int64_t line = 0; line < lines; ++line, next += 64)
-      __builtin_prefetch(reinterpret_cast<const char*>(next), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+    for (int64_t line = 0; line < lines; ++line, next += 64) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const char*>(next), 0, 2);
+    }
     tile<T, rows, Vectors, Ragged>(p, row);
   }
   for (; p.m - row > 2; row += 4) tile<T, 4, Vectors, Ragged>(p, row);

@@ -1,4 +1,4 @@
-// Runs functors on the GPU. This is all the device code that tests on the host cannot reach.
+// Runs functors on the GPU.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -6,9 +6,6 @@
 #include <algorithm>
 
 #include "cuda/context.h"
-
-#define REEL_UNROLL(times) _Pragma(REEL_TEXT(unroll times))
-#define REEL_TEXT(words) #words
 
 namespace reel::detail::cuda {
 
@@ -18,23 +15,18 @@ inline constexpr int block_size = 256;
 struct Team {
   int lane, size;
 
-  /// Calls `body(lane)` for each lane.
-  template <class Body>
-  __device__ void each_lane(const Body& body) const {
-    body(lane);
+  /// The team's lanes in the caller's warp.
+  [[nodiscard]] __device__ unsigned mask() const {
+    return size >= 32 ? ~0U : ((1U << size) - 1) << (threadIdx.x % 32 - lane);
   }
-  /// Whether the caller stands for that lane.
-  __device__ bool is_lane(int other) const { return lane == other; }
 
-  /// Gives every lane the combination of all lanes' `body(lane)`, in an order that never varies.
-  template <class Body, class Combine>
-  __device__ auto fold(const Body& body, const Combine& combine) const {
-    auto total = body(lane);
-    using T = decltype(total);
+  /// Gives every lane the combination of all lanes' values, in an order that never varies.
+  template <class T, class Combine>
+  __device__ T fold(T total, const Combine& combine) const {
     const int width = size < 32 ? size : 32;
-    const unsigned mask = width == 32 ? ~0U : ((1U << width) - 1) << (threadIdx.x % 32 - lane);
+    const unsigned lanes = mask();
     for (int distance = width / 2; distance > 0; distance /= 2) {
-      total = combine(total, static_cast<T>(__shfl_xor_sync(mask, total, distance)));
+      total = combine(total, static_cast<T>(__shfl_xor_sync(lanes, total, distance)));
     }
     if (size <= 32) return total;
     __shared__ T of_warps[block_size / 32];
@@ -46,11 +38,6 @@ struct Team {
     return total;
   }
 };
-
-/// Whether the caller is the first to claim the word.
-__device__ inline bool claim(int* word) { return atomicCAS(word, 0, 1) == 0; }
-/// Makes the caller's writes so far visible to the host before its later ones.
-__device__ inline void publish() { __threadfence_system(); }
 
 template <class Body>
 __global__ void __launch_bounds__(block_size)
@@ -69,25 +56,26 @@ __global__ void __launch_bounds__(block_size)
     body(team, i);
 }
 
-inline unsigned blocks_for(int64_t threads) {
-  return static_cast<unsigned>(std::min<int64_t>(ceil_div(threads, block_size), 1 << 22));
+template <class... Arguments>
+void start_kernel(void (*kernel)(Arguments...), int64_t threads, Arguments... arguments) {
+  const auto blocks =
+      static_cast<unsigned>(std::min<int64_t>(ceil_div(threads, block_size), 1 << 22));
+  void* addresses[] = {&arguments...};
+  check(cudaLaunchKernel(kernel, blocks, block_size, addresses, 0, current->stream));
 }
 
 /// Calls `body(i)` for each i below `count`, in any order.
 template <class Body>
 void each_index(int64_t count, const Body& body) {
   if (count == 0) return;
-  index_kernel<<<blocks_for(count), block_size, 0, current->stream>>>(count, body);
-  check(cudaGetLastError());
+  start_kernel(index_kernel<Body>, count, count, body);
 }
 
 /// Calls `body(team, i)` for each i below `count`, in any order, with teams of that size.
 template <class Body>
 void each_team(int64_t count, int size, const Body& body) {
   if (count == 0) return;
-  team_kernel<<<blocks_for(count * size), block_size, 0, current->stream>>>(
-      count, __builtin_ctz(size), body);
-  check(cudaGetLastError());
+  start_kernel(team_kernel<Body>, count * size, count, __builtin_ctz(size), body);
 }
 
 }  // namespace reel::detail::cuda

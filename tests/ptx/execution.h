@@ -1,0 +1,25 @@
+// Runs kernels, and counts what they do.
+#pragma once
+
+#include "code.h"
+
+namespace ptx {
+
+/// Instructions and accesses are those of single threads, and accesses those of device memory.
+struct Counts {
+  int64_t launches = 0, blocks = 0, library_calls = 0;
+  int64_t instructions = 0;
+  int64_t longest_warp = 0;  ///< the most instructions that one warp has issued
+  int64_t loads = 0, loaded_bytes = 0, stores = 0, stored_bytes = 0;
+
+  void add(const Counts& more);
+};
+
+/// Since the start, or since a test cleared them. With REEL_PTX_PROFILE set, those of each kernel
+/// are printed at exit.
+Counts& counts();
+
+void run_kernel(const Kernel& kernel, unsigned blocks, unsigned threads,
+                const std::vector<char>& parameters);
+
+}  // namespace ptx
