@@ -61,6 +61,7 @@ def check(unit: dict[str, str], settings: bytes, passes: Path) -> bool:
 
 def main() -> int:
     commands = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
+    commands = [each for each in commands if Path(each["file"]).is_relative_to(Path.cwd())]
     units = {each["file"]: each for each in commands if "nvcc" not in each["command"]}
     for kernels in {each["file"] for each in commands} - units.keys():
         host = units[str(Path(kernels).with_name("module.cpp"))]

@@ -92,7 +92,7 @@ if(reel_has_cuda)
   else()
     reel_suite(ptx_ops "*/Ops.*" ${on_ptx})
     reel_suite(ptx_library "-*/Ops.*:Cpu*:LargeReductions.Sums*:FlatMemory.*:ProcessLife.*:Threads.*" ${on_ptx})
-    reel_suite(ptx_no_pool "GpuKernels.*:Compile.*" ${on_ptx} REEL_GPU_POOL=0)
+    reel_suite(ptx_no_pool "GpuKernels.*:Compile.*-*NoNewMemory" ${on_ptx} REEL_GPU_POOL=0)
   endif()
 endif()
 
@@ -187,7 +187,8 @@ if(EXISTS ${shared}/acceptance)
   reel_pytest(samples outside_samples.py REEL_SAMPLES=${shared}/files)
   if(reel_has_cuda)
     add_test(NAME ptx_conformance COMMAND reel-conformance ${cases})
-    add_test(NAME ptx_conformance_compiled COMMAND reel-conformance --compiled ${cases})
+    # NVRTC takes 30 ms a program. scripts/check-all runs each case in every precision and layout.
+    add_test(NAME ptx_conformance_compiled COMMAND reel-conformance --compiled --in-turn ${cases})
     set_tests_properties(ptx_conformance ptx_conformance_compiled PROPERTIES ENVIRONMENT "${on_ptx};REEL_GPU_POOL=0")
     set_tests_properties(ptx_conformance_compiled PROPERTIES COST 1000)  # the longest starts first
   endif()

@@ -1,5 +1,6 @@
-// reel-conformance [--compiled | --batched | --forward] PATH...: runs the cases in those files and
-// folders, in each precision and layout and on each device that is present.
+// reel-conformance [--compiled | --batched | --forward] [--in-turn] PATH...: runs the cases in
+// those files and folders, in each precision and layout and on each device that is present. With
+// --in-turn a case runs once, on the last device, and the cases take turns among the rest.
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -125,8 +126,13 @@ std::vector<Variant> variants_of(const json& test, Mode mode) {
   return all;
 }
 
-bool passes(const json& test, const fs::path& folder, Mode mode) {
-  for (const Variant& variant : variants_of(test, mode)) {
+Variant in_its_turn(std::vector<Variant> all, int turn) {
+  std::erase_if(all, [](const Variant& each) { return each.device.index != gpu_count() - 1; });
+  return all[static_cast<size_t>(turn) % all.size()];
+}
+
+bool passes(const json& test, const fs::path& folder, const std::vector<Variant>& variants) {
+  for (const Variant& variant : variants) {
     try {
       if (test.contains("module")) {
         run_module_case(test, folder, variant);
@@ -148,6 +154,7 @@ bool passes(const json& test, const fs::path& folder, Mode mode) {
 struct Tally {
   int passed = 0, failed = 0;
   Mode mode = Mode::eager;
+  bool takes_turns = false;
 
   void run(const fs::path& path) {
     if (fs::is_directory(path)) {
@@ -168,7 +175,9 @@ struct Tally {
       if (!test.is_object()) {
         refuse(path, "holds something that is no case");
       } else {
-        ++(passes(test, path.parent_path(), mode) ? passed : failed);
+        std::vector<Variant> variants = variants_of(test, mode);
+        if (takes_turns) variants = {in_its_turn(variants, passed + failed)};
+        ++(passes(test, path.parent_path(), variants) ? passed : failed);
       }
     }
   }
@@ -183,13 +192,15 @@ struct Tally {
 
 int main(int argc, char** argv) try {
   if (argc < 2)
-    std::cerr << "usage: reel-conformance [--compiled | --batched | --forward] PATH...\n";
+    std::cerr
+        << "usage: reel-conformance [--compiled | --batched | --forward] [--in-turn] PATH...\n";
   if (std::getenv("REEL_TEST_DEVICE")) static_cast<void>(gpu());  // then a missing GPU is an error
   Tally tally;
   std::vector<std::string> paths(argv + 1, argv + argc);
   if (std::erase(paths, "--compiled") > 0) tally.mode = Mode::compiled;
   if (std::erase(paths, "--batched") > 0) tally.mode = Mode::batched;
   if (std::erase(paths, "--forward") > 0) tally.mode = Mode::forward;
+  tally.takes_turns = std::erase(paths, "--in-turn") > 0;
   for (const std::string& path : paths) tally.run(path);
   std::cout << tally.passed << " passed, " << tally.failed << " failed\n";
   return tally.failed == 0 && tally.passed > 0 ? 0 : 1;

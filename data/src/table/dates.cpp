@@ -1,7 +1,6 @@
 #include "table/dates.h"
 
 #include <cctype>
-#include <charconv>
 #include <chrono>
 #include <vector>
 
@@ -18,7 +17,7 @@ std::optional<int> take_number(std::string_view& text, size_t most) {
   const size_t length = std::min(text.find_first_not_of(digits), text.size());
   if (length == 0 || length > most) return {};
   int value = 0;
-  std::from_chars(text.data(), text.data() + length, value);
+  for (const char digit : text.substr(0, length)) value = 10 * value + (digit - '0');
   text.remove_prefix(length);
   return value;
 }
@@ -87,8 +86,10 @@ Date day_in(std::string_view text) {
     if (const std::optional<int> value = take_number(word, 4);
         value && word.empty() && length != 3) {
       fields.push_back({*value, length});
-    } else if (word.size() < length || month || !(month = month_in(word))) {
-      return {};
+    } else {
+      if (word.size() < length || month) return {};
+      month = month_in(word);
+      if (!month) return {};
     }
   }
   if (fields.empty() || fields.size() + (month ? 1 : 0) > 3) return {};
@@ -121,7 +122,8 @@ std::optional<Date> date_in(std::string_view cell) {
   if (cell.empty() || cell.size() > 48) return {};
   if (colon != std::string_view::npos) {
     const size_t hour = cell.substr(0, colon).find_last_not_of(digits) + 1;
-    if (!(time = time_in(cell.substr(hour)))) return {};
+    time = time_in(cell.substr(hour));
+    if (!time) return {};
     if (hour == 0) return clear(time);
     cell = cell.substr(0, cell.find_last_not_of("T, ", hour - 1) + 1);
   }

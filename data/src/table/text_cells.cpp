@@ -52,8 +52,8 @@ TextTable::TextTable(const std::vector<std::string>& names,
     if (row.size() > names.size())
       fail("TextTable", "row ", cells->size(), " has ", row.size(), " cells for ", names.size(),
            " names");
-    std::vector<std::string_view> texts;
-    for (const std::string& cell : row) texts.push_back(trimmed(cell));
+    std::vector<std::string_view> texts(row.begin(), row.end());
+    for (std::string_view& text : texts) text = trimmed(text);
     while (!texts.empty() && texts.back().empty()) texts.pop_back();
     cells->add_row(std::ssize(cells->lines) + 2, texts);
   }

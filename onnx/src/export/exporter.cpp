@@ -227,6 +227,7 @@ Symbol Exporter::whole(size_t value) {
 
 std::vector<const PureTrace::Step*> Exporter::steps() const {
   std::vector<const PureTrace::Step*> all;
+  all.reserve(traces_.size());
   for (const PureTrace& trace : traces_) all.push_back(&trace.steps[at_]);
   return all;
 }

@@ -11,6 +11,7 @@
 namespace reel::detail::onnx {
 namespace {
 
+// NOLINTBEGIN(bugprone-infinite-loop): it misreads a condition that declares its variable
 using Wire = protozero::pbf_wire_type;
 
 struct ElementType {
@@ -274,7 +275,8 @@ class Parser {
         read_tensor_at("its data", file, count_in(elements.place, "offset", 0), shape, stored);
     // Otherwise many tensors that name the same bytes could take any amount of memory.
     std::error_code ignored;
-    if ((taken_[file.string()] += needed) / 4 > std::filesystem::file_size(file, ignored))
+    taken_[file.string()] += needed;
+    if (taken_[file.string()] / 4 > std::filesystem::file_size(file, ignored))
       refuse("the tensors in ", file.string(), " take over 4 times its size");
     return value;
   }
@@ -301,6 +303,8 @@ class Parser {
 };
 
 bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(element_types); }
+
+// NOLINTEND(bugprone-infinite-loop)
 
 }  // namespace
 

@@ -205,7 +205,8 @@ class Linker {
   }
 
   void spend(size_t parts) {
-    if ((parts_ += parts) > most_parts) refuse("it is too large once its functions are inlined");
+    parts_ += parts;
+    if (parts_ > most_parts) refuse("it is too large once its functions are inlined");
   }
 
   std::map<std::string, const FunctionProto*> functions_;

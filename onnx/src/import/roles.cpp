@@ -98,7 +98,8 @@ class ExporterNotes {
   [[nodiscard]] Role role_of_fold(const std::string& sources) const {
     Role role = Role::constant;
     for (size_t at = 0, end = 0; (at = sources.find('\'', at)) != std::string::npos; at = end + 1) {
-      if ((end = sources.find('\'', at + 1)) == std::string::npos) break;
+      end = sources.find('\'', at + 1);
+      if (end == std::string::npos) break;
       const auto found = roles_.find(sources.substr(at + 1, end - at - 1));
       if (found != roles_.end()) role = std::max(role, found->second);
     }

@@ -17,10 +17,12 @@ void add_reductions(SimdTable& table);
 void add_fused(SimdTable& table);
 void add_images(SimdTable& table);
 
+constexpr size_t vector_bytes = MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>());
+
 const SimdTable& table() {
   static const SimdTable filled = [] {
     SimdTable table = HWY_TARGET == HWY_STATIC_TARGET ? SimdTable() : baseline_table();
-    table.vector_bytes = hwy::HWY_NAMESPACE::MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>());
+    table.vector_bytes = vector_bytes;
     for (const auto add : {add_elementwise, add_products, add_reductions, add_fused, add_images})
       add(table);
     return table;

@@ -85,7 +85,7 @@ Results rms_norm(const Invocation& node) {
 
 /// [batch, heads, length, size], from that or from [batch, length, heads * size].
 Tensor by_head(const Invocation& node, size_t k, const char* heads) {
-  const Tensor x = node[k];
+  Tensor x = node[k];
   require_rank("Attention", "each of Q, K and V", x, 3, 4);
   if (x.ndim() == 4) return x;
   const int64_t count = std::max<int64_t>(node.integer(heads), 1);

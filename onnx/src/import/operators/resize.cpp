@@ -101,8 +101,7 @@ class Resampler {
       sources[i] = stretch.source_of(static_cast<double>(i), coordinates_);
       if (!(std::abs(sources[i]) < 0x1p40)) refuse("its region is not finite");
     }
-    const Tensor y =
-        mode_ == Mode::nearest ? nearest(x, stretch, sources) : blended(x, stretch, sources);
+    Tensor y = mode_ == Mode::nearest ? nearest(x, stretch, sources) : blended(x, stretch, sources);
     if (!crops) return y;
     const Tensor at = along(tensor(sources), stretch.axis, x.ndim()).to(x.device());
     return where((at < 0) | (at > stretch.from - 1), node_.real("extrapolation_value", 0), y);
