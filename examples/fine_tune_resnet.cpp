@@ -47,7 +47,7 @@ int main(int argc, char** argv) try {
       losses.push_back(step(x, y));
       schedule.step();
     }
-    std::cout << "epoch " << epoch << ": loss " << mean(stack(losses)) << std::endl;
+    std::cout << "epoch " << epoch << ": loss " << mean(stack(losses)) << '\n' << std::flush;
   }
 
   net.eval();

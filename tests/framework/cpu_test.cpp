@@ -214,8 +214,10 @@ TEST_P(CpuTarget, OrderingsAreStableAndPutNaNLast) {
         return std::isnan(values[j]) ? !std::isnan(values[i]) : values[i] < values[j];
       };
       std::vector<int64_t> rising = arange(n).to_vector<int64_t>(), falling = rising;
-      std::ranges::stable_sort(rising, is_less);
-      std::ranges::stable_sort(falling, [&](int64_t i, int64_t j) { return is_less(j, i); });
+      std::ranges::sort(
+          rising, [&](int64_t i, int64_t j) { return i < j ? !is_less(j, i) : is_less(i, j); });
+      std::ranges::sort(
+          falling, [&](int64_t i, int64_t j) { return i < j ? !is_less(i, j) : is_less(j, i); });
       EXPECT_SAME(sort(x, 0).indices, tensor(rising));
       for (const int64_t k : {int64_t{1}, (n + 9) / 10, n})
         EXPECT_SAME(topk(x, k, 0).indices, narrow(tensor(falling), 0, 0, k));

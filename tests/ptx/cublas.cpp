@@ -19,6 +19,7 @@ template <class T>
 std::vector<T*> columns_of(const T* matrix, int64_t rows, int64_t columns, int64_t leading,
                            Use use) {
   std::vector<T*> all;
+  all.reserve(static_cast<size_t>(columns));
   for (int64_t j = 0; j < columns; ++j)
     all.push_back(
         reinterpret_cast<T*>(memory().reach(matrix + j * leading, rows * sizeof(T), use)));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 #include <set>
 
@@ -315,7 +316,10 @@ class Fitter {
   /// Amounts get mean 0, and deviation 1 among those that are there. The other forms lie within 1.
   void standardize() {
     std::vector<Feature>& features = result_.features;
-    std::ranges::stable_sort(features, {}, &Feature::form);
+    std::multimap<Form, Feature> by_form;  // Clang warns of libstdc++ 12's stable_sort
+    for (const Feature& feature : features) by_form.emplace(feature.form, feature);
+    features.clear();
+    for (const auto& [form, feature] : by_form) features.push_back(feature);
     const auto amounts =
         std::ranges::count_if(features, [](const Feature& each) { return each.form < Form::wave; });
     result_.shift = zeros({features.size()}, f64);

@@ -98,15 +98,16 @@ class Plan {
     if (rank(handle_, first, second, slide_.get(), made, static_cast<int>(std::size(ranking)),
              &count, ranking) != CUDNN_STATUS_SUCCESS)
       return;
-    for (const Ranked& each : std::span(ranking, static_cast<size_t>(count))) {
-      size_t bytes = 0;
-      if (each.status == CUDNN_STATUS_SUCCESS && each.determinism == CUDNN_DETERMINISTIC &&
-          ask_workspace(handle_, first, second, slide_.get(), made, each.algo, &bytes) ==
-              CUDNN_STATUS_SUCCESS)
-        algorithms_.push_back({each.algo, bytes});
+    for (const bool takes_products : {true, false}) {
+      for (const Ranked& each : std::span(ranking, static_cast<size_t>(count))) {
+        size_t bytes = 0;
+        if ((each.algo <= last_product) == takes_products && each.status == CUDNN_STATUS_SUCCESS &&
+            each.determinism == CUDNN_DETERMINISTIC &&
+            ask_workspace(handle_, first, second, slide_.get(), made, each.algo, &bytes) ==
+                CUDNN_STATUS_SUCCESS)
+          algorithms_.push_back({each.algo, bytes});
+      }
     }
-    std::ranges::stable_partition(
-        algorithms_, [&](const Algorithm& each) { return each.number <= last_product; });
   }
 
   [[nodiscard]] bool run(const Launch& launch, const Algorithm& algorithm) const {
