@@ -117,9 +117,10 @@ struct Gpt2 : nn::Module {
   std::vector<Variable> add_adapters(int64_t rank) {
     set_requires_grad(false);
     std::vector<Variable> added;
-    for (auto& block : blocks) {
-      block.qkv.adapt(rank);
-      added.insert(added.end(), block.qkv.adapter.begin(), block.qkv.adapter.end());
+    // NOLINTNEXTLINE(modernize-loop-convert): a list's iterators are const
+    for (size_t k = 0; k < blocks.size(); ++k) {
+      blocks[k].qkv.adapt(rank);
+      added.insert(added.end(), blocks[k].qkv.adapter.begin(), blocks[k].qkv.adapter.end());
     }
     return added;
   }

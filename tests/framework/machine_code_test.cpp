@@ -80,7 +80,9 @@ TEST_P(CpuRoutines, ComputeEveryPrimitiveOnEveryKindOfNumber) {
     for (const DType dtype : {f32, f64}) {
       SCOPED_TRACE(testing::Message() << about(prim).name << " in " << dtype);
       for (const int64_t count : {1, 3, 4, 4, 4, 4, 11, 203}) {
-        const Tensors inputs{awkward(count, dtype), awkward(count, dtype)};
+        Tensors inputs{awkward(count, dtype), awkward(count, dtype)};
+        // Its order counts the derivatives that have been taken, and is never a user's number.
+        if (prim == Prim::polygamma) inputs[1] = randint(0, 4, {count}).to(dtype);
         expect_as_eager(f, inputs, a_few_roundings(dtype), least_size(inputs[0]));
       }
     }
