@@ -1,10 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
-project(reel VERSION 0.1.0 LANGUAGES CXX
+file(STRINGS framework/include/reel/version.h version REGEX "^#define REEL_VERSION_[A-Z]+ [0-9]+$")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(reel VERSION ${version} LANGUAGES CXX
         DESCRIPTION "A fast C++20 autodiff and training mini-framework")
 
 option(REEL_BUILD_PROGRAMS "Build reel-train, reel-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(REEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(REEL_INSTALL "Add the rules that install and package reel" ${PROJECT_IS_TOP_LEVEL})
+option(REEL_UNITY "Compile the sources a folder at a time" ON)
 option(REEL_WERROR "Make warnings errors" OFF)
 option(REEL_FUZZ "Build the fuzzers, and the library for them; needs Clang" OFF)
 option(REEL_BASELINE_KERNELS "Leave out the kernels for wider instruction sets, to test the baseline ones" OFF)
@@ -39,29 +43,28 @@ find_path(REEL_PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
 set(protozero_FOUND ${REEL_PROTOZERO_INCLUDE})
 reel_require(protozero libprotozero-dev)
 reel_find(PkgConfig pkg-config)
-pkg_check_modules(libzip QUIET IMPORTED_TARGET libzip)
-reel_require(libzip libzip-dev)
+set(reel_modules libzip libutf8proc libpng libturbojpeg)  # by their names in pkg-config
+pkg_check_modules(reel_libraries QUIET IMPORTED_TARGET ${reel_modules})
+reel_require(reel_libraries "libzip-dev, libutf8proc-dev, libpng-dev and libturbojpeg0-dev")
+list(JOIN reel_modules " " reel_modules)
 
 reel_library(reel reel)
 target_compile_features(reel PUBLIC cxx_std_20)
 target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(reel PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::libzip ${CMAKE_DL_LIBS})
+target_link_libraries(reel PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::reel_libraries ${CMAKE_DL_LIBS})
 # A program finds the CUDA module through its RUNPATH.
 target_link_options(reel INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>)
 
 include(cmake/Cuda.cmake)
 include(cmake/MachineCode.cmake)
 add_subdirectory(framework)
-if(REEL_BASELINE_KERNELS)
-  reel_keep_baseline_kernels(reel_framework)
-endif()
+add_subdirectory(compiler)
 add_subdirectory(data)
 add_subdirectory(autograd)
 add_subdirectory(nn)
 add_subdirectory(optim)
 add_subdirectory(onnx)
-include(cmake/Footprint.cmake)
 add_subdirectory(mpi)
 
 if(REEL_BUILD_PROGRAMS OR REEL_BUILD_TESTS)

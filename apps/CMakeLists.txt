@@ -1,8 +1,9 @@
 add_library(train_parts OBJECT train/arrays.cpp train/curves.cpp train/dataset.cpp train/encoding.cpp
-            train/evaluation.cpp train/export.cpp train/json.cpp train/main.cpp train/method.cpp
-            train/model.cpp train/prediction.cpp train/pretrained.cpp train/run_folder.cpp
+            train/evaluation.cpp train/export.cpp train/json.cpp train/length.cpp train/main.cpp
+            train/method.cpp train/model.cpp train/prediction.cpp train/pretrained.cpp train/run_folder.cpp
             train/scores.cpp train/start.cpp train/training.cpp)
 reel_configure(train_parts)
+reel_unity(train_parts train/main.cpp)  # which alone needs CLI11
 target_link_libraries(train_parts PUBLIC reel::reel CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Its time is spent in the library, and its JSON code is slow to optimize.
 target_compile_options(train_parts PRIVATE -Og)

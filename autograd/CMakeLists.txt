@@ -1,19 +1,19 @@
-reel_layer(autograd USES reel_framework SOURCES
-  src/anomaly.cpp src/backward.cpp src/custom_op.cpp src/dot.cpp src/entry.cpp src/flat_call.cpp
-  src/forward.cpp src/functional.cpp src/jacobians.cpp src/packing.cpp src/sparsity.cpp
-  src/pure_trace.cpp src/subtape.cpp src/tracer.cpp src/variable.cpp
-  src/vmap.cpp src/whole_op.cpp
-  src/compile/paths.cpp src/compile/recorder.cpp src/compile/recording.cpp
-  src/compile/recordings.cpp src/compile/taped_call.cpp
-  src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp
-  src/rules/batched_graph.cpp src/rules/batching.cpp src/rules/elementwise.cpp src/rules/layers.cpp
-  src/rules/decompositions.cpp src/rules/linalg.cpp src/rules/structure.cpp
-  src/scan/close_loop.cpp src/scan/loop.cpp src/scan/marks.cpp src/scan/scan.cpp
-  src/scan/trace_step.cpp)
-reel_optimize_for_size(src/anomaly.cpp src/dot.cpp src/gradcheck/checker.cpp src/gradcheck/gradcheck.cpp
-  src/rules/batched_graph.cpp src/scan/close_loop.cpp src/scan/marks.cpp
-  src/rules/decompositions.cpp src/rules/layers.cpp src/rules/batching.cpp src/scan/trace_step.cpp
-  src/scan/loop.cpp src/compile/recorder.cpp src/compile/paths.cpp src/vmap.cpp src/tracer.cpp
-  src/scan/scan.cpp src/custom_op.cpp src/sparsity.cpp src/rules/linalg.cpp src/pure_trace.cpp)
-reel_optimize_without_inlining(src/compile/taped_call.cpp src/functional.cpp src/jacobians.cpp
-  src/rules/structure.cpp)
+reel_layer(autograd USES reel_compiler SOURCES
+  src/tape/anomaly.cpp src/tape/backward.cpp src/tape/compound_op.cpp src/tape/custom_op.cpp
+  src/tape/dot.cpp src/tape/entry.cpp src/tape/forward.cpp src/tape/hidden_zeros.cpp
+  src/tape/parameter_checks.cpp src/tape/subtape.cpp src/tape/variable.cpp
+  src/rules/batching.cpp src/rules/decompositions.cpp src/rules/elementwise.cpp src/rules/layers.cpp
+  src/rules/linalg.cpp src/rules/sequences.cpp src/rules/structure.cpp
+  src/trace/flat_call.cpp src/trace/function_tracer.cpp src/trace/routes.cpp src/trace/tracer.cpp
+  src/compile/catalog.cpp src/compile/checked_call.cpp src/compile/fixed_cache.cpp
+  src/compile/fixed_paths.cpp src/compile/fixed_recorder.cpp src/compile/follower.cpp
+  src/compile/path.cpp src/compile/recording.cpp src/compile/script.cpp src/compile/script_cache.cpp
+  src/compile/script_recorder.cpp src/compile/script_runner.cpp src/compile/taped_call.cpp
+  src/scan/close_loop.cpp src/scan/dependence.cpp src/scan/loop.cpp src/scan/scan.cpp
+  src/scan/trace_step.cpp
+  src/vmap/batched_graph.cpp src/vmap/vmap.cpp
+  src/derivatives/functional.cpp src/derivatives/jacobians.cpp src/derivatives/matrix_functions.cpp
+  src/derivatives/packing.cpp src/derivatives/sparsity.cpp
+  src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp)
+target_compile_options(reel_autograd PRIVATE ${reel_hot_level})
+reel_guide_fuzzer(reel_autograd)

@@ -11,7 +11,9 @@ from pathlib import Path
 import chart
 
 PEERS = Path(__file__).with_name("peers")
-OWN = ["reel-eager", "reel-compiled"]
+# reel-compiled is compile with {.fixed = true}, which is the contract of jax.jit, and reel-checked
+# is its default.
+OWN = ["reel-eager", "reel-compiled", "reel-checked"]
 BY_HAND = "hand"  # with gradients written out, so a floor and no peer
 NATIVE = ["adept", "cppad", "eigen", "ceres-qr", "ceres-sparse", "ceres-tiny", "liblbfgs", BY_HAND]
 # Every form that runs on a CPU, so that the fastest peer is the fastest there is. Eager reel is
@@ -120,7 +122,7 @@ def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
         others.append(f"{workload}: {', '.join(measured)}")
     print("", *others, sep="\n")
     if chart_file:
-        labels = f"eager, over {first}", "compiled, over the fastest peer"
+        labels = f"eager, over {first}", "compiled as fixed, over the fastest peer"
         chart_file.write_text(chart.bars(gains, labels), encoding="utf-8")
 
 

@@ -14,6 +14,8 @@
 
 namespace {
 
+constexpr double bf16_rtol = 1e-2;
+
 struct Settings {
   std::string peer = "reel-eager", device = "cpu", variant = "default";
   std::vector<std::string> workloads;
@@ -37,7 +39,12 @@ void pin_to_last_cpus(int count) {
 /// Whether its check agrees.
 bool measure(const bench::Workload& workload, const Settings& settings) {
   const reel::Device device = settings.device == "cuda" ? reel::gpu() : reel::cpu;
-  const bench::Case work = workload.build({device, settings.peer == "reel-compiled"});
+  using enum bench::Mode;
+  const bench::Mode mode = settings.peer == "reel-eager"      ? eager
+                           : settings.peer == "reel-compiled" ? fixed
+                           : settings.peer == "reel-bf16"     ? bf16
+                                                              : checked;
+  const bench::Case work = workload.build({device, mode});
   const double built = now();
   double last = work.unit();
   const double first_call = now() - built;
@@ -67,7 +74,8 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   nlohmann::json all;
   for (const auto& file : nlohmann::json::parse(bench::checks)) all.update(file);
   const auto& agreed = all.at(workload.name);
-  const double value = agreed.at("value"), rtol = agreed.at("rtol");
+  const double value = agreed.at("value"),
+               rtol = mode == bf16 ? bf16_rtol : agreed.at("rtol").get<double>();
   const bool agrees = std::abs(check - value) <= rtol * std::abs(value) + agreed.value("atol", 0.0);
   std::cerr << workload.name << " " << settings.variant << ": " << median << " us, first call "
             << 1e3 * first_call << " ms, check " << check << (agrees ? "\n" : " DISAGREES\n");
@@ -91,7 +99,8 @@ int main(int argc, char** argv) try {
   Settings settings;
   CLI::App app("Times reel on the benchmark workloads.");
   app.option_defaults()->always_capture_default();
-  app.add_option("--peer", settings.peer)->check(CLI::IsMember({"reel-eager", "reel-compiled"}));
+  app.add_option("--peer", settings.peer)
+      ->check(CLI::IsMember({"reel-eager", "reel-compiled", "reel-checked", "reel-bf16"}));
   app.add_option("--workload", settings.workloads, "Default: all")->check(CLI::IsMember(names));
   app.add_option("--threads", settings.threads, "Pins the process to its last N CPUs")
       ->check(CLI::PositiveNumber);

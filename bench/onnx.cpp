@@ -23,7 +23,7 @@ int main(int argc, char** argv) try {
         for (size_t k = 0; const auto& [name, value] : named) given[name] = list[k++];
         return model.run(given).at(model.output_names()[0]);
       },
-      {.strict = true});
+      {.strict = true, .fixed = true});
 
   using Clock = std::chrono::steady_clock;
   for (int k = 0; k < 3; ++k) call(inputs);

@@ -68,8 +68,11 @@ inline Tensor rosenbrock(const Tensor& x) {
 
 /// Builds the case around `functions` as they are, or compiled.
 Case with(Setting setting, const auto& build, const auto&... functions) {
-  return setting.is_compiled ? build(compile(functions, {.strict = true, .branches = true})...)
-                             : build(functions...);
+  if (setting.mode == Mode::eager) return build(functions...);
+  return build(compile(
+      functions, {.strict = true,
+                  .fixed = setting.mode != Mode::checked,
+                  .precision = setting.mode == Mode::bf16 ? Precision::bf16 : Precision::full})...);
 }
 
 inline Tensor joined_flat(Tensors parts) {

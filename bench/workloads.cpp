@@ -172,6 +172,19 @@ Case transformer(Setting setting) {
                   });
 }
 
+/// It has no peer, and is compared from one release to the next.
+Case lstm(Setting setting) {
+  const Device device = setting.device;
+  const auto net = std::make_shared<nn::LSTM>(8, 64);
+  for (uint32_t seed = 100; const Variable& parameter : net->parameters())
+    parameter.assign(uniform(seed++, parameter.shape(), -0.125, 0.125, cpu));
+  net->to(device);
+  return training(
+      setting, net, optim::Adam(net->parameters()), uniform(1, {40, 16, 8}, -1, 1, device),
+      uniform(2, {40, 16, 64}, -1, 1, device),
+      [=](const Tensor& x, const Tensor& y) { return nn::mse_loss((*net)(x).output, y); });
+}
+
 Case sum_squares(Setting setting) {
   const Tensor data = uniform(1, {1 << 24}, -1, 1, setting.device);
   const auto build = [&](const auto& f) { return Case{[=] { return f(data).item(); }}; };
@@ -235,6 +248,7 @@ std::vector<Workload> workloads() {
                             {"cnn", 10, cnn},
                             {"pinn", 10, pinn},
                             {"transformer", 10, transformer},
+                            {"lstm", 10, lstm},
                             {"sum_squares", 5, sum_squares},
                             {"sum_except_dim", 10, sum_except_dim},
                             {"gradcheck", 1, gradient_check},

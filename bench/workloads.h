@@ -15,10 +15,13 @@ struct Case {
   std::function<double(double)> check = [](double last) { return last; };
 };
 
+/// The peers reel-eager, reel-compiled, reel-checked and reel-bf16.
+enum class Mode : uint8_t { eager, fixed, checked, bf16 };
+
 /// Where and how a workload runs.
 struct Setting {
   reel::Device device;
-  bool is_compiled;
+  Mode mode;
 };
 
 struct Workload {

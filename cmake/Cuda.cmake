@@ -17,6 +17,8 @@ endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)  # Hopper's code, and PTX for other cards
+elseif(REEL_BUILD_TESTS AND NOT CMAKE_CUDA_ARCHITECTURES MATCHES "[0-9](-virtual)?(;|$)|^all|^native")
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 75-virtual)  # the tests' interpreter needs PTX
 endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
@@ -24,27 +26,29 @@ endif()
 enable_language(CUDA)
 set(reel_has_cuda ON)
 
-set(reel_cuda_folder ${PROJECT_SOURCE_DIR}/framework/src/cuda)
-set(reel_cuda_kernels channel_norm.cu conv.cu elementwise.cu indexing.cu matmul.cu pooling.cu reduce.cu
-                      rows.cu sorting.cu)
-list(TRANSFORM reel_cuda_kernels PREPEND ${reel_cuda_folder}/)
-
-# The module but for its runtime and cuBLAS: the real ones, or the tests' stand-ins.
-function(reel_cuda_module name)
-  add_library(${name} MODULE ${reel_cuda_kernels} ${reel_cuda_folder}/context.cpp
-              ${reel_cuda_folder}/cublas.cpp ${reel_cuda_folder}/cudnn.cpp
-              ${reel_cuda_folder}/module.cpp ${reel_cuda_folder}/programs.cpp ${ARGN})
-  reel_configure(${name})
-  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
-                        INSTALL_RPATH_USE_LINK_PATH ON)
+# The module's own code, which is compiled once for the real module and for that of the tests.
+function(reel_cuda_objects)
+  add_library(reel_cuda_objects OBJECT ${ARGN})
+  reel_configure(reel_cuda_objects)
+  set_target_properties(reel_cuda_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   # CMake 3.25 cannot ask nvcc for C++20. Without the next two flags, a kernel that calls a host
   # function only draws a warning, and is built with that code left out. The last is NVRTC's too.
-  target_compile_options(${name} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Werror=all-warnings;--fmad=false>")
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/framework/include
-                             ${PROJECT_SOURCE_DIR}/framework/src)
-  target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${REEL_CUDNN_INCLUDE})
-  target_link_libraries(${name} PRIVATE ${REEL_CUDNN_LIBRARY})
+  set(flags -std=c++20 --expt-relaxed-constexpr -Werror=all-warnings --fmad=false)
+  if(REEL_BUILD_TESTS)
+    list(APPEND flags --no-compress)  # the interpreter reads the PTX as plain text
+  endif()
+  target_compile_options(reel_cuda_objects PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
+  target_include_directories(reel_cuda_objects PUBLIC include src)
+  target_include_directories(reel_cuda_objects SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${REEL_CUDNN_INCLUDE})
   # Not CUDA::nvrtc, which would tie the module to a driver.
-  target_link_libraries(${name} PRIVATE ${CUDA_nvrtc_LIBRARY})
+  target_link_libraries(reel_cuda_objects PUBLIC ${REEL_CUDNN_LIBRARY} ${CUDA_nvrtc_LIBRARY})
+endfunction()
+
+# A module of those objects. It still needs a runtime and cuBLAS: the real ones, or the tests' stand-ins.
+function(reel_cuda_module name)
+  add_library(${name} MODULE ${ARGN})
+  reel_configure(${name})
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+  target_link_libraries(${name} PRIVATE reel_cuda_objects)
 endfunction()

@@ -5,7 +5,8 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/reel)
 install(TARGETS reel EXPORT reel-targets)
 install(EXPORT reel-targets NAMESPACE reel:: DESTINATION ${package_folder})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md ${CMAKE_CURRENT_LIST_DIR}/dependencies.txt TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+              ${CMAKE_CURRENT_LIST_DIR}/dependencies.txt TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/reel-config.cmake.in reel-config.cmake
@@ -26,7 +27,7 @@ function(reel_pkg_config name component library requires dependencies)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
           COMPONENT ${component})
 endfunction()
-reel_pkg_config(reel core reel "" "libzip zlib")
+reel_pkg_config(reel core reel "" "${reel_modules} zlib")
 
 if(TARGET reel_mpi)
   install(TARGETS reel_mpi EXPORT reel-mpi-targets COMPONENT mpi)
@@ -44,7 +45,8 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_CORE_PACKAGE_NAME reel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
-set(CPACK_DEBIAN_CORE_PACKAGE_DEPENDS "libzip-dev, zlib1g-dev, pkg-config")
+set(CPACK_DEBIAN_CORE_PACKAGE_DEPENDS "libzip-dev, libutf8proc-dev, libpng-dev, libturbojpeg0-dev, zlib1g-dev, pkg-config")
+set(CPACK_DEBIAN_CORE_PACKAGE_RECOMMENDS libopenblas0-serial)
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "reel (= ${PROJECT_VERSION}), libopenmpi-dev, openmpi-bin")
 # A toolkit is often installed past dpkg, so these two can only be recommended.
 set(CPACK_DEBIAN_CUDA_PACKAGE_SHLIBDEPS OFF)

@@ -1,4 +1,4 @@
-# Looks for asmjit, and sets reel_has_machine_code, reel_asmjit_archive and reel_asmjit_objects.
+# Looks for asmjit, and sets reel_has_machine_code.
 set(reel_has_machine_code OFF)
 if(NOT REEL_MACHINE_CODE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
@@ -14,18 +14,30 @@ if(NOT REEL_ASMJIT_INCLUDE OR NOT REEL_ASMJIT_LIBRARY)
   return()
 endif()
 
-# Its objects go into libreel, so that a program needs no further library. Debian's build reaches
-# stderr in a way that no shared object may, so it gets the copy in program/machine/install.cpp.
+# Its objects go into libreel, so that a program needs no further library. Their symbols move to the
+# namespace reel_asmjit, so that a program may have an asmjit of its own. Debian's build also reaches
+# stderr in a way that no shared object may, so it gets the copy in codegen/machine/install.cpp.
+# Its static variables become weak, since a unique symbol would keep a plug-in from being unloaded.
 set(folder ${PROJECT_BINARY_DIR}/asmjit)
-execute_process(COMMAND ${CMAKE_AR} t ${REEL_ASMJIT_LIBRARY} OUTPUT_VARIABLE reel_asmjit_objects
+execute_process(COMMAND ${CMAKE_NM} ${REEL_ASMJIT_LIBRARY} OUTPUT_VARIABLE symbols
+                ERROR_QUIET COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "_Z[A-Za-z0-9_]*6asmjit[A-Za-z0-9_]*" symbols "${symbols}")
+list(REMOVE_DUPLICATES symbols)
+set(renamings "stderr reel_asmjit_stderr\n")
+foreach(symbol ${symbols})
+  string(REPLACE 6asmjit 11reel_asmjit renamed ${symbol})
+  string(APPEND renamings "${symbol} ${renamed}\n")
+endforeach()
+file(CONFIGURE OUTPUT ${folder}/renamings.txt CONTENT "${renamings}")
+
+execute_process(COMMAND ${CMAKE_AR} t ${REEL_ASMJIT_LIBRARY} OUTPUT_VARIABLE objects
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-string(REPLACE "\n" ";" reel_asmjit_objects "${reel_asmjit_objects}")
-list(TRANSFORM reel_asmjit_objects PREPEND ${folder}/)
-file(MAKE_DIRECTORY ${folder})
-set(reel_asmjit_archive ${folder}/renamed.a)
-add_custom_command(OUTPUT ${reel_asmjit_objects} ${reel_asmjit_archive}
-  DEPENDS ${REEL_ASMJIT_LIBRARY} WORKING_DIRECTORY ${folder}
-  COMMAND ${CMAKE_OBJCOPY} --redefine-sym stderr=reel_asmjit_stderr ${REEL_ASMJIT_LIBRARY} renamed.a
+string(REPLACE "\n" ";" objects "${objects}")
+list(TRANSFORM objects PREPEND ${folder}/)
+add_custom_command(OUTPUT ${objects} DEPENDS ${REEL_ASMJIT_LIBRARY} ${folder}/renamings.txt
+  COMMAND ${CMAKE_OBJCOPY} --redefine-syms=renamings.txt --wildcard --weaken-symbol=_ZZN*asmjit*
+          ${REEL_ASMJIT_LIBRARY} renamed.a
   COMMAND ${CMAKE_AR} x renamed.a
-  COMMENT "Taking the objects of asmjit")
+  WORKING_DIRECTORY ${folder} COMMENT "Taking the objects of asmjit" VERBATIM)
+target_sources(reel PRIVATE ${objects})
 set(reel_has_machine_code ON)

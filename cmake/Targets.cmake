@@ -17,16 +17,27 @@ if(REEL_FUZZ AND NOT CMAKE_CXX_COMPILER_ID MATCHES Clang)
   message(FATAL_ERROR "REEL_FUZZ needs libFuzzer: configure with -DCMAKE_CXX_COMPILER=clang++-19")
 endif()
 
-# Lets a fuzzer see the branches of these sources. Tracing comparisons pays only in parsers, and
-# the SIMD kernels, which are all loops, would only be slowed.
-function(reel_guide_fuzzer)
+# Lets a fuzzer see the branches of a target. Tracing its comparisons too pays only in a PARSER.
+function(reel_guide_fuzzer target)
   if(REEL_FUZZ)
-    list(FILTER ARGN EXCLUDE REGEX /simd/)
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -g1)
-    list(FILTER ARGN EXCLUDE REGEX "/io/|/csv/|/table/|/format/|/train/(json|model)")
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
-                 -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link -g1)
+    if(NOT PARSER IN_LIST ARGN)
+      target_compile_options(${target} PRIVATE -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+    endif()
   endif()
+endfunction()
+
+# Compiles a target's sources a folder at a time, so that their headers are parsed once. Private
+# names must therefore differ within a folder. The sources that follow the target stay apart.
+function(reel_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${REEL_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(REMOVE_ITEM sources ${ARGN} "")
+  foreach(source ${sources})
+    get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR}/${source} DIRECTORY)
+    get_filename_component(folder ${folder} NAME)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${folder})
+  endforeach()
 endfunction()
 
 # The runtimes that instrumented code calls, and so whatever links such a library needs too.
@@ -38,6 +49,19 @@ if(REEL_FUZZ)
   list(APPEND reel_runtime_flags -fsanitize=fuzzer-no-link)
 endif()
 
+# reel is built with -O2, and with -O3 only where a benchmark gains. These two take the place of
+# CMake's -O3, and hold in a project that names no build type. Any other level is the user's choice.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(reel_usual_level -O2 -DNDEBUG)
+  set(reel_hot_level -O3)
+elseif(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3)
+  set(reel_usual_level $<$<CONFIG:Release>:-O2>)
+  set(reel_hot_level $<$<CONFIG:Release>:-O3>)
+endif()
+# In a unit as large as a folder, GCC runs out of its budget for inlining, and then calls even
+# Tensor's destructor. That would cost ops on scalars a quarter of their speed.
+list(APPEND reel_hot_level $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
+
 function(reel_configure target)
   # GCC 12 reports overlapping copies in std::string that cannot happen (its bug 105329).
   set(flags -Wall -Wextra -Wpedantic -Wshadow=local -Wno-restrict)
@@ -45,9 +69,7 @@ function(reel_configure target)
     set(flags -Wall -Wextra -Wpedantic)
   endif()
   list(APPEND flags -Wno-missing-field-initializers)  # designated initializers leave fields out
-  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    list(APPEND flags -O3 -DNDEBUG)  # in a project that names no build type, reel is still fast
-  endif()
+  list(APPEND flags ${reel_usual_level})
   if(REEL_WERROR)
     list(APPEND flags -Werror)
   endif()
@@ -62,7 +84,7 @@ endfunction()
 # Where the compiler has them, these trim the fixed cost of an op: cheap thread-local access in
 # position-independent code, no `rep stos` to clear a shape, and no vector loads of two pointers
 # that have just been stored one by one. The last keeps two copies of a static reel apart, as in two
-# Python extensions, which would otherwise share their inline variables and no others.
+# Python extensions, and lets a plug-in that holds one be unloaded.
 foreach(flag -mtls-dialect=gnu2 -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
              -fno-tree-slp-vectorize -fno-gnu-unique)
   string(MAKE_C_IDENTIFIER "REEL_HAS${flag}" is_known)
@@ -72,9 +94,22 @@ foreach(flag -mtls-dialect=gnu2 -mmemset-strategy=vector_loop:512:noalign,libcal
   endif()
 endforeach()
 
+# For code that holds kernels. None of these changes a result: integers wrap, nothing reads errno or
+# the exception flags, and kernels move floats as integers of the same size.
+set(reel_kernel_flags -fwrapv -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+
 function(reel_install)
   if(REEL_INSTALL)
     install(${ARGN})
+  endif()
+endfunction()
+
+# Hides all symbols but those that the headers mark. reel/detail/visibility.h says which they are.
+function(reel_hide_symbols target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                        VISIBILITY_INLINES_HIDDEN ON)
+  if(BUILD_SHARED_LIBS)
+    target_compile_definitions(${target} PRIVATE REEL_SHARED_LIBRARY)
   endif()
 endfunction()
 
@@ -84,60 +119,44 @@ function(reel_library name alias)
   add_library(reel::${alias} ALIAS ${name})
   reel_configure(${name})
   target_link_options(${name} INTERFACE ${reel_runtime_flags})
-  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} POSITION_INDEPENDENT_CODE ON
+  reel_hide_symbols(${name})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} LINKER_LANGUAGE CXX
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(BUILD_SHARED_LIBS)
+    set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+    target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+    set_property(TARGET ${name} PROPERTY LINK_DEPENDS ${exports})
+  endif()
 endfunction()
 
-# A layer sees the headers of the layers that it USES and no others, and ends up in libreel.
+# The libraries whose code ends up in libreel. Each gets a namespace of reel's own, since a program
+# may hold the same library in another version, or built with other flags. Eigen, for one, allocates
+# in another way under AVX, and the linker would mix the two.
+set(reel_private_namespaces asmjit=reel_asmjit Eigen=reel_eigen hwy=reel_hwy nlohmann=reel_nlohmann
+                            protozero=reel_protozero)
+
+# Objects that end up in libreel, as the target reel_`name`. It sees the headers of the layers that
+# it USES and no others. Sources that are APART are compiled one by one.
+function(reel_objects name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" "SOURCES;APART;USES")
+  set(target reel_${name})
+  add_library(${target} OBJECT ${part_SOURCES} ${part_APART})
+  reel_configure(${target})
+  reel_hide_symbols(${target})
+  reel_unity(${target} ${part_APART})
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition ${reel_tuning_flags})
+  target_compile_definitions(${target} PRIVATE ${reel_private_namespaces})
+  target_include_directories(${target} PUBLIC include PRIVATE src)
+  target_link_libraries(${target} PUBLIC ${part_USES})
+  target_sources(reel PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+# As reel_objects, and its `include` folder becomes part of reel's headers. Those in
+# reel/internal serve the other layers, and are not installed.
 function(reel_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
-  add_library(reel_${name} OBJECT ${layer_SOURCES})
-  reel_configure(reel_${name})
-  reel_guide_fuzzer(${layer_SOURCES})
-  set_target_properties(reel_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_compile_options(reel_${name} PRIVATE -fno-semantic-interposition)
-  target_compile_options(reel_${name} PRIVATE ${reel_tuning_flags})
-  target_include_directories(reel_${name} PUBLIC include PRIVATE src)
-  target_link_libraries(reel_${name} PUBLIC ${layer_USES})
-  # Jumps to cold sections and to merged strings each cost the archive a relocation or a symbol.
-  target_compile_options(reel_${name} PRIVATE
-    "$<$<CXX_COMPILER_ID:GNU>:-fno-reorder-blocks-and-partition;-fno-merge-constants>")
+  reel_objects(${ARGV})
   target_include_directories(reel PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-  reel_install(DIRECTORY include/ TYPE INCLUDE)
-endfunction()
-
-# Builds sources for size, which saves a third: for code that runs once for a recording or a report,
-# or that only checks arguments and hands the work on.
-function(reel_optimize_for_size)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
-               $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-Os>)
-endfunction()
-
-# Builds sources for speed, but calls what they would inline, such as a tensor's destructor. That saves
-# nearly as much, for code whose time goes into the ops that it calls.
-function(reel_optimize_without_inlining)
-  set(flags -O2 --param=max-inline-insns-single=20 --param=max-inline-insns-auto=8)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
-               "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:${flags}>")
-endfunction()
-
-# Builds sources for speed, but without the further copies that -O3 makes of each loop and function.
-function(reel_optimize_without_copies)
-  set(flags --param=vect-epilogues-nomask=0 -fno-ipa-cp-clone -fno-split-loops -fno-split-paths
-            -fno-version-loops-for-strides -fno-loop-unroll-and-jam -fno-predictive-commoning
-            --param=max-completely-peel-times=10 -falign-functions=1 -falign-jumps=1)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
-               "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:${flags}>")
-endfunction()
-
-# Leaves a layer's SIMD kernels with the one instruction set that the compiler's flags promise.
-function(reel_keep_baseline_kernels layer)
-  get_target_property(sources ${layer} SOURCES)
-  get_target_property(folder ${layer} SOURCE_DIR)
-  list(FILTER sources INCLUDE REGEX /simd/)
-  list(TRANSFORM sources PREPEND ${folder}/)
-  set_property(SOURCE ${sources} TARGET_DIRECTORY ${layer} APPEND PROPERTY COMPILE_DEFINITIONS
-               HWY_COMPILE_ONLY_STATIC)
+  reel_install(DIRECTORY include/ TYPE INCLUDE PATTERN internal EXCLUDE)
 endfunction()
 
 function(reel_program name)

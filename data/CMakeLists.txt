@@ -1,11 +1,11 @@
-set(small_sources src/augment.cpp src/batches.cpp src/tensorboard.cpp
-  src/csv/columns.cpp src/csv/header.cpp src/csv/labels.cpp src/csv/table.cpp
-  src/table/dates.cpp src/table/encoder.cpp src/table/fit.cpp src/table/readings.cpp
-  src/table/stored.cpp src/table/text_cells.cpp)
-reel_layer(data USES reel_framework SOURCES ${small_sources}
-  src/idx.cpp src/csv/cells.cpp src/csv/decimal_marks.cpp src/csv/records.cpp)
-reel_optimize_for_size(${small_sources})
-# The IDX reader shares `Source` with the readers of npy and safetensors.
-target_include_directories(reel_data PRIVATE ../framework/src)
+reel_layer(data USES reel_framework SOURCES
+  src/augment.cpp src/batches.cpp src/idx.cpp src/tensorboard.cpp
+  src/images/decode.cpp src/images/images.cpp
+  src/text/amounts.cpp src/text/cells.cpp src/text/census.cpp src/text/columns.cpp
+  src/text/dates.cpp src/text/gaps.cpp src/text/header.cpp src/text/ids.cpp src/text/labels.cpp
+  src/text/numbers.cpp src/text/other_lines.cpp src/text/read_csv.cpp src/text/records.cpp
+  src/text/text_cells.cpp src/text/unicode.cpp
+  src/encoder/categories.cpp src/encoder/encoder.cpp src/encoder/fit.cpp src/encoder/stored.cpp)
+reel_guide_fuzzer(reel_data PARSER)
 target_include_directories(reel_data SYSTEM PRIVATE ${REEL_PROTOZERO_INCLUDE})
-target_link_libraries(reel_data PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+target_link_libraries(reel_data PRIVATE ZLIB::ZLIB PkgConfig::reel_libraries nlohmann_json::nlohmann_json)

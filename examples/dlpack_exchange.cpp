@@ -17,7 +17,8 @@ bool double_in_place(const DLManagedTensorVersioned& lent) {
 int main() {
   Tensor x = tensor({1.0, 2.0, 3.0});
 
-  DLManagedTensorVersioned* shared = to_dlpack(x);  // x still holds the elements: read-only
+  DLManagedTensorVersioned* shared =
+      to_dlpack(x, {.lend = true});  // x still holds the elements: read-only
   const bool wrote_shared = double_in_place(*shared);
   shared->deleter(shared);
 

@@ -44,7 +44,7 @@ int main() {
         if (agreement > 0.75) radius.assign(maximum(radius, 2 * vector_norm(p)));
         return vector_norm(g);
       },
-      {.strict = true, .branches = true});
+      {.strict = true});
 
   int iterations = 1;
   while (iterate() > 1e-8 && iterations < 200) ++iterations;

@@ -10,6 +10,7 @@ endif()
 reel_require(MPI_CXX libopenmpi-dev)
 
 reel_library(reel_mpi mpi src/data_parallel.cpp src/tensors.cpp src/world.cpp)
+reel_unity(reel_mpi)
 target_include_directories(reel_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(reel_mpi PUBLIC reel PRIVATE MPI::MPI_CXX)
 reel_install(DIRECTORY include/ TYPE INCLUDE COMPONENT mpi)

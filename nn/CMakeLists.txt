@@ -3,7 +3,4 @@ reel_layer(nn USES reel_autograd SOURCES
   src/functional/linear.cpp src/functional/losses.cpp src/functional/norms.cpp
   src/functional/resampling.cpp src/attention.cpp src/distributions.cpp src/init.cpp src/layers.cpp
   src/module.cpp src/recurrent.cpp src/stateless.cpp src/transformer.cpp)
-reel_optimize_for_size(src/functional/activations.cpp src/functional/attention.cpp
-  src/functional/convolution.cpp src/functional/losses.cpp src/recurrent.cpp
-  src/functional/norms.cpp src/functional/resampling.cpp src/attention.cpp
-  src/distributions.cpp src/init.cpp src/layers.cpp src/module.cpp src/stateless.cpp src/transformer.cpp)
+reel_guide_fuzzer(reel_nn)

@@ -4,9 +4,11 @@ set(sources
   import/operators/control.cpp import/operators/elementwise.cpp import/operators/indexing.cpp
   import/operators/layers.cpp import/operators/recurrent.cpp import/operators/reductions.cpp
   import/operators/resize.cpp import/operators/shapes.cpp import/operators/windows.cpp
-  export/builder.cpp export/elementwise.cpp export/exporter.cpp export/layers.cpp export/probes.cpp
-  export/save.cpp export/sizes.cpp export/structure.cpp)
+  export/builder.cpp export/comparison.cpp export/elementwise.cpp export/exporter.cpp export/layers.cpp export/probes.cpp
+  export/pure_trace.cpp export/save.cpp export/sizes.cpp export/structure.cpp)
 list(TRANSFORM sources PREPEND src/)
 reel_layer(onnx USES reel_nn SOURCES ${sources})
-reel_optimize_for_size(${sources})
+# An export traces its function in the same way as compile does.
+target_include_directories(reel_onnx PRIVATE ../autograd/src)
+reel_guide_fuzzer(reel_onnx PARSER)
 target_include_directories(reel_onnx SYSTEM PRIVATE ${REEL_PROTOZERO_INCLUDE})

@@ -1,30 +1,50 @@
 reel_find(GTest libgtest-dev)
 
 # Test code is not worth optimizing: it would take longer to compile than to run.
-add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+list(APPEND reel_usual_level -O0)
+set(optimized SHELL:-O2)  # for the exceptions; CMake would drop a plain -O2 as a repeat
 if(REEL_DLPACK_INCLUDE)
   include_directories(SYSTEM ${REEL_DLPACK_INCLUDE})
   add_compile_definitions(REEL_HAS_DLPACK)
 endif()
 
+# A shared reel hides its internals, so the tests that call them get an archive of the same objects.
+if(BUILD_SHARED_LIBS)
+  get_target_property(objects reel SOURCES)
+  get_target_property(libraries reel LINK_LIBRARIES)
+  add_library(reel_internals STATIC ${objects})
+  add_dependencies(reel_internals reel)
+  set_target_properties(reel_internals PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(reel_internals PUBLIC $<TARGET_PROPERTY:reel,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_options(reel_internals PUBLIC $<TARGET_PROPERTY:reel,INTERFACE_LINK_OPTIONS>)
+  target_link_libraries(reel_internals PRIVATE ${libraries})
+else()
+  add_library(reel_internals ALIAS reel)
+endif()
+function(reel_internal_program name)
+  add_executable(${name} ${ARGN})
+  reel_configure(${name})
+  target_link_libraries(${name} PRIVATE reel_internals)
+endfunction()
+
 reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conformance/modules.cpp
              conformance/ops.cpp conformance/optimizers.cpp)
+reel_unity(reel-conformance)
 target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      autograd/*.cpp data/*.cpp framework/*.cpp nn/*.cpp onnx/*.cpp ops/*.cpp optim/*.cpp)
-reel_program(reel-tests ${unit_sources} stress/memory_test.cpp stress/threads_test.cpp)
-set_source_files_properties(optim/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
-                            REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+reel_internal_program(reel-tests ${unit_sources} stress/memory_test.cpp stress/threads_test.cpp)
+reel_unity(reel-tests)
+target_compile_definitions(reel-tests PRIVATE REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+  $<$<BOOL:${CMAKE_CROSSCOMPILING}>:REEL_EMULATED>
+  $<$<BOOL:${reel_has_machine_code}>:REEL_HAS_MACHINE_CODE>
+  $<$<BOOL:${REEL_BASELINE_KERNELS}>:REEL_BASELINE_KERNELS>)
 if(REEL_SANITIZE)
-  set_property(SOURCE optim/fits_test.cpp stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_SANITIZED)
+  target_compile_definitions(reel-tests PRIVATE REEL_SANITIZED)
 endif()
-if(CMAKE_CROSSCOMPILING)
-  set_property(SOURCE stress/threads_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_EMULATED)
-endif()
-target_include_directories(reel-tests PRIVATE . ../framework/src ../autograd/src ../onnx/src ../examples)
+target_include_directories(reel-tests PRIVATE . ../framework/src ../compiler/src ../autograd/src ../onnx/src ../examples)
 target_link_libraries(reel-tests PRIVATE GTest::gtest_main Eigen3::Eigen)
-
 add_custom_target(unit_tests DEPENDS reel-tests)  # what the tests labelled unit or fuzz need
 
 # A test runs the suites that `filter` names, with the environment that follows it.
@@ -38,31 +58,20 @@ if(REEL_SANITIZE MATCHES thread)  # long suites whose tensors are too small for 
   set(serial_suites :CpuGradcheck.*:RandomPrograms.*)
 endif()
 reel_suite(library "-*/Ops.*:Gpu*:FlatMemory.*${serial_suites}")
-if(reel_has_machine_code)
-  set_property(SOURCE framework/machine_code_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_HAS_MACHINE_CODE)
-endif()
 if(reel_has_machine_code AND NOT serial_suites)  # as on other CPUs, and where memory cannot be made executable
-  reel_suite(interpreted "*Compiled*:Compile.*:Branches.*:Scan.*:Random*:Fused*:Rewrites.*:Cpu/CpuRoutines.*-FlatMemory.*"
+  reel_suite(interpreted "*Compiled*:Compile.*:Branches.*:*Checked.*:Scan.*:Random*:Fused*:Rewrites.*:Cpu/CpuRoutines.*:Cpu/CpuProducts.*-FlatMemory.*"
              REEL_MACHINE_CODE=0)
 endif()
 add_test(NAME flat_memory COMMAND reel-tests --gtest_filter=FlatMemory.*)
 
-if(NOT BUILD_SHARED_LIBS)  # the linker can stand only between the parts of a static library
-  reel_program(reel-allocation-tests stress/allocation_test.cpp)
-  target_include_directories(reel-allocation-tests PRIVATE .)
-  # The layers' own objects come first, since those in the archive are linked to each other already.
-  target_link_libraries(reel-allocation-tests PRIVATE GTest::gtest
-                        reel_framework reel_data reel_autograd reel_nn reel_optim)
-  target_sources(reel-allocation-tests PRIVATE ${reel_asmjit_objects})
-  set_source_files_properties(${reel_asmjit_objects} PROPERTIES GENERATED ON)
-  add_dependencies(reel-allocation-tests reel)
-  target_link_options(reel-allocation-tests PRIVATE LINKER:--wrap=_ZN4reel6detail17take_shared_blockEi
-                      LINKER:--wrap=_ZN4reel6detail19return_shared_blockEPvi)
-  add_test(NAME allocations COMMAND reel-allocation-tests --gtest_brief=1)
-  set_tests_properties(allocations PROPERTIES LABELS unit)
-  add_dependencies(unit_tests reel-allocation-tests)
-endif()
-
+reel_internal_program(reel-allocation-tests stress/allocation_test.cpp)
+target_include_directories(reel-allocation-tests PRIVATE .)
+target_link_libraries(reel-allocation-tests PRIVATE GTest::gtest)
+target_link_options(reel-allocation-tests PRIVATE LINKER:--wrap=_ZN4reel6detail17take_shared_blockEi
+                    LINKER:--wrap=_ZN4reel6detail19return_shared_blockEPvi)
+add_test(NAME allocations COMMAND reel-allocation-tests --gtest_brief=1)
+set_tests_properties(allocations PROPERTIES LABELS unit)
+add_dependencies(unit_tests reel-allocation-tests)
 if(REEL_SANITIZE MATCHES address)  # a program that is compiled with no sanitizer
   add_executable(reel-plain-program package/blocks.cpp)
   target_compile_definitions(reel-plain-program PRIVATE LIBRARY_IS_SANITIZED)
@@ -73,18 +82,26 @@ if(REEL_SANITIZE MATCHES address)  # a program that is compiled with no sanitize
 endif()
 
 if(REEL_BASELINE_KERNELS)  # the kernels' tests are named after the instruction sets on offer
-  set_property(SOURCE framework/machine_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS REEL_BASELINE_KERNELS)
   add_test(NAME baseline_alone COMMAND reel-tests --gtest_list_tests --gtest_filter=Cpu/*)
   set_tests_properties(baseline_alone PROPERTIES PASS_REGULAR_EXPRESSION baseline
                        FAIL_REGULAR_EXPRESSION "sse4|avx")
 endif()
 
+file(GLOB property_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} property/*.cpp)
+reel_program(reel-differential ${property_sources})
+reel_unity(reel-differential)
+add_test(NAME differential COMMAND reel-differential all 0 200)
+
 add_subdirectory(fuzz)
+if(NOT REEL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(linking)
+endif()
 
 if(reel_has_cuda)
   add_subdirectory(ptx)
   add_dependencies(unit_tests reel_cuda_ptx)
-  set(on_ptx REEL_TEST_DEVICE=gpu REEL_CUDA_MODULE=$<TARGET_FILE:reel_cuda_ptx>)
+  set(REEL_PTX_CACHE ${PROJECT_BINARY_DIR}/ptx-cache CACHE PATH "Where the tests keep the output of NVRTC")
+  set(on_ptx REEL_TEST_DEVICE=gpu REEL_CUDA_MODULE=$<TARGET_FILE:reel_cuda_ptx> REEL_PTX_CACHE=${REEL_PTX_CACHE})
   add_test(NAME ptx_checks_and_counts COMMAND reel-ptx-tests --gtest_brief=1)
   set_tests_properties(ptx_checks_and_counts PROPERTIES ENVIRONMENT "${on_ptx}")
   if(REEL_SANITIZE)  # which sees the module's host code alone
@@ -92,16 +109,17 @@ if(reel_has_cuda)
   else()
     reel_suite(ptx_ops "*/Ops.*" ${on_ptx})
     reel_suite(ptx_library "-*/Ops.*:Cpu*:LargeReductions.Sums*:FlatMemory.*:ProcessLife.*:Threads.*" ${on_ptx})
-    reel_suite(ptx_no_pool "GpuKernels.*:Compile.*-*NoNewMemory" ${on_ptx} REEL_GPU_POOL=0)
+    reel_suite(ptx_no_pool "GpuKernels.*:Compile.*-*NoNewMemory*" ${on_ptx} REEL_GPU_POOL=0)
   endif()
 endif()
 
 foreach(name ${reel_examples})
   add_test(NAME example_${name} COMMAND example_${name})
 endforeach()
-foreach(mode eager compiled)
+foreach(mode eager compiled checked)
   add_test(NAME bench_${mode} COMMAND reel-bench --peer reel-${mode} --seconds 0)
 endforeach()
+add_test(NAME bench_bf16 COMMAND reel-bench --peer reel-bf16 --seconds 0 --workload cnn transformer resnet18)
 
 # With NumPy, safetensors and pytest: scripts/test makes such a Python.
 set(REEL_TEST_PYTHON "" CACHE FILEPATH "The Python for the tests of programs and file formats")
@@ -121,6 +139,7 @@ reel_pytest(reel_train_tables test_tables.py)
 reel_pytest(reel_train_onnx test_train_onnx.py)
 reel_pytest(onnx_export test_onnx_export.py)
 reel_pytest(limits test_limits.py)
+reel_pytest(images test_images.py)
 reel_pytest(reel_train test_train.py)
 reel_pytest(reel_train_predict test_predict.py)
 find_program(REEL_QEMU_X86 qemu-x86_64)
@@ -168,7 +187,7 @@ get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
 if(EXISTS ${shared}/acceptance)
   foreach(name armijo branches captures compile derivatives faults fitting minimize models reductions
-               scalars training transforms)
+               scalars specs training transforms defaults)
     list(APPEND programs ${shared}/acceptance/${name}.cpp)
   endforeach()
   set(cases ${shared}/conformance ${shared}/more-ops)
@@ -178,12 +197,24 @@ if(EXISTS ${shared}/acceptance)
   endforeach()
   reel_program(reel-onnx-acceptance ${shared}/acceptance/onnx.cpp)
   target_compile_options(reel-onnx-acceptance PRIVATE -w)
+  # One of its checks has a limit on processor time, which unoptimized code comes near.
+  reel_program(reel-stress-acceptance ${shared}/acceptance/stress.cpp)
+  target_compile_options(reel-stress-acceptance PRIVATE -w ${optimized})
+  if(NOT REEL_SANITIZE)
+    add_test(NAME stress COMMAND reel-stress-acceptance)
+  endif()
   add_test(NAME onnx_models COMMAND reel-onnx-acceptance ${shared}/onnx)
   if(REEL_TEST_PYTHON)
     set_property(TEST onnx_import APPEND PROPERTY ENVIRONMENT REEL_NODE_TESTS=${shared}/onnx/node-tests.txt)
   endif()
   add_test(NAME problems COMMAND reel-problems ${shared}/problems --no-training)
   reel_pytest(tables outside_tables.py REEL_TABLES=${shared}/tables)
+  reel_pytest(misread outside_misread.py REEL_TABLES=${shared}/tables)
+  reel_pytest(larger_tables outside_tables.py REEL_TABLES=${shared}/tables/larger REEL_SEEDS=1)
+  if(REEL_TEST_PYTHON)
+    add_test(NAME reel_train_defaults COMMAND bash ${shared}/acceptance/reel_train.sh $<TARGET_FILE:reel-train>)
+    set_tests_properties(reel_train_defaults PROPERTIES ENVIRONMENT PYTHON=${REEL_TEST_PYTHON})
+  endif()
   reel_pytest(samples outside_samples.py REEL_SAMPLES=${shared}/files)
   if(reel_has_cuda)
     add_test(NAME ptx_conformance COMMAND reel-conformance ${cases})

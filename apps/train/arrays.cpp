@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <iostream>
 #include <regex>
 #include <set>
+
+#include "json.h"
 
 namespace train {
 namespace {
@@ -49,7 +50,8 @@ struct Archive {
   StateDict at_hand;
 };
 
-Arrays read_archive(const fs::path& file, const std::string& target) {
+Arrays read_archive(const fs::path& file, const ArrayOptions& options) {
+  const std::string& target = options.target;
   const Archive archive(file);
   const auto samples = [&](const std::string& part) {
     return archive.named({"x_" + part, part + "_x", part + "_images"});
@@ -64,6 +66,16 @@ Arrays read_archive(const fs::path& file, const std::string& target) {
   raw.train.y = !target.empty() ? archive.named({target})
                 : has_parts     ? labels("train")
                                 : archive.named({"y", "labels", "targets", "target", "arr_1"});
+  if (!target.empty() && raw.test.x.defined() && has_parts) {
+    const std::string twin = std::regex_replace(lowercase(target), std::regex("train"), "test");
+    const Tensor own = twin != lowercase(target)
+                           ? archive.named({twin})
+                           : archive.named({target + "_test", "test_" + target});
+    // A stored run goes on with the test part that it has had.
+    if (!options.is_resumed && !own.defined() && raw.train.y.defined())
+      fail(file, " has a test part, and no \"", target, "_test\" to score it against");
+    if (own.defined()) raw.test.y = own;
+  }
   if (!has_parts && !raw.train.x.defined()) raw = {raw.test};
   if (!raw.train.x.defined() || !raw.train.y.defined() ||
       raw.test.x.defined() != raw.test.y.defined()) {
@@ -94,9 +106,40 @@ Arrays read_idx_folder(const fs::path& folder) {
     part = {read(stem), read(labels)};
   }
   if (!raw.train.x.defined()) std::swap(raw.train, raw.test);
-  if (!raw.train.x.defined())
+  return raw;
+}
+
+/// Its subfolders are the classes, or else the parts "train" and "test", which hold those.
+Arrays read_image_set(const fs::path& folder, data::ImageOptions options) {
+  constexpr int64_t longest_side = 128;
+  options.longest_side = longest_side;
+  const auto part = [&](std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      for (const fs::path& each : fs::directory_iterator(folder)) {
+        if (lowercase(each.filename().string()) == name && fs::is_directory(each)) return each;
+      }
+    }
+    return fs::path();
+  };
+  const fs::path training = part({"train", "training"}),
+                 testing = part({"test", "testing", "val", "valid", "validation"});
+  const bool has_parts = !training.empty() && !testing.empty();
+  if (!has_parts && data::image_files(folder).empty())
     fail(folder,
-         " holds no IDX files named like train-images-idx3-ubyte and train-labels-idx1-ubyte");
+         " holds no folders of PNG or JPEG images, and no IDX files named like "
+         "train-images-idx3-ubyte and train-labels-idx1-ubyte");
+  const data::ImageFolder first = data::read_image_folder(has_parts ? training : folder, options);
+  Arrays raw{{first.images, first.labels}, {}, first.class_names};
+  if (!has_parts) return raw;
+  const data::ImageFolder second = data::read_image_folder(
+      testing,
+      image_options_for({first.images.size(1), first.images.size(2), first.images.size(3)}));
+  std::vector<int64_t> places;
+  for (const std::string& name : second.class_names) {
+    places.push_back(std::ranges::find(raw.names, name) - raw.names.begin());
+    if (places.back() == std::ssize(raw.names)) raw.names.push_back(name);
+  }
+  raw.test = {second.images, tensor(places)[second.labels]};
   return raw;
 }
 
@@ -112,18 +155,39 @@ Arrays generate() {
   return {part(10'000), part(2'000)};
 }
 
-Arrays read_arrays(std::string& data, const std::string& target) {
-  if (data == "fashion-mnist") {
-    const char* chosen = std::getenv("REEL_FASHION_MNIST");
-    const fs::path folder = chosen ? chosen : "/usr/share/datasets/fashion-mnist";
-    if (fs::is_directory(folder)) return read_idx_folder(folder);
-    std::cout << "Fashion-MNIST is not in " << folder.string()
-              << ", so this run uses a built-in generated set.\n";
-    data = "generated";
+Arrays read_fashion_mnist() {
+  const char* chosen = std::getenv("REEL_FASHION_MNIST");
+  const fs::path folder = chosen ? chosen : "/usr/share/datasets/fashion-mnist";
+  Arrays raw = fs::is_directory(folder) ? read_idx_folder(folder) : Arrays();
+  if (!raw.train.x.defined()) {
+    fail("Fashion-MNIST is not in ", folder.string(),
+         "; install Debian's package dataset-fashion-mnist, set REEL_FASHION_MNIST to a folder "
+         "with its IDX files, or pass --data");
   }
+  return raw;
+}
+
+Arrays read_arrays(const std::string& data, const ArrayOptions& options) {
+  if (data == "fashion-mnist") return read_fashion_mnist();
   if (data == "generated") return generate();
   if (!fs::exists(data)) fail("there is no file or folder ", data);
-  return fs::is_directory(data) ? read_idx_folder(data) : read_archive(data, target);
+  if (is_image(data))
+    fail(data, " is one image; pass a folder that has a folder of images for each class");
+  if (!fs::is_directory(data)) return read_archive(data, options);
+  Arrays raw = read_idx_folder(data);
+  return raw.train.x.defined() ? raw : read_image_set(data, options.images);
+}
+
+/// A model that has learned Fashion-MNIST by numbers keeps those, and one that has its names takes
+/// them for any numbers.
+void name_fashion_classes(Arrays& raw, const std::string& data,
+                          const std::vector<std::string>& known) {
+  const std::vector<std::string> names{"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+                                       "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
+  const auto is_name = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+  if (raw.names.empty() &&
+      (known.empty() ? data == "fashion-mnist" : std::ranges::all_of(known, is_name)))
+    raw.names = names;
 }
 
 std::string class_name(int64_t label) { return text(label); }
@@ -134,21 +198,39 @@ std::string class_name(double label) {
 }
 
 template <class Label>
-std::vector<std::string> names_of(const Tensor& labels) {
-  std::vector<std::string> names;
-  for (const Label label : labels.to_vector<Label>()) names.push_back(class_name(label));
-  return names;
-}
-
-/// As doubles, long ids would run together.
-std::vector<std::string> names_of(const Tensor& labels) {
-  return is_floating(labels.dtype()) ? names_of<double>(labels) : names_of<int64_t>(labels);
+std::vector<std::string> spelled(const Tensor& labels, const std::vector<std::string>& names) {
+  std::vector<std::string> all;
+  for (const Label label : labels.to_vector<Label>()) {
+    const bool has_name = label >= 0 && label < static_cast<Label>(names.size()) &&
+                          static_cast<Label>(static_cast<size_t>(label)) == label;
+    all.push_back(has_name ? names[static_cast<size_t>(label)] : class_name(label));
+  }
+  return all;
 }
 
 }  // namespace
 
+// As doubles, long ids would run together.
+std::vector<std::string> Arrays::names_of(const Tensor& labels) const {
+  return is_floating(labels.dtype()) ? spelled<double>(labels, names)
+                                     : spelled<int64_t>(labels, names);
+}
+
+bool is_image(const fs::path& file) {
+  const std::string extension = lowercase(file.extension().string());
+  return extension == ".png" || extension == ".jpg" || extension == ".jpeg" || extension == ".jfif";
+}
+
+data::ImageOptions image_options_for(const std::vector<int64_t>& sample_shape) {
+  const Shape shape = sample_shape;
+  if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3))
+    fail("the model takes samples of shape ", shape, ", which are no images");
+  return {static_cast<int>(shape[0]), {shape[1], shape[2]}};
+}
+
 bool is_table(const fs::path& data) {
-  if (data == "fashion-mnist" || data == "generated" || fs::is_directory(data)) return false;
+  if (data == "fashion-mnist" || data == "generated" || fs::is_directory(data) || is_image(data))
+    return false;
   const std::string name = lowercase(data.filename().string());
   if (std::regex_search(name, std::regex(R"(\.[ct]sv\.gz$)")))
     fail(data, " is compressed; unpack it first");
@@ -156,8 +238,9 @@ bool is_table(const fs::path& data) {
          !std::regex_search(name, std::regex(R"(\.(npz|npy|safetensors|idx|gz)$|ubyte$|idx[1-9])"));
 }
 
-Arrays load_arrays(std::string& data, const std::string& target) {
-  Arrays raw = read_arrays(data, target);
+Arrays load_arrays(const std::string& data, const ArrayOptions& options) {
+  Arrays raw = read_arrays(data, options);
+  name_fashion_classes(raw, data, options.class_names);
   for (Batch* part : {&raw.train, &raw.test}) {
     part->x = as_samples(part->x);
     if (!part->x.defined()) continue;
@@ -193,20 +276,20 @@ std::vector<std::string> class_names_in(const Arrays& arrays) {
     if (part->y.defined())
       parts.push_back(flatten(part->y).to(is_floating(part->y.dtype()) ? f64 : i64));
   }
-  std::vector<std::string> names = names_of(sort(cat(parts)).values);
+  std::vector<std::string> names = arrays.names_of(sort(cat(parts)).values);
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
 }
 
-Tensor classes_of(const Tensor& labels, const std::vector<std::string>& names) {
+Tensor Arrays::classes_of(const Tensor& labels, const std::vector<std::string>& classes) const {
   if (labels.numel() != labels.size(0))
     fail("classes need one label a sample, got shape ", labels.shape());
   std::map<std::string, int64_t> places;
-  for (const std::string& name : names) places.emplace(name, std::ssize(places));
-  std::vector<int64_t> classes;
+  for (const std::string& name : classes) places.emplace(name, std::ssize(places));
+  std::vector<int64_t> found;
   for (const std::string& name : names_of(labels))
-    classes.push_back(places.contains(name) ? places.at(name) : -1);
-  return tensor(classes);
+    found.push_back(places.contains(name) ? places.at(name) : -1);
+  return tensor(found);
 }
 
 }  // namespace train

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <iomanip>
 
+#include "json.h"
+
 namespace train {
 namespace {
 
@@ -15,44 +17,86 @@ std::string label(double x, double y, const char* anchor, const auto& words,
               words, "</text>\n");
 }
 
-std::string panel(const Json& history, std::vector<std::string> keys, double left) {
+/// An axis whose ticks are 1, 2 or 5 times a power of ten apart.
+struct Axis {
+  /// It reaches from `least` to `most` or a little further, in about five steps.
+  Axis(double least, double most, double least_step = 0) {
+    const double size = std::max(std::abs(least), std::abs(most));
+    const double wanted =
+        std::max({(most - least) / 5, least_step, least == most ? size / 50 : size * 1e-12,
+                  size == 0 ? 0.2 : 1e-300});
+    const double power = std::pow(10, std::floor(std::log10(wanted)));
+    step = power * (wanted <= power ? 1 : wanted <= 2 * power ? 2 : wanted <= 5 * power ? 5 : 10);
+    low = std::floor(least / step) * step;
+    steps = std::max(static_cast<int>(std::ceil((most - low) / step - 1e-9)), 1);
+  }
+
+  [[nodiscard]] double share(double value) const { return (value - low) / (steps * step); }
+  /// With as many digits as tell the ticks apart.
+  [[nodiscard]] std::string name_of(int tick) const {
+    const double value = std::round(low / step + tick) * step + 0.0,
+                 largest = std::max(std::abs(low), std::abs(low + steps * step));
+    if (step >= 1e-5 && largest < 1e7)
+      return text(
+          std::fixed,
+          std::setprecision(std::max(static_cast<int>(std::ceil(-std::log10(step) - 1e-9)), 0)),
+          value);
+    return text(std::setprecision(2 + static_cast<int>(std::log10(largest / step))), value);
+  }
+
+  double low, step;
+  int steps;
+};
+
+/// The curves of one metric, for each part that has it.
+std::string panel(const Json& history, const std::string& metric, const char* title, double left) {
+  struct Part {
+    std::string key;
+    const char *name, *colour;
+  };
+  std::vector<Part> parts{{"train_" + metric, "training", "#0072b2"},
+                          {"val_" + metric, "validation", "#009e73"},
+                          {"test_" + metric, "test", "#d55e00"}};
   std::erase_if(
-      keys, [&](const std::string& key) { return history.empty() || !history[0].contains(key); });
-  if (keys.empty()) return {};
-  double low = HUGE_VAL, high = -HUGE_VAL;
+      parts, [&](const Part& part) { return history.empty() || !history[0].contains(part.key); });
+  if (parts.empty()) return {};
+  const bool is_percent = metric == "accuracy";
+  const auto value_in = [&](const Json& line, const Part& part) {
+    return line.at(part.key).get<double>() * (is_percent ? 100 : 1);
+  };
+  double least = HUGE_VAL, most = -HUGE_VAL;
   for (const Json& line : history) {
-    for (const std::string& key : keys) {
-      low = std::min(low, line.at(key).get<double>());
-      high = std::max(high, line.at(key).get<double>());
+    for (const Part& part : parts) {
+      least = std::min(least, value_in(line, part));
+      most = std::max(most, value_in(line, part));
     }
   }
-  if (high == low) high += std::max(std::abs(low) / 100, 1e-9);
-  // Enough to tell the ticks apart, on a curve that is almost flat.
-  const double flatness = std::max(std::abs(low), std::abs(high)) / (high - low);
-  const int digits = std::max(4, 2 + static_cast<int>(std::ceil(std::log10(flatness))));
-  const auto last = static_cast<double>(std::max<size_t>(history.size() - 1, 1));
-  std::string svg = text("<g transform='translate(", left, " 40)'>\n");
-  for (int tick = 0; tick <= 4; ++tick) {
-    const double y = height * (1 - tick / 4.0);
+  // A curve that stays at 100% gets its room below.
+  const Axis values(is_percent ? std::min(least, 99.0) : least, most),
+      epochs(1, static_cast<double>(history.size()), 1);
+
+  std::string svg =
+      text("<g transform='translate(", left, " 40)'>\n") + label(0, -18, "start", title);
+  for (int tick = 0; tick <= values.steps; ++tick) {
+    const double y = height * (values.steps - tick) / values.steps;
     svg += text("<path d='M0 ", y, "h", width, "' stroke='#ddd'/>\n") +
-           label(-6, y + 4, "end", text(std::setprecision(digits), low + (high - low) * tick / 4));
+           label(-6, y + 4, "end", values.name_of(tick) + (is_percent ? "%" : ""));
   }
-  svg += label(0, height + 18, "middle", 1) +
-         label(width, height + 18, "middle", std::llround(last) + 1) +
-         label(width / 2, height + 18, "middle", "epoch");
-  for (size_t k = 0; k < keys.size(); ++k) {
-    const char* colour = keys[k].starts_with("train") ? "#0072b2"
-                         : keys[k].starts_with("val") ? "#009e73"
-                                                      : "#d55e00";
+  for (int tick = 0; tick <= epochs.steps; ++tick)
+    svg += label(width * tick / epochs.steps, height + 18, "middle", epochs.name_of(tick));
+  svg += label(width / 2, height + 36, "middle", "Epoch");
+  for (size_t k = 0; k < parts.size(); ++k) {
     std::string points;
-    for (size_t epoch = 0; epoch < history.size(); ++epoch) {
-      const double share = (history[epoch].at(keys[k]).get<double>() - low) / (high - low);
-      points += text(width * static_cast<double>(epoch) / last, ",", height * (1 - share), " ");
-    }
+    for (double epoch = 1; const Json& line : history)
+      points += text(width * epochs.share(epoch++), ",",
+                     height * (1 - values.share(value_in(line, parts[k]))), " ");
     if (history.size() == 1) points += points;  // a dot
     svg += text("<polyline points='", points,
-                "' fill='none' stroke-width='3' stroke-linecap='round' stroke='", colour, "'/>\n") +
-           label(120 * static_cast<double>(k), -14, "start", keys[k], colour);
+                "' fill='none' stroke-width='2' stroke-linecap='round' stroke-linejoin='round' "
+                "stroke='",
+                parts[k].colour, "'/>\n") +
+           label(width - 80 * static_cast<double>(parts.size() - 1 - k), -18, "end", parts[k].name,
+                 parts[k].colour);
   }
   return svg + "</g>\n";
 }
@@ -60,12 +104,11 @@ std::string panel(const Json& history, std::vector<std::string> keys, double lef
 }  // namespace
 
 std::string curves_svg(const Json& history) {
-  return "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 860 320' font-family='sans-serif' "
+  return "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 870 330' font-family='sans-serif' "
          "font-size='13'>\n"
-         "<rect width='860' height='320' fill='white'/>\n" +
-         panel(history, {"train_loss", "val_loss", "test_loss"}, 70) +
-         panel(history, {"val_accuracy", "val_rmse", "test_accuracy", "test_rmse"}, 500) +
-         "</svg>\n";
+         "<rect width='870' height='330' fill='white'/>\n" +
+         panel(history, "loss", "Loss", 70) + panel(history, "accuracy", "Accuracy", 500) +
+         panel(history, "rmse", "Error (RMSE)", 500) + "</svg>\n";
 }
 
 }  // namespace train

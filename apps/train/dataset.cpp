@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iostream>
+
+#include "json.h"
 
 namespace train {
 namespace {
@@ -9,13 +12,20 @@ namespace {
 using namespace reel;
 using data::Batch;
 
+/// A tenth of a large table is enough to judge by, and the other rows make a better model.
+double test_fraction_of(const Recipe& recipe, int64_t rows) {
+  if (recipe.test_fraction >= 0) return recipe.test_fraction;
+  return is_table(recipe.data) && rows >= 5000 ? 0.1 : 0.2;
+}
+
 /// Which rows go to each part.
 struct Split {
-  Split(int64_t rows, const Recipe& recipe, bool needs_test) {
+  Split(int64_t rows, const Recipe& recipe, bool needs_test)
+      : test_fraction(test_fraction_of(recipe, rows)) {
     const auto share = [](double fraction, int64_t count) {
       return std::min<int64_t>(std::llround(fraction * static_cast<double>(count)), count - 1);
     };
-    const int64_t tested = needs_test ? share(recipe.test_fraction, rows) : 0;
+    const int64_t tested = needs_test ? share(test_fraction, rows) : 0;
     const int64_t held = tested + share(recipe.val_fraction, rows - tested);
     if (recipe.val_fraction > 0 && held == tested)
       fail("--val-fraction ", recipe.val_fraction, " of ", rows - tested,
@@ -28,11 +38,13 @@ struct Split {
   }
 
   void fill(Dataset& set, const Batch& all) const {
+    set.test_fraction = test_fraction;
     set.test = {all.x[test], all.y[test]};
     set.val = {all.x[val], all.y[val]};
     set.train = {all.x[train], all.y[train]};
   }
 
+  double test_fraction;
   Tensor test, val, train;
 };
 
@@ -50,52 +62,91 @@ std::string quoted(const std::string& name) {
   return Json(name).dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-std::string warnings_on_columns(const data::TableEncoder& encoder) {
-  std::string words, heavy;
-  int heavy_count = 0;
+data::TextTable read_table(const fs::path& file, std::vector<std::string> columns,
+                           const Recipe& recipe, const Settings& settings) {
+  if (!fs::exists(file)) fail("there is no file or folder ", file.string());
+  using enum data::DateOrder;
+  const std::string& order = settings.date_order;
+  return data::read_text_table(file, {.columns = std::move(columns),
+                                      .header_line = settings.header_line,
+                                      .decimal_mark = settings.decimal_mark,
+                                      .date_order = order.empty()            ? unknown
+                                                    : order == "day-first"   ? day_first
+                                                    : order == "month-first" ? month_first
+                                                                             : year_first,
+                                      .first_year = settings.first_year,
+                                      .encoding = recipe.encoding,
+                                      .no_header = recipe.no_header,
+                                      .all_rows = recipe.all_rows,
+                                      .missing = recipe.missing,
+                                      .not_missing = recipe.not_missing});
+}
+
+/// Each ends in a line break.
+std::string skipped_lines_of(const data::TextTable& table) {
+  constexpr size_t most_named = 5;
+  const std::vector<std::string>& all = table.skipped_lines();
+  std::string words;
+  for (size_t k = 0; k < std::min(all.size(), most_named); ++k)
+    words += text("Skipped: ", all[k], "\n");
+  return all.size() > most_named
+             ? text(words, "Skipped: ", all.size() - most_named, " more such lines\n")
+             : words;
+}
+
+std::string notes_on_columns(const data::TableEncoder& encoder) {
+  std::string words;
   for (const data::ColumnReport& column : encoder.report()) {
-    const std::string name = quoted(column.name);
+    if (!column.stray.empty()) words += text("\nCells such as ", column.stray, " count as missing");
     if (column.looks_like_id)
-      words +=
-          text("\nWarning: ", name, " looks like an id, and is used as a feature; pass --ignore ",
-               name, " to leave it out");
-    if (!column.stray.empty())
-      words += text("\nWarning: cells such as ", column.stray,
-                    " count as missing; correct them, or pass --categorical ", name);
-    if (column.has_heavy_tails && ++heavy_count <= 3) heavy += " " + name;
-  }
-  if (heavy_count > 0) {
-    words +=
-        text("\nWarning: heavy tails in ", heavy_count, heavy_count == 1 ? " column" : " columns",
-             " may spoil the scaling; pass --log", heavy, heavy_count > 3 ? " ..." : "");
+      words += text(
+          "\n", quoted(column.name),
+          " has a new whole number in each row, and is a feature; if it is an id, pass --ignore ",
+          quoted(column.name));
   }
   return words;
 }
 
+bool holds_only_zero_and_one(const data::TextTable& table, size_t column, const Tensor& rows) {
+  constexpr std::string_view spellings[] = {"0", "1", "0.0", "1.0", "0,0", "1,0"};
+  return std::ranges::all_of(rows.to_vector<int64_t>(), [&](int64_t row) {
+    return std::ranges::count(spellings, table.cell(row, column)) > 0;
+  });
+}
+
 data::TableEncoder fitted_encoder(const data::TextTable& table, const Recipe& recipe,
-                                  const Tensor& training_rows) {
+                                  const Tensor& rows, const Tensor& training_rows) {
+  using enum data::Task;
+  const data::Task task = recipe.task == "regression" ? regression
+                          : recipe.task == "classification" ||
+                                  holds_only_zero_and_one(table, table.column(recipe.target), rows)
+                              ? classification
+                              : automatic;
   return data::TableEncoder(table, {.target = recipe.target,
-                                    .classes = recipe.task == "classification",
+                                    .classes = recipe.exact_classes,
                                     .training_rows = training_rows.to_vector<int64_t>(),
                                     .ignore = recipe.ignore,
                                     .categorical = recipe.categorical,
                                     .numeric = recipe.numeric,
                                     .logarithmic = recipe.log,
                                     .min_count = recipe.min_count,
-                                    .keep_plain = true});
+                                    .task = task});
 }
 
 /// Its description is what was done with the table.
 Dataset table_dataset(const Recipe& recipe, const Settings& settings, const Settled& settled) {
   if (recipe.target.empty()) fail("a table needs --target, the name of the column to predict");
-  const data::TextTable table = read_table(recipe.data, {recipe.target}, settings);
-  const Tensor rows = tensor(table.rows_with(recipe.target));
+  const data::TextTable table = read_table(recipe.data, {recipe.target}, recipe, settings);
+  if (settled.table && lowercase(settled.table->target_name()) !=
+                           lowercase(table.names()[table.column(recipe.target)]))
+    fail("the model predicts ", quoted(settled.table->target_name()), ", and not ",
+         quoted(recipe.target));
+  const Tensor rows = tensor(settled.table ? settled.table->rows_with_target(table)
+                                           : table.rows_with(recipe.target));
   if (rows.empty()) fail(recipe.data, " has no value in its target, ", quoted(recipe.target));
   const Split split(rows.numel(), recipe, true);
   const data::TableEncoder encoder =
-      settled.table ? *settled.table : fitted_encoder(table, recipe, rows[split.train]);
-  if (lowercase(encoder.target_name()) != lowercase(table.names()[table.column(recipe.target)]))
-    fail("the model predicts ", quoted(encoder.target_name()), ", and not ", quoted(recipe.target));
+      settled.table ? *settled.table : fitted_encoder(table, recipe, rows, rows[split.train]);
   const std::vector<std::string>& classes = encoder.class_names();
   if (recipe.task == "regression" && !classes.empty())
     fail("regression needs a numeric target, but \"", recipe.target, "\" holds \"", classes.back(),
@@ -106,6 +157,9 @@ Dataset table_dataset(const Recipe& recipe, const Settings& settings, const Sett
         table.cell(rows[argmin(all.y)].item<int64_t>(), table.column(recipe.target)));
     fail(recipe.data, " has a class that the model lacks: ", quoted(cell));
   }
+  if (any(isnan(all.y)))
+    fail("regression needs a target of numbers, and most of ", quoted(recipe.target),
+         " is gaps such as \"-\"; list those with --missing");
 
   Dataset set;
   split.fill(set, all);
@@ -116,31 +170,47 @@ Dataset table_dataset(const Recipe& recipe, const Settings& settings, const Sett
                   encoder};
   int64_t skipped = table.size() - rows.numel();
   for (int64_t row = 0; row < table.size(); ++row) skipped -= table.is_empty(row) ? 1 : 0;
+  set.description = "\n" + skipped_lines_of(table);
   if (skipped > 0)
-    set.description =
-        text("\nSkipped ", skipped, skipped == 1 ? " row" : " rows", " with no target");
-  set.description += text("\n", encoder, warnings_on_columns(encoder));
-  if (recipe.task == "auto" && classes.empty() && reel::all((all.y == 0) | (all.y == 1)))
     set.description +=
-        "\nWarning: the target holds only 0 and 1, and is taken as a regression; pass --task "
-        "classification for classes";
+        text("Skipped ", skipped, skipped == 1 ? " row" : " rows", " with no target\n");
+  set.description += text(encoder, notes_on_columns(encoder));
   return set;
 }
 
-Dataset array_dataset(Recipe& recipe, const Settled& settled) {
-  if (!recipe.categorical.empty() || !recipe.numeric.empty() || !recipe.log.empty())
-    fail("--categorical, --numeric and --log name a table's columns, and ", recipe.data,
+/// Whole numbers are classes, unless most are distinct, as counts are. So are floats that are all 0
+/// or 1.
+bool looks_like_classes(const Arrays& raw) {
+  constexpr int64_t few_classes = 20;
+  const Tensor& y = raw.train.y;
+  if (is_floating(y.dtype()))
+    return y.numel() == y.size(0) && all((y == 0) | (y == 1)) && any(y != amin(y));
+  const int64_t distinct = std::ssize(class_names_in({raw.train}));
+  return !raw.names.empty() || distinct <= few_classes || 2 * distinct <= y.numel();
+}
+
+Dataset array_dataset(const Recipe& recipe, const Settled& settled) {
+  if (!recipe.categorical.empty() || !recipe.numeric.empty() || !recipe.log.empty() ||
+      !recipe.missing.empty())
+    fail("--categorical, --numeric, --log and --missing are for a table, and ", recipe.data,
          " holds arrays");
-  Arrays raw = load_arrays(recipe.data, recipe.target);
+  const Shape size = recipe.image_size;
+  Arrays raw = load_arrays(
+      recipe.data, {recipe.target, {.size = size}, settled.class_names, settled.is_resumed});
   Dataset set;
-  if (recipe.task == "auto" ? !is_floating(raw.train.y.dtype()) : recipe.task == "classification") {
+  const bool has_classes = settled.is_resumed      ? !settled.class_names.empty()
+                           : recipe.task == "auto" ? looks_like_classes(raw)
+                                                   : recipe.task == "classification";
+  if (!has_classes && !raw.names.empty() && recipe.data != "fashion-mnist")
+    fail("a folder of images has classes, and no regression");
+  if (has_classes) {
     std::vector<std::string>& names = set.encoding.class_names = class_names_in(raw);
     const auto is_known = [&](const std::string& name) {
       return std::ranges::count(settled.class_names, name) > 0;
     };
     if (std::ranges::all_of(names, is_known)) names = settled.class_names;
     for (Batch* part : {&raw.train, &raw.test}) {
-      if (part->y.defined()) part->y = classes_of(part->y, names);
+      if (part->y.defined()) part->y = raw.classes_of(part->y, names);
     }
   }
   const bool has_test = raw.test.x.defined();
@@ -170,21 +240,27 @@ std::string warning_on_lone_classes(const Dataset& set) {
 
 }  // namespace
 
-data::TextTable read_table(const fs::path& file, std::vector<std::string> columns,
-                           const Settings& settings) {
-  if (!fs::exists(file)) fail("there is no file or folder ", file.string());
-  using enum data::DateOrder;
-  const std::string& order = settings.date_order;
-  return data::read_text_table(file,
-                               {std::move(columns), settings.header_line, settings.decimal_mark,
-                                order.empty()          ? unknown
-                                : order == "day-first" ? day_first
-                                                       : month_first});
+data::TextTable later_table(const fs::path& file, const Recipe& trained, const Encoding& encoding,
+                            const Settings& settings) {
+  Recipe recipe = settings.recipe;
+  recipe.all_rows = recipe.all_rows || trained.all_rows;
+  recipe.no_header = recipe.no_header || (trained.no_header && settings.header_line == 0);
+  recipe.missing.insert(recipe.missing.end(), trained.missing.begin(), trained.missing.end());
+  data::TextTable table = read_table(file, encoding.feature_names, recipe, settings);
+  // Columns with no names go by position, so only a last one may be left off.
+  const size_t width = encoding.table->report().size() + 1;
+  const bool lacks_last =
+      table.names().size() + 1 == width && encoding.table->target_name() == text(width);
+  if (recipe.no_header && trained.no_header && table.names().size() != width && !lacks_last)
+    fail(file, " has ", table.names().size(), " columns with no names, and the run was trained on ",
+         width, "; keep each in its place, the target too");
+  std::cerr << skipped_lines_of(table);
+  return table;
 }
 
 Tensor as_amounts(const Tensor& targets) { return flatten(unsqueeze(targets.to(f64), 1), 1); }
 
-Dataset load_dataset(Recipe& recipe, const Settings& settings, const Settled& settled) {
+Dataset load_dataset(const Recipe& recipe, const Settings& settings, const Settled& settled) {
   Dataset set = is_table(recipe.data) ? table_dataset(recipe, settings, settled)
                                       : array_dataset(recipe, settled);
   Encoding& encoding = set.encoding;

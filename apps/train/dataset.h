@@ -9,6 +9,7 @@ namespace train {
 struct Dataset {
   reel::data::Batch train, val, test;  // raw; a regression's targets are [rows, outputs]
   Encoding encoding;
+  double test_fraction = 0;  // by which it was split, if it was
   std::string description;
 };
 
@@ -16,13 +17,14 @@ struct Dataset {
 struct Settled {
   std::optional<reel::data::TableEncoder> table = {};
   std::vector<std::string> class_names = {};
+  bool is_resumed = false;  // so the task is settled too, even with no classes
 };
 
-/// Sets `recipe.data` to what was really read.
-Dataset load_dataset(Recipe& recipe, const Settings& settings, const Settled& settled);
+Dataset load_dataset(const Recipe& recipe, const Settings& settings, const Settled& settled);
 
-reel::data::TextTable read_table(const fs::path& file, std::vector<std::string> columns,
-                                 const Settings& settings);
+/// A further table for a trained run, whose skipped lines are named on standard error.
+reel::data::TextTable later_table(const fs::path& file, const Recipe& trained,
+                                  const Encoding& encoding, const Settings& settings);
 /// A regression's targets as f64 [rows, outputs].
 reel::Tensor as_amounts(const reel::Tensor& targets);
 

@@ -22,7 +22,18 @@ Shape Encoding::input_shape() const {
 
 Tensor Encoding::inputs(const Tensor& raw, DType dtype) const {
   return (table && !passes_values ? table->inputs(raw) : standardized(raw, scaling, "input_"))
-      .to(dtype);
+      .to(keeps_f64 ? f64 : dtype);
+}
+
+Tensor Encoding::inputs_in_pieces(const Tensor& raw, DType dtype) const {
+  Tensors pieces = split(raw, 4096);
+  for (Tensor& piece : pieces) piece = inputs(piece, dtype);
+  return cat(pieces);
+}
+
+bool Encoding::inputs_fit_in_memory(int64_t rows) const {
+  constexpr int64_t most_inputs = int64_t{1} << 27;
+  return rows * table->width() <= most_inputs;
 }
 
 Tensor Encoding::targets(const Tensor& raw, DType dtype) const {

@@ -15,6 +15,8 @@ struct Encoding {
   std::optional<reel::data::TableEncoder> table = {};  // whose values are the raw data
   bool passes_values =
       false;  // a table's values go to the network without the encoder's second step
+  bool keeps_f64 =
+      false;  // the network is an ONNX model that rounds them only once it has scaled them
   reel::Tensor constant = {};  // the training part's shares of the classes, or its mean target
 
   [[nodiscard]] bool has_classes() const { return !class_names.empty(); }
@@ -22,6 +24,11 @@ struct Encoding {
   /// Of one sample, as the network sees it.
   [[nodiscard]] reel::Shape input_shape() const;
   [[nodiscard]] reel::Tensor inputs(const reel::Tensor& raw, reel::DType dtype) const;
+  /// The same for many rows, with little memory beside the result.
+  [[nodiscard]] reel::Tensor inputs_in_pieces(const reel::Tensor& raw, reel::DType dtype) const;
+  /// Whether the inputs of so many rows of a table may be kept. Categories can make a table many
+  /// times wider.
+  [[nodiscard]] bool inputs_fit_in_memory(int64_t rows) const;
   [[nodiscard]] reel::Tensor targets(const reel::Tensor& raw, reel::DType dtype) const;
   /// A regression's outputs in the target's own units. Logits stay as they are.
   [[nodiscard]] reel::Tensor decoded(const reel::Tensor& outputs) const;

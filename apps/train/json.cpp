@@ -63,6 +63,8 @@ class LimitCheck final : public Json::json_sax_t {
 
 }  // namespace
 
+bool is_recipe_field(const std::string& name) { return nlohmann::json(Recipe()).contains(name); }
+
 Json parse_json(const std::string& name, const std::string& source) {
   LimitCheck check(name);
   Json::sax_parse(source, &check, Json::input_format_t::json, true, true);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <iostream>
 
+#include <reel/internal/transaction.h>
 #include "settings.h"
 
 namespace train {
@@ -27,9 +28,11 @@ int run_command(int argc, char** argv) {
   const CLI::Range count(int64_t{1}, int64_t{1'000'000'000});
 
   CLI::App app("Trains a network on images or a table.");
+  app.set_version_flag("--version", "reel-train " REEL_VERSION_STRING);
   app.option_defaults()->always_capture_default();
   app.add_option("--data", recipe.data,
-                 "fashion-mnist, generated, a folder of IDX files, a .npz or a CSV file");
+                 "A CSV file, a folder with a folder of images for each class, a folder of IDX "
+                 "files, a .npz, fashion-mnist or generated");
   app.add_option("--target", recipe.target, "The column, or the array of a .npz, to predict");
   app.add_option("--ignore", recipe.ignore, "Columns to leave out")->default_str("");
   app.add_option("--categorical", recipe.categorical, "Columns to take as categories")
@@ -40,9 +43,20 @@ int run_command(int argc, char** argv) {
   app.add_option("--log", recipe.log, "Columns of numbers to take a logarithm of")->default_str("");
   app.add_option("--min-count", recipe.min_count, "A category of fewer training rows is pooled")
       ->check(count);
-  app.add_option("--task", recipe.task, "By default, text and integer arrays are classes")
+  app.add_option("--task", recipe.task,
+                 "By default, text, 0 and 1, and arrays of a few integers are classes")
       ->transform(one_of({"auto", "classification", "regression"}));
-  app.add_option("--test-fraction", recipe.test_fraction, "Held out, for data with no test part")
+  app.add_flag("--exact-classes", recipe.exact_classes,
+               "Each spelling of a table's target is a class of its own");
+  app.add_option("--image-size", recipe.image_size,
+                 "The height and the width that image files are stretched to")
+      ->expected(1, 2)
+      ->check(count)
+      ->default_str("");
+  app.add_option(
+         "--test-fraction", recipe.test_fraction,
+         "Held out, for data with no test part; by default 0.2, or 0.1 of a table with 5,000 rows")
+      ->default_str("")
       ->check(CLI::Range(0.0, 0.9));
   app.add_option("--val-fraction", recipe.val_fraction,
                  "Held out of the training part, to pick the best epoch")
@@ -53,24 +67,29 @@ int run_command(int argc, char** argv) {
       ->default_str("");
   app.add_option("--class-weight", recipe.class_weight, "balanced makes each class count the same")
       ->transform(one_of({"none", "balanced"}));
-  app.add_option("--model", recipe.model,
-                 "mlp, cnn, linear, a JSON file of layers, or a .onnx file to fine-tune");
+  app.add_option(
+      "--model", recipe.model,
+      "mlp, mlp2, mlp3, cnn, linear, a JSON file of layers, or a .onnx file to fine-tune");
   app.add_option("--scaling", recipe.scaling, "Of the inputs; unit divides by 255")
       ->transform(one_of({"auto", "standard", "unit", "none"}));
   app.add_option("--dtype", recipe.dtype)->transform(one_of({"f32", "f64"}));
-  app.add_option("--optimizer", recipe.optimizer)
-      ->transform(one_of({"adam", "adamw", "sgd", "sls", "adam-sls", "lbfgs"}));
-  app.add_option("--lr", recipe.lr, "The learning rate; by default 0.001, or 0.01 for sgd")
+  app.add_option("--optimizer", recipe.optimizer,
+                 "By default adam, or for a table adamw with a one-cycle schedule")
+      ->transform(one_of({"auto", "adam", "adamw", "sgd", "sls", "adam-sls", "lbfgs"}));
+  app.add_option("--lr", recipe.lr, "The learning rate; by default it suits the optimizer")
       ->check(CLI::PositiveNumber)
       ->default_str("");
-  app.add_option("--weight-decay", recipe.weight_decay)->check(CLI::NonNegativeNumber);
+  app.add_option("--weight-decay", recipe.weight_decay,
+                 "By default 0, unless the optimizer is a table's default")
+      ->check(CLI::NonNegativeNumber)
+      ->default_str("");
   app.add_option("--schedule", recipe.schedule, "Of the learning rate")
-      ->transform(
-          one_of({"none", "step", "exponential", "cosine", "linear", "onecycle", "plateau"}));
-  app.add_option("--epochs", recipe.epochs, "By default 5, or more for small data")
+      ->transform(one_of(
+          {"auto", "none", "step", "exponential", "cosine", "linear", "onecycle", "plateau"}));
+  app.add_option("--epochs", recipe.epochs, "By default it suits the size of the data")
       ->check(count)
       ->default_str("");
-  app.add_option("--batch-size", recipe.batch_size, "By default 128, or 32 for small data")
+  app.add_option("--batch-size", recipe.batch_size, "By default it suits the size of the data")
       ->check(count)
       ->default_str("");
   app.add_option("--seed", recipe.seed, "Of the split, the weights and the order");
@@ -98,7 +117,9 @@ int run_command(int argc, char** argv) {
     each->add_option("--checkpoint,checkpoint", settings.checkpoint,
                      "The file, or its run's folder")
         ->required();
-  predict->add_option("--data,data", recipe.data, "A CSV, .npy, .npz or IDX file")
+  predict
+      ->add_option("--data,data", settings.files,
+                   "A CSV, .npy, .npz or IDX file; or images, and folders of them")
       ->required()
       ->default_str("");
   predict->add_option("--key", settings.keys, "A column to copy to the output; it may be repeated")
@@ -122,10 +143,29 @@ int run_command(int argc, char** argv) {
     each->add_option("--threads", threads)->check(count);
     each->add_option("--date-order", settings.date_order,
                      "Of a table's dates, where 03/04/2020 could be either")
-        ->transform(one_of({"day-first", "month-first"}));
+        ->transform(one_of({"day-first", "month-first", "year-first"}));
     each->add_option("--header-line", settings.header_line,
                      "The line of a table's column names, from 1")
         ->check(count)
+        ->default_str("");
+    each->add_flag("--no-header", recipe.no_header,
+                   "A table has no line of names; its columns are 1, 2 and so on");
+    each->add_flag("--all-rows", recipe.all_rows,
+                   "No line of a table is a total, a line of units or a note");
+    each->add_option("--encoding", recipe.encoding,
+                     "Of a table's text, such as latin1, cp1252 or utf-16");
+    each->add_option("--first-year", settings.first_year,
+                     "Of the hundred that a table's years of two digits stand for")
+        ->check(CLI::Range(1, 9900))
+        ->default_str("");
+    // In a subcommand each takes one cell, since the files may follow it.
+    each->add_option("--missing", recipe.missing,
+                     "A table's own code for a gap, such as -999; it may be repeated")
+        ->allow_extra_args(each == &app)
+        ->default_str("");
+    each->add_option("--not-missing", recipe.not_missing,
+                     "A value that looks like a gap, such as NA; it may be repeated")
+        ->allow_extra_args(each == &app)
         ->default_str("");
   }
   resume->excludes(app.get_option("--overwrite"));
@@ -135,9 +175,10 @@ int run_command(int argc, char** argv) {
   for (const CLI::Option* option : app.parse_order()) {
     std::string field = option->get_single_name();
     std::ranges::replace(field, '-', '_');
-    if (nlohmann::json(recipe).contains(field)) settings.given.push_back(field);
+    if (is_recipe_field(field)) settings.given.push_back(field);
   }
   if (*watched) settings.tensorboard = board;
+  if (recipe.image_size.size() == 1) recipe.image_size.push_back(recipe.image_size[0]);
   if (*predict) return run_prediction(settings);
   if (*evaluate) return run_evaluation(settings);
   if (*to_onnx) return run_export(settings);
@@ -153,6 +194,6 @@ int main(int argc, char** argv) try {
   train::flush_standard_output();
   return status;
 } catch (const std::exception& error) {
-  std::cerr << "reel-train: " << error.what() << '\n';
+  std::cerr << "reel-train: " << train::plain(error.what()) << '\n';
   return 1;
 }

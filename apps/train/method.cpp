@@ -37,6 +37,26 @@ Method::Loss whole_step(Optimizer& optimizer, const Method::Loss& loss, CompileO
 
 }  // namespace
 
+Tensor class_weights_of(const Recipe& recipe, const Encoding& encoding) {
+  if (recipe.class_weight == "none") return {};
+  const Tensor& shares = encoding.constant;
+  return where(shares > 0, 1 / (shares * sum(shares > 0)), 0);
+}
+
+Criterion::Criterion(const Recipe& recipe, const Encoding& encoding, const Tensor& weight)
+    : has_classes_(encoding.has_classes()), class_weights_(class_weights_of(recipe, encoding)) {
+  if (class_weights_.defined())
+    class_weights_ = class_weights_.to(weight.dtype()).to(weight.device());
+}
+
+Tensor Criterion::operator()(const Tensor& outputs, const Tensor& targets) const {
+  // The mean of weighted rows is a plain one, so that the losses of batches and shards add up.
+  if (class_weights_.defined())
+    return mean(nn::cross_entropy(outputs, targets, {.reduction = nn::Reduction::none}) *
+                class_weights_[targets]);
+  return has_classes_ ? nn::cross_entropy(outputs, targets) : nn::mse_loss(outputs, targets);
+}
+
 Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, int64_t batches,
                const Loss& loss, const Team& team) {
   const double lr = recipe.lr, decay = recipe.weight_decay;
@@ -61,7 +81,8 @@ Method::Method(const Recipe& recipe, const std::vector<Variable>& parameters, in
     add_schedule(recipe.schedule, *rated, batches * recipe.epochs);
   }
   const bool searches = searches_its_step(recipe);
-  const CompileOptions options{.strict = !is_onnx(recipe.model)};  // a graph may read values
+  // An ONNX graph may read values, and then runs eagerly.
+  const CompileOptions options{.strict = !is_onnx(recipe.model), .fixed = true};
   step_ = searches || team.size() > 1
               ? steered_step(*optimizer_, loss, searches ? decay : 0, team, options)
               : whole_step(*optimizer_, loss, options);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "settings.h"
+#include "encoding.h"
 
 namespace train {
 
@@ -40,6 +40,23 @@ class Method {
   std::optional<reel::optim::Schedule> schedule_;
   std::optional<reel::optim::ReduceLROnPlateau> plateau_;
   Loss step_;
+};
+
+/// The weights that make each class count as much as any other, and a row 1 on average. They are
+/// undefined unless the recipe asks for them.
+reel::Tensor class_weights_of(const Recipe& recipe, const Encoding& encoding);
+
+/// The loss of a network's outputs on encoded targets.
+class Criterion {
+ public:
+  /// `weight` is one of the network's, which gives the dtype and the device.
+  Criterion(const Recipe& recipe, const Encoding& encoding, const reel::Tensor& weight);
+  [[nodiscard]] reel::Tensor operator()(const reel::Tensor& outputs,
+                                        const reel::Tensor& targets) const;
+
+ private:
+  bool has_classes_;
+  reel::Tensor class_weights_;
 };
 
 }  // namespace train

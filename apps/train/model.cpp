@@ -166,12 +166,23 @@ struct Builder {
   }
 };
 
+Json perceptron(int hidden_layers) {
+  Json layers = Json::array({"Flatten"});
+  for (int k = 0; k < hidden_layers; ++k) {
+    layers.push_back({{"type", "Linear"}, {"out_features", 128}});
+    layers.push_back("ReLU");
+  }
+  layers.push_back("Linear");
+  return layers;
+}
+
 }  // namespace
 
 Json layers_of(const std::string& model) {
   if (model == "linear") return Json::parse(R"(["Flatten", "Linear"])");
-  if (model == "mlp")
-    return Json::parse(R"(["Flatten", {"type": "Linear", "out_features": 128}, "ReLU", "Linear"])");
+  if (model == "mlp") return perceptron(1);
+  if (model == "mlp2") return perceptron(2);
+  if (model == "mlp3") return perceptron(3);
   if (model == "cnn") {
     return Json::parse(R"([
       {"type": "Conv2d", "out_channels": 16, "kernel_size": 3, "padding": 1}, "ReLU",
@@ -180,7 +191,7 @@ Json layers_of(const std::string& model) {
       {"type": "MaxPool2d", "kernel_size": 2}, "Flatten", "Linear"])");
   }
   if (!fs::is_regular_file(model))
-    fail("--model must be mlp, cnn, linear, or a JSON or .onnx file; ",
+    fail("--model must be mlp, mlp2, mlp3, cnn, linear, or a JSON or .onnx file; ",
          fs::exists(model) ? "this is a folder, a pipe or a device: " : "there is no file ", model);
   if (fs::file_size(model) > longest_json)
     fail(model, " is over 1 MiB, so it is no list of layers");

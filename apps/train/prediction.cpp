@@ -1,4 +1,6 @@
 // reel-train predict.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
@@ -17,10 +19,17 @@ namespace {
 using namespace reel;
 using Cells = std::vector<std::string>;
 
+bool is_signed_number(std::string_view cell) {
+  if (cell.size() < 2 || cell.find_first_of("+-") != 0 || cell.find_first_of("0123456789.", 1) != 1)
+    return false;
+  double value = 0;
+  return std::from_chars(cell.data() + 1, cell.data() + cell.size(), value).ptr ==
+         cell.data() + cell.size();
+}
+
 /// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
 std::string csv_cell(std::string cell) {
-  const bool is_negative_number = cell.starts_with('-') && Json::accept(cell);
-  if (!is_negative_number && cell.find_first_of("=+-@\t\r") == 0) cell.insert(0, "'");
+  if (!is_signed_number(cell) && cell.find_first_of("=+-@\t\r") == 0) cell.insert(0, "'");
   if (cell.find_first_of(",;\t\"\r\n") == std::string::npos) return cell;
   return '"' + std::regex_replace(cell, std::regex("\""), "\"\"") + '"';
 }
@@ -37,19 +46,36 @@ std::string csv_cell(double value) {
 struct Samples {
   Tensor x;
   std::optional<data::TextTable> table = {};
+  std::vector<fs::path> images = {};
 };
 
-Samples samples_for(const Encoding& encoding, const Settings& settings) {
-  const fs::path file = settings.recipe.data;
+Samples images_for(const Encoding& encoding, const std::vector<std::string>& given) {
+  std::vector<fs::path> files;
+  for (const fs::path each : given) {
+    const std::vector<fs::path> more =
+        fs::is_directory(each) ? data::image_files(each) : std::vector{each};
+    if (more.empty()) fail(each, " holds no PNG or JPEG file");
+    files.insert(files.end(), more.begin(), more.end());
+  }
+  return {data::read_images(files, image_options_for(encoding.sample_shape)), {}, files};
+}
+
+Samples samples_for(const Checkpoint& saved, const Settings& settings) {
+  const Encoding& encoding = saved.encoding;
+  const fs::path file = settings.files[0];
+  if (!is_table(file) && !settings.keys.empty())
+    fail("--key names a table's column, and ", file, " is no table");
+  if (is_image(file) || fs::is_directory(file)) return images_for(encoding, settings.files);
+  if (settings.files.size() > 1) fail("only images may be several files, and ", file, " is none");
   if (!is_table(file)) {
-    if (!settings.keys.empty()) fail("--key names a table's column, and ", file, " holds arrays");
     const Tensor x = load_samples(file);
     encoding.require_samples(x, file);
     return {x};
   }
   if (!encoding.table)
-    fail("the model was trained on arrays, so it needs a .npy, .npz or IDX file, got ", file);
-  const data::TextTable table = read_table(file, encoding.feature_names, settings);
+    fail("the model was trained on arrays, so it needs images, or a .npy, .npz or IDX file, got ",
+         file);
+  const data::TextTable table = later_table(file, saved.recipe, encoding, settings);
   const Tensor x = encoding.table->values(table);
   const std::vector<bool> has_gaps = any(isnan(x), 1).to_vector<bool>();
   int64_t filled = 0;
@@ -101,14 +127,15 @@ std::vector<Cells> cells_for(const Encoding& encoding, const Tensor& outputs) {
   return lines;
 }
 
-std::string predictions(const nn::Sequential& net, const Encoding& encoding,
-                        const Settings& settings) {
+std::string predictions(const Checkpoint& saved, const Settings& settings) {
+  const Encoding& encoding = saved.encoding;
+  const nn::Sequential net = saved.trained_network(settings.where());
   const NoGrad no_grad;
   const DType dtype = net.parameters()[0].dtype();
-  const auto [x, table] = samples_for(encoding, settings);
+  const auto [x, table, images] = samples_for(saved, settings);
   const Cells names = column_names(encoding);
   std::vector<size_t> keys;
-  Cells header;
+  Cells header = images.empty() ? Cells() : Cells{"file"};
   for (const std::string& key : settings.keys)
     header.push_back(csv_cell(table->names()[keys.emplace_back(table->column(key))]));
   header.insert(header.end(), names.begin(), names.end());
@@ -125,7 +152,7 @@ std::string predictions(const nn::Sequential& net, const Encoding& encoding,
     for (size_t k = 0; Cells & cells : cells_for(encoding, outputs)) {
       const bool is_empty = table && table->is_empty(done);
       if (!is_empty && !(has_numbers[k] && has_inputs[k] && has_outputs[k])) {
-        fail(settings.recipe.data, ": row ", done + 1, " of the data, counted from 1, ",
+        fail(settings.files[0], ": row ", done + 1, " of the data, counted from 1, ",
              table || has_numbers[k] ? text("holds values too large for this model in ", dtype)
                                      : "holds a NaN or an infinity",
              "; correct it, or drop it");
@@ -133,6 +160,7 @@ std::string predictions(const nn::Sequential& net, const Encoding& encoding,
       if (is_empty) cells = Cells(names.size());
       for (auto place = cells.begin(); const size_t key : keys)
         place = cells.insert(place, csv_cell(std::string(table->cell(done, key)))) + 1;
+      if (!images.empty()) cells.insert(cells.begin(), csv_cell(images[done].string()));
       lines += csv_line(cells);
       ++k;
       ++done;
@@ -146,10 +174,11 @@ std::string predictions(const nn::Sequential& net, const Encoding& encoding,
 int run_prediction(const Settings& settings) {
   require_free(settings);
   const Checkpoint saved = Checkpoint::read(settings.checkpoint);
-  const std::string table =
-      predictions(saved.trained_network(settings.where()), saved.encoding, settings);
+  const std::string table = predictions(saved, settings);
   if (!settings.out.empty()) {
     save_bytes(settings.out, table);
+  } else if (isatty(STDOUT_FILENO)) {
+    std::cout << plain(table);
   } else if (std::fwrite(table.data(), 1, table.size(), stdout) < table.size()) {
     fail("cannot write to standard output: ", std::strerror(errno));
   }

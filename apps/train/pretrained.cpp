@@ -109,7 +109,8 @@ Pretrained::Pretrained(const Tensor& bytes, const Encoding& encoding)
     : graph(add("onnx", model_in(bytes))) {
   if (graph.parameters().empty()) fail("the model has no weights to train");
   const NoGrad no_grad;
-  const Tensor blank = zeros(encoding.input_shape(), graph.parameters()[0].dtype()),
+  const Tensor blank = zeros(encoding.input_shape(),
+                             encoding.keeps_f64 ? f64 : graph.parameters()[0].dtype()),
                x = stack({blank, blank});
   const StateDict outputs = outputs_for(x);
   // A classifier of scikit-learn gives its labels first.
@@ -163,7 +164,7 @@ Tensor Pretrained::features_of(const Tensor& x) const {
 }
 
 Tensor Pretrained::operator()(const Tensor& x) const {
-  return head_ ? (*head_)(features_of(x)) : features_of(x);
+  return head_ ? (*head_)(features_of(x).to(head_->weight.dtype())) : features_of(x);
 }
 
 Encoding scaled_encoding(Dataset& set, Recipe& recipe, const Tensor& onnx) {
@@ -171,9 +172,11 @@ Encoding scaled_encoding(Dataset& set, Recipe& recipe, const Tensor& onnx) {
     if (recipe.scaling == "auto") recipe.scaling = "standard";
     return with_scaling(set.encoding, recipe.scaling, true);
   }
+  const onnx::Model model = model_in(onnx);
+  const bool takes_f64 = model.input_dtype(model.input_names()[0]) == f64 &&
+                         !model.parameters().empty() && model.parameters()[0].dtype() == f32;
   std::vector<std::string> choices{recipe.scaling};
   if (recipe.scaling == "auto") {
-    const onnx::Model model = model_in(onnx);
     choices = {"standard", "none"};
     if (set.train.x.ndim() > 2 || set.train.x.dtype() == u8) choices.emplace_back("unit");
     if (model.metadata().contains(classes_key) ||
@@ -185,7 +188,8 @@ Encoding scaled_encoding(Dataset& set, Recipe& recipe, const Tensor& onnx) {
   double lowest = HUGE_VAL;
   for (const std::string& choice : choices) {
     for (const bool scales_targets : {true, false}) {
-      const Encoding each = with_scaling(set.encoding, choice, scales_targets);
+      Encoding each = with_scaling(set.encoding, choice, scales_targets);
+      each.keeps_f64 = takes_f64;
       try {
         const double loss =
             scales_targets || !each.has_classes() ? first_loss(onnx, each, set.train) : lowest;

@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <cstring>
 
 #include "curves.h"
 #include "json.h"
@@ -16,10 +19,10 @@ using namespace reel;
 
 constexpr const char* checkpoint_name = "checkpoint.safetensors";
 constexpr const char* format_name = "reel-train";
-constexpr const char* format_version = "2";
+constexpr const char* format_version = "3";
 
-/// Of runs/1, runs/2 and so on, the last with a checkpoint, or else the one after the last.
-fs::path numbered_folder(bool resumes) {
+/// Of runs/1, runs/2 and so on, the last with a checkpoint, or else a new one after the last.
+fs::path numbered_folder(bool resumes, std::vector<fs::path>& made) {
   int64_t last = 0, last_run = 0;
   std::error_code ignored;
   for (const fs::path& each : fs::directory_iterator("runs", ignored)) {
@@ -31,7 +34,19 @@ fs::path numbered_folder(bool resumes) {
     last = std::max(last, number);
     if (fs::exists(each / checkpoint_name)) last_run = std::max(last_run, number);
   }
-  return text("runs/", resumes && last_run > 0 ? last_run : last + 1);
+  if (resumes && last_run > 0) return text("runs/", last_run);
+  // Runs that start together see the same last one. Only one of them can make each folder.
+  for (bool has_made_parent = false;;) {
+    has_made_parent = fs::create_directory("runs") || has_made_parent;
+    fs::path folder = text("runs/", ++last);
+    if (mkdir(folder.c_str(), 0777) == 0) {
+      made.push_back(folder);
+      if (has_made_parent) made.emplace_back("runs");
+      return folder;
+    }
+    if (errno != EEXIST && errno != ENOENT)
+      fail("cannot make ", folder, ": ", std::strerror(errno));
+  }
 }
 
 }  // namespace
@@ -42,7 +57,7 @@ Checkpoint Checkpoint::read(const fs::path& path) {
     fail(file, " is a pipe, and a checkpoint is read twice; copy it to a file");
   Metadata texts = load_metadata(file);
   if (texts["format"] != format_name) fail(file, " is not a checkpoint of reel-train");
-  if (texts["version"] != "1" && texts["version"] != format_version) {
+  if (texts["version"] != "1" && texts["version"] != "2" && texts["version"] != format_version) {
     fail(file, " has format version ", texts["version"], ", and this reel-train reads up to ",
          format_version);
   }
@@ -64,6 +79,8 @@ Checkpoint Checkpoint::from(const Contents& contents) {
   // Member by member: GCC 12 destroys a nested aggregate twice if a later initializer throws.
   Checkpoint saved;
   saved.recipe = field("recipe");
+  // A run that has no such option was trained on every line.
+  if (!field("recipe").contains("all_rows")) saved.recipe.all_rows = true;
   saved.layers = ordered("layers");
   field("feature_names").get_to(saved.encoding.feature_names);
   field("class_names").get_to(saved.encoding.class_names);
@@ -81,6 +98,7 @@ Checkpoint Checkpoint::from(const Contents& contents) {
   saved.encoding.passes_values = saved.recipe.scaling == "none" || saved.recipe.scaling == "unit";
   if (tensors.contains("constant")) saved.encoding.constant = tensors.at("constant");
   if (tensors.contains("onnx")) saved.onnx = tensors.at("onnx");
+  saved.encoding.keeps_f64 = texts.contains("keeps_f64");
   if (StateDict last = without_prefix("last.", tensors); !last.empty())
     saved.best = std::exchange(saved.model, std::move(last));
   return saved;
@@ -99,7 +117,7 @@ Checkpoint::Contents Checkpoint::contents() const {
     try {
       return value.dump();
     } catch (const nlohmann::json::type_error&) {
-      fail("a column's name, a class or a path is not UTF-8; save the table as CSV in UTF-8");
+      fail("a column's name, a class or a path is not UTF-8");
     }
   };
   Contents all{tensors,
@@ -114,6 +132,7 @@ Checkpoint::Contents Checkpoint::contents() const {
                 {"history", history.dump()},
                 {"fingerprint", fingerprint}}};
   if (encoding.table) all.texts["table"] = encoding.table->to_json();
+  if (encoding.keeps_f64) all.texts["keeps_f64"] = "true";
   return all;
 }
 
@@ -133,11 +152,14 @@ nn::Sequential Checkpoint::trained_network(Device device) const {
   return net;
 }
 
-RunFolder::RunFolder(const Settings& settings)
-    : path_(settings.out.empty() ? numbered_folder(settings.resume) : settings.out) {
-  const bool has_run = has_checkpoint() || fs::exists(path_ / "metrics.jsonl");
-  if (has_run && !settings.resume && !settings.overwrite) {
+RunFolder::RunFolder(const Settings& settings) {
+  path_ = settings.out.empty() ? numbered_folder(settings.resume, made_) : settings.out;
+  if (has_checkpoint() && !settings.resume && !settings.overwrite)
     fail(path_, " holds a run already; pass --resume, --overwrite or another --out");
+  for (const char* name : {"metrics.jsonl", "curves.svg"}) {
+    if (!has_checkpoint() && fs::exists(path_ / name) && !settings.overwrite)
+      fail(path_, " holds ", name,
+           " and no checkpoint to resume from; pass --overwrite or another --out");
   }
   for (fs::path each = path_; !each.empty() && !fs::exists(each); each = each.parent_path())
     made_.push_back(each);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dataset.h"
+#include "json.h"
 
 namespace train {
 

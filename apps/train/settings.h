@@ -4,7 +4,7 @@
 #include <reel/reel.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -14,17 +14,21 @@
 
 namespace train {
 
+/// Text from a file as a terminal may get it: with its control characters spelled out, as in an
+/// error.
+inline std::string plain(const std::string& words) { return reel::Error(words).what(); }
+
 using Json = nlohmann::ordered_json;
 namespace fs = std::filesystem;
 
-/// All that decides a run's result. It is stored in the checkpoint. "auto" and 0 ask for a default
-/// that suits the data.
+/// All that decides a run's result. It is stored in the checkpoint. "auto", 0 and a negative
+/// weight decay ask for a default that suits the data.
 struct Recipe {
   std::string data = "fashion-mnist", target, task = "auto";
   std::vector<std::string> ignore;
-  double test_fraction = 0.2;
-  std::string model = "mlp", dtype = "f32", optimizer = "adam", schedule = "none";
-  double lr = 0, weight_decay = 0;
+  double test_fraction = -1;  // by the size of the data
+  std::string model = "auto", dtype = "f32", optimizer = "auto", schedule = "auto";
+  double lr = 0, weight_decay = -1;
   int64_t epochs = 0, batch_size = 0;
   uint64_t seed = 0;
   // Format version 1 has none of the rest.
@@ -32,12 +36,15 @@ struct Recipe {
   int64_t min_count = 3, patience = 0;
   double val_fraction = 0;
   std::string class_weight = "none", scaling = "auto";
+  // Format version 2 has none of the rest.
+  std::string encoding = "UTF-8";
+  std::vector<std::string> missing, not_missing;
+  bool no_header = false, all_rows = false, exact_classes = false;
+  std::vector<int64_t> image_size;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Recipe, data, target, task, ignore, test_fraction,
-                                                model, dtype, optimizer, schedule, lr, weight_decay,
-                                                epochs, batch_size, seed, categorical, numeric, log,
-                                                min_count, patience, val_fraction, class_weight,
-                                                scaling)
+
+/// Whether a recipe has a field of that name.
+bool is_recipe_field(const std::string& name);
 
 struct Settings {
   Recipe recipe;
@@ -48,6 +55,8 @@ struct Settings {
   char decimal_mark = 0;
   std::string date_order;
   int64_t header_line = 0;
+  int first_year = 0;
+  std::vector<std::string> files;       // that predict reads
   std::vector<std::string> keys;        // the columns that predict copies
   std::optional<fs::path> tensorboard;  // empty for the run's folder
   double checkpoint_seconds = 60;

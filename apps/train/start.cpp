@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "length.h"
 #include "method.h"
 #include "model.h"
 #include "pretrained.h"
@@ -22,6 +23,7 @@ void make_paths_absolute(Recipe& recipe) {
 }
 
 bool has_model(const Checkpoint& saved, const std::string& model) {
+  if (model == "auto") return true;
   if (is_onnx(model) != saved.onnx.defined()) return false;
   return is_onnx(model) ? equal(onnx_bytes_of(model), saved.onnx)
                         : layers_of(model) == saved.layers;
@@ -34,6 +36,7 @@ Recipe resumed_recipe(const Settings& settings, const Checkpoint& saved) {
   const nlohmann::json asked = settings.recipe;
   for (const std::string& field : settings.given) {
     const bool may_change = field == "epochs" || field == "data" || field == "lr" ||
+                            field == "encoding" ||
                             (field == "patience" && saved.recipe.val_fraction > 0);
     if (may_change) recipe[field] = asked[field];
     if (field == "model" ? has_model(saved, settings.recipe.model)
@@ -45,8 +48,41 @@ Recipe resumed_recipe(const Settings& settings, const Checkpoint& saved) {
   return recipe;
 }
 
+/// With fewer training rows, a third hidden layer does not pay, and more weight decay does.
+constexpr int64_t small_table = 2000;
+
+void choose_model(Checkpoint& state, int64_t rows) {
+  state.recipe.model = !is_table(state.recipe.data) ? "mlp" : rows < small_table ? "mlp2" : "mlp3";
+  state.layers = layers_of(state.recipe.model);
+}
+
+/// A table is learned until it rivals gradient boosting, in a few seconds. docs/performance.md has
+/// the tables that these numbers were chosen on.
+void choose_for_table(Checkpoint& state, const data::Batch& train, const Team& team) {
+  Recipe& recipe = state.recipe;
+  const int64_t rows = train.x.size(0);
+  recipe.optimizer = "adamw";
+  if (recipe.batch_size == 0)
+    recipe.batch_size = rows < small_table ? 32
+                        : rows < 10'000    ? 64
+                        : rows < 30'000    ? 128
+                        : rows < 200'000   ? 256
+                                           : 512;
+  if (recipe.weight_decay < 0) recipe.weight_decay = rows < small_table ? 0.5 : 0.1;
+  // A run that may stop early has no length for a schedule to follow.
+  if (recipe.patience > 0) return;
+  if (recipe.schedule == "auto") recipe.schedule = "onecycle";
+  if (recipe.lr == 0) recipe.lr = recipe.schedule == "onecycle" ? 0.005 : 1e-3;
+  if (recipe.epochs == 0)
+    recipe.epochs =
+        std::stoll(team.from_leader(team.leads() ? text(epochs_by_trial(state, train)) : ""));
+}
+
 void choose_defaults(Recipe& recipe, const Tensor& x) {
   const int64_t rows = x.size(0);
+  if (recipe.optimizer == "auto") recipe.optimizer = "adam";
+  if (recipe.schedule == "auto") recipe.schedule = "none";
+  recipe.weight_decay = std::max(recipe.weight_decay, 0.0);
   const bool is_lbfgs = recipe.optimizer == "lbfgs";
   if (recipe.lr == 0 && !searches_its_step(recipe))
     recipe.lr = recipe.optimizer == "sgd" ? 1e-2 : 1e-3;
@@ -89,7 +125,7 @@ Checkpoint first_state(const Recipe& recipe) {
   if (recipe.patience > 0 && recipe.val_fraction == 0) state.recipe.val_fraction = 0.1;
   if (is_onnx(recipe.model)) {
     state.onnx = onnx_bytes_of(recipe.model);
-  } else {
+  } else if (recipe.model != "auto") {
     state.layers = layers_of(recipe.model);
   }
   return state;
@@ -104,18 +140,25 @@ Start start_of(Settings& settings, const Team& team, const RunFolder* folder) {
     std::cout << "There is no checkpoint yet, so the run starts over.\n";
   Checkpoint state = saved ? *saved : first_state(settings.recipe);
   if (saved) state.recipe = resumed_recipe(settings, state);
-  const Settled settled = saved ? Settled{state.encoding.table, state.encoding.class_names}
+  const Settled settled = saved ? Settled{state.encoding.table, state.encoding.class_names, true}
                           : state.onnx.defined() ? settled_by(state.onnx)
                                                  : Settled();
   Dataset set = load_dataset(state.recipe, settings, settled);
   const std::string fingerprint = fingerprint_of(set);
-  if (saved && fingerprint != state.fingerprint)
+  // The generated set is known by its name, since normal draws may differ in their last bits.
+  const bool is_generated =
+      saved && saved->recipe.data == "generated" && state.recipe.data == "generated";
+  if (saved && !is_generated && fingerprint != state.fingerprint)
     fail(state.recipe.data, " is not the data that this run was started with");
   if (fingerprint != team.from_leader(fingerprint))
     fail(state.recipe.data, " holds other data here than on rank 0");
   state.fingerprint = fingerprint;
+  if (state.recipe.test_fraction < 0) state.recipe.test_fraction = set.test_fraction;
   if (!saved) state.encoding = scaled_encoding(set, state.recipe, state.onnx);
   state.encoding.constant = set.encoding.constant;
+  if (state.recipe.model == "auto") choose_model(state, set.train.x.size(0));
+  if (state.recipe.optimizer == "auto" && is_table(state.recipe.data) && !state.onnx.defined())
+    choose_for_table(state, set.train, team);
   choose_defaults(state.recipe, set.train.x);
   const double factor = saved && saved->recipe.lr > 0 ? state.recipe.lr / saved->recipe.lr : 1;
   return {std::move(set), std::move(state), factor};

@@ -30,11 +30,11 @@ nn::Sequential seeded_model(const Checkpoint& state, Device device) {
   return state.network(device);
 }
 
-/// What makes each class count as much as any other, and a row 1 on average; or undefined.
-Tensor class_weights_of(const Checkpoint& state) {
-  if (state.recipe.class_weight == "none") return {};
-  const Tensor& shares = state.encoding.constant;
-  return where(shares > 0, 1 / (shares * sum(shares > 0)), 0);
+std::string in_words(const Recipe& recipe) {
+  return text(recipe.optimizer, searches_its_step(recipe) ? "" : text(", rate ", recipe.lr),
+              recipe.schedule == "none" ? "" : text(", schedule ", recipe.schedule),
+              recipe.weight_decay == 0 ? "" : text(", weight decay ", recipe.weight_decay),
+              ", batches of ", recipe.batch_size);
 }
 
 class Trainer {
@@ -47,15 +47,16 @@ class Trainer {
         state_(std::move(start.state)),
         net_(seeded_model(state_, settings.where())),
         dtype_(net_.parameters()[0].dtype()),
-        class_weights_(class_weights_of(state_)),
+        criterion_(state_.recipe, state_.encoding, net_.parameters()[0]),
         batches_(std::ssize(data::batches(set_.train.x, set_.train.y, batch_options(0)))),
         method_(
             state_.recipe, net_.parameters(), batches_,
-            [this](const Tensor& x, const Tensor& y) { return loss_of(net_(x), y); }, team) {
+            [this](const Tensor& x, const Tensor& y) { return criterion_(net_(x), y); }, team) {
     for (Tensor* each :
          {&set_.train.x, &set_.train.y, &set_.val.x, &set_.val.y, &set_.test.x, &set_.test.y})
       *each = each->to(settings.where());
-    if (class_weights_.defined()) class_weights_ = class_weights_.to(dtype_).to(settings.where());
+    judged_ = !set_.test.x.empty() ? set_.test : !set_.val.x.empty() ? set_.val : set_.train;
+    encode_in_advance();
     if (!state_.generator.defined()) return;
     net_.load_state_dict(state_.model);
     if (start.lr_factor == 1) {
@@ -69,7 +70,8 @@ class Trainer {
 
   int run() {
     Position& at = state_.position;
-    std::cout << "Data: " << set_.description << "\nModel: " << net_ << '\n';
+    std::cout << "Data: " << plain(text(set_.description, "\nModel: ", net_))
+              << "\nMethod: " << in_words(state_.recipe) << '\n';
     if (at.epoch + at.batch > 0)
       std::cout << "Resuming after epoch " << at.epoch << " and " << at.batch << " batches\n";
     if (settings_.gradcheck && !gradient_is_right()) return 1;
@@ -105,22 +107,23 @@ class Trainer {
             skip};
   }
 
-  [[nodiscard]] Batch encoded(const Batch& raw) const {
-    return {state_.encoding.inputs(raw.x, dtype_), state_.encoding.targets(raw.y, dtype_)};
+  /// Encoding a small batch of a table takes longer than the step on it.
+  void encode_in_advance() {
+    const Encoding& encoding = state_.encoding;
+    is_encoded_ = encoding.table && encoding.inputs_fit_in_memory(set_.train.x.size(0));
+    for (Tensor* x : {&set_.train.x, &set_.val.x, &set_.test.x}) {
+      if (is_encoded_ && !x->empty()) *x = encoding.inputs_in_pieces(*x, dtype_);
+    }
   }
 
-  [[nodiscard]] Tensor loss_of(const Tensor& outputs, const Tensor& targets) const {
-    // A plain mean of weighted rows, so that the losses of batches and shards add up.
-    if (class_weights_.defined())
-      return mean(nn::cross_entropy(outputs, targets, {.reduction = nn::Reduction::none}) *
-                  class_weights_[targets]);
-    return state_.encoding.has_classes() ? nn::cross_entropy(outputs, targets)
-                                         : nn::mse_loss(outputs, targets);
+  [[nodiscard]] Batch encoded(const Batch& raw) const {
+    return {is_encoded_ ? raw.x : state_.encoding.inputs(raw.x, dtype_),
+            state_.encoding.targets(raw.y, dtype_)};
   }
 
   [[nodiscard]] bool gradient_is_right() const {
     const Batch batch = encoded(data::batches(set_.train.x, set_.train.y, {.size = 4})[0]);
-    const GradcheckReport report = gradcheck([&] { return loss_of(net_(batch.x), batch.y); },
+    const GradcheckReport report = gradcheck([&] { return criterion_(net_(batch.x), batch.y); },
                                              net_.parameters(), {.fast = true});
     std::cout << report << '\n';
     return report.verdict != Verdict::fail;
@@ -178,7 +181,7 @@ class Trainer {
   bool is_healthy(const Batch& batch) {
     const NoGrad no_grad;
     net_.eval();
-    const bool is_finite = std::isfinite(loss_of(net_(batch.x), batch.y).item());
+    const bool is_finite = std::isfinite(criterion_(net_(batch.x), batch.y).item());
     net_.train();
     return is_finite;
   }
@@ -192,7 +195,7 @@ class Trainer {
     for (const Batch& raw : data::batches(own.x, own.y, {.size = 256})) {
       const Batch batch = encoded(raw);
       const Tensor outputs = net_(batch.x);
-      loss += loss_of(outputs, batch.y).item() * static_cast<double>(outputs.size(0));
+      loss += criterion_(outputs, batch.y).item() * static_cast<double>(outputs.size(0));
       score +=
           sum(encoding.has_classes() ? argmax(outputs, 1) == raw.y
                                      : mean(square(encoding.decoded(outputs) - raw.y.to(cpu)), 1))
@@ -243,13 +246,11 @@ class Trainer {
       net_.load_state_dict(state_.best);
     }
     net_.eval();
-    const Batch& part = !set_.test.x.empty()  ? set_.test
-                        : !set_.val.x.empty() ? set_.val
-                                              : set_.train;
-    const Scores scores(state_.encoding, state_.encoding.applied(net_, part.x), part.y.to(cpu));
-    std::cout << scores.beside_constant(&part == &set_.test  ? "Test part"
-                                        : &part == &set_.val ? "Validation part"
-                                                             : "Training part");
+    const Scores scores(state_.encoding, state_.encoding.applied(net_, judged_.x),
+                        judged_.y.to(cpu));
+    std::cout << scores.beside_constant(!set_.test.x.empty()  ? "Test part"
+                                        : !set_.val.x.empty() ? "Validation part"
+                                                              : "Training part");
   }
 
   void end_epoch(const Stopwatch& watch) {
@@ -283,10 +284,12 @@ class Trainer {
   const Team& team_;
   const RunFolder* folder_;  // of the leader alone
   Dataset set_;
+  bool is_encoded_ = false;  // the samples of `set_` are the network's inputs already
+  Batch judged_;             // the raw part that the last scores are of
   Checkpoint state_;
   nn::Sequential net_;
   DType dtype_;
-  Tensor class_weights_;
+  Criterion criterion_;
   int64_t batches_;
   Method method_;
   Stopwatch since_save_;

@@ -1,5 +1,5 @@
-#include <reel/augment.h>
-#include <reel/detail/checks.h>
+#include <reel/data/augment.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
 namespace reel::data {

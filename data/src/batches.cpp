@@ -1,6 +1,6 @@
-#include <reel/batches.h>
-#include <reel/detail/cell.h>
-#include <reel/detail/checks.h>
+#include <reel/data/batches.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/transaction.h>
 #include <reel/ops.h>
 
 namespace reel::data {
@@ -34,7 +34,7 @@ class Cuts {
   [[nodiscard]] Tensor order(Device device) const {
     if (!options_.shuffle) return arange(rows_, i64, device);
     if (!options_.seed) return randperm(rows_, device);
-    const Overlay dropped;  // so that the caller's generator stays as it is
+    const Transaction dropped;  // so that the caller's generator stays as it is
     manual_seed(*options_.seed);
     return randperm(rows_, device);
   }

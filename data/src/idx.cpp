@@ -1,5 +1,5 @@
 // IDX: two zero bytes, a type code, the rank, each size as 32 bits, then the elements; big-endian.
-#include <reel/idx.h>
+#include <reel/data/idx.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <map>
 #include <memory>
 
-#include "io/source.h"
+#include <reel/internal/source.h>
 
 namespace reel::data {
 namespace {

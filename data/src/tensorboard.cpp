@@ -1,6 +1,6 @@
 // An event file is a TFRecord file of Event messages. The numbers of the fields are those of
 // TensorFlow's event.proto and summary.proto.
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 #include <reel/tensorboard.h>
 #include <unistd.h>
@@ -62,7 +62,8 @@ Writer::Writer(const std::filesystem::path& folder, WriterOptions options)
   constexpr int start = 1;
   std::string log;
   pbf_writer(log).add_enum(1, start);
-  write(*options.purge_step, session_log_field, log);
+  // TensorBoard's Python server takes a run's first such event for no restart.
+  for (int k = 0; k < 2; ++k) write(*options.purge_step, session_log_field, log);
 }
 
 void Writer::write(int64_t step, uint32_t field, const std::string& contents) const {

@@ -1,13 +1,17 @@
-// All of reel.
+// All of reel that most programs need. These stay apart, and are included by their own names:
+// onnx.h, tensorboard.h and mpi.h, and eigen.h, dlpack.h and pybind11.h, which need those
+// libraries.
 #pragma once
 
-#include <reel/augment.h>
 #include <reel/autograd.h>
-#include <reel/batches.h>
-#include <reel/csv.h>
+#include <reel/data/augment.h>
+#include <reel/data/batches.h>
+#include <reel/data/csv.h>
+#include <reel/data/idx.h>
+#include <reel/data/images.h>
+#include <reel/data/table.h>
 #include <reel/distributions.h>
 #include <reel/files.h>
-#include <reel/idx.h>
 #include <reel/nn/attention.h>
 #include <reel/nn/functional.h>
 #include <reel/nn/init.h>
@@ -20,4 +24,4 @@
 #include <reel/optim/minimize.h>
 #include <reel/optim/schedules.h>
 #include <reel/state_dict.h>
-#include <reel/table.h>
+#include <reel/version.h>

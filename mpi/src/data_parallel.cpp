@@ -1,10 +1,10 @@
 // Each rank tapes its own share of a sum from fresh roots, and the sum is one op on the outer tape.
 // The gradient of that sum is again a sum of shares, so one rule gives every order.
 #include <reel/custom_op.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
-#include <reel/detail/variable_state.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/subtape.h>
+#include <reel/internal/variable_state.h>
 #include <reel/mpi.h>
 #include <reel/ops.h>
 
@@ -59,6 +59,30 @@ Tensors pull_back(const Share& share, const Tensor& gradient) {
   return results;
 }
 
+/// Appends a weighted sum of a few elements, its square, and the square of their size. Summed over
+/// the ranks, these tell whether all hold the same variable. A hash would not do, as ranks on
+/// different CPUs round their updates differently.
+void add_marks(const Tensor& value, std::vector<double>& marks) {
+  constexpr int64_t sample_count = 7;
+  const Tensor sample = flatten(value.detach())[slice({}, {}, value.numel() / sample_count + 1)];
+  double total = 0, size = 0, weight = 1;
+  for (const double each : sample.to_vector<double>()) {
+    total += (weight += 0.37) * each;
+    size += each * each;
+  }
+  marks.insert(marks.end(), {total, total * total, size});
+}
+
+void require_alike(std::span<const double> marks) {
+  const double ranks = size();
+  for (size_t k = 0; k < marks.size(); k += 3) {
+    const double mean = marks[k] / ranks, variance = marks[k + 1] / ranks - mean * mean;
+    if (variance > 1e-6 * marks[k + 2] / ranks + 1e-12)
+      fail(op, "the ranks hold different values of variable ", k / 3,
+           "; call mpi::broadcast_state first");
+  }
+}
+
 /// One call of the closure on one rank.
 class Evaluation {
  public:
@@ -67,6 +91,7 @@ class Evaluation {
     Substitution substitution;
     for (const Variable& variable : variables) {
       const Tensor value = variable;
+      add_marks(value, marks_);
       if (!value.requires_grad()) continue;
       share_.add_input(value);
       substitution.add(variable, share_.roots.back());
@@ -81,17 +106,19 @@ class Evaluation {
     effects_ = substitution.effects();
   }
 
-  /// What all ranks add up: the entries named below, and then whether each input is used.
+  /// What all ranks add up: the entries named below, whether each input is used, and the marks.
   [[nodiscard]] Tensor summary() const {
     std::vector<double> entries{rows_ * share_.value.item(), rows_, static_cast<double>(draws_),
                                 share_.value.dtype() == f64 ? 1.0 : 0.0};
     const auto used = Subtape(op, share_.value, share_.roots).reached_targets();
     entries.insert(entries.end(), used.begin(), used.end());
+    entries.insert(entries.end(), marks_.begin(), marks_.end());
     return tensor(entries);
   }
 
   [[nodiscard]] Tensor finish(const std::vector<double>& sums) const {
     if (sums[all_rows] == 0) fail(op, "the shards of all ranks are empty");
+    require_alike(std::span(sums).last(marks_.size()));
     commit(effects_);
     set_rng_state(tensor({generator_[0], generator_[1] + static_cast<int64_t>(sums[all_draws])}));
     // A variable that no rank uses stays off the tape, so that optimizers skip it.
@@ -112,6 +139,7 @@ class Evaluation {
   double rows_;
   std::vector<int64_t> generator_;
   int64_t draws_;
+  std::vector<double> marks_;
   Share share_;
   Writes effects_;
 };

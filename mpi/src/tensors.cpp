@@ -1,8 +1,8 @@
 // Sums, broadcasts and shards of tensors. Elements travel through the host.
 #include "tensors.h"
 
-#include <reel/detail/checks.h>
 #include <reel/detail/foreign.h>
+#include <reel/internal/checks.h>
 #include <reel/mpi.h>
 #include <reel/ops.h>
 

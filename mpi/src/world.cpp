@@ -2,7 +2,7 @@
 
 #include <mpi.h>
 #include <reel/detail/fail.h>
-#include <reel/detail/observer.h>
+#include <reel/internal/observer.h>
 #include <reel/mpi.h>
 
 #include <array>
@@ -43,8 +43,10 @@ struct Failure {
 Failure describe(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
+  } catch (const NumericalError& error) {
+    return {error.what(), true};
   } catch (const std::exception& error) {
-    return {error.what(), dynamic_cast<const NumericalError*>(&error) != nullptr};
+    return {error.what()};
   } catch (...) {
     return {"an exception that is no std::exception"};
   }

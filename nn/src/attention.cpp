@@ -1,4 +1,4 @@
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/attention.h>
 #include <reel/nn/init.h>
 #include <reel/ops.h>
@@ -22,18 +22,19 @@ Shape projection_shape(int64_t width, int64_t heads) {
 
 }  // namespace
 
-MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
+MultiheadAttention::MultiheadAttention(Count embed_dim, Count num_heads,
                                        MultiheadAttentionOptions options)
-    : Module(join(op, "(", embed_dim, ", ", num_heads, ")")),
-      in_proj_weight(add("in_proj_weight",
-                         Variable(init::xavier_uniform(projection_shape(embed_dim, num_heads))))),
-      in_proj_bias(options.bias ? add("in_proj_bias", Variable(zeros({3 * embed_dim})))
+    : Module(join(op, "(", embed_dim.checked("MultiheadAttention", "embed_dim"), ", ",
+                  num_heads.checked("MultiheadAttention", "num_heads"), ")")),
+      in_proj_weight(add("in_proj_weight", Variable(init::xavier_uniform(projection_shape(
+                                               embed_dim.value(), num_heads.value()))))),
+      in_proj_bias(options.bias ? add("in_proj_bias", Variable(zeros({3 * embed_dim.value()})))
                                 : std::optional<Variable>()),
-      out_proj(add("out_proj", Linear(embed_dim, embed_dim, {options.bias}))),
-      heads_(num_heads),
+      out_proj(add("out_proj", Linear(embed_dim.value(), embed_dim.value(), {options.bias}))),
+      heads_(num_heads.value()),
       options_(options) {
   require_probability(op, options.dropout);
-  if (out_proj.bias) out_proj.bias->assign(zeros({embed_dim}));
+  if (out_proj.bias) out_proj.bias->assign(zeros({embed_dim.value()}));
 }
 
 // Queries and keys are [N, heads, L or S, E / heads] here.
@@ -63,7 +64,7 @@ Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, 
   require_rank(op, "the key", key, query.ndim(), query.ndim());
   require_shape(op, "the value", value, key.shape());
   if (query.size(-1) != width || key.size(-1) != width ||
-      (batched && query.size(swaps) != key.size(swaps))) {
+      (batched && query.size(swaps ? 1 : 0) != key.size(swaps ? 1 : 0))) {
     fail(op, "needs one batch size and ", width, " features, got a query of shape ", query.shape(),
          " and a key of shape ", key.shape());
   }

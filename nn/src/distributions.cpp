@@ -1,6 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/distributions.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -36,38 +36,49 @@ Tensor divergence_term(const Tensor& log_p, const Tensor& log_q) {
 
 }  // namespace
 
-Normal::Normal(const Operand& mean, const Operand& stddev) {
+Normal::Normal(const Operand& mean, const Operand& stddev)
+    : are_numbers_(Access::is_number(mean) && Access::is_number(stddev)) {
   const char* op = "Normal";
-  const DType dtype = promoted(result_type(op, {&mean, &stddev}), f32);
+  const DType dtype = are_numbers_ ? f64 : promoted(result_type(op, {&mean, &stddev}), f32);
   const Tensor centre = as_tensor(op, mean, dtype), spread = as_tensor(op, stddev, dtype);
-  require_on_cpu({op, "the standard deviation must be above 0", true}, spread > 0);
+  require_all_later({op, "the standard deviation must be above 0", true}, spread > 0);
   const Shape shape = broadcast_shapes(op, centre.shape(), spread.shape());
   this->mean = broadcast_to(op, join_device(centre, spread.device()), shape);
   this->stddev = broadcast_to(op, join_device(spread, centre.device()), shape);
   require_same_device(op, this->mean, this->stddev);
 }
 
+Normal Normal::beside(DType dtype) const {
+  Normal settled = *this;
+  if (!std::exchange(settled.are_numbers_, false)) return settled;
+  settled.mean = mean.to(promoted(dtype, f32));
+  settled.stddev = stddev.to(promoted(dtype, f32));
+  return settled;
+}
+
 Tensor Normal::sample(const Shape& leading) const { return rsample(leading).detach(); }
 
 Tensor Normal::rsample(const Shape& leading) const {
+  if (are_numbers_) return beside(f32).rsample(leading);
   return mean +
          stddev * randn(sample_shape("Normal", leading, mean.shape()), mean.dtype(), mean.device());
 }
 
 Tensor Normal::log_prob(const Tensor& x) const {
+  if (are_numbers_) return beside(layout_of("Normal", x).dtype).log_prob(x);
   return -0.5 * square(binary("Normal", Prim::sub, x, mean) / stddev) -
          (log(stddev) + log_root_two_pi);
 }
 
-Tensor Normal::entropy() const { return log(stddev) + (0.5 + log_root_two_pi); }
+Tensor Normal::entropy() const { return log(beside(f32).stddev) + (0.5 + log_root_two_pi); }
 
 Categorical::Categorical(const Tensor& logits) {
   const char* op = "Categorical";
   require_rank(op, "the logits", logits, 1, max_rank);
   if (logits.size(-1) == 0) fail(op, "needs at least one class, got shape ", logits.shape());
   this->logits = log_softmax(logits, -1);
-  require_on_cpu({op, "each row needs a finite logit, and none that is NaN or +inf", true},
-                 this->logits <= 0);
+  require_all_later({op, "each row needs a finite logit, and none that is NaN or +inf", true},
+                    this->logits <= 0);
 }
 
 // The first class whose running total passes a uniform draw.
@@ -94,7 +105,7 @@ Tensor Categorical::log_prob(const Tensor& index) const {
 Tensor Categorical::entropy() const { return -sum(weighed(logits, logits), -1); }
 
 Bernoulli::Bernoulli(const Tensor& logits) : logits(as_floating("Bernoulli", logits)) {
-  require_on_cpu({"Bernoulli", "a logit is NaN", true}, this->logits <= HUGE_VAL);
+  require_all_later({"Bernoulli", "a logit is NaN", true}, this->logits <= HUGE_VAL);
 }
 
 Tensor Bernoulli::sample(const Shape& leading) const {
@@ -117,6 +128,10 @@ Tensor Bernoulli::entropy() const {
 }
 
 Tensor kl_divergence(const Normal& p, const Normal& q) {
+  if (p.are_numbers_ || q.are_numbers_) {
+    const DType dtype = !p.are_numbers_ ? p.mean.dtype() : !q.are_numbers_ ? q.mean.dtype() : f32;
+    return kl_divergence(p.beside(dtype), q.beside(dtype));
+  }
   const Tensor ratio = binary("kl_divergence", Prim::div, p.stddev, q.stddev);
   return 0.5 * (square(ratio) + square((p.mean - q.mean) / q.stddev) - 1) - log(ratio);
 }

@@ -1,6 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/init.h>
 #include <reel/ops.h>
 
@@ -72,7 +72,8 @@ Tensor orthogonal(const Shape& shape, double gain) {
   const int64_t few = std::min(shape[0], columns), many = std::max(shape[0], columns);
   Tensor q = randn({few, many}, f64);
   for (const double shift : {1e-12 * static_cast<double>(q.numel()), 0.0, 0.0}) {
-    q = solve_triangular(cholesky(matmul(q, transpose(q)) + shift * eye(few, f64)), q, {});
+    q = solve_triangular(
+        cholesky(matmul(q, transpose(q)) + shift * eye(few, f64), {.check = false}), q, {});
   }
   return contiguous(reshape((shape[0] == few ? q : transpose(q)) * gain, shape)).to(f32);
 }

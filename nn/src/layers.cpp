@@ -1,5 +1,5 @@
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/init.h>
 #include <reel/nn/layers.h>
 #include <reel/ops.h>
@@ -51,10 +51,11 @@ Tensor embedding_table(int64_t count, int64_t size, EmbeddingOptions options) {
 
 }  // namespace
 
-Linear::Linear(int64_t in, int64_t out, LinearOptions options)
-    : Module(join("Linear(", in, ", ", out, ")")),
-      weight(add("weight", drawn("Linear", {out, in}))),
-      bias(options.bias ? add("bias", drawn("Linear", {out}, {out, in})) : MaybeVariable()) {}
+Linear::Linear(Count in, Count out, LinearOptions options)
+    : Module(join("Linear(", in.checked("Linear", "in"), ", ", out.checked("Linear", "out"), ")")),
+      weight(add("weight", drawn("Linear", {out.value(), in.value()}))),
+      bias(options.bias ? add("bias", drawn("Linear", {out.value()}, {out.value(), in.value()}))
+                        : MaybeVariable()) {}
 
 Linear::Linear(const Variable& tied_weight, const MaybeVariable& tied_bias)
     : Module(join("Linear(", tied_weight.size(1), ", ", tied_weight.size(0), ")")),
@@ -62,11 +63,13 @@ Linear::Linear(const Variable& tied_weight, const MaybeVariable& tied_bias)
       bias(tied_bias ? add("bias", *tied_bias) : MaybeVariable()) {}
 
 template <int Rank>
-Conv<Rank>::Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options)
-    : Module(join(name_, "(", in, ", ", out, ", ", kernel, ")")),
-      weight(
-          add("weight", drawn(name_, kernel_shape(name_, Rank, out, in, kernel, options.groups)))),
-      bias(options.bias ? add("bias", drawn(name_, {out}, weight.shape())) : MaybeVariable()),
+Conv<Rank>::Conv(Count in, Count out, const Shape& kernel, Conv2dOptions options)
+    : Module(join(name_, "(", in.checked(name_, "in"), ", ", out.checked(name_, "out"), ", ",
+                  kernel, ")")),
+      weight(add("weight", drawn(name_, kernel_shape(name_, Rank, out.value(), in.value(), kernel,
+                                                     options.groups)))),
+      bias(options.bias ? add("bias", drawn(name_, {out.value()}, weight.shape()))
+                        : MaybeVariable()),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
 template <int Rank>
@@ -78,12 +81,14 @@ template class Conv<1>;
 template class Conv<2>;
 
 template <int Rank>
-ConvTranspose<Rank>::ConvTranspose(int64_t in, int64_t out, const Shape& kernel,
+ConvTranspose<Rank>::ConvTranspose(Count in, Count out, const Shape& kernel,
                                    ConvTranspose2dOptions options)
-    : Module(join(name_, "(", in, ", ", out, ", ", kernel, ")")),
-      weight(
-          add("weight", drawn(name_, kernel_shape(name_, Rank, in, out, kernel, options.groups)))),
-      bias(options.bias ? add("bias", drawn(name_, {out}, weight.shape())) : MaybeVariable()),
+    : Module(join(name_, "(", in.checked(name_, "in"), ", ", out.checked(name_, "out"), ", ",
+                  kernel, ")")),
+      weight(add("weight", drawn(name_, kernel_shape(name_, Rank, in.value(), out.value(), kernel,
+                                                     options.groups)))),
+      bias(options.bias ? add("bias", drawn(name_, {out.value()}, weight.shape()))
+                        : MaybeVariable()),
       options_{options.stride, options.padding, options.output_padding, options.groups,
                options.dilation} {}
 
@@ -96,13 +101,15 @@ template class ConvTranspose<1>;
 template class ConvTranspose<2>;
 
 template <int Rank>
-BatchNorm<Rank>::BatchNorm(int64_t features, BatchNormOptions options)
-    : Module(join(name_, "(", features, ")")),
-      weight(options.affine ? add("weight", Variable(ones({features}))) : MaybeVariable()),
-      bias(options.affine ? add("bias", Variable(zeros({features}))) : MaybeVariable()),
-      running_mean(options.track_running_stats ? add_buffer("running_mean", zeros({features}))
-                                               : MaybeVariable()),
-      running_var(running_mean ? add_buffer("running_var", ones({features})) : MaybeVariable()),
+BatchNorm<Rank>::BatchNorm(Count features, BatchNormOptions options)
+    : Module(join(name_, "(", features.checked(name_, "features"), ")")),
+      weight(options.affine ? add("weight", Variable(ones({features.value()}))) : MaybeVariable()),
+      bias(options.affine ? add("bias", Variable(zeros({features.value()}))) : MaybeVariable()),
+      running_mean(options.track_running_stats
+                       ? add_buffer("running_mean", zeros({features.value()}))
+                       : MaybeVariable()),
+      running_var(running_mean ? add_buffer("running_var", ones({features.value()}))
+                               : MaybeVariable()),
       num_batches_tracked(running_mean ? add_optional_buffer("num_batches_tracked", zeros({}, i64))
                                        : MaybeVariable()),
       options_(options) {}
@@ -128,28 +135,28 @@ LayerNorm::LayerNorm(const Shape& features, LayerNormOptions options)
       features_(features),
       eps_(options.eps) {}
 
-GroupNorm::GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options)
-    : Module(join("GroupNorm(", groups, ", ", channels, ")")),
-      weight(options.affine ? add("weight", Variable(ones({channels}))) : MaybeVariable()),
-      bias(options.affine ? add("bias", Variable(zeros({channels}))) : MaybeVariable()),
-      groups_(groups),
+GroupNorm::GroupNorm(Count groups, Count channels, GroupNormOptions options)
+    : Module(join("GroupNorm(", groups.checked("GroupNorm", "groups"), ", ",
+                  channels.checked("GroupNorm", "channels"), ")")),
+      weight(options.affine ? add("weight", Variable(ones({channels.value()}))) : MaybeVariable()),
+      bias(options.affine ? add("bias", Variable(zeros({channels.value()}))) : MaybeVariable()),
+      groups_(groups.value()),
       eps_(options.eps) {
-  if (groups < 1 || channels % groups != 0) {
-    fail("GroupNorm", channels, " channels do not divide into ", groups, " groups");
+  if (groups.value() < 1 || channels.value() % groups.value() != 0) {
+    fail("GroupNorm", channels.value(), " channels do not divide into ", groups.value(), " groups");
   }
 }
 
 template <int Rank>
-InstanceNorm<Rank>::InstanceNorm(int64_t features, InstanceNormOptions options)
-    : Module(join(name_, "(", features, ")")),
-      weight(options.affine ? add("weight", Variable(ones({features}))) : MaybeVariable()),
-      bias(options.affine ? add("bias", Variable(zeros({features}))) : MaybeVariable()),
+InstanceNorm<Rank>::InstanceNorm(Count features, InstanceNormOptions options)
+    : Module(join(name_, "(", features.checked(name_, "features"), ")")),
+      weight(options.affine ? add("weight", Variable(ones({features.value()}))) : MaybeVariable()),
+      bias(options.affine ? add("bias", Variable(zeros({features.value()}))) : MaybeVariable()),
       eps_(options.eps) {}
 
 template <int Rank>
 Tensor InstanceNorm<Rank>::operator()(const Tensor& x) const {
   require_rank(name_, "the input", x, Rank + 1, Rank + 2);
-  if (!weight) note_use();
   if (x.ndim() == Rank + 2) return instance_norm(x, weight, bias, eps_);
   return squeeze(instance_norm(unsqueeze(x, 0), weight, bias, eps_), 0);
 }
@@ -164,9 +171,10 @@ RMSNorm::RMSNorm(const Shape& features, RMSNormOptions options)
       features_(features),
       eps_(options.eps) {}
 
-Embedding::Embedding(int64_t count, int64_t size, EmbeddingOptions options)
-    : Module(join("Embedding(", count, ", ", size, ")")),
-      weight(add("weight", Variable(embedding_table(count, size, options)))),
+Embedding::Embedding(Count count, Count size, EmbeddingOptions options)
+    : Module(join("Embedding(", count.checked("Embedding", "count"), ", ",
+                  size.checked("Embedding", "size"), ")")),
+      weight(add("weight", Variable(embedding_table(count.value(), size.value(), options)))),
       options_(options) {}
 
 Dropout::Dropout(double p) : Module(join("Dropout(", p, ")")), p_(p) {
@@ -177,8 +185,8 @@ Dropout2d::Dropout2d(double p) : Module(join("Dropout2d(", p, ")")), p_(p) {
   require_probability("Dropout2d", p);
 }
 
-PReLU::PReLU(int64_t count, double initial)
-    : Module(join("PReLU(", count, ")")),
-      weight(add("weight", Variable(full({count}, initial, f32)))) {}
+PReLU::PReLU(Count count, double initial)
+    : Module(join("PReLU(", count.checked("PReLU", "count"), ")")),
+      weight(add("weight", Variable(full({count.value()}, initial, f32)))) {}
 
 }  // namespace reel::nn

@@ -1,6 +1,6 @@
 #include <cxxabi.h>
 #include <reel/detail/fail.h>
-#include <reel/detail/variable_state.h>
+#include <reel/internal/variable_state.h>
 #include <reel/nn/module.h>
 #include <reel/ops.h>
 
@@ -9,6 +9,7 @@
 #include <ostream>
 #include <set>
 #include <typeinfo>
+#include <unordered_map>
 #include <unordered_set>
 
 namespace reel {
@@ -78,20 +79,13 @@ struct detail::ModuleNode {
     for (const auto& [name, child] : children) child->set_training(on);
   }
 
-  /// Ends the recordings that use this module, as another one may come to stand in its place.
-  void outdate() const noexcept {
-    training.outdate();
-    layers.outdate();
-    for (const Member& member : members) VariableState::of(member.variable).requires_grad.outdate();
-    for (const auto& [name, child] : children) child->outdate();
-  }
-
   void convert(const Function& conversion) const {
     Writes changes;  // so that a failure changes nothing
     for (const Member& member : all_members()) {
       const VariableState& state = VariableState::of(member.variable);
       for (const Cell& cell : {state.value, state.gradient}) {
-        if (cell.read().defined()) changes.emplace_back(cell, conversion(cell.read().detach()));
+        if (const Tensor value = cell.get(); value.defined())
+          changes.emplace_back(cell, conversion(value.detach()));
       }
     }
     commit(changes);
@@ -100,7 +94,7 @@ struct detail::ModuleNode {
   void print(std::ostream& out, const std::string& title, size_t depth) const {
     int64_t count = 0;
     for (const Member& parameter : distinct_parameters()) count += parameter.variable.numel();
-    out << title
+    out << without_controls(title)
         << (count == 0 ? "" : join(": ", count, count == 1 ? " parameter" : " parameters"));
     for (const auto& [name, child] : children) {
       out << '\n' << std::string(2 * depth + 2, ' ');
@@ -108,12 +102,27 @@ struct detail::ModuleNode {
     }
   }
 
+  static const ModuleNode& of(const nn::Module& module) { return *module.node_; }
+
+  /// Notes that `fresh` takes this module's place, and which Variables no module then holds.
+  void retire_for(const ModuleNode& fresh) const {
+    family.join(fresh.family);
+    std::unordered_set<const void*> staying;
+    for (const Member& member : fresh.all_members()) staying.insert(member.variable.id());
+    for (const Member& member : all_members()) {
+      VariableState& state = VariableState::of(member.variable);
+      if (member.is_parameter && --state.places <= 0 && !staying.contains(member.variable.id()))
+        state.is_retired = true;
+    }
+  }
+
+  VariableFamily family;
   std::string label;
+  std::string type;  // the module's C++ type, once it has been added to a parent
   std::set<std::string> names;
   std::vector<Member> members;
   std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;
   Flag training{true};
-  Flag layers{true};  // only its version counts
 };
 
 namespace nn {
@@ -121,12 +130,10 @@ namespace {
 
 using namespace detail;
 
-std::string label_of(const Module& module, const ModuleNode& node) {
+/// The label, or else the type's name without its namespaces.
+std::string label_of(const ModuleNode& node, std::string_view type) {
   if (!node.label.empty()) return node.label;
-  const std::unique_ptr<char, decltype(&std::free)> name(
-      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), &std::free);
-  const std::string_view full = name ? name.get() : "Module";
-  return std::string(full.substr(full.rfind(':', full.find('<')) + 1));
+  return std::string(type.substr(type.rfind(':', type.find('<')) + 1));
 }
 
 std::string listed(const std::vector<std::string>& names) {
@@ -144,23 +151,25 @@ Module::Module() : node_(std::make_shared<ModuleNode>()) {}
 Module::Module(std::string label) : Module() { node_->label = std::move(label); }
 // Shared and not moved, so that what is left behind is never null.
 Module::Module(Module&& other) noexcept : node_(other.node_) {  // NOLINT(performance-move-*)
-  node_->outdate();
 }
 Module::~Module() = default;
 
-void Module::note_use() const { static_cast<void>(node_->layers.get()); }
-void Module::note_change_of_layers() const { node_->layers.outdate(); }
-
 // The parents hold the node, so that stays, and takes the new contents.
-void Module::hand_place_to(Module& fresh) const {
-  if (dynamic_cast<const Sequential::Layer*>(this))
+void Module::hand_place_to(Module& fresh, std::string_view type, bool is_own_type) const {
+  if (type == type_name<Sequential::Layer>())
     fail("replace", "needs a Sequential's layer by its own type, as in net[0].as<Linear>()");
+  if (!is_own_type) fail("replace", "needs the member by its own type, not by a base");
   if (fresh.node_->holds(node_.get()))
     fail("replace", "the new module holds the one that it is to replace");
-  ModuleNode copy{label_of(fresh, *fresh.node_), fresh.node_->names, fresh.node_->members,
+  ModuleNode copy{{},
+                  label_of(*fresh.node_, type),
+                  std::string(type),
+                  fresh.node_->names,
+                  fresh.node_->members,
                   fresh.node_->children};
-  node_->outdate();
+  node_->retire_for(*fresh.node_);
   node_->label = std::move(copy.label);
+  node_->type = std::move(copy.type);
   node_->names = std::move(copy.names);
   node_->members = std::move(copy.members);
   node_->children = std::move(copy.children);
@@ -168,14 +177,22 @@ void Module::hand_place_to(Module& fresh) const {
   fresh.node_ = node_;
 }
 
-void Module::attach(const std::string& name, const Module& child) {
+bool Module::was_added_as(std::string_view type) const { return node_->type == type; }
+
+void Module::attach(const std::string& name, const Module& child, std::string_view type) {
   node_->claim(name, child.node_.get());
-  child.node_->label = label_of(child, *child.node_);
+  child.node_->label = label_of(*child.node_, type);
+  child.node_->type = type;
+  node_->family.join(child.node_->family);
   node_->children.emplace_back(name, child.node_);
 }
 
 void Module::attach(const std::string& name, const Variable& parameter) {
   node_->claim(name);
+  VariableState& state = VariableState::of(parameter);
+  node_->family.join(state.family);
+  ++state.places;
+  state.is_retired = false;
   node_->members.push_back({name, parameter, true});
 }
 
@@ -193,12 +210,14 @@ Variable Module::add_optional_buffer(const std::string& name, const Tensor& init
 }
 
 std::vector<Variable> Module::parameters() const {
+  node_->family.account_for();
   std::vector<Variable> all;
   for (const auto& member : node_->distinct_parameters()) all.push_back(member.variable);
   return all;
 }
 
 std::map<std::string, Variable> Module::named_parameters() const {
+  node_->family.account_for();
   std::map<std::string, Variable> all;
   for (const auto& member : node_->distinct_parameters()) all.emplace(member.name, member.variable);
   return all;
@@ -213,6 +232,7 @@ std::map<std::string, Variable> Module::named_buffers() const {
 }
 
 StateDict Module::state_dict() const {
+  node_->family.account_for();
   StateDict state;
   for (const auto& member : node_->all_members())
     state.emplace(member.name, member.variable.detach());
@@ -220,10 +240,12 @@ StateDict Module::state_dict() const {
 }
 
 LoadReport Module::load_state_dict(const StateDict& state, LoadOptions options) {
+  node_->family.account_for();
   LoadReport report;
   std::vector<std::pair<Variable, Tensor>> changes;
   std::set<std::string> known;
-  std::unordered_set<const void*> given;  // a tied variable is given by any one of its names
+  // A tied variable is given by any one of its names. This holds the first, and its change.
+  std::unordered_map<const void*, std::pair<std::string, size_t>> given;
   const std::vector<ModuleNode::Member> members = node_->all_members();
   for (const auto& member : members) {
     known.insert(member.name);
@@ -235,7 +257,14 @@ LoadReport Module::load_state_dict(const StateDict& state, LoadOptions options) 
     const std::string op = join("load_state_dict: \"", member.name, "\"");
     changes.emplace_back(member.variable,
                          VariableState::of(member.variable).fitted(op.c_str(), found->second));
-    given.insert(member.variable.id());
+    const auto [first, is_new] =
+        given.try_emplace(member.variable.id(), member.name, changes.size() - 1);
+    const Tensor &value = changes.back().second, &earlier = changes[first->second.second].second;
+    if (!is_new && Access::array(value) != Access::array(earlier) &&
+        !all((value == earlier) | (isnan(value) & isnan(earlier)))) {
+      fail("load_state_dict", "\"", first->second.first, "\" and \"", member.name,
+           "\" are one tied Variable, and the state has two values for it; erase one of them");
+    }
   }
   for (const auto& member : members) {
     if (!member.is_optional && !given.contains(member.variable.id()))
@@ -274,8 +303,11 @@ void Module::to(Device device) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Module& module) {
-  module.node_->print(out, label_of(module, *module.node_), 0);
-  return out;
+  // A module with a label may come from code that was built without RTTI.
+  if (!ModuleNode::of(module).label.empty()) return print_module(out, module, {});
+  const std::unique_ptr<char, decltype(&std::free)> type(
+      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), &std::free);
+  return print_module(out, module, type ? type.get() : "Module");
 }
 
 Sequential::Layer::Layer(Function function, std::shared_ptr<Module> module)
@@ -288,7 +320,6 @@ void Sequential::Layer::refuse_type() const {
 }
 
 size_t Sequential::checked(int64_t i) const {
-  note_use();
   const int64_t count = std::ssize(layers_);
   if (i < -count || i >= count)
     fail("Sequential", "index ", i, " is out of range for size ", count);
@@ -296,11 +327,18 @@ size_t Sequential::checked(int64_t i) const {
 }
 
 Tensor Sequential::operator()(const Tensor& x) const {
-  note_use();
   Tensor y = x;
   for (const Layer& layer : layers_) y = layer(y);
   return y;
 }
 
 }  // namespace nn
+
+std::ostream& detail::print_module(std::ostream& out, const nn::Module& module,
+                                   std::string_view type) {
+  const ModuleNode& node = ModuleNode::of(module);
+  node.print(out, nn::label_of(node, type), 0);
+  return out;
+}
+
 }  // namespace reel

@@ -40,12 +40,12 @@ Hardsigmoid::Hardsigmoid() : Stateless("Hardsigmoid", hardsigmoid) {}
 Hardswish::Hardswish() : Stateless("Hardswish", hardswish) {}
 Mish::Mish() : Stateless("Mish", mish) {}
 LogSigmoid::LogSigmoid() : Stateless("LogSigmoid", log_sigmoid) {}
-GLU::GLU(int axis) : Stateless("GLU", bound(glu, axis)) {}
+GLU::GLU(Axis axis) : Stateless("GLU", bound(glu, axis)) {}
 Upsample::Upsample(const InterpolateOptions& options)
     : Stateless("Upsample", bound(interpolate, options)) {}
-Softmax::Softmax(int axis) : Stateless("Softmax", bound(softmax, axis)) {}
-LogSoftmax::LogSoftmax(int axis) : Stateless("LogSoftmax", bound(log_softmax, axis)) {}
-Flatten::Flatten(int start, int end) : Stateless("Flatten", bound(flatten, start, end)) {}
+Softmax::Softmax(Axis axis) : Stateless("Softmax", bound(softmax, axis)) {}
+LogSoftmax::LogSoftmax(Axis axis) : Stateless("LogSoftmax", bound(log_softmax, axis)) {}
+Flatten::Flatten(Axis start, Axis end) : Stateless("Flatten", bound(flatten, start, end)) {}
 
 MaxPool1d::MaxPool1d(const Shape& kernel, const MaxPoolOptions& options)
     : Stateless(join("MaxPool1d(", kernel, ")"), bound(max_pool1d, kernel, options)) {}

@@ -45,13 +45,15 @@ struct Stream {
 
 }  // namespace
 
-TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead, Options options)
+TransformerEncoderLayer::TransformerEncoderLayer(Count d_model, Count nhead, Options options)
     : Module("TransformerEncoderLayer"),
-      self_attn(add("self_attn", attention_for(d_model, nhead, options))),
-      linear1(add("linear1", Linear(d_model, options.dim_feedforward, {options.bias}))),
-      linear2(add("linear2", Linear(options.dim_feedforward, d_model, {options.bias}))),
-      norm1(add("norm1", norm_for(d_model, options))),
-      norm2(add("norm2", norm_for(d_model, options))),
+      self_attn(add("self_attn",
+                    attention_for(d_model.checked("TransformerEncoderLayer", "d_model"),
+                                  nhead.checked("TransformerEncoderLayer", "nhead"), options))),
+      linear1(add("linear1", Linear(d_model.value(), options.dim_feedforward, {options.bias}))),
+      linear2(add("linear2", Linear(options.dim_feedforward, d_model.value(), {options.bias}))),
+      norm1(add("norm1", norm_for(d_model.value(), options))),
+      norm2(add("norm2", norm_for(d_model.value(), options))),
       options_(std::move(options)) {
   if (!options_.activation) detail::fail("TransformerEncoderLayer", "the activation is empty");
 }
@@ -64,15 +66,17 @@ Tensor TransformerEncoderLayer::operator()(const Tensor& src, const EncodeOption
   return stream.x;
 }
 
-TransformerDecoderLayer::TransformerDecoderLayer(int64_t d_model, int64_t nhead, Options options)
+TransformerDecoderLayer::TransformerDecoderLayer(Count d_model, Count nhead, Options options)
     : Module("TransformerDecoderLayer"),
-      self_attn(add("self_attn", attention_for(d_model, nhead, options))),
-      multihead_attn(add("multihead_attn", attention_for(d_model, nhead, options))),
-      linear1(add("linear1", Linear(d_model, options.dim_feedforward, {options.bias}))),
-      linear2(add("linear2", Linear(options.dim_feedforward, d_model, {options.bias}))),
-      norm1(add("norm1", norm_for(d_model, options))),
-      norm2(add("norm2", norm_for(d_model, options))),
-      norm3(add("norm3", norm_for(d_model, options))),
+      self_attn(add("self_attn",
+                    attention_for(d_model.checked("TransformerDecoderLayer", "d_model"),
+                                  nhead.checked("TransformerDecoderLayer", "nhead"), options))),
+      multihead_attn(add("multihead_attn", attention_for(d_model.value(), nhead.value(), options))),
+      linear1(add("linear1", Linear(d_model.value(), options.dim_feedforward, {options.bias}))),
+      linear2(add("linear2", Linear(options.dim_feedforward, d_model.value(), {options.bias}))),
+      norm1(add("norm1", norm_for(d_model.value(), options))),
+      norm2(add("norm2", norm_for(d_model.value(), options))),
+      norm3(add("norm3", norm_for(d_model.value(), options))),
       options_(std::move(options)) {
   if (!options_.activation) detail::fail("TransformerDecoderLayer", "the activation is empty");
 }

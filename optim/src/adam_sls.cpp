@@ -1,8 +1,11 @@
-#include <reel/detail/cell.h>
-#include <reel/detail/vectors.h>
 #include <reel/grad.h>
+#include <reel/internal/parameter_checks.h>
+#include <reel/internal/subtape.h>
+#include <reel/internal/transaction.h>
+#include <reel/internal/vectors.h>
 #include <reel/optim/minimize.h>
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -28,8 +31,9 @@ AdamSLS::AdamSLS(std::vector<Variable> parameters, AdamSLSOptions options)
   require_positive(op, "patience", options.patience);
   require_positive(op, "settling", options.settling);
   for (const Variable& parameter : this->parameters()) {
-    means_.push_back(add_state(join("mean.", means_.size()), zeros_like(parameter)));
-    squares_.push_back(add_state(join("square.", squares_.size()), zeros_like(parameter)));
+    const size_t k = means_.size();
+    means_.push_back(add_state_of(k, join("mean.", k), zeros_like(parameter)));
+    squares_.push_back(add_state_of(k, join("square.", k), zeros_like(parameter)));
   }
 }
 
@@ -48,6 +52,7 @@ double AdamSLS::search(Line& line) const {
 
 Tensor AdamSLS::step(const Closure& loss) {
   if (!loss) fail(op, "the function is empty");
+  const bool is_first = begin_step(op);
   std::vector<Variable> variables, means, squares;
   for (size_t k = 0; const Variable& parameter : parameters()) {
     if (parameter.requires_grad()) {
@@ -60,9 +65,16 @@ Tensor AdamSLS::step(const Closure& loss) {
   if (variables.empty()) fail(op, "needs a variable that takes a gradient");
   const Function f = as_function(loss, variables);  // whose trials repeat the draws of what follows
   const Scoped taping(modes.taping, true);
-  std::optional<Overlay> provisional(std::in_place);
+  Transaction transaction;
   const Tensor value = loss(), x = pack(variables);
-  Tensors parts = grad(value, variables);
+  if (is_first) {
+    const Tensors targets(variables.begin(), variables.end());
+    if (std::ranges::count(Subtape(op, value, targets).reached_targets(), true) == 0)
+      refuse_unrelated_loss(op);
+    refuse_orphans(op, variables_behind(value));
+    note_checked_loss();
+  }
+  Tensors parts = grad(value, variables, {.allow_unused = true});
   for (Tensor& part : parts) part = flatten(part).to(x.device());
   const Tensor g = cat(parts);
 
@@ -85,9 +97,7 @@ Tensor AdamSLS::step(const Closure& loss) {
     step_size_.assign(scalar(found));
     steps_.assign(scalar(steps));
   }
-  const Writes writes = provisional->writes();
-  provisional.reset();
-  commit(writes);
+  transaction.commit();
   return value.detach();
 }
 

@@ -1,4 +1,7 @@
-#include <reel/detail/vectors.h>
+#include <reel/detail/pooled_list.h>
+#include <reel/internal/apply.h>
+#include <reel/internal/pending.h>
+#include <reel/internal/vectors.h>
 #include <reel/optim/directions.h>
 
 #include <algorithm>
@@ -20,8 +23,8 @@ bool secant_pair(const Iterate& at, Tensor& move, Tensor& change) {
   const Tensor &s = at.displacement, &y = at.gradient_change;
   const auto [product, s_size, y_size] = read_together(inner(s, y), length_of(s), length_of(y));
   if (!(product > DBL_EPSILON * s_size * y_size) || std::isinf(product)) return false;
-  move = s / std::sqrt(product);
-  change = y / std::sqrt(product);
+  move = divided(s, std::sqrt(product));
+  change = divided(y, std::sqrt(product));
   return true;
 }
 
@@ -34,6 +37,34 @@ bool are_alike(const Tensor& a, const Tensor& b) {
 void follow(const char* op, Tensor& state, const Tensor& x, const Shape& shape) {
   require_shape(op, "the state", state, shape);
   state = state.to(x.device()).to(x.dtype());
+}
+
+/// Multiplies d by the inverse Hessian that the pairs imply. `elements_of` gives a tensor in the
+/// form that d has, and `divide` divides d by a number.
+void two_loop_recursion(const LbfgsMemory& pairs, auto& d, const auto& elements_of,
+                        const auto& divide) {
+  const auto& [moves, changes] = pairs;
+  PooledList<decltype(inner(elements_of(moves[0]), d))> shares(moves.size());
+  for (size_t k = moves.size(); k-- > 0;) {
+    shares[k] = inner(elements_of(moves[k]), d);
+    add_scaled(d, 0 - shares[k], elements_of(changes[k]));
+  }
+  divide(inner(changes.back(), changes.back()));
+  for (size_t k = 0; k < moves.size(); ++k)
+    add_scaled(d, shares[k] - inner(elements_of(changes[k]), d), elements_of(moves[k]));
+}
+
+/// With no tensor in between. Nothing else holds d.
+template <class T>
+void two_loop_on_arrays(const LbfgsMemory& pairs, const Tensor& d) {
+  const std::span elements(layout_of(d).as<T>(), static_cast<size_t>(d.numel()));
+  two_loop_recursion(
+      pairs, elements,
+      [&](const Tensor& x) { return std::span<const T>(layout_of(x).as<T>(), elements.size()); },
+      [&](const LazyNumber& number) {
+        const auto divisor = static_cast<T>(number.item());
+        for (T& each : elements) each /= divisor;
+      });
 }
 
 }  // namespace
@@ -77,7 +108,6 @@ void BFGS::load_state_dict(const StateDict& state) {
   internal.inverse = state.empty() ? Tensor() : entry_named(state, "inverse");
 }
 
-// The two-loop recursion. On a GPU its numbers stay there.
 Tensor LBFGS::operator()(const Iterate& at) {
   auto& [moves, changes] = internal;
   if (history < 1) fail("LBFGS", "needs a history of at least 1, got ", history);
@@ -93,16 +123,21 @@ Tensor LBFGS::operator()(const Iterate& at) {
   for (Tensors* kept : {&moves, &changes}) {
     kept->erase(kept->begin(), kept->end() - std::min<ptrdiff_t>(history, std::ssize(*kept)));
   }
-  Tensor d = -at.gradient;
+  Tensor d = divided(at.gradient, -1);
   if (moves.empty()) return d;
-  std::vector<Reading> shares(moves.size());
-  for (size_t k = moves.size(); k-- > 0;) {
-    shares[k] = inner(moves[k], d);
-    add_scaled(d, 0 - shares[k], changes[k]);
+  // Once d is plain, only the order of a pair's elements can keep that from being so too.
+  const auto is_in_order = [&](const Tensor& x) {
+    return layout_of(x).contiguous && !x.requires_grad() && !is_pending(layout_of(x));
+  };
+  if (is_plain_array(d) && are_alike(d, moves.back()) && are_alike(d, changes.back()) &&
+      are_alike(d, at.x) && std::ranges::all_of(moves, is_in_order) &&
+      std::ranges::all_of(changes, is_in_order)) {
+    d.dtype() == f32 ? two_loop_on_arrays<float>(internal, d)
+                     : two_loop_on_arrays<double>(internal, d);
+  } else {  // on a GPU, where its numbers then stay
+    two_loop_recursion(internal, d, std::identity(),
+                       [&](const LazyNumber& number) { d /= number.as_tensor().to(d.dtype()); });
   }
-  d /= inner(changes.back(), changes.back()).as_tensor().to(d.dtype());
-  for (size_t k = 0; k < moves.size(); ++k)
-    add_scaled(d, shares[k] - inner(changes[k], d), moves[k]);
   return d;
 }
 

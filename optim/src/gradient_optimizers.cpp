@@ -1,5 +1,5 @@
-#include <reel/detail/apply.h>
-#include <reel/detail/variable_state.h>
+#include <reel/internal/apply.h>
+#include <reel/internal/variable_state.h>
 #include <reel/optim/gradient_optimizers.h>
 
 #include "settings.h"
@@ -32,20 +32,21 @@ FusedOptimizer::FusedOptimizer(const char* name, std::vector<Variable> parameter
 
 void FusedOptimizer::update(const Update& update) {
   const Cell* cells[max_outputs] = {&VariableState::of(update.parameter).value};
+  const size_t count = update.slots.size();
+  for (size_t k = 1; k <= count; ++k) cells[k] = &VariableState::of(update.slots[k - 1]).value;
+  const CellUpdate access({cells, 1 + count});
   const Tensor* inputs[3 + max_outputs] = {&cells[0]->read(), &update.gradient, &update.step,
                                            &update.lr};
-  uint32_t donated = cells[0]->writes_in_place() ? 1 : 0;
-  const size_t count = update.slots.size();
+  uint32_t donated = access.may_donate(*cells[0]) ? 1 : 0;
   for (size_t k = 1; k <= count; ++k) {
-    cells[k] = &VariableState::of(update.slots[k - 1]).value;
     inputs[3 + k] = &cells[k]->read();
-    donated |= static_cast<uint32_t>(cells[k]->writes_in_place()) << (3 + k);
+    donated |= static_cast<uint32_t>(access.may_donate(*cells[k])) << (3 + k);
   }
   UpdateAttrs rule = rule_;
   rule.weight_decay = update.weight_decay;
   Outputs outputs;
   apply({Prim::update, rule, {inputs, 4 + count}, donated, true}, outputs.data());
-  for (size_t k = 0; k <= count; ++k) cells[k]->write(std::move(outputs[k]));
+  for (size_t k = 0; k <= count; ++k) access.write(*cells[k], std::move(outputs[k]));
 }
 
 namespace optim {

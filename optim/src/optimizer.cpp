@@ -1,18 +1,22 @@
-#include <reel/detail/observer.h>
-#include <reel/detail/subtape.h>
-#include <reel/detail/variable_state.h>
 #include <reel/grad.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/subtape.h>
+#include <reel/internal/variable_state.h>
 #include <reel/ops.h>
 #include <reel/optim/optimizer.h>
 
 #include <algorithm>
+#include <set>
 
+#include "parameter_order.h"
 #include "settings.h"
 
 namespace reel::optim {
 namespace {
 
 using namespace detail;
+
+constexpr const char* fingerprints_name = "fingerprints";
 
 const Tensor& held_by(const Variable& variable) { return VariableState::of(variable).value.read(); }
 
@@ -39,10 +43,66 @@ void unshare(const Variable& variable) {
 
 }  // namespace
 
-Optimizer::Optimizer(std::vector<Variable> parameters) : parameters_(std::move(parameters)) {
+Optimizer::Optimizer(std::vector<Variable> parameters)
+    : parameters_(std::move(parameters)), order_(std::make_shared<ParameterOrder>()) {
   if (parameters_.empty()) fail("Optimizer", "needs at least one variable");
   for (const Variable& parameter : parameters_) require_floating("Optimizer", parameter);
   keep_distinct(parameters_);
+  for (const Variable& parameter : parameters_) {
+    VariableState& state = VariableState::of(parameter);
+    state.family.account_for();
+    state.is_retired = false;
+    state.awaits_first_step = true;
+  }
+}
+
+Variable Optimizer::add_state_of(size_t k, const std::string& name, const Tensor& initial) {
+  order_->states.resize(parameters_.size());
+  return order_->states[k].emplace_back(add_state(name, initial));
+}
+
+bool Optimizer::begin_step(const char* op) {
+  static_cast<void>(settings_.get());
+  for (size_t k = 0; k < parameters_.size(); ++k) {
+    if (!VariableState::of(parameters_[k]).is_retired.load(std::memory_order_relaxed) ||
+        !parameters_[k].requires_grad())
+      continue;
+    fail(
+        op, "replace() has taken parameter ", k,
+        " out of its model, so the new layer would not be trained; build the optimizer afterwards");
+  }
+  if (order_->unmatched) {
+    // The order is settled once, and is no effect of this step that a recording should repeat.
+    const Unobserved unobserved;
+    const Scoped lasting(modes.transaction, nullptr);
+    follow_fingerprints(op, *order_->unmatched);
+    order_->unmatched.reset();
+  }
+  return !has_checked_loss_;
+}
+
+void Optimizer::note_checked_loss() {
+  has_checked_loss_ = true;
+  for (const Variable& parameter : parameters_)
+    VariableState::of(parameter).awaits_first_step = false;
+}
+
+bool Optimizer::follow_fingerprints(const char* op, const Fingerprints& saved) {
+  const Fingerprints present = fingerprints_of(parameters_);
+  const std::vector<size_t> positions = saved_positions(saved, present);
+  const std::vector<std::vector<Variable>>& states = order_->states;
+  Writes moves;
+  for (size_t k = 0; k < positions.size(); ++k) {
+    for (size_t i = 0; positions[k] != k && i < states[k].size(); ++i) {
+      const VariableState& state = VariableState::of(states[k][i]);
+      const Tensor value = states[positions[k]][i].detach();
+      if (value.shape() != states[k][i].shape())
+        fail(op, "the parameters have another order than those of the saved state");
+      moves.emplace_back(state.value, state.fitted(op, value));
+    }
+  }
+  commit(moves);
+  return !moves.empty() || saved == present;
 }
 
 Variable Optimizer::add_state(const std::string& name, const Tensor& initial) {
@@ -54,6 +114,11 @@ Variable Optimizer::add_state(const std::string& name, const Tensor& initial) {
 StateDict Optimizer::state_dict() const {
   StateDict state;
   for (const auto& [name, cell] : state_) state.emplace(name, cell.value());
+  if (order_->states.empty()) return state;
+  const Fingerprints fingerprints =
+      order_->unmatched ? *order_->unmatched : fingerprints_of(parameters_);
+  if (!order_->unmatched) order_->note_saved(fingerprints);
+  state.emplace(fingerprints_name, tensor(fingerprints));
   return state;
 }
 
@@ -68,12 +133,24 @@ void Optimizer::load_state_dict(const StateDict& state) {
     values.push_back(is_wider ? contiguous(given.to(fitted.device())) : fitted);
   }
   for (const auto& [name, value] : state) {
-    if (state_.contains(name)) continue;
+    if (state_.contains(name) || (name == fingerprints_name && !order_->states.empty())) continue;
     fail("load_state_dict", "the optimizer has no \"", name,
          "\"; the state is of another kind or size");
   }
+  std::optional<Fingerprints> saved;  // format versions 1 and 2 have none
+  if (const auto found = state.find(fingerprints_name); found != state.end()) {
+    require_shape("load_state_dict", "\"fingerprints\"", found->second, {parameters_.size()});
+    const Unobserved unobserved;
+    saved = found->second.to_vector<int64_t>();
+  }
+  Transaction transaction;
   for (size_t k = 0; const auto& [name, cell] : state_)
     VariableState::of(cell).value.write(values[k++]);
+  if (saved && (order_->has_saved(*saved) || follow_fingerprints("load_state_dict", *saved)))
+    saved.reset();
+  transaction.commit();
+  if (saved) settings_.outdate();  // so that a compiled step looks again
+  order_->unmatched = std::move(saved);
 }
 
 void Optimizer::zero_grad() {
@@ -87,7 +164,7 @@ GradientOptimizer::GradientOptimizer(std::vector<Variable> parameters, double lr
       weight_decay_(weight_decay) {
   set_lr(lr);
   for (size_t k = 0; k < parameters_.size(); ++k) {
-    members_.push_back({{}, add_state(join(k, ".step"), scalar(0.0)), {}, {}});
+    members_.push_back({{}, add_state_of(k, join(k, ".step"), scalar(0.0)), {}, {}});
   }
 }
 
@@ -101,7 +178,7 @@ void GradientOptimizer::add_slot(const std::string& name, const Function& initia
     const Tensor first = initial(parameters_[k].detach());
     Member& member = members_[k];
     member.follows_dtype.push_back(layout_of("add_slot", first).dtype == parameters_[k].dtype());
-    follow(member.slots.emplace_back(add_state(join(k, ".", name), first)),
+    follow(member.slots.emplace_back(add_state_of(k, join(k, ".", name), first)),
            VariableState::of(parameters_[k]), member.follows_dtype.back());
   }
 }
@@ -128,13 +205,13 @@ void GradientOptimizer::set_group(const std::vector<Variable>& members, Group gr
   for (const ptrdiff_t place : places) members_[place].group = group;
 }
 
-// Where updates go in place, all that may fail comes before the first. Else they go to an overlay.
+// Where updates go in place, all that may fail comes before the first. Else they go to a
+// transaction.
 void GradientOptimizer::advance(Tensors gradients) {
   const NoGrad no_grad;
-  const bool in_place = updates_in_place() && !modes.overlay && !modes.observer;
-  std::optional<Overlay> overlay;
-  if (!in_place) overlay.emplace();
-  static_cast<void>(settings_.get());
+  const bool in_place = updates_in_place() && !modes.transaction && !is_observed();
+  std::optional<Transaction> transaction;
+  if (!in_place) transaction.emplace();
   const Tensor one = scalar(1.0), lr = lr_;
   Tensors scaled_rates(gradients.size());
   for (size_t k = 0; k < gradients.size(); ++k) {
@@ -158,13 +235,11 @@ void GradientOptimizer::advance(Tensors gradients) {
             scaled_rates[k].defined() ? scaled_rates[k] : lr,
             group.weight_decay.value_or(weight_decay_), slots});
   }
-  if (!overlay) return;
-  const Writes writes = overlay->writes();
-  overlay.reset();
-  commit(writes);
+  if (transaction) transaction->commit();
 }
 
 void GradientOptimizer::step() {
+  const bool is_first = begin_step("step");
   Tensors gradients;
   gradients.reserve(parameters_.size());
   for (const Variable& parameter : parameters_) {
@@ -172,11 +247,27 @@ void GradientOptimizer::step() {
     gradients.push_back(gradient.defined() && parameter.requires_grad() ? std::move(gradient)
                                                                         : Tensor());
   }
+  if (is_first && !trainable(parameters_).empty()) {
+    if (std::ranges::none_of(gradients, &Tensor::defined)) {
+      fail("step",
+           "none of the parameters has a gradient; call backward() first, on a loss that depends "
+           "on them");
+    }
+    std::set<std::shared_ptr<const VariableStates>> passes;
+    for (const Variable& parameter : parameters_) {
+      const VariableState& state = VariableState::of(parameter);
+      const std::lock_guard lock(*state.gradient.mutex());
+      if (state.companions) passes.insert(state.companions);
+    }
+    for (const auto& reached : passes) refuse_orphans("step", *reached);
+    note_checked_loss();
+  }
   advance(std::move(gradients));
 }
 
 Tensor GradientOptimizer::step(const Closure& loss) {
   if (!loss) fail("step", "the closure is empty");
+  const bool is_first = begin_step("step");
   const Scoped taping(modes.taping, true);
   Tensor value = loss();
   Tensor seed = unit_seed("step", value);
@@ -187,6 +278,12 @@ Tensor GradientOptimizer::step(const Closure& loss) {
     if (parameter.requires_grad()) targets.push_back(parameter);
   }
   if (targets.empty()) return value.detach();
+  if (is_first) {
+    if (std::ranges::count(Subtape("step", value, targets).reached_targets(), true) == 0)
+      refuse_unrelated_loss("step");
+    refuse_orphans("step", variables_behind(value));
+    note_checked_loss();
+  }
   Tensors gradients = Subtape("step", value, targets).reached_gradients({&seed, 1}, {});
   // With the snapshots and the tape gone, the updates can write in place.
   targets.clear();

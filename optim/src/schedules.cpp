@@ -1,5 +1,5 @@
-#include <reel/detail/observer.h>
 #include <reel/factories.h>
+#include <reel/internal/observer.h>
 #include <reel/optim/schedules.h>
 
 #include <algorithm>
@@ -168,17 +168,18 @@ void Schedule::load_state_dict(const StateDict& state) {
   resumed_rate_ = was_alone ? std::optional(rate) : std::nullopt;
 }
 
-StepLR::StepLR(GradientOptimizer& optimizer, int64_t step_size, double gamma)
-    : Schedule(stairs("StepLR", step_size, gamma), optimizer) {}
+StepLR::StepLR(GradientOptimizer& optimizer, Count step_size, double gamma)
+    : Schedule(stairs("StepLR", step_size.checked("StepLR", "step_size"), gamma), optimizer) {}
 ExponentialLR::ExponentialLR(GradientOptimizer& optimizer, double gamma)
     : Schedule(stairs("ExponentialLR", 1, gamma), optimizer) {}
-CosineAnnealingLR::CosineAnnealingLR(GradientOptimizer& optimizer, int64_t t_max, double eta_min)
-    : Schedule(wave(t_max, eta_min), optimizer) {}
+CosineAnnealingLR::CosineAnnealingLR(GradientOptimizer& optimizer, Count t_max, double eta_min)
+    : Schedule(wave(t_max.checked("CosineAnnealingLR", "t_max"), eta_min), optimizer) {}
 LinearLR::LinearLR(GradientOptimizer& optimizer, LinearLROptions options)
     : Schedule(ramp(options), optimizer) {}
-OneCycleLR::OneCycleLR(GradientOptimizer& optimizer, double max_lr, int64_t total_steps,
+OneCycleLR::OneCycleLR(GradientOptimizer& optimizer, double max_lr, Count total_steps,
                        OneCycleOptions options)
-    : Schedule(cycle(max_lr, total_steps, options), optimizer) {}
+    : Schedule(cycle(max_lr, total_steps.checked("OneCycleLR", "total_steps"), options),
+               optimizer) {}
 
 SequentialLR::SequentialLR(GradientOptimizer& optimizer, const std::vector<Schedule>& schedules,
                            const std::vector<int64_t>& milestones)

@@ -1,7 +1,7 @@
 // Checks of the numbers in option structs, and of saved state.
 #pragma once
 
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/state_dict.h>
 
 #include <cmath>

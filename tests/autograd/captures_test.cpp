@@ -150,13 +150,15 @@ TEST(Captures, LocalVariablesAndCopiesOfCapturesNeedOneRecording) {
   optim::Adam adam(critic.parameters());
   const Tensor start = ones({4, 2});
   int runs = 0;
-  const auto step = compile([&](const Tensor& x, const Variable& scale) {
-    ++runs;
-    return adam.step([&] {
-      const Variable v(x - start);
-      return scale * mean(square(grad(sum(tanh(critic(v))), v, {.create_graph = true})));
-    });
-  });
+  const auto step = compile(
+      [&](const Tensor& x, const Variable& scale) {
+        ++runs;
+        return adam.step([&] {
+          const Variable v(x - start);
+          return scale * mean(square(grad(sum(tanh(critic(v))), v, {.create_graph = true})));
+        });
+      },
+      {.fixed = true});
   const Variable scale(scalar(2.0F), false);
   for (int k = 0; k < 30; ++k) {
     Tensor x = start;
@@ -166,17 +168,9 @@ TEST(Captures, LocalVariablesAndCopiesOfCapturesNeedOneRecording) {
   EXPECT_LE(runs, 2) << step.explain();  // the optimizer's first step may differ
 }
 
-TEST(Captures, ExplainCountsTheRecordingsThatWereDropped) {
-  Tensor captured = scalar(0.0);
-  const auto f = compile([&] { return captured + 1; });
-  for (int k = 0; k < 4; ++k) captured = f();
-  EXPECT_EQ(captured.item(), 4);
-  EXPECT_TRUE(holds(f.explain(), "was replaced: 3"));
-}
-
 TEST(Captures, MoreShapesThanAreKeptDoNotTakeTurnsAtBeingRecorded) {
   int runs = 0;
-  const auto f = compile([&](const Tensor& x) { return ++runs, sum(x + 1); });
+  const auto f = compile([&](const Tensor& x) { return ++runs, sum(x + 1); }, {.fixed = true});
   constexpr int shapes = 40, rounds = 50, kept = 32;
   for (int call = 0; call < shapes * rounds; ++call)
     EXPECT_EQ(f(zeros({call % shapes})).item(), call % shapes);

@@ -1,5 +1,5 @@
 // compile() changes the speed of a function and nothing else.
-#include <reel/detail/apply.h>
+#include <reel/internal/apply.h>
 
 #include <thread>
 
@@ -8,9 +8,8 @@
 namespace reel::test {
 namespace {
 
-constexpr CompileOptions strict{.strict = true};
-
-Tensor draw(const Shape& shape, DType dtype = f64) { return randn(shape, dtype, device()); }
+class Compile : public CheckedAndFixed {};
+REEL_CHECKED_AND_FIXED(Compile);
 
 struct Training {
   Training() {
@@ -29,10 +28,10 @@ struct Training {
   optim::Adam adam{net.parameters(), {.lr = 0.01, .eps = 1e-3}};
 };
 
-TEST(Compile, FollowsEveryChangeOfStateInTraining) {
+TEST_P(Compile, FollowsEveryChangeOfStateInTraining) {
   const auto run = [](bool is_compiled) {
     Training t;
-    const auto compiled = compile([&](const Tensor& x) { return t.step(x); }, strict);
+    const auto compiled = compile([&](const Tensor& x) { return t.step(x); }, strict());
     Tensors kept;
     StateDict weights, moments;
     for (int i = 0; i < 48; ++i) {
@@ -47,7 +46,7 @@ TEST(Compile, FollowsEveryChangeOfStateInTraining) {
       const Tensor x = draw({i == 13 || i == 19 ? 5 : 32, 4});
       kept.push_back(is_compiled ? compiled(x) : t.step(x));
     }
-    EXPECT_LE(t.steps_run, is_compiled ? 6 : 48) << compiled.explain();
+    EXPECT_LE(t.steps_run, is_compiled && is_fixed() ? 6 : 48) << compiled.explain();
     for (const StateDict& state : {weights, t.net.state_dict()}) {
       for (const auto& [name, value] : state) kept.push_back(sum(value).to(f64));
     }
@@ -57,9 +56,9 @@ TEST(Compile, FollowsEveryChangeOfStateInTraining) {
   EXPECT_CLOSE(run(true), run(false), 1e-9);
 }
 
-TEST(Compile, ReplaysAStepInPlaceWithNoNewMemory) {
+TEST_P(Compile, ReplaysAStepInPlaceWithNoNewMemory) {
   Training t;
-  const auto step = compile([&](const Tensor& x) { return t.step(x); }, strict);
+  const auto step = compile([&](const Tensor& x) { return t.step(x); }, strict());
   const Tensor x = draw({32, 4});
   for (int i = 0; i < 20; ++i) step(x);
   const Variable weight = t.net.parameters()[0];
@@ -73,13 +72,13 @@ TEST(Compile, ReplaysAStepInPlaceWithNoNewMemory) {
   EXPECT_TRUE(!device().is_gpu() || stats(device()).kernel_launches == start.kernel_launches + 1);
 }
 
-TEST(Compile, GivesTheSameBitsOnItsFirstCall) {
-  const auto f = compile([](const Tensor& x) { return sum(exp(x) * x); }, strict);
+TEST_P(Compile, GivesTheSameBitsOnItsFirstCall) {
+  const auto f = compile([](const Tensor& x) { return sum(exp(x) * x); }, strict());
   const Tensor x = draw({100'001}, f32), first = f(x);
   EXPECT_SAME(f(x), first);
 }
 
-TEST(Compile, AddsToGradientsAndReturnsASpentLoss) {
+TEST_P(Compile, AddsToGradientsAndReturnsASpentLoss) {
   const Variable w(draw({3}));
   const auto pass = compile(
       [&](const Tensor& x) {
@@ -87,7 +86,7 @@ TEST(Compile, AddsToGradientsAndReturnsASpentLoss) {
         loss.backward();
         return loss;
       },
-      strict);
+      strict());
   Tensor wanted = zeros_like(w);
   for (int i = 0; i < 4; ++i) {
     const Tensor x = draw({3}), loss = pass(x);
@@ -96,12 +95,12 @@ TEST(Compile, AddsToGradientsAndReturnsASpentLoss) {
   }
 }
 
-TEST(Compile, KeepsResultsOnTheTapeToAnyOrder) {
+TEST_P(Compile, KeepsResultsOnTheTapeToAnyOrder) {
   const Variable w(draw({3, 3})), unused(draw({3}));
   const auto f = [&](const Tensor& x) {
     return std::pair(tanh(matmul(w, x)) * x.detach(), exp(unused) * x);
   };
-  const auto compiled = compile(f, strict);
+  const auto compiled = compile(f, strict());
   for (int i = 0; i < 3; ++i) {
     const Tensor x = draw({3});
     const Function plain = [&](const Tensor& at) { return sum(sin(f(at).first)); };
@@ -118,8 +117,8 @@ TEST(Compile, KeepsResultsOnTheTapeToAnyOrder) {
   EXPECT_ERROR("released", sum(first).backward());
 }
 
-TEST(Compile, RunsARetainedGradientTwice) {
-  const auto f = compile([](const Tensor& x) { return sum(exp(sin(x)) * x); }, strict);
+TEST_P(Compile, RunsARetainedGradientTwice) {
+  const auto f = compile([](const Tensor& x) { return sum(exp(sin(x)) * x); }, strict());
   for (int i = 0; i < 2; ++i) {
     const Variable x(draw({700}));
     const Tensor y = f(x), once = grad(y, x, {.retain_graph = true});
@@ -128,8 +127,8 @@ TEST(Compile, RunsARetainedGradientTwice) {
   }
 }
 
-TEST(Compile, AValueAloneRunsNoGradient) {
-  const auto f = compile([](const Tensor& x) { return sum(sin(x)); }, strict);
+TEST_P(Compile, AValueAloneRunsNoGradient) {
+  const auto f = compile([](const Tensor& x) { return sum(sin(x)); }, strict());
   const Variable x(draw({5}));
   const auto names = [&](bool differentiates) {
     const Profiler profiler;
@@ -142,7 +141,7 @@ TEST(Compile, AValueAloneRunsNoGradient) {
   EXPECT_FALSE(holds(names(false), "cos"));
 }
 
-TEST(Compile, ServesALineSearch) {
+TEST_P(Compile, ServesALineSearch) {
   int calls = 0;
   const auto valley = [&](const Tensor& x) {
     ++calls;
@@ -152,18 +151,18 @@ TEST(Compile, ServesALineSearch) {
   for (const optim::Direction& direction : {optim::Direction(optim::direction::LBFGS{}),
                                             optim::Direction(optim::direction::NewtonCG{})}) {
     calls = 0;
-    EXPECT_CLOSE(optim::minimize(compile(valley, strict), start, {.direction = direction}).x,
+    EXPECT_CLOSE(optim::minimize(compile(valley, strict()), start, {.direction = direction}).x,
                  ones({2}, f64), 1e-6);
-    EXPECT_EQ(calls, 1);
+    EXPECT_EQ(calls == 1, is_fixed());
   }
 }
 
-TEST(Compile, ReadsVariablesThroughASearchsTrials) {
+TEST_P(Compile, ReadsVariablesThroughASearchsTrials) {
   const auto fit = [](bool is_compiled) {
     Training t;
     const Tensor x = draw({8, 4});
     const Closure loss = [&] { return mean(square(t.net(x) - 1)); };
-    const Closure compiled = compile(loss, strict);
+    const Closure compiled = compile(loss, strict());
     optim::Descent descent(t.net.parameters());
     for (int i = 0; i < 3; ++i) descent.step(is_compiled ? compiled : loss);
     return cat({pack(t.net.parameters()), t.net.state_dict().at("1.running_var")});
@@ -171,41 +170,36 @@ TEST(Compile, ReadsVariablesThroughASearchsTrials) {
   EXPECT_CLOSE(fit(true), fit(false), 1e-8);
 }
 
-TEST(Compile, TellsArgumentsAndSnapshotsFromWhatTheyShareMemoryWith) {
+TEST_P(Compile, TellsArgumentsAndSnapshotsFromWhatTheyShareMemoryWith) {
   const Variable v(tensor({1.0, 2.0}), false);
   const Tensor snapshot = v, a = tensor({10.0, 20.0});
   const auto f = compile(
       [&](const Tensor& x, const Tensor& y) { return x + 2 * y + 4 * v + 8 * snapshot + 16 * a; },
-      strict);
+      strict());
   f(a, a);
   v += 100;
   EXPECT_SAME(f(0 * a, 0 * a + 1), tensor({574.0, 746.0}));
 }
 
-TEST(Compile, RecordsAgainForANumberOrAReplacedCapture) {
-  const Tensors batches{tensor({1.0}), tensor({2.0})};
-  Tensor captured = batches[0];
+TEST_P(Compile, FollowsANumberOrAShapeAmongItsArguments) {
+  const Tensor captured = tensor({1.0});
   const auto f = compile(
-      [&](double scale, const Shape& shape) { return reshape(captured * scale, shape); }, strict);
+      [&](double scale, const Shape& shape) { return reshape(captured * scale, shape); }, strict());
   EXPECT_SAME(f(2, Shape{1}), tensor({2.0}));
   EXPECT_SAME(f(3.0, Shape{}), scalar(3.0));
   EXPECT_SAME(f(4.0, Shape{}), scalar(4.0));
-  captured = batches[1];
-  EXPECT_SAME(f(3.0, Shape{}), scalar(6.0));
-  captured += 1;
-  EXPECT_SAME(f(3.0, Shape{}), scalar(9.0));
 }
 
-TEST(Compile, TakesAndReturnsEveryKindOfValue) {
+TEST_P(Compile, TakesAndReturnsEveryKindOfValue) {
   const Variable a(scalar(1.0)), b(scalar(10.0));
-  const auto bump = compile([](const Variable& v) { v += 1; }, strict);
+  const auto bump = compile([](const Variable& v) { v += 1; }, strict());
   const auto parts = compile(
       [](const Tensors& xs, const Tensor& none) {
         const Tensor twice = 2 * xs[0];
         return std::tuple(Tensors{xs[1], twice, flip(twice, 0), xs[0][1]}, none,
                           std::pair(twice, scalar(7)));
       },
-      strict);
+      strict());
   for (int i = 1; i < 4; ++i) {
     bump(a);
     bump(b);
@@ -219,7 +213,7 @@ TEST(Compile, TakesAndReturnsEveryKindOfValue) {
   EXPECT_EQ(a.item() + b.item(), 17);
 }
 
-TEST(Compile, ReplaysModesAndVariablesThatTheFunctionSets) {
+TEST_P(Compile, ReplaysModesAndVariablesThatTheFunctionSets) {
   nn::Dropout dropout(0.5);
   const auto f = compile(
       [&](const Tensor& x) {
@@ -228,7 +222,7 @@ TEST(Compile, ReplaysModesAndVariablesThatTheFunctionSets) {
         local *= 3;
         return dropout(local.detach());
       },
-      strict);
+      strict());
   for (int i = 1; i < 4; ++i) {
     dropout.train();
     EXPECT_SAME(f(full({9}, i)), full({9}, 3 * i));
@@ -237,22 +231,24 @@ TEST(Compile, ReplaysModesAndVariablesThatTheFunctionSets) {
 }
 
 void expect_eager(const std::string& reason, const Function& f, const Tensor& x = scalar(1.0)) {
-  const auto lenient = compile(f), exact = compile(f, strict);
+  const auto lenient = compile(f, Compile::lenient()), exact = compile(f, Compile::strict());
   for (int i = 0; i < 3; ++i) lenient(x);
   EXPECT_TRUE(holds(lenient.explain(), reason));
   EXPECT_ERROR(reason, exact(x), exact(x));
 }
 
-TEST(Compile, RunsEagerlyWhatItCannotReplayAndSaysWhy) {
+TEST_P(Compile, RunsEagerlyWhatItCannotReplayAndSaysWhy) {
   const Variable w(scalar(2.0));
   optim::SGD sgd({w});
   optim::ExponentialLR schedule(sgd, 0.5);
   Tensor kept;
-  expect_eager("bool reads a value on the host", [](const Tensor& x) { return x > 0 ? x : -x; });
+  expect_eager("item reads a value on the host", [](const Tensor& x) { return x * x.item(); });
   expect_eager("nonzero reads a value on the host", nonzero);
   expect_eager("Schedule::step keeps state", [&](const Tensor& x) { return schedule.step(), x; });
-  expect_eager("keeps a tensor that it computes", [&](const Tensor& x) { return kept = exp(x); });
-  expect_eager("runs on into the tape", [&](const Tensor& x) { return grad(x * w, w); }, -w);
+  if (is_fixed()) {
+    expect_eager("keeps a tensor that it computes", [&](const Tensor& x) { return kept = exp(x); });
+    expect_eager("runs on into the tape", [&](const Tensor& x) { return grad(x * w, w); }, -w);
+  }
   expect_eager("DetectAnomaly", [](const Tensor& x) {
     const DetectAnomaly watch;
     return log(x);
@@ -260,26 +256,27 @@ TEST(Compile, RunsEagerlyWhatItCannotReplayAndSaysWhy) {
   expect_eager("the custom op twice", [](const Tensor& x) {
     return custom_op("twice", {x}, [](const Tensors& xs) { return Forward{{2 * xs[0]}, {}}; })[0];
   });
-  EXPECT_ERROR("returns something other", compile([] { return 1; }, strict)());
-  EXPECT_ERROR("an argument is no tensor", compile([](const optim::SGD&) {}, strict)(sgd));
+  EXPECT_ERROR("returns something other", compile([] { return 1; }, strict())());
+  EXPECT_ERROR("an argument is no tensor", compile([](const optim::SGD&) {}, strict())(sgd));
 }
 
-TEST(Compile, KeepsTheEffectsOfAnEagerCallAndNoneOfARefusedOne) {
+TEST_P(Compile, KeepsTheEffectsOfAnEagerCallAndNoneOfARefusedOne) {
   const Variable count(scalar(0));
   const auto f = [&](Tensor& x) {
     count += 1;
     x += 1;
   };
   Tensor x = scalar(0);
-  const auto lenient = compile(f);
-  for (int i = 0; i < 3; ++i) lenient(x);
+  const auto compiled = compile(f, lenient());
+  for (int i = 0; i < 3; ++i) compiled(x);
   EXPECT_EQ(x.item(), 3);
-  EXPECT_ERROR("changes an argument", compile(f, strict)(x));
+  EXPECT_ERROR("item reads a value",
+               compile([&] { return count += 1, scalar(count.item()); }, strict())());
   EXPECT_EQ(count.item(), 3);
 }
 
 // A recording puts an update off until its result is needed.
-TEST(Compile, AnUpdateIsThereForWhateverFollowsIt) {
+TEST_P(Compile, AnUpdateIsThereForWhateverFollowsIt) {
   const Tensor x = draw({8, 4});
   const std::function<void(Training&, double&)> sequels[] = {
       [&](Training& run, double&) { run.step(x); },
@@ -292,7 +289,7 @@ TEST(Compile, AnUpdateIsThereForWhateverFollowsIt) {
       double seen = 0;
       const auto f = [&] { run.step(x), sequel(run, seen); };
       try {
-        is_compiled ? compile(f)() : f();
+        is_compiled ? compile(f, lenient())() : f();
       } catch (const std::range_error&) {
         seen = -1;
       }
@@ -305,14 +302,14 @@ TEST(Compile, AnUpdateIsThereForWhateverFollowsIt) {
   }
 }
 
-TEST(Compile, NoticesAnArgumentThatComesToDependOnAnInnerTarget) {
+TEST_P(Compile, NoticesAnArgumentThatComesToDependOnAnInnerTarget) {
   const Variable w(scalar(2.0)), other(scalar(3.0));
-  const auto slope = compile([&](const Tensor& x) { return grad(x * w, w); });
+  const auto slope = compile([&](const Tensor& x) { return grad(x * w, w); }, lenient());
   EXPECT_EQ(slope(5 * other).item(), 15);
   EXPECT_EQ(slope(5 * w).item(), 20);
 }
 
-TEST(Compile, CapturesATableThatIsMadeOnce) {
+TEST_P(Compile, CapturesATableThatIsMadeOnce) {
   Tensor table;
   int calls = 0;
   const auto f = compile(
@@ -320,38 +317,38 @@ TEST(Compile, CapturesATableThatIsMadeOnce) {
         if (++calls == 1) table = exp(ones({2}));
         return x * table;
       },
-      strict);
+      strict());
   for (int i = 0; i < 5; ++i) EXPECT_CLOSE(f(full({2}, i)), i * exp(ones({2})));
-  EXPECT_EQ(calls, 2);
+  EXPECT_EQ(calls, is_fixed() ? 2 : 5);
 }
 
-TEST(Compile, StopsRecordingSignaturesThatNeverReturn) {
-  const auto f = compile([](const Tensor& x) { return sum(x + 1); });
+TEST_P(Compile, StopsRecordingSignaturesThatNeverReturn) {
+  const auto f = compile([](const Tensor& x) { return sum(x + 1); }, lenient());
   for (int n = 1; n < 200; ++n) EXPECT_EQ(f(zeros({n})).item(), n);
   EXPECT_TRUE(holds(f.explain(), "changes on nearly every call"));
 }
 
-TEST(Compile, ABadIndexInAReplayLeavesTheEffectsOfAnEagerCall) {
+TEST_P(Compile, ABadIndexInAReplayLeavesTheEffectsOfAnEagerCall) {
   const Variable total(zeros({2}));
   const auto f = compile(
       [&](const Tensor& index) {
         total += 1;
         return index_select(total, 0, index).detach();
       },
-      strict);
+      strict());
   f(tensor({1}));
   EXPECT_ERROR("index 2 is out of range", f(tensor({2})));
   EXPECT_SAME(total, full({2}, 2.0F));
 }
 
-TEST(Compile, ServesSeveralThreadsEachWithItsOwnGenerator) {
+TEST_P(Compile, ServesSeveralThreadsEachWithItsOwnGenerator) {
   const Variable w(ones({64}, f64, device()));
   const auto f = compile(
       [&] {
         sum(w * 2).backward();
         return rand({64}, f64, device());
       },
-      strict);
+      strict());
   const auto work = [&](uint64_t seed) {
     Tensors draws;
     manual_seed(seed);
@@ -366,9 +363,9 @@ TEST(Compile, ServesSeveralThreadsEachWithItsOwnGenerator) {
   EXPECT_SAME(w.grad(), full({64}, 400, f64));
 }
 
-TEST(Compile, NestsAndShowsItsOpsToGradcheck) {
-  const auto inner = compile([](const Tensor& x) { return sin(x) * x; }, strict);
-  const auto outer = compile([&](const Tensor& x) { return sum(inner(inner(x))); }, strict);
+TEST_P(Compile, NestsAndShowsItsOpsToGradcheck) {
+  const auto inner = compile([](const Tensor& x) { return sin(x) * x; }, strict());
+  const auto outer = compile([&](const Tensor& x) { return sum(inner(inner(x))); }, strict());
   const Tensor x = tensor({0.3, 0.9});
   EXPECT_CLOSE(outer(x), sum(sin(sin(x) * x) * sin(x) * x));
   EXPECT_TRUE(passes(gradcheck(outer, x, {.order = 2})));

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "rules/rules.h"
 #include "support/helpers.h"
+#include "tape/rule.h"
 
 namespace reel::test {
 namespace {

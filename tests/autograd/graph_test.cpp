@@ -1,10 +1,10 @@
 // The graph, its printer, its verifier and its interpreter.
-#include <reel/detail/program.h>
+#include <reel/internal/program.h>
 
 #include "support/helpers.h"
-#include "tracer.h"
+#include "trace/tracer.h"
 
-namespace reel::detail {
+namespace reel::detail::compiler {
 namespace {
 
 using test::holds;
@@ -60,8 +60,12 @@ TEST(Graph, TheVerifierNamesEachKindOfFlaw) {
   expect_flaw("segments go back", [](Graph& g) { g.ops[0].segment = 1; });
   expect_flaw("leads to no entry", [](Graph& g) { g.entries.clear(); });
   expect_flaw("mul has 1 inputs", [](Graph& g) { g.ops[1].inputs.pop_back(); });
-  expect_flaw("does not have the shape", [](Graph& g) { g.values[2].layout.sizes[0] = 3; });
-  expect_flaw("is no float", [](Graph& g) { g.values[4].layout.dtype = i64; });
+  expect_flaw("does not have the shape", [](Graph& g) {
+    g.values[2].layout = std::make_shared<Layout>(layout_of(ones({3})));
+  });
+  expect_flaw("is no float", [](Graph& g) {
+    g.values[4].layout = std::make_shared<Layout>(layout_of(scalar(1)));
+  });
   expect_flaw("replaces no input", [](Graph& g) { g.results[0].replaces = 1; });
 }
 
@@ -88,4 +92,4 @@ TEST(Graph, AProgramRunsAnyNumberOfSegments) {
 }
 
 }  // namespace
-}  // namespace reel::detail
+}  // namespace reel::detail::compiler

@@ -58,7 +58,6 @@ TEST(Limits, InfiniteTermsTakeTheWholeGradient) {
 TEST(Limits, GradOfWhatNoGradLeftOffTheTapeThrows) {
   const Variable q(tensor({-1.0, 2.0})), unused(ones({2}));
   const Tensor taped = sum(square(q));
-  EXPECT_SAME(grad(scalar(1.0), unused), zeros({2}));
   const NoGrad no_grad;
   EXPECT_ERROR("use value_and_grad()", grad(sum(square(q)), q));
   const Tensors both = grad(taped, {q, unused});

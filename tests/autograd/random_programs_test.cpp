@@ -1,5 +1,5 @@
 // Compiled and eager runs agree: on seeded random programs, and on each kind of fused kernel.
-#include <reel/detail/building_blocks.h>
+#include <reel/internal/building_blocks.h>
 
 #include "support/random_program.h"
 
@@ -20,7 +20,8 @@ Tensors outcome_of(const Program& f, const Tensors& inputs, uint64_t seed) {
   }
   all.push_back(scalar(total.requires_grad()));
   for (const Variable& each : variables) {
-    if (each.requires_grad()) all.push_back(grad(total, each, {.retain_graph = true}));
+    if (each.requires_grad())
+      all.push_back(grad(total, each, {.retain_graph = true, .allow_unused = true}));
   }
   all.push_back(rand({}));
   return all;
@@ -29,10 +30,12 @@ Tensors outcome_of(const Program& f, const Tensors& inputs, uint64_t seed) {
 /// `f` is compiled, unless there is an `other` to compare it with as it is.
 void expect_agreement(const Program& f, const std::function<Tensors()>& make_inputs,
                       double tolerance, const Program& other = {}) {
-  const auto compiled = compile(f, {.strict = true, .branches = true});
-  for (uint64_t call = 0; call < (other ? 1 : 3); ++call) {
+  const auto checked = compile(f, {.strict = true}),
+             fixed = compile(f, {.strict = true, .fixed = true});
+  for (uint64_t call = 0; call < (other ? 1 : 5); ++call) {
     const Tensors inputs = make_inputs();
-    const Tensors got = outcome_of(other ? other : compiled, inputs, call),
+    const Tensors got =
+                      outcome_of(other ? other : Program(call < 3 ? checked : fixed), inputs, call),
                   wanted = outcome_of(f, inputs, call);
     for (size_t k = 0; k < wanted.size(); ++k) {
       ASSERT_EQ(got[k].dtype(), wanted[k].dtype());
@@ -42,7 +45,7 @@ void expect_agreement(const Program& f, const std::function<Tensors()>& make_inp
       ASSERT_TRUE(close(soft(got[k]) - got[k].to(f64) / 2, soft(wanted[k]) - wanted[k].to(f64) / 2,
                         tolerance))
           << "call " << call << ", tensor " << k << "\n"
-          << compiled.explain();
+          << (call < 3 ? checked : fixed).explain();
     }
   }
 }
@@ -81,7 +84,8 @@ TEST(RandomPrograms, AgreeCompiledAndEagerWithTheirGradients) {
     const Program outside = [=](const Tensors& xs) { return RandomProgram(seed, xs).results; };
     const Program inside = [=](const Tensors& xs) {
       Tensors results = outside(xs);
-      const Tensors gradients = grad(sum(square(results[0])), xs, {.create_graph = seed % 4 == 1});
+      const Tensors gradients =
+          grad(sum(square(results[0])), xs, {.create_graph = seed % 4 == 1, .allow_unused = true});
       return seed % 4 == 1 ? gradients : Tensors{results[0].detach(), gradients[1] + gradients[2]};
     };
     expect_agreement(seed % 2 == 0 ? outside : inside, inputs, 1e-9);

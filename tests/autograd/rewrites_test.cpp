@@ -6,7 +6,7 @@ namespace {
 
 using X = const Tensor&;
 
-Tensor draw(const Shape& shape) { return randn(shape, f64); }
+Tensor draw_on_cpu(const Shape& shape) { return randn(shape, f64); }
 
 /// The steps of the program, once its results have been compared.
 std::string checked(const std::function<Tensor(X, X)>& f, X a, X b) {
@@ -26,19 +26,19 @@ TEST(Rewrites, TakeNormsAndSumsOfOuterProductsFromTheirFactors) {
       [](X u, X v) { return sum(outer_products(u, v) * reshape(select(u, 1, 0), {-1, 1, 1}), 0); },
       [](X u, X v) { return sum(outer_products(u, v) / 3, 0); }};
   for (const auto& f : uses)
-    EXPECT_FALSE(holds(checked(f, draw({11, 20}), draw({11, 30})), "[11, 20, 30]"));
+    EXPECT_FALSE(holds(checked(f, draw_on_cpu({11, 20}), draw_on_cpu({11, 30})), "[11, 20, 30]"));
 }
 
 TEST(Rewrites, LeaveOuterProductsThatAreWeightedElementByElement) {
   const auto f = [](X u, X v) { return sum(outer_products(u, v) * v[0], 0); };
-  EXPECT_TRUE(holds(checked(f, draw({11, 20}), draw({11, 30})), "[11, 20, 30]"));
+  EXPECT_TRUE(holds(checked(f, draw_on_cpu({11, 20}), draw_on_cpu({11, 30})), "[11, 20, 30]"));
 }
 
 TEST(Rewrites, MakeASumOfThinProductsOne) {
   const auto f = [](X u, X v) {
     return outer_products(u, v) + outer_products(sin(u), v) + outer_products(u, cos(v)) + 1;
   };
-  const std::string steps = checked(f, draw({5, 20}), draw({5, 30}));
+  const std::string steps = checked(f, draw_on_cpu({5, 20}), draw_on_cpu({5, 30}));
   EXPECT_EQ(steps.find("matmul"), steps.rfind("matmul"));
 }
 
@@ -47,11 +47,12 @@ TEST(Rewrites, ComputeThePiecesOfAJoinInTheirPlaces) {
     const Tensor inner = cat({exp(a), a * b});
     return cat({inner, sin(narrow(inner, 0, 7, 30))});
   };
-  EXPECT_FALSE(holds(checked(nested, draw({50}), draw({50})), "copy"));
+  EXPECT_FALSE(holds(checked(nested, draw_on_cpu({50}), draw_on_cpu({50})), "copy"));
   const auto rows = [](X u, X v) { return cat({flatten(outer_products(u, v), 1), u}, 1); };
-  EXPECT_FALSE(holds(checked(rows, draw({9, 10}), draw({9, 12})), "copy  f64 [9, 120]"));
+  EXPECT_FALSE(
+      holds(checked(rows, draw_on_cpu({9, 10}), draw_on_cpu({9, 12})), "copy  f64 [9, 120]"));
   const auto twice = [](X a, X b) { return cat({a + b, a + b, a}); };
-  EXPECT_TRUE(holds(checked(twice, draw({50}), draw({50})), "copy"));
+  EXPECT_TRUE(holds(checked(twice, draw_on_cpu({50}), draw_on_cpu({50})), "copy"));
 }
 
 TEST(Rewrites, WriteOverAPartOnlyWhenNothingElseNeedsIt) {
@@ -60,7 +61,7 @@ TEST(Rewrites, WriteOverAPartOnlyWhenNothingElseNeedsIt) {
     whole.set({slice(10, 40)}, change(whole[slice(from, from + 30)]));
     return whole;
   };
-  const Tensor a = draw({50}), b = draw({30});
+  const Tensor a = draw_on_cpu({50}), b = draw_on_cpu({30});
   EXPECT_FALSE(holds(
       checked([&](X x, X y) { return written(x, 10, [&](X part) { return part + y; }); }, a, b),
       "copy"));

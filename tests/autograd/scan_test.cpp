@@ -10,8 +10,6 @@ using X = const Tensor&;
 using Pair = std::pair<Tensor, Tensor>;
 using Step = std::function<Pair(X, X)>;
 
-Tensor draw(const Shape& shape) { return randn(shape, f64, device()); }
-
 Pair looped(const Step& step, Tensor carry, X xs, bool reverse = false) {
   Tensors ys(static_cast<size_t>(xs.size(0)));
   for (int64_t k = 0; k < xs.size(0); ++k) {
@@ -48,7 +46,7 @@ class Scan : public testing::Test {
   int runs = 0;
 };
 
-TEST_F(Scan, GivesTheValuesAndGradientsOfALoopFromOneRunOfItsStep) {
+TEST_F(Scan, GivesTheValuesAndGradientsOfALoopFromTwoRunsOfItsStep) {
   for (const int64_t length : {1, 2, 7, 32, 33}) {
     for (const bool reverse : {false, true}) {
       const Variable xs(draw({length, 3}));
@@ -59,7 +57,7 @@ TEST_F(Scan, GivesTheValuesAndGradientsOfALoopFromOneRunOfItsStep) {
       const Tensors slopes = grad(got, {xs, weight, gain}),
                     wanted_slopes = grad(wanted, {xs, weight, gain});
       for (size_t k = 0; k < 3; ++k) EXPECT_CLOSE(slopes[k], wanted_slopes[k], 1e-11);
-      EXPECT_EQ(runs, 1);
+      EXPECT_EQ(runs, length == 1 ? 1 : 2);
     }
   }
 }
@@ -169,7 +167,7 @@ TEST_F(Scan, IsAPlainLoopWhereRoundsMayDiffer) {
     runs = 0;
     EXPECT_CLOSE(grad(loss(true, each)(xs), weight), wanted);
     EXPECT_EQ(runs, 5);
-    const auto compiled = compile(loss(true, each), {.strict = true, .branches = true});
+    const auto compiled = compile(loss(true, each), {.strict = true});
     EXPECT_CLOSE(grad(compiled(xs), weight), wanted);
   }
   const Step widens = [](X total, X x) { return Pair(total + x, x); };

@@ -1,5 +1,5 @@
-#include <reel/detail/cell.h>
-#include <reel/detail/observer.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/transaction.h>
 
 #include <reel/detail/flag.h>
 #include <cmath>
@@ -129,15 +129,15 @@ TEST(Anomaly, NamesTheOpWhereANanIsBorn) {
   EXPECT_SAME(grad(sum(where(x > 0, log(x), 0)), x), tensor({1.0, 0.0}));
 }
 
-TEST(Cells, AnOverlayHidesWritesUntilTheyAreCommitted) {
+TEST(Cells, ATransactionHidesWritesUntilTheyAreCommitted) {
   const Variable x(scalar(1.0));
   detail::Writes writes;
   {
-    const detail::Overlay overlay;
+    const detail::Transaction transaction;
     x += 1;
     EXPECT_EQ(x.item(), 2);
     std::jthread([&] { EXPECT_EQ(x.item(), 1); }).join();
-    writes = overlay.writes();
+    writes = transaction.writes();
   }
   EXPECT_EQ(x.item(), 1);
   detail::commit(writes);

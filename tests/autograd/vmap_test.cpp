@@ -6,9 +6,7 @@ namespace {
 
 using X = const Tensor&;
 
-Tensor draw(const Shape& shape) { return randn(shape, f64, device()); }
-
-Function looped(const Function& f) {
+Function looped_over_samples(const Function& f) {
   return [f](X xs) {
     Tensors rows;
     for (X x : xs) rows.push_back(f(x));
@@ -26,7 +24,7 @@ int64_t kernels_of(const std::function<void()>& work) {
   return stats(device()).kernel_launches - before;
 }
 
-Tensor cube(X x, bool is_differentiable) {
+Tensor host_cube(X x, bool is_differentiable) {
   const auto forward = [](const Tensors& in) {
     std::vector<double> values = in[0].to_vector<double>();
     for (double& value : values) value = value * value * value;
@@ -39,12 +37,12 @@ Tensor cube(X x, bool is_differentiable) {
 TEST(Vmap, TakesAnAxisChunksAndEmptyBatches) {
   const Tensor xs = draw({5, 3});
   const Function f = [](X x) { return outer(x, x) * sum(x); };
-  EXPECT_CLOSE(vmap(f, {.axis = -1})(xs), looped(f)(transpose(xs)));
-  EXPECT_CLOSE(vmap(f, {.chunk = 2})(xs), looped(f)(xs));
-  EXPECT_CLOSE(slope_of(vmap(f, {.chunk = 2}))(xs), slope_of(looped(f))(xs));
+  EXPECT_CLOSE(vmap(f, {.axis = -1})(xs), looped_over_samples(f)(transpose(xs)));
+  EXPECT_CLOSE(vmap(f, {.chunk = 2})(xs), looped_over_samples(f)(xs));
+  EXPECT_CLOSE(slope_of(vmap(f, {.chunk = 2}))(xs), slope_of(looped_over_samples(f))(xs));
   EXPECT_EQ(vmap([&](X x) { return cholesky(f(x)); })(draw({0, 3})).shape(), (Shape{0, 3, 3}));
   const Variable w(draw({3}));
-  EXPECT_SAME(grad(sum(vmap([&](X x) { return cube(x * w, true); })(draw({0, 3}))), w),
+  EXPECT_SAME(grad(sum(vmap([&](X x) { return host_cube(x * w, true); })(draw({0, 3}))), w),
               zeros_like(w));
 }
 
@@ -77,7 +75,7 @@ TEST(Vmap, NestsInAnyOrderWithTheOtherTransforms) {
     for (const auto& outer : transforms) {
       const Tensor xs = draw({2, 2, 3});
       const Tensor got = outer(vmap(inner(vmap(layer))))(xs),
-                   wanted = outer(looped(inner(looped(layer))))(xs);
+                   wanted = outer(looped_over_samples(inner(looped_over_samples(layer))))(xs);
       EXPECT_CLOSE(1 + got, 1 + wanted, 1e-10);
       EXPECT_CLOSE(1 + grad(sum(got), w), 1 + grad(sum(wanted), w), 1e-9);
     }
@@ -151,17 +149,17 @@ TEST(Vmap, TrainsALocalVariableForEachSample) {
     return w.value();
   };
   const Tensor targets = draw({4, 3});
-  EXPECT_CLOSE(vmap(adapted)(targets), looped(adapted)(targets));
+  EXPECT_CLOSE(vmap(adapted)(targets), looped_over_samples(adapted)(targets));
 }
 
 TEST(Vmap, LoopsOverACustomOpToAnyOrder) {
   const Tensor xs = draw({2, 3, 2});
-  const Function once = [](X x) { return exp(cube(sin(x), false)); };
+  const Function once = [](X x) { return exp(host_cube(sin(x), false)); };
   EXPECT_CLOSE(vmap(vmap(slope_of(once)))(xs), slope_of(once)(xs));
   EXPECT_CLOSE(slope_of(vmap(once, {.chunk = 1}))(xs), slope_of(once)(xs));
   EXPECT_CLOSE(vmap([&](X x) { return jvp(once, x, x).derivative; })(xs),
                jvp(once, xs, xs).derivative);
-  const Function often = [](X x) { return exp(cube(sin(x), true)); };
+  const Function often = [](X x) { return exp(host_cube(sin(x), true)); };
   const Tensor third = slope_of(slope_of(slope_of(often)))(xs);
   EXPECT_CLOSE(slope_of(vmap(slope_of(vmap(slope_of(often)))))(xs), third, 1e-10);
   EXPECT_CLOSE(vmap(vmap(slope_of(slope_of(slope_of(often)))))(xs), third, 1e-10);
@@ -169,7 +167,7 @@ TEST(Vmap, LoopsOverACustomOpToAnyOrder) {
   const Function weighted = [&](X x) {
     return slope_of([&](X at) { return often(at) * x; })(xs[0]);
   };
-  EXPECT_CLOSE(slope_of(vmap(weighted))(xs), slope_of(looped(weighted))(xs), 1e-10);
+  EXPECT_CLOSE(slope_of(vmap(weighted))(xs), slope_of(looped_over_samples(weighted))(xs), 1e-10);
 }
 
 TEST(Vmap, RefusesWhatWouldDifferFromALoopAndChangesNothing) {

@@ -1,6 +1,6 @@
 #include "case.h"
 
-#include <reel/detail/subtape.h>
+#include <reel/internal/subtape.h>
 
 #include <algorithm>
 #include <cmath>

@@ -54,7 +54,7 @@ Tensors replayed(const json& test, const Run& run) {
         ++calls;
         return call_op(test.at("op"), run.with(arguments));
       },
-      {.strict = strict});
+      {.strict = strict, .fixed = true});
   try {
     op(run.decoys());
   } catch (const Error&) {

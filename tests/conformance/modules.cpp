@@ -6,7 +6,7 @@ namespace {
 
 using namespace nn;
 
-Shape sizes(const json& value) {
+Shape one_or_more_sizes(const json& value) {
   return value.is_array() ? Shape(value.get<std::vector<int64_t>>()) : Shape(value.get<int64_t>());
 }
 
@@ -17,19 +17,24 @@ bool with_layer(const json& spec, const auto& use) {
   const std::function<json(const char*, const json&)> get =
       [&](const char* key, const json& otherwise) { return a.value(key, otherwise); };
   const auto conv = [&] {
-    return Conv2dOptions{sizes(get("stride", 1)), sizes(get("padding", 0)),
-                         sizes(get("dilation", 1)), get("groups", 1), get("bias", true)};
+    return Conv2dOptions{one_or_more_sizes(get("stride", 1)), one_or_more_sizes(get("padding", 0)),
+                         one_or_more_sizes(get("dilation", 1)), get("groups", 1),
+                         get("bias", true)};
   };
   const auto transposed = [&] {
-    return ConvTranspose2dOptions{conv().stride, conv().padding, sizes(get("output_padding", 0)),
-                                  conv().groups, conv().bias,    conv().dilation};
+    return ConvTranspose2dOptions{conv().stride,
+                                  conv().padding.sizes(),
+                                  one_or_more_sizes(get("output_padding", 0)),
+                                  conv().groups,
+                                  conv().bias,
+                                  conv().dilation};
   };
   const auto norm = [&] {
     return BatchNormOptions{get("eps", 1e-5), get("momentum", 0.1), get("affine", true),
                             get("track_running_stats", true)};
   };
   const auto stride = [&] {
-    return get("stride", nullptr).is_null() ? Shape() : sizes(a["stride"]);
+    return get("stride", nullptr).is_null() ? Shape() : one_or_more_sizes(a["stride"]);
   };
   const auto is = [&](const char* name, const auto& make) {
     if (type == name) use(make());
@@ -37,23 +42,23 @@ bool with_layer(const json& spec, const auto& use) {
   };
   // clang-format off
   return is("Linear", [&] { return Linear(a.at("in_features"), a.at("out_features"), {get("bias", true)}); }) ||
-    is("Conv1d", [&] { return Conv1d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), conv()); }) ||
-    is("Conv2d", [&] { return Conv2d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), conv()); }) ||
-    is("ConvTranspose1d", [&] { return ConvTranspose1d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), transposed()); }) ||
-    is("ConvTranspose2d", [&] { return ConvTranspose2d(a.at("in_channels"), a.at("out_channels"), sizes(a.at("kernel_size")), transposed()); }) ||
+    is("Conv1d", [&] { return Conv1d(a.at("in_channels"), a.at("out_channels"), one_or_more_sizes(a.at("kernel_size")), conv()); }) ||
+    is("Conv2d", [&] { return Conv2d(a.at("in_channels"), a.at("out_channels"), one_or_more_sizes(a.at("kernel_size")), conv()); }) ||
+    is("ConvTranspose1d", [&] { return ConvTranspose1d(a.at("in_channels"), a.at("out_channels"), one_or_more_sizes(a.at("kernel_size")), transposed()); }) ||
+    is("ConvTranspose2d", [&] { return ConvTranspose2d(a.at("in_channels"), a.at("out_channels"), one_or_more_sizes(a.at("kernel_size")), transposed()); }) ||
     is("InstanceNorm2d", [&] { return InstanceNorm2d(a.at("num_features").get<int64_t>(), {norm().eps, get("affine", false)}); }) ||
     is("PReLU", [&] { return PReLU(get("num_parameters", 1).get<int64_t>()); }) ||
     is("BatchNorm1d", [&] { return BatchNorm1d(a.at("num_features"), norm()); }) ||
     is("BatchNorm2d", [&] { return BatchNorm2d(a.at("num_features"), norm()); }) ||
-    is("LayerNorm", [&] { return LayerNorm(sizes(a.at("normalized_shape")), {norm().eps, get("elementwise_affine", true), get("bias", true)}); }) ||
+    is("LayerNorm", [&] { return LayerNorm(one_or_more_sizes(a.at("normalized_shape")), {norm().eps, get("elementwise_affine", true), get("bias", true)}); }) ||
     is("GroupNorm", [&] { return GroupNorm(a.at("num_groups"), a.at("num_channels"), {norm().eps, norm().affine}); }) ||
-    is("RMSNorm", [&] { return RMSNorm(sizes(a.at("normalized_shape")), {a.at("eps").get<double>(), get("elementwise_affine", true)}); }) ||
+    is("RMSNorm", [&] { return RMSNorm(one_or_more_sizes(a.at("normalized_shape")), {a.at("eps").get<double>(), get("elementwise_affine", true)}); }) ||
     is("Embedding", [&] {
       const json padding = get("padding_idx", nullptr);
       return Embedding(a.at("num_embeddings"), a.at("embedding_dim"), {padding.is_null() ? std::optional<int64_t>() : padding.get<int64_t>()}); }) ||
-    is("MaxPool2d", [&] { return MaxPool2d(sizes(a.at("kernel_size")), {stride(), sizes(get("padding", 0)), sizes(get("dilation", 1)), get("ceil_mode", false)}); }) ||
-    is("AvgPool2d", [&] { return AvgPool2d(sizes(a.at("kernel_size")), {stride(), sizes(get("padding", 0)), get("ceil_mode", false), get("count_include_pad", true)}); }) ||
-    is("AdaptiveAvgPool2d", [&] { return AdaptiveAvgPool2d(sizes(a.at("output_size"))); }) ||
+    is("MaxPool2d", [&] { return MaxPool2d(one_or_more_sizes(a.at("kernel_size")), {stride(), one_or_more_sizes(get("padding", 0)), one_or_more_sizes(get("dilation", 1)), get("ceil_mode", false)}); }) ||
+    is("AvgPool2d", [&] { return AvgPool2d(one_or_more_sizes(a.at("kernel_size")), {stride(), one_or_more_sizes(get("padding", 0)), get("ceil_mode", false), get("count_include_pad", true)}); }) ||
+    is("AdaptiveAvgPool2d", [&] { return AdaptiveAvgPool2d(one_or_more_sizes(a.at("output_size"))); }) ||
     is("Flatten", [&] { return Flatten(get("start_dim", 1).get<int>(), get("end_dim", -1).get<int>()); }) ||
     is("Dropout", [&] { return Dropout(get("p", 0.5).get<double>()); }) ||
     is("LeakyReLU", [&] { return LeakyReLU(get("negative_slope", 0.01).get<double>()); }) ||

@@ -194,5 +194,21 @@ TEST(Csv, KeepsEmptyRowsOnlyIfAsked) {
   EXPECT_ERROR("line 2, column \"b\"", read(text, {.target = "b", .keep_empty_rows = true}));
 }
 
+TEST(CsvDigits, AColumnThatF32WouldFlattenIsRefused) {
+  const Scratch folder;
+  const auto stamps = folder.write("a.csv", "time,b\n1700000001,5\n1700000002,6\n1700000030,7\n");
+  EXPECT_ERROR("column \"time\" spans 29", data::read_csv(stamps));
+  EXPECT_ERROR("{.dtype = f64}", data::read_csv(stamps, {.target = "time"}));
+  EXPECT_EQ(data::read_csv(stamps, {.dtype = f64}).features(1, 0).item(), 1'700'000'002);
+  const auto prices = folder.write("b.csv", "price,same\n123456789,1700000001\n5,1700000001\n");
+  EXPECT_EQ(data::read_csv(prices).features.shape(), Shape({2, 2}));
+}
+
+TEST(CsvText, ControlCharactersOfAFileDoNotReachTheTerminal) {
+  const data::TextTable table({"a\x1b]0;title\x07", "y"}, {{"1", "p"}, {"2", "q"}, {"3", "p"}});
+  EXPECT_ERROR("a\\x1b]0;title\\x07", table.column("b"));
+  EXPECT_TRUE(holds(printed(data::TableEncoder(table, {.target = "y"})), "a ]0;title "));
+}
+
 }  // namespace
 }  // namespace reel::test

@@ -4,19 +4,12 @@
 #include <cmath>
 #include <thread>
 
-#include "cpu/kernels.h"
-#include "support/helpers.h"
+#include "support/targets.h"
 
 namespace reel::test {
 namespace {
 
-class CpuTarget : public testing::TestWithParam<std::string> {
-  void SetUp() override {
-    manual_seed(0);
-    detail::host::use_target(GetParam());
-  }
-  void TearDown() override { detail::host::use_target(detail::host::supported_targets()[0]); }
-};
+using CpuTarget = OnEachTarget;
 
 template <class T>
 void expect_libm(std::string_view name, Tensor (*op)(const Tensor&), double (*exact)(double)) {
@@ -271,8 +264,48 @@ TEST_P(CpuTarget, ReductionsMatchRunningSums) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, CpuTarget, testing::ValuesIn(detail::host::supported_targets()),
-                         [](const auto& each) { return each.param; });
+TEST_P(CpuTarget, ManyShortRowsGiveWhatEachGivesAlone) {
+  for (const int64_t width : {2, 5, 21, 40}) {
+    Tensor x = randn({75, width});
+    x.set({7, 1}, -HUGE_VAL);
+    Tensor labels = randint(0, width, {75});
+    labels.set({7}, 0);
+    labels.set({70}, -100);
+    const Tensor factors = 1 + where(isinf(x), -1, x / 9);
+    for (const auto& [f, input] :
+         std::vector<std::pair<std::function<Tensor(Tensor, Tensor)>, Tensor>>{
+             {[](const Tensor& a, const Tensor& y) {
+                return nn::cross_entropy(a, y, {.reduction = nn::Reduction::none});
+              },
+              x},
+             {[](const Tensor& a, const Tensor& /*y*/) { return prod(a, 1); }, factors},
+             {[](const Tensor& a, const Tensor& /*y*/) { return amax(a, 1); }, x}}) {
+      const Variable all(input);
+      Tensors alone;
+      for (int64_t k = 0; k < 75; ++k)
+        alone.push_back(f(all[slice(k, k + 1)], labels[slice(k, k + 1)]));
+      EXPECT_CLOSE(f(all, labels), cat(alone), 1e-6);
+      EXPECT_CLOSE(grad(sum(f(all, labels)), all), grad(sum(cat(alone)), all), 1e-6);
+    }
+  }
+}
+
+TEST_P(CpuTarget, SoftmaxIsRightDownToSubnormalWeights) {
+  const Tensor logits = -arange(1100, f32) / 10, wanted = softmax(logits.to(f64), 0);
+  EXPECT_TRUE(allclose(softmax(logits, 0).to(f64), wanted, 1e-6, 0x1p-148));
+}
+
+TEST(CpuImages, KeepTheirChannelsLastThroughPadAndCat) {
+  const Tensor x = permute(randn({2, 5, 6, 3}), {0, 3, 1, 2}), plain = contiguous(x);
+  for (const Function& f : {Function([](const Tensor& a) { return pad(a, {1, -2, 0, 3}, 7); }),
+                            Function([](const Tensor& a) { return cat({a, sin(a)}, 1); })}) {
+    EXPECT_SAME(f(x), f(plain));
+    EXPECT_CLOSE(compile(f)(x), f(plain), 1e-6);
+    EXPECT_TRUE(permute(f(x), {0, 2, 3, 1}).is_contiguous());
+  }
+}
+
+REEL_ON_EACH_TARGET(CpuTarget);
 
 TEST(CpuMemory, ATrainingStepAsksTheSystemForNothing) {
   set_num_threads(1);

@@ -20,9 +20,8 @@ TEST(CpuDecompositions, MultiplyOutAgainAtEverySizeAndScale) {
       EXPECT_CLOSE(matmul(q, triu(r)), a);
       EXPECT_CLOSE(matmul(transpose(q), q), identity);
       const Tensor half = scale * randn({m, m}, f64);
-      const auto [values, vectors] = eigh(half);
-      EXPECT_CLOSE(matmul(vectors * values, transpose(vectors)),
-                   tril(half) + transpose(tril(half, -1)));
+      const auto [values, vectors] = eigh(half + transpose(half));
+      EXPECT_CLOSE(matmul(vectors * values, transpose(vectors)), half + transpose(half));
     }
   }
 }
@@ -38,6 +37,22 @@ TEST(CpuDecompositions, TakeManyEqualValuesAndLostRank) {
   const Variable identity(eye(3, f64));
   EXPECT_CLOSE(grad(sum(square(eigh(identity).values)), identity), 2 * eye(3, f64));
   EXPECT_CLOSE(grad(sum(svd(identity).s), identity), eye(3, f64));
+}
+
+TEST(CpuDecompositions, OfLargeFloatMatricesMultiplyOutAndKeepValuesThatFloatsWouldLose) {
+  for (const Shape& shape : {Shape{2, 70, 40}, Shape{40, 70}, Shape{50, 50}}) {
+    const Tensor a = randn(shape), gram = matmul(transpose(a), a);
+    const auto [u, s, vh] = svd(a);
+    EXPECT_CLOSE(matmul(u * unsqueeze(s, -2), vh), a, 1e-5);
+    const auto [q, r] = qr(a);
+    EXPECT_CLOSE(matmul(q, r), a, 1e-5);
+    const auto [values, vectors] = eigh(gram);
+    EXPECT_CLOSE(matmul(vectors * unsqueeze(values, -2), transpose(vectors)), gram, 1e-5);
+  }
+  const Tensor factor = randint(-5, 6, {60, 20}, f32), low_rank = matmul(factor, transpose(factor));
+  EXPECT_LT(amax(abs(eigh(low_rank).values[slice(0, 40)])).item(), 1e-9);
+  EXPECT_LT(svd(low_rank).s[20].item(), 1e-9);
+  EXPECT_ERROR("symmetric", eigh(randn({40, 40})));
 }
 
 TEST(CpuLstsq, IsAsPreciseAsTheConditionOfATallMatrixAllows) {

@@ -1,5 +1,5 @@
 // The CUDA back end against the CPU. These run on a GPU, or on tests/ptx in its place.
-#include <reel/detail/apply.h>
+#include <reel/internal/apply.h>
 
 #include <cmath>
 
@@ -222,6 +222,25 @@ TEST_F(GpuKernels, ReportABadIndexAtTheNextHostReadAndGoOn) {
   EXPECT_ERROR("an earlier index_select on the GPU failed: index 7 is out of range for size 5",
                sum(x).item());
   EXPECT_EQ(sum(x).item(), 10);
+}
+
+TEST_F(GpuKernels, ReportBadLengthsAndParametersAtTheNextHostRead) {
+  const Tensor x = ones({3}, f32, gpu());
+  const auto density = [&](const Tensor& spread) {
+    return sum(distributions::Normal(x, spread).log_prob(x));
+  };
+  const auto compiled = compile(density, {.strict = true});
+  EXPECT_CLOSE(compiled(x), density(x), 1e-6);
+  const int64_t reads = stats().host_reads;
+  const Tensor bad = density(-x);
+  EXPECT_EQ(stats().host_reads, reads);
+  EXPECT_ERROR("an earlier Normal on the GPU failed: the standard deviation", bad.item());
+  EXPECT_ERROR("the standard deviation", compiled(-x).item());
+  nn::GRU gru(1, 2);
+  gru.to(gpu());
+  const Tensor steps = ones({3, 2, 1}, f32, gpu()), lengths = tensor({3, 4}).to(gpu());
+  EXPECT_ERROR("each length must be", sum(gru(steps, {}, lengths).output).item());
+  EXPECT_EQ(sum(x).item(), 3);
 }
 
 TEST_F(GpuDevice, FreesItsCacheBeforeItRunsOutOfMemory) {

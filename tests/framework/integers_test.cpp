@@ -12,9 +12,9 @@ TEST(Integers, ARankZeroIntegerDoesNotWrapIntoTheOtherDtype) {
   EXPECT_FALSE(any(tensor({16777217}) == scalar(16777216.0F)));
   EXPECT_SAME(minimum(bytes, scalar(300)), bytes);
   EXPECT_SAME(clamp(bytes, scalar(-1), scalar(300)), bytes);
-  EXPECT_SAME(remainder(bytes, scalar(256)), bytes);
-  EXPECT_SAME(floor_divide(bytes, scalar(257)), zeros({3}, u8));
-  EXPECT_SAME(pow(tensor({2}, u8), scalar(256)), zeros({1}, u8));
+  EXPECT_SAME(remainder(bytes, scalar(256)), bytes.to(i32));
+  EXPECT_SAME(floor_divide(bytes, scalar(257)), zeros({3}, i32));
+  EXPECT_SAME(pow(tensor({2}, u8), scalar(256)), zeros({1}, i32));
   EXPECT_SAME(bytes + scalar(300), bytes + 300);
 }
 

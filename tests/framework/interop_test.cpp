@@ -101,13 +101,24 @@ TEST(DLPackInterop, GivesOutNoNegativeStride) {
 
 TEST(DLPackInterop, ACopyIsTheReceiversToWriteTo) {
   const Tensor x = tensor({1.0, 2.0});
-  DLManagedTensorVersioned *lent = to_dlpack(x), *copy = to_dlpack(x, {.copy = true});
+  DLManagedTensorVersioned *lent = to_dlpack(x, {.lend = true}), *copy = to_dlpack(x);
   EXPECT_EQ(lent->dl_tensor.data, x.data<double>().data());
   EXPECT_EQ(lent->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
   EXPECT_EQ(copy->flags, DLPACK_FLAG_BITMASK_IS_COPIED);
   *static_cast<double*>(copy->dl_tensor.data) = 9;
   EXPECT_SAME(from_dlpack(copy), tensor({9.0, 2.0}));
   EXPECT_SAME(from_dlpack(lent), tensor({1.0, 2.0}));
+}
+
+TEST(DLPackInterop, CopiesNothingThatItOwnsAloneUnlessAsked) {
+  for (const bool copy : {false, true}) {
+    Tensor x = tensor({1.0, 2.0});
+    const void* const place = x.data<double>().data();
+    DLManagedTensorVersioned* given = to_dlpack(std::move(x), {.copy = copy});
+    EXPECT_EQ(given->dl_tensor.data != place, copy);
+    EXPECT_FALSE(given->flags & DLPACK_FLAG_BITMASK_READ_ONLY);
+    given->deleter(given);
+  }
 }
 
 TEST(DLPackInterop, FollowsTheFieldsThatNumPyLeavesAlone) {

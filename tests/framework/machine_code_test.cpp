@@ -1,12 +1,11 @@
 // Short loops and blocks against eager ops, on each instruction set. CTest runs them as machine
 // code and interpreted.
-#include <reel/detail/building_blocks.h>
+#include <reel/internal/building_blocks.h>
 
 #include <cmath>
 
-#include "cpu/kernels.h"
-#include "program/routine.h"
-#include "support/helpers.h"
+#include "codegen/fused_kernel.h"
+#include "support/targets.h"
 
 namespace reel::test {
 namespace {
@@ -14,13 +13,7 @@ namespace {
 using detail::Prim;
 using Program = std::function<Tensors(const Tensors&)>;
 
-class CpuRoutines : public testing::TestWithParam<std::string> {
-  void SetUp() override {
-    manual_seed(0);
-    detail::host::use_target(GetParam());
-  }
-  void TearDown() override { detail::host::use_target(detail::host::supported_targets()[0]); }
-};
+using CpuRoutines = OnEachTarget;
 
 /// Every remainder of a pack, and loops of one, several and unrolled rounds.
 constexpr int64_t counts[] = {1, 2, 4, 9, 10, 11, 12, 13, 14, 15, 16, 17, 23, 31, 32, 70, 149};
@@ -54,7 +47,7 @@ double a_few_roundings(DType dtype) { return dtype == f32 ? 2e-6 : 4e-15; }
 TEST_P(CpuRoutines, AreMachineCodeWhereThereCanBeAny) {
   const auto f = compile([](const Tensor& x) { return sum(where(x > 0, tanh(x), x)); });
   f(randn({100}));
-  const bool is_available = detail::as_machine_code({}) != nullptr;
+  const bool is_available = detail::compiler::as_machine_code({}) != nullptr;
   EXPECT_EQ(is_available, bool(holds(f.explain(), "as machine code")));
 #ifdef REEL_HAS_MACHINE_CODE
   EXPECT_EQ(is_available, GetParam().starts_with("avx") && !std::getenv("REEL_MACHINE_CODE"));
@@ -150,8 +143,7 @@ TEST_P(CpuRoutines, MultiplyAVectorByAnyNumberOfRows) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, CpuRoutines, testing::ValuesIn(detail::host::supported_targets()),
-                         [](const auto& each) { return each.param; });
+REEL_ON_EACH_TARGET(CpuRoutines);
 
 }  // namespace
 }  // namespace reel::test

@@ -1,9 +1,9 @@
 // Each pass of a program, alone.
-#include "program/plan.h"
+#include "plan/plan.h"
 #include "support/helpers.h"
-#include "tracer.h"
+#include "trace/tracer.h"
 
-namespace reel::detail {
+namespace reel::detail::compiler {
 namespace {
 
 using Body = std::function<Tensors(const Tensor& a, const Tensor& b)>;
@@ -18,7 +18,10 @@ Graph traced(const Body& body, const Shape& shape = {64, 64}) {
 
 Plan after(std::initializer_list<void (*)(Plan&)> passes, const Graph& graph) {
   Plan plan = lower(graph);
-  for (const auto pass : passes) pass(plan);
+  for (const auto pass : passes) {
+    pass(plan);
+    EXPECT_EQ(flaw_of(plan), std::nullopt) << to_text(plan);
+  }
   return plan;
 }
 
@@ -101,7 +104,7 @@ TEST(Passes, BuffersShareMemoryWhenTheirLivesAllow) {
 TEST(Passes, AResultTakesOverOnlyAnInputThatIsDoneWith) {
   const auto overwrites = [](const Graph& graph) {
     const Plan plan = after({settle_results, fuse_chains, plan_memory}, graph);
-    return plan.buffers[plan.results[0].place.buffer].input == 0;
+    return plan.buffers[plan.results[0].view->buffer].input == 0;
   };
   EXPECT_TRUE(overwrites(TRACE(a - 2 * b)));
   EXPECT_FALSE(overwrites(TRACE(a - transpose(a))));
@@ -109,5 +112,43 @@ TEST(Passes, AResultTakesOverOnlyAnInputThatIsDoneWith) {
   EXPECT_FALSE(overwrites(TRACE(a - b, exp(a))));
 }
 
+TEST(Passes, RowsThatNeverMeetGoIntoBandsWhichTheVerifierChecks) {
+  const Graph graph = traced(
+      [](const Tensor& a, const Tensor& b) {
+        const Tensor w = exp(b[slice(0, 64)]), h = matmul(tanh(matmul(a, w)), w);
+        return Tensors{sin(matmul(transpose(h), a)), mean(h)};
+      },
+      {16384, 64});
+  Plan plan = after({cut_into_bands}, graph);
+  ASSERT_EQ(names(plan), "exp, bands, sin, convert");
+  Bands bands = *plan.steps[1].bands;
+  EXPECT_EQ(names(bands.body), "matmul, tanh, matmul, matmul, sum");
+  ++bands.count;
+  plan.steps[1].bands = std::make_shared<Bands>(bands);
+  EXPECT_EQ(flaw_of(plan), "a view of b0 reaches outside of it");
+}
+
+TEST(Passes, TheVerifierNamesWhatIsWrongWithAPlan) {
+  const Graph graph = traced([](const Tensor& a, const Tensor& b) {
+    const Tensor first = matmul(a, b), second = matmul(b, a);
+    return Tensors{matmul(first, second)};
+  });
+  const auto flaw_after = [&](const std::function<void(Plan&)>& change) {
+    Plan plan = after({settle_results, plan_memory}, graph);
+    change(plan);
+    return flaw_of(plan).value_or("");
+  };
+  EXPECT_EQ(flaw_after([](Plan& plan) { std::swap(plan.steps[1], plan.steps[2]); }),
+            "b3 is read before it is written");
+  EXPECT_EQ(flaw_after([](Plan& plan) { plan.steps[0].inputs[0].offset = 4; }),
+            "a view of b0 reaches outside of it");
+  EXPECT_EQ(flaw_after([](Plan& plan) { plan.buffers[3].offset = plan.buffers[2].offset; }),
+            "b3 overlaps b2, which is still in use");
+  EXPECT_EQ(flaw_after([](Plan& plan) { plan.steps[0].kind = PlanStep::Kind::copy; }),
+            "step 0 is not what its kind says");
+  EXPECT_TRUE(to_text(lower(TRACE(exp(a))))
+                  .ends_with("b2: temporary, f32 [64, 64]\nb2 = exp b0\nresult b2\n"));
+}
+
 }  // namespace
-}  // namespace reel::detail
+}  // namespace reel::detail::compiler

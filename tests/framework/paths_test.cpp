@@ -68,11 +68,11 @@ TEST_P(Paths, ASaveFollowsLinksToAFileThatMayBeNew) {
   EXPECT_TRUE(is_symlink(file("loop")));
 }
 
-TEST_P(Paths, AllHardLinksShowASaveOrNoneDoes) {
+TEST_P(Paths, OtherHardLinksKeepTheOldFile) {
   store(file("a"), 500);
   fs::create_hard_link(file("a"), file("b"));
   store(file("a"), 2);
-  EXPECT_EQ(stored_count(file("b")), 2);
+  EXPECT_EQ(stored_count(file("b")), 500);
 
   rlimit limit{};
   getrlimit(RLIMIT_FSIZE, &limit);
@@ -82,7 +82,7 @@ TEST_P(Paths, AllHardLinksShowASaveOrNoneDoes) {
   const auto failed = throws([&] { store(file("a"), 9999); }, "cannot write");
   setrlimit(RLIMIT_FSIZE, &limit);
   EXPECT_TRUE(failed);
-  EXPECT_EQ(stored_count(file("b")), 2);
+  EXPECT_EQ(stored_count(file("a")), 2);
   EXPECT_EQ(files_in_folder(), 2);
 }
 
@@ -104,6 +104,18 @@ TEST_P(Paths, AFileCanBeSavedInAFolderThatTakesNoNewOnes) {
   }
   fs::permissions(folder_ / "", fs::perms(0755));
   EXPECT_EQ(stored_count(file("a")), 3);
+}
+
+// This makes the files that a kill during the copy leaves.
+TEST_P(Paths, ACopyThatWasCutShortLoadsFromTheFinishedFileOrNamesIt) {
+  const std::string name = "a." + GetParam();
+  store(file("a"), 500);
+  std::fstream(file("a"), std::ios::in | std::ios::out | std::ios::binary)
+      << "a save of this file was cut short; the whole file is /elsewhere\n";
+  EXPECT_ERROR("cut short; the whole file is /elsewhere", stored_count(file("a")));
+  store(file("b"), 7);
+  fs::rename(file("b"), folder_ / (name + ".finished"));
+  EXPECT_EQ(stored_count(file("a")), 7);
 }
 
 TEST_P(Paths, ASaveKeepsTheOwnerAndTheGroup) {

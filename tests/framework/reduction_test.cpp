@@ -1,5 +1,5 @@
 // The reduction engine itself.
-#include <reel/detail/building_blocks.h>
+#include <reel/internal/building_blocks.h>
 
 #include <cmath>
 

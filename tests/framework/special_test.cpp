@@ -2,17 +2,12 @@
 #include <cmath>
 #include <numbers>
 
-#include "cpu/kernels.h"
-#include "support/helpers.h"
+#include "support/targets.h"
 
 namespace reel::test {
 namespace {
 
-class CpuSeries : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override { detail::host::use_target(GetParam()); }
-  void TearDown() override { detail::host::use_target(detail::host::supported_targets()[0]); }
-};
+using CpuSeries = OnEachTarget;
 
 /// The largest error, in epsilons of the result.
 double worst_error(const Tensor& x, const Function& op,
@@ -94,8 +89,7 @@ TEST_P(CpuSeries, HaveThePowersOfCAtZerosInfinitiesAndNaN) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, CpuSeries, testing::ValuesIn(detail::host::supported_targets()),
-                         [](const auto& each) { return each.param; });
+REEL_ON_EACH_TARGET(CpuSeries);
 
 TEST(Special, HaveDerivativesOfAnyOrder) {
   const Variable x(tensor({1.0, -0.5}).to(device()));

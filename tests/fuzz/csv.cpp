@@ -1,6 +1,6 @@
 // The CSV reader. An input's first byte holds the options, and the rest is the file.
+#include <algorithm>
 #include <iomanip>
-#include <set>
 #include <sstream>
 
 #include "target.h"
@@ -39,30 +39,30 @@ std::string saved(const data::Table& table) {
   return out.str();
 }
 
-/// The encoder takes more files, and reads those that `read_csv` takes in the same way.
+/// The encoder takes more files. It reads the columns that it keeps as `read_csv` does.
 void check_encoder(const data::CsvOptions& options, const std::optional<data::Table>& plain) {
   const auto encoded = unless_refused([&] {
     const data::TextTable text = data::read_text_table(
         scratch("in.csv"), {.columns = {"y"}, .decimal_mark = options.decimal_mark});
     const data::TableEncoder encoder(
-        text,
-        {.target = "y", .classes = options.classes, .ignore = options.ignore, .keep_plain = true});
+        text, {.target = "y", .classes = options.classes, .ignore = options.ignore});
     const Tensor rows = tensor(text.rows_with("y")), values = encoder.values(text)[rows];
     require(encoder.inputs(values).size(1) == encoder.width(), "the inputs have their width");
     return data::Table{values, encoder.targets(text)[rows], encoder.column_names(),
                        encoder.class_names()};
   });
-  if (!plain || plain->feature_names.empty() ||
-      std::set(plain->feature_names.begin(), plain->feature_names.end()).size() <
-          plain->feature_names.size())
-    return;
-  require(encoded && bits_of(encoded->features) == bits_of(plain->features) &&
-              bits_of(encoded->targets) == bits_of(plain->targets) &&
-              encoded->class_names == plain->class_names,
-          "a plain table is encoded as it is read");
+  if (!plain || !encoded || encoded->features.size(0) != plain->features.size(0)) return;
+  const std::vector<std::string>& names = plain->feature_names;
+  for (int64_t k = 0; const std::string& name : encoded->feature_names) {
+    const int64_t place = std::ranges::find(names, name) - names.begin();
+    require(place == std::ssize(names) ||
+                equal(encoded->features(slice(), k), plain->features(slice(), place)),
+            "a plain column is encoded as it is read");
+    ++k;
+  }
 }
 
-void run(std::string_view input) {
+void run_csv(std::string_view input) {
   if (input.empty()) return;
   data::CsvOptions options = options_of(input[0]);
   const auto table =
@@ -75,6 +75,7 @@ void run(std::string_view input) {
 
   options.ignore = {"note"};
   options.features = {};
+  options.all_rows = true;
   options.decimal_mark = '.';
   const data::Table again = data::read_csv(written("again.csv", saved(*table)), options);
   require(bits_of(again.features) == bits_of(table->features) &&
@@ -83,7 +84,7 @@ void run(std::string_view input) {
           "a saved table loads back the same");
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> csv_seeds() {
   return {"@a,b\n1,2\n3.5,-4e2\n",
           "Aa,b,y\n1,2,cat\n3,4,\"a \"\"dog\"\"\"\n5,6,cat\n",
           "C\xEF\xBB\xBFTitle;;\r\n\r\na;b;Y\r\n1,5;2;3,25\r\n4;\xC2\xA0+5;6\r\n",
@@ -94,11 +95,13 @@ std::vector<std::string> seeds() {
           "aa;y\n1.010;1 234,5\n990;2\n",
           "Cday,cost,kind,y\n4 Mar 2020,$5,a,1\n13/3/20 6:00 PM,7%,a,NA\n2020-03-05,NA,a,2\n",
           "Ca,b,y\n1,True,0.5\n2.5,false,7\n",
+          "Ca,b,y\nkg,$,\n1 kg,$(2.5),7-\n2 kg,US$3,8\n3 kg,-999,9\nTotal,,10\n",
+          "Cday,t,y\n21-03-01,18.00.00,\xC3\x89\nJan-20,2020Q1,E\xCC\x81\n",
           "Ya,,y\n1,z,A\n2,z,a\n"};
 }
 
 }  // namespace
 
-const Target csv{run, seeds};
+const Target csv{run_csv, csv_seeds};
 
 }  // namespace reel::fuzz

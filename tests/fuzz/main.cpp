@@ -84,8 +84,9 @@ const char* __asan_default_options() { return "detect_stack_use_after_return=0";
 
 int LLVMFuzzerInitialize(int* argc, char*** argv) {
   const std::map<std::string, const Target*> targets{
-      {"csv", &csv}, {"idx", &idx},   {"model", &model}, {"npy", &npy},
-      {"npz", &npz}, {"onnx", &onnx}, {"ops", &ops},     {"safetensors", &safetensors}};
+      {"csv", &csv},     {"idx", &idx}, {"image", &image},
+      {"model", &model}, {"npy", &npy}, {"npz", &npz},
+      {"onnx", &onnx},   {"ops", &ops}, {"safetensors", &safetensors}};
   static std::vector<std::string> words(*argv, *argv + *argc);
   const std::string flag = "--target=";
   const std::string name =

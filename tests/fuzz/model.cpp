@@ -2,6 +2,7 @@
 #include "train/model.h"
 
 #include "target.h"
+#include "train/json.h"
 
 namespace reel::fuzz {
 namespace {
@@ -25,14 +26,14 @@ void check_model(const Json& layers, const std::vector<int64_t>& sample_shape) {
   }
 }
 
-void run(std::string_view input) {
+void run_model(std::string_view input) {
   const auto layers = unless_refused([&] { return train::layers_of(written("in.json", input)); });
   if (!layers) return;
   for (const std::vector<int64_t>& shape : {std::vector<int64_t>{4}, {2, 6}, {2, 4, 4}})
     check_model(*layers, shape);
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> model_seeds() {
   return {
       train::layers_of("cnn").dump(),
       R"({"type": "Sequential", "layers": ["Flatten", "Tanh", "Sigmoid", "SiLU", "Linear"]})",
@@ -50,6 +51,6 @@ std::vector<std::string> seeds() {
 
 }  // namespace
 
-const Target model{run, seeds};
+const Target model{run_model, model_seeds};
 
 }  // namespace reel::fuzz

@@ -8,7 +8,7 @@
 namespace reel::fuzz {
 namespace {
 
-void run(std::string_view input) {
+void run_onnx(std::string_view input) {
   const auto model = unless_refused([&] { return reel::onnx::load(written("in.onnx", input)); });
   if (!model) return;
   unless_refused([&] {
@@ -32,7 +32,7 @@ std::string exported(const Function& f, const Shape& shape) {
   return contents_of(scratch("seed.onnx"));
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> onnx_seeds() {
   manual_seed(0);
   nn::Sequential net(nn::Conv2d(1, 2, 2), nn::BatchNorm2d(2), nn::GELU(), nn::MaxPool2d(2),
                      nn::ConvTranspose2d(2, 1, 2), nn::AvgPool2d(2), nn::Flatten(),
@@ -53,6 +53,6 @@ std::vector<std::string> seeds() {
 
 }  // namespace
 
-const Target onnx{run, seeds};
+const Target onnx{run_onnx, onnx_seeds};
 
 }  // namespace reel::fuzz

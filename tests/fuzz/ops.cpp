@@ -244,8 +244,9 @@ constexpr void (*table[])(Arguments&) = {
                                              log2, log10, relu6, hardswish, hardsigmoid, mish,
                                              log_sigmoid})(x)),
     MAKE(xlogy(a.operand(), a.operand())),
-    OP(one_of<Tensor (*)(const Tensor&)>(a, {det, inv, matrix_exp,
-                                             trace})(a.flag() ? x : square_matrix(a, x))),
+    OP(one_of<Tensor (*)(const Tensor&)>(a,
+                                         {det, [](const Tensor& m) { return inv(m); }, matrix_exp,
+                                          trace})(a.flag() ? x : square_matrix(a, x))),
     OP(decomposed(a, a.flag() ? x : square_matrix(a, x))),
     OP(a.flag() ? lstsq(x, a.like(x)) : cholesky_solve(x, square_matrix(a, x), {a.flag()})),
     OP(cross(x, a.like(x), a.axis())),
@@ -288,7 +289,7 @@ std::string transcript_of(std::string_view input) {
   return a.transcript;
 }
 
-void run(std::string_view input) {
+void run_ops(std::string_view input) {
   manual_seed(0);
   const int64_t before = stats().live_bytes;
   require(transcript_of(input) == transcript_of(input), "the same ops give the same bits");
@@ -296,7 +297,7 @@ void run(std::string_view input) {
   require(stats().live_bytes == before, "all tensors are freed");
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> ops_seeds() {
   std::minstd_rand draws;
   std::vector<std::string> all(8 * std::size(table));
   for (size_t k = 0; k < all.size(); ++k) {
@@ -308,6 +309,6 @@ std::vector<std::string> seeds() {
 
 }  // namespace
 
-const Target ops{run, seeds};
+const Target ops{run_ops, ops_seeds};
 
 }  // namespace reel::fuzz

@@ -15,7 +15,7 @@ struct Target {
   void (*run)(std::string_view input);
   std::vector<std::string> (*seeds)();
 };
-extern const Target csv, idx, model, npy, npz, onnx, ops, safetensors;
+extern const Target csv, idx, image, model, npy, npz, onnx, ops, safetensors;
 
 /// A path in a folder that is removed at the end of the run.
 std::filesystem::path scratch(const std::string& name);

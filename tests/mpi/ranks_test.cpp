@@ -102,6 +102,14 @@ TEST(Ranks, ALineSearchBacksOffWhenOneRankFails) {
   EXPECT_NEAR(w.item(), 0.25, 1e-7);
 }
 
+TEST(Ranks, AllRefuseWeightsThatDiffer) {
+  const Variable same(ones({3})), own(full({50}, 1 + 0.01 * mpi::rank()));
+  const Closure loss = mpi::data_parallel([&] { return sum(same) * sum(own); }, {same, own}, 1);
+  EXPECT_ERROR("different values of variable 1; call mpi::broadcast_state", loss());
+  own.assign(mpi::broadcast(own));
+  EXPECT_EQ(loss().item(), 150);
+}
+
 TEST(Ranks, AllLearnOfAnErrorAndCanGoOn) {
   const Variable w(scalar(1.0));
   const auto bad_forward = [&] { return mpi::rank() == 1 ? w[3] : w.value(); };

@@ -86,6 +86,26 @@ TEST_F(CpuLongAttention, IgnoresWhatIsMaskedOut) {
               zeros({queries, 2}, f64));
 }
 
+TEST_F(CpuLongAttention, ReadsHeadsInPlaceAndSpoilsOnlyTheQueriesThatSeeAFlaw) {
+  Tensor rows = randn({2, 37, 3, 2, 6});
+  rows.set({0, 20, 2, 1, 3}, HUGE_VAL);  // in a value
+  const Variable x(rows);
+  const Tensor heads = permute(x, {2, 0, 3, 1, 4});
+  const auto attend = [&](int64_t count) {
+    return nn::scaled_dot_product_attention(narrow(heads[0], 2, 0, count), heads[1], heads[2],
+                                            {.is_causal = true});
+  };
+  const Tensor y = attend(37), first = narrow(y, 2, 0, 8);  // so few queries are a composition
+  EXPECT_TRUE(transpose(y, 1, 2).is_contiguous());
+  EXPECT_SAME(all(isnan(y(0, 1)), 1), arange(37) >= 20);
+  EXPECT_EQ(sum(isnan(y)).item(), 17 * 6);
+  EXPECT_CLOSE(first, attend(8), 1e-6);
+  const Tensor wanted = grad(sum(square(attend(8))), x, {.retain_graph = true});
+  for (const bool tapes : {false, true})
+    EXPECT_CLOSE(grad(sum(square(first)), x, {.retain_graph = true, .create_graph = tapes}), wanted,
+                 1e-5);
+}
+
 TEST_F(CpuLongAttention, KeepsNoWeightsForItsGradient) {
   const Variable x(randn({2000, 8}));
   const int64_t before = stats().live_bytes;

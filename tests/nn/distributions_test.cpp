@@ -17,8 +17,6 @@ void expect_consistent(const D& p, const D& q) {
   EXPECT_FALSE(draws.requires_grad());
 }
 
-Tensor here(const Tensor& x) { return x.to(device()); }
-
 TEST(Distributions, DrawWhatTheirFormulasDescribe) {
   expect_consistent(Normal(here(tensor({1.0, -2.0})), 2), Normal(0, here(tensor({1.0, 3.0}))));
   expect_consistent(Categorical(here(tensor({{0.0, 1.0, -HUGE_VAL}, {5.0, 3.0, 4.0}}))),

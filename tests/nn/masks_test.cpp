@@ -9,8 +9,6 @@ namespace {
 constexpr double inf = HUGE_VAL, nan = NAN;
 constexpr auto total = nn::Reduction::sum;
 
-Tensor here(const Tensor& x) { return x.to(device()); }
-
 TEST(Masks, ATermOfWeightZeroLeavesALossFinite) {
   const Variable logits(here(tensor({{0.0, 0.0, -inf}})));
   const Tensor shares = here(tensor({{0.25, 0.75, 0.0}})), logs = log_softmax(logits, 1);

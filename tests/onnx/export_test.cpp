@@ -118,6 +118,11 @@ TEST_P(OnnxExportOfOps, GivesTheSameOrIsRefusedByName) {
     EXPECT_ERROR(op.name + " copies its matrices from the GPU", exported());
     return;
   }
+  if (op.name == "diagonal" || op.name == "trace") {  // no formula gives min(rows, columns)
+    EXPECT_ERROR("{.dynamic_axes = {}}", exported());
+    round_trip("op_" + op.name, f, examples, {.dynamic_axes = {}});
+    return;
+  }
   const onnx::Model model = exported();
   EXPECT_TRUE(op.batched == 0 || has_dynamic_batch(model));
 }

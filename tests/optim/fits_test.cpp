@@ -1,19 +1,14 @@
 // least_squares with bounds, robust losses and sparse Jacobians, and its covariance.
-#include <reel/detail/jacobians.h>
-#include <reel/detail/subtape.h>
+#include <reel/internal/jacobians.h>
+#include <reel/internal/subtape.h>
 
-#include "support/helpers.h"
+#include "optim/minima.h"
 
 namespace reel::test {
 namespace {
 
 using namespace optim;
 using X = const Tensor&;
-
-void expect_minimum(const Result& result, X x, double tolerance = 1e-7) {
-  EXPECT_EQ(result.status, Status::converged) << result;
-  EXPECT_CLOSE(result.x, x, tolerance) << result;
-}
 
 class Decay : public testing::Test {
  protected:
@@ -51,7 +46,8 @@ TEST_F(Decay, TakesTheSameStepsCompiledAndRunsAPlainFunctionForEachEvaluation) {
   const Result plain =
       least_squares([&](X x) { return ++calls, misfit(x); }, start, {.max_iterations = 4});
   EXPECT_EQ(calls, plain.evaluations);
-  EXPECT_CLOSE(least_squares(compile(misfit), start, {.max_iterations = 4}).x, plain.x, 1e-10);
+  EXPECT_CLOSE(least_squares(compile(misfit, {.strict = true}), start, {.max_iterations = 4}).x,
+               plain.x, 1e-10);
 }
 
 TEST(Fits, MoveAModelsTrainableVariables) {
@@ -116,8 +112,8 @@ class SparseFit : public testing::Test {
     const Tensor seen = model(truth);
     const Function residuals = [&](X x) { return model(x) - seen; };
     expect_minimum(least_squares(residuals, zeros_like(truth), options), truth);
-    expect_minimum(
-        least_squares(compile(residuals, {.branches = true}), zeros_like(truth), options), truth);
+    expect_minimum(least_squares(compile(residuals, {.strict = true}), zeros_like(truth), options),
+                   truth);
   }
 };
 

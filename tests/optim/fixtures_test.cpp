@@ -98,7 +98,9 @@ TEST_P(Checkpoint, LoadsWholeAndResumes) {
     saved.emplace("schedule.rate", saved.at("optimizer.lr"));
     saved.emplace("schedule.alone", scalar(true));
   }
-  EXPECT_SAME(run.state(), saved);
+  StateDict state = run.state();
+  if (file.parent_path().filename() < "v3") state.erase("optimizer.fingerprints");
+  EXPECT_SAME(state, saved);
   run.take_three_steps();
   EXPECT_CLOSE(pack(run.net.parameters()), later, 1e-7);
 }
@@ -122,6 +124,8 @@ INSTANTIATE_TEST_SUITE_P(Version1, Checkpoint,
 // Only Muon and the schedules' entries are new in version 2.
 INSTANTIATE_TEST_SUITE_P(Version2, Checkpoint,
                          testing::Values("v2/sgd", "v2/composed", "v2/sequential", "v2/muon"));
+// Version 3 adds the fingerprints of the parameters.
+INSTANTIATE_TEST_SUITE_P(Version3, Checkpoint, testing::Values("v3/adam", "v3/sgd", "v3/muon"));
 
 }  // namespace
 }  // namespace reel::test

@@ -1,6 +1,7 @@
 #include <cmath>
 
-#include "support/helpers.h"
+#include <reel/internal/transaction.h>
+#include "optim/minima.h"
 
 namespace reel::test {
 namespace {
@@ -13,11 +14,6 @@ Tensor start(DType dtype = f64) { return tensor({-1.2, 1.0}, dtype).to(device())
 std::vector<Direction> directions() {
   return {direction::ConjugateGradient{}, direction::BFGS{}, direction::LBFGS{},
           direction::NewtonCG{}};
-}
-
-void expect_minimum(const Result& result, const Tensor& x, double tolerance) {
-  EXPECT_EQ(result.status, Status::converged) << result;
-  EXPECT_CLOSE(result.x, x, tolerance) << result;
 }
 
 TEST(Minimize, ConvergesWithEveryDirectionSearchDtypeAndScale) {

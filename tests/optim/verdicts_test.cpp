@@ -1,5 +1,5 @@
 // What the minimizers say of a point, in any units, and gradients through their solutions.
-#include "support/helpers.h"
+#include "optim/minima.h"
 
 namespace reel::test {
 namespace {
@@ -16,9 +16,8 @@ const Solver solvers[] = {[](const Function& f, X start) { return least_squares(
 Tensor times() { return linspace(0, 1, 20, f64); }
 Tensor peak(X p) { return p[0] * exp(-square((times() - p[1]) / p[2])); }
 
-void expect_minimum(const Result& result, X x, double tolerance = 1e-6) {
-  EXPECT_EQ(result.status, Status::converged) << result;
-  EXPECT_CLOSE(result.x, x, tolerance) << result;
+void expect_rough_minimum(const Result& result, X x, double tolerance = 1e-6) {
+  expect_minimum(result, x, tolerance);
 }
 
 TEST(Verdicts, DependOnNoParametersUnitOrOrigin) {
@@ -42,7 +41,7 @@ TEST(Verdicts, DependOnNoParametersUnitOrOrigin) {
           Result other =
               solve([&](X z) { return f((z - shifts) / factors); }, start * factors + shifts);
           other.x = (other.x - shifts) / factors;
-          expect_minimum(other, wanted);
+          expect_rough_minimum(other, wanted);
         }
       }
     }
@@ -57,7 +56,7 @@ TEST(Verdicts, HoldForManyParametersInManyUnits) {
   };
   Result result = minimize(f, units);
   result.x /= units;
-  expect_minimum(result, full({90}, 2.0));
+  expect_rough_minimum(result, full({90}, 2.0));
 }
 
 TEST(Verdicts, LeaveASaddleAMaximumAndAnInflection) {
@@ -72,7 +71,7 @@ TEST(Verdicts, LeaveASaddleAMaximumAndAnInflection) {
   EXPECT_NEAR(minimize(cos, scalar(0.0)).value, -1, 1e-15);
   const Function shelf = [](X x) { return pow(x, 3) + pow(x, 4); };
   for (const double start : {0.0, 0.1})
-    expect_minimum(minimize(shelf, scalar(start)), scalar(-0.75));
+    expect_rough_minimum(minimize(shelf, scalar(start)), scalar(-0.75));
   const Result fit = least_squares(
       [](X p) { return p[0] * sin(p[1] * times()) - sin(2 * times()); }, zeros({2}, f64));
   EXPECT_TRUE(fit.status == Status::converged && fit.value < 1e-20) << fit;
@@ -110,19 +109,21 @@ TEST(Verdicts, CallAFlatMinimumOneButNameWhatHasNoEffect) {
 }
 
 TEST(Verdicts, TakeAFarMinimumForNoRunaway) {
-  expect_minimum(minimize([](X x) { return square(x / 2e30 - 1); }, scalar(1.0)), scalar(2e30));
+  expect_rough_minimum(minimize([](X x) { return square(x / 2e30 - 1); }, scalar(1.0)),
+                       scalar(2e30));
 }
 
 TEST(Verdicts, PassOverAnInfiniteGradientOnABound) {
   const Result result = minimize([](X x) { return sqrt(x[0]) + square(x[1] - 3); },
                                  tensor({1.0, 0.0}), {.lower = scalar(0.0)});
-  expect_minimum(result, tensor({0.0, 3.0}));
+  expect_rough_minimum(result, tensor({0.0, 3.0}));
   EXPECT_TRUE(isinf(result.gradient[0]));
-  expect_minimum(minimize([](X x) { return x - 2 * sqrt(x); }, scalar(0.0), {.lower = scalar(0.0)}),
-                 scalar(1.0));
+  expect_rough_minimum(
+      minimize([](X x) { return x - 2 * sqrt(x); }, scalar(0.0), {.lower = scalar(0.0)}),
+      scalar(1.0));
   const Function steep = [](X x) { return stack({sqrt(x[0]) + 1, x[1] - 3}); };
-  expect_minimum(least_squares(steep, tensor({1.0, 0.0}), {.lower = scalar(0.0)}),
-                 tensor({0.0, 3.0}));
+  expect_rough_minimum(least_squares(steep, tensor({1.0, 0.0}), {.lower = scalar(0.0)}),
+                       tensor({0.0, 3.0}));
 }
 
 TEST(Verdicts, NeedNoSecondDerivative) {
@@ -130,7 +131,7 @@ TEST(Verdicts, NeedNoSecondDerivative) {
     return Forward{{cosh(in[0] - 1)},
                    [x = in[0]](const Tensors& g) { return Tensors{g[0] * sinh(x - 1)}; }};
   };
-  expect_minimum(
+  expect_rough_minimum(
       minimize([&](X x) { return sum(custom_op("bowl", {x}, forward)[0]); }, tensor({3.0, -2.0})),
       ones({2}));
 }

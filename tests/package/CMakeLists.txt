@@ -6,7 +6,7 @@ if(REEL_URL)
   FetchContent_Declare(reel GIT_REPOSITORY ${REEL_URL} GIT_TAG main)
   FetchContent_MakeAvailable(reel)
 else()
-  find_package(reel 0.1 REQUIRED OPTIONAL_COMPONENTS mpi)
+  find_package(reel 0.2 REQUIRED OPTIONAL_COMPONENTS mpi)
 endif()
 
 enable_testing()

@@ -19,6 +19,8 @@ int main(int argc, char** argv) try {
   } else if (from.extension() == ".npz" || from.extension() == ".safetensors") {
     tensors = load(from);
     if (from.extension() == to.extension() && to.extension() != ".npz") texts = load_metadata(from);
+  } else if (from.extension() == ".png" || from.extension() == ".jpg") {
+    tensors["array"] = data::read_image(from);
   } else {
     tensors["array"] = from.extension() == ".npy" ? load_npy(from) : data::read_idx(from);
   }

@@ -34,7 +34,9 @@ def test_each_seed_meets_the_floor(tmp_path: Path, name: str) -> None:
         facts["task"],
     ]
     arguments += ["--class-weight", "balanced"] if metric == "balanced_accuracy" else []
-    want = np.array([row[target] for row in csv.DictReader(test.read_text().splitlines())])
+    want = np.array(
+        [row[target] for row in csv.DictReader(test.read_text("utf-8-sig").splitlines())]
+    )
     scores = []
     for seed in range(int(os.environ.get("REEL_SEEDS", "3"))):
         output("reel-train", *arguments, "--seed", seed, "--out", tmp_path, "--overwrite")

@@ -24,11 +24,12 @@ void add_dlpack(py::module_& module) {
   using Managed = DLManagedTensorVersioned;
   static constexpr const char* fresh = "dltensor_versioned";
   module.def("export_kept", [](bool moves) {
-    return py::capsule(to_dlpack(moves ? std::move(kept) : kept), fresh, [](PyObject* capsule) {
-      if (!PyCapsule_IsValid(capsule, fresh)) return;
-      auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, fresh));
-      unused->deleter(unused);
-    });
+    return py::capsule(to_dlpack(moves ? std::move(kept) : kept, {.lend = true}), fresh,
+                       [](PyObject* capsule) {
+                         if (!PyCapsule_IsValid(capsule, fresh)) return;
+                         auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, fresh));
+                         unused->deleter(unused);
+                       });
   });
   module.def("import_kept", [](py::capsule capsule, bool give_up) {
     auto* managed = capsule.get_pointer<Managed>();

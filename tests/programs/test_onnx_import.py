@@ -121,6 +121,8 @@ def test_node_tests(tmp_path: Path) -> None:
     random = {f"test_training_dropout{form}" for form in ("", "_mask", "_default", "_default_mask")}
     random |= {f"test_bernoulli{form}_expanded" for form in ("", "_double", "_seed")}
     assert "Scan before opset 9" in failed.pop("test_scan_sum")
+    # This one counts what hangs over the end as padding, where ONNX Runtime and PyTorch do not.
+    del failed["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
     assert {name: failed[name] for name in failed.keys() - random} == {}
     assert len(cases) > 1100
     if "REEL_NODE_TESTS" in os.environ:
@@ -169,6 +171,16 @@ NEIGHBOURS: list[tuple[str, np.ndarray, Arrays, dict[str, Any]]] = [
     ("LSTM", floats(4, 3, 2), {"w": floats(1, 12, 2), "r": floats(1, 12, 3), "_b": LEFT_OUT,
                                "n": np.int32([2, 4, 3])},
      {"hidden_size": 3, "direction": "reverse", "activations": ["Sigmoid", "Relu", "Tanh"]}),
+    ("Resize", floats(1, 1, 5, 5), {"_roi": LEFT_OUT, "s": np.float32([1, 1, 1.5, 0.5])},
+     {"mode": "linear", "coordinate_transformation_mode": "align_corners"}),
+    ("AveragePool", floats(1, 1, 8, 8, 8), {},
+     {"kernel_shape": [3, 3, 3], "dilations": [2, 2, 2], "strides": [2, 2, 2], "ceil_mode": 1,
+      "count_include_pad": 1}),
+    ("Pad", np.int64([1]), {"p": np.int64([0, 1]), "v": np.array(2**62 + 1)}, {}),
+    ("Pow", np.float32([-1, 1]), {"n": np.int64([2**24 + 1])}, {}),
+    ("Mod", np.int32([-(2**31), 7, -7]), {"b": np.int32([3, -3, 3])}, {"fmod": 1}),
+    ("Add", np.uint8([200, 3]), {"b": np.uint8([100, 4])}, {}),
+    ("BatchNormalization", floats(5), {name: np.float32([0.7]) for name in "sbmv"}, {}),
 ]  # fmt: skip
 
 
@@ -178,6 +190,53 @@ def test_what_the_node_tests_leave_out(
 ) -> None:
     op, x, weights, attributes = case
     check(tmp_path, single(op, x, weights, **attributes), {"x": x})
+
+
+@pytest.mark.parametrize("narrow", ["INT8", "INT16", "UINT16", "UINT32", "FLOAT16", "BFLOAT16"])
+def test_a_cast_takes_the_values_of_a_type_that_reel_lacks(tmp_path: Path, narrow: str) -> None:
+    kind = TensorProto.DataType.Value(narrow)
+    is_real = "FLOAT" in narrow
+    x = np.float32([1.0004, 2049, 1e-7, -7e4]) if is_real else np.int64([200, -3, 70000, 2**33 + 1])
+    own, code = ("float", 1) if is_real else ("int64", 7)
+    model = model_of(
+        f"main ({own}[4] x) => ({own}[4] y) {{ n = Cast<to = {kind}>(x) y = Cast<to = {code}>(n) }}"
+    )
+    output("reel-run-onnx", write(tmp_path, model, {"x": x}))
+    with np.errstate(over="ignore"):
+        wanted = x.astype(helper.tensor_dtype_to_np_dtype(kind)).astype(x.dtype)
+    compare(tmp_path, {"y": wanted}, rtol=0, atol=0)
+
+
+def test_an_input_may_replace_its_default(tmp_path: Path) -> None:
+    model = model_of(
+        "main (float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }", {"w": floats(2)}
+    )
+    check(tmp_path / "default", model, {"x": floats(2)})
+    inputs = {"x": np.float32([1, 2]), "w": np.float32([5, 6])}
+    output("reel-run-onnx", write(tmp_path / "given", model, inputs))
+    assert load_file(tmp_path / "given/eager.safetensors")["y"].tolist() == [6, 8]
+
+
+def test_a_scaler_subtracts_before_it_rounds(tmp_path: Path) -> None:
+    model = model_of("""main (double[1, 1] x) => (float[1, 1] y) {
+        y = ai.onnx.ml.Scaler<offset = [1e9], scale = [2.0]>(x) }""")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    check(tmp_path, model, {"x": np.float64([[1e9 + 1]])})
+
+
+def test_the_index_of_a_maximum_is_never_in_the_padding(tmp_path: Path) -> None:
+    model = model_of("""main (float[1, 1, 2] x) => (float[1, 1, 3] y, int64[1, 1, 3] at) {
+        y, at = MaxPool<kernel_shape = [2], pads = [1, 1]>(x) }""")
+    output("reel-run-onnx", write(tmp_path, model, {"x": np.float32([[[-np.inf, 1]]])}))
+    compare(tmp_path, {"at": np.int64([[[0, 1, 1]]])})
+
+
+def test_a_node_needs_the_name_of_an_operator(tmp_path: Path) -> None:
+    model = model_of("main (float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.node[0].op_type = ""
+    assert "names no operator" in refusal(tmp_path, model)
+    model.graph.node[0].op_type = "\x1b]0;title\x07"
+    assert "\\x1b]0;title\\x07" in refusal(tmp_path, model)
 
 
 def test_functions_take_attributes_and_call_each_other(tmp_path: Path) -> None:
@@ -256,6 +315,8 @@ def test_limits_of_nesting_and_of_size(tmp_path: Path) -> None:
         f"{head} F{k} (x) => (y) {{ a = my.F{k + 1}(x) y = my.F{k + 1}(a) }}" for k in range(28)
     )
     huge = model_of(f"{main} {doubling} {head} F28 (x) => (y) {{ y = Neg(x) }}")
+    assert "too large once its functions are inlined" in refusal(tmp_path, huge)
+    huge.functions[-1].node[0].name = "n" * 10_000
     assert "too large once its functions are inlined" in refusal(tmp_path, huge)
 
 

@@ -12,7 +12,7 @@ from programs import command, metrics, output, refusal
 from safetensors.numpy import load_file
 
 TRAIN = "reel-train"
-FIXTURE = Path(__file__).parents[1] / "fixtures/v2/reel-train"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def written(path: Path, columns: dict[str, object]) -> Path:
@@ -99,13 +99,59 @@ def test_an_ambiguous_date_names_its_flag_and_leaves_no_folder(tmp_path: Path) -
     assert len(predicted(tmp_path / "runs/first", data)) == 10
 
 
-def test_a_plain_table_stays_as_it_is_with_warnings(tmp_path: Path) -> None:
+def test_ids_heavy_tails_and_a_target_of_zero_and_one_need_no_flag(tmp_path: Path) -> None:
     columns = {"id": range(40), "x": [k % 5 for k in range(37)] + [1e9] * 3, "y": [0, 1] * 20}
     data = written(tmp_path / "idx2_sample.csv", columns)
     said = output(TRAIN, "--data", data, "--target", "y", "--epochs", 1, "--out", tmp_path / "run")
-    for words in ('--ignore "id"', '--log "x"', "--task classification", "Task: regression"):
+    for words in ("left out: it is an id", "as its logarithm", "into 2 classes"):
         assert words in said
-    assert load_file(tmp_path / "run/checkpoint.safetensors")["model.1.weight"].shape == (128, 2)
+    assert load_file(tmp_path / "run/checkpoint.safetensors")["model.1.weight"].shape == (128, 1)
+
+
+def test_flags_that_describe_a_file_are_remembered(tmp_path: Path) -> None:
+    data, run = tmp_path / "t.data", tmp_path / "run"
+    rows = [f"{-999 if k % 9 == 0 else k / 2},{k % 3},{'é' if k > 20 else 'e'}" for k in range(40)]
+    data.write_text("\n".join(rows), "latin1")
+    arguments: list[object] = ["--data", data, "--target", 3, "--epochs", 1, "--out", run]
+    for flag in (["--encoding", "latin1"], ["--no-header"], ["--missing", "-999"]):
+        assert flag[0] in refusal(TRAIN, *arguments)
+        arguments += flag
+    output(TRAIN, *arguments)
+    output(TRAIN, "--resume", "--epochs", 2, "--out", run)
+    data.write_text("-999,1\n,1\n")
+    coded, blank = predicted(run, data)
+    assert coded == blank
+    data.write_text("1,2,3,4\n5,6,7,8\n")
+    assert "keep each in its place" in refusal(TRAIN, "predict", run, data)
+
+
+def test_counts_in_an_archive_are_a_regression_against_their_own_test_part(tmp_path: Path) -> None:
+    data, x = tmp_path / "set.npz", np.linspace(0, 1, 100)
+    parts = {"x_train": x, "x_test": x, "y_train": x, "y_test": x, "count": (900 * x).astype(int)}
+    np.savez(data, **parts)
+    arguments = ["--data", data, "--target", "count", "--lr", 0.01, "--out", tmp_path / "run"]
+    assert '"count_test"' in refusal(TRAIN, *arguments)
+    np.savez(data, **parts, count_test=parts["count"])
+    output(TRAIN, *arguments)
+    assert metrics(tmp_path / "run")[-1]["test_rmse"] < 30
+
+
+def test_no_file_of_a_run_is_replaced_unasked(orders: Path) -> None:
+    arguments = ["--data", orders, "--target", "late", "--epochs", 1, "--out", orders.parent]
+    for name in ("metrics.jsonl", "curves.svg"):
+        (orders.parent / name).write_text("mine")
+        assert name in refusal(TRAIN, *arguments) and name in refusal(TRAIN, *arguments, "--resume")
+        (orders.parent / name).unlink()
+
+
+def test_a_signed_number_gets_no_apostrophe(tmp_path: Path) -> None:
+    keys = ["-007", "+1.5", "-1+2", "+x"]
+    data = written(tmp_path / "t.csv", {"key": keys, "x": range(4), "y": ["+1", "-1"] * 2})
+    flags = ["--task", "classification", "--ignore", "key", "--epochs", 1]
+    output(TRAIN, "--data", data, "--target", "y", *flags, "--out", tmp_path / "run")
+    rows = predicted(tmp_path / "run", data, "--key", "key")
+    assert [row["key"] for row in rows] == ["-007", "+1.5", "'-1+2", "'+x"]
+    assert {row["prediction"] for row in rows} <= {"+1", "-1"}
 
 
 def test_an_archive_may_hold_text_beside_its_data(tmp_path: Path) -> None:
@@ -126,6 +172,8 @@ def test_a_rare_class_is_not_hidden_by_accuracy(tmp_path: Path) -> None:
         "y",
         "--model",
         "linear",
+        "--optimizer",
+        "adam",
         "--overwrite",
         "--out",
         tmp_path / "run",
@@ -151,6 +199,7 @@ def test_the_best_epoch_is_kept_and_used(tmp_path: Path) -> None:
     y = 5 * draws[0] + 5 * draws[8]
     data = written(tmp_path / "t.csv", {f"x{k}": draws[k] for k in range(8)} | {"y": y})
     arguments = ["--data", data, "--target", "y", "--val-fraction", 0.3, "--lr", 0.005]
+    arguments += ["--schedule", "none"]
     assert "Stopped early" in output(TRAIN, *arguments, "--patience", 8, "--out", tmp_path / "long")
     losses = [line["val_loss"] for line in metrics(tmp_path / "long")]
     best = int(np.argmin(losses)) + 1
@@ -203,10 +252,18 @@ def test_the_last_run_is_found_past_a_deleted_one(orders: Path) -> None:
     assert len(metrics(orders.parent / "runs/2")) == 2
 
 
-def test_a_run_of_format_version_2_predicts_and_resumes(tmp_path: Path) -> None:
-    kept = Path(shutil.copytree(FIXTURE, tmp_path / "kept"))
-    data = kept / "parcels.csv"
-    for run in ("run", "tuned"):
+@pytest.mark.parametrize(
+    ("table", "runs"),
+    [
+        ("v2/reel-train/parcels.csv", ["run", "tuned"]),
+        ("v3/reel-train/stamps.csv", ["run", "tuned"]),
+        ("v3/amounts/orders.csv", ["run"]),
+    ],
+)
+def test_a_stored_run_predicts_and_resumes(tmp_path: Path, table: str, runs: list[str]) -> None:
+    kept = Path(shutil.copytree((FIXTURES / table).parent, tmp_path / "kept"))
+    data = kept / Path(table).name
+    for run in runs:
         wanted = csv.DictReader((kept / f"{run}.csv").read_text().splitlines())
         assert [
             (row["prediction"], float(row["probability"])) for row in predicted(kept / run, data)
@@ -214,5 +271,25 @@ def test_a_run_of_format_version_2_predicts_and_resumes(tmp_path: Path) -> None:
             (row["prediction"], pytest.approx(float(row["probability"]), rel=1e-4))
             for row in wanted
         ]
+        done = len(metrics(kept / run))
         said = output(TRAIN, "--resume", "--data", data, "--epochs", 6, "--out", kept / run)
-        assert "Resuming after epoch 4" in said and len(metrics(kept / run)) == 6
+        assert f"Resuming after epoch {done}" in said and done < len(metrics(kept / run)) == 6
+
+
+def test_trials_give_a_noisy_table_a_short_run_and_a_clean_one_a_long_run(tmp_path: Path) -> None:
+    draws = np.random.default_rng(0)
+    columns = {f"x{k}": draws.normal(size=400) for k in range(8)}
+    clean = {"x0": columns["x0"], "y": np.sin(3 * columns["x0"])}
+    noisy = {**columns, "y": columns["x0"] + 2 * draws.normal(size=400)}
+    lines = {}
+    for name, table in (("clean", clean), ("noisy", noisy)):
+        data = written(tmp_path / f"{name}.csv", table)
+        output(TRAIN, "--data", data, "--target", "y", "--out", tmp_path / name)
+        lines[name] = metrics(tmp_path / name)
+    assert len(lines["clean"]) == 200 and lines["clean"][-1]["test_rmse"] < 0.15
+    assert len(lines["noisy"]) < 30 and lines["noisy"][-1]["test_rmse"] < 2.3
+
+    # The trials leave no trace in the run itself.
+    arguments = ["--data", tmp_path / "noisy.csv", "--target", "y", "--out", tmp_path / "given"]
+    output(TRAIN, *arguments, "--epochs", len(lines["noisy"]))
+    assert metrics(tmp_path / "given") == lines["noisy"]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from programs import metrics, output
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 
@@ -42,3 +43,9 @@ def test_reel_train_shows_its_metrics(tmp_path: Path) -> None:
             (line["epoch"], pytest.approx(line[key], rel=1e-6)) for line in metrics(run)
         ]
     assert events.Histograms("1.weight")[-1].histogram_value.num == 128
+
+
+def test_the_python_server_hides_what_a_resumed_run_replaces(tmp_path: Path) -> None:
+    output("reel-events", tmp_path)
+    events = plugin_event_accumulator.EventAccumulator(str(tmp_path)).Reload()
+    assert [each.step for each in events.Tensors("loss/früh")] == [0, 1, 2, 3]

@@ -52,7 +52,10 @@ def test_classifies_a_table_and_predicts_by_column_name(table: Path, optimizer: 
     said = output(TRAIN, *arguments, "--out", run)
     assert "classification" in said and "gradcheck: pass" in said and "\r" not in said
     assert metrics(run)[-1]["test_accuracy"] > 0.95
-    assert len(ElementTree.parse(run / "curves.svg").findall(".//{*}polyline")) == 3
+    curves = ElementTree.parse(run / "curves.svg")
+    assert len(curves.findall(".//{*}polyline")) == 3
+    labels = {each.text for each in curves.findall(".//{*}text")}
+    assert {"Loss", "Accuracy", "Epoch", "training", "test", "5", "10", "20"} <= labels
     (run / "new.csv").write_text("note;B;a\nup;-0,001;6000\ndown;0,001;4000\n")
     rows = list(csv.DictReader(output(TRAIN, "predict", run, run / "new.csv").splitlines()))
     assert [row["prediction"] for row in rows] == ["'=1+1", "x,y"]
@@ -85,14 +88,32 @@ def test_trains_a_cnn_on_arrays(tmp_path: Path, kind: str) -> None:
     assert output(TRAIN, "predict", run, tmp_path / "set.npz").split()[2].startswith("7,")
 
 
-def test_falls_back_on_generated_data_and_draws_a_bar_on_a_terminal(tmp_path: Path) -> None:
-    reader, terminal = pty.openpty()
-    environment = os.environ | {"REEL_FASHION_MNIST": str(tmp_path / "missing")}
-    subprocess.run(
-        command(TRAIN, "--epochs", 1), stdout=terminal, env=environment, cwd=tmp_path, check=True
+def test_fashion_mnist_is_needed_and_has_names(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    folder, run = tmp_path / "fashion", tmp_path / "run"
+    monkeypatch.setenv("REEL_FASHION_MNIST", str(folder))
+    assert "dataset-fashion-mnist" in refusal(TRAIN, "--out", run)
+    folder.mkdir()
+    header = b"\0\0\x08\x03" + b"".join(size.to_bytes(4) for size in (50, 2, 2))
+    (folder / "train-images-idx3-ubyte").write_bytes(header + bytes(range(200)))
+    (folder / "train-labels-idx1-ubyte").write_bytes(
+        b"\0\0\x08\x01\0\0\0\x32" + bytes(sorted(list(range(10)) * 5))
     )
+    output(TRAIN, "--epochs", 20, "--out", run)
+    named = output(TRAIN, "evaluate", run, "fashion-mnist")
+    assert "Ankle boot" in named and named == output(TRAIN, "evaluate", run, folder)
+    output(TRAIN, "--data", folder, "--epochs", 1, "--out", run, "--overwrite")
+    output(TRAIN, "--resume", "--data", "fashion-mnist", "--epochs", 2, "--out", run)
+    assert "Ankle boot" not in output(TRAIN, "evaluate", run, "fashion-mnist")
+
+
+def test_draws_a_bar_on_a_terminal(tmp_path: Path) -> None:
+    reader, terminal = pty.openpty()
+    arguments = command(TRAIN, "--data", "generated", "--epochs", 1)
+    subprocess.run(arguments, stdout=terminal, cwd=tmp_path, check=True)
     said = os.read(reader, 1 << 16).decode()
-    assert "generated set" in said and "rows/s" in said and "s left" in said and "....]" in said
+    assert "rows/s" in said and "s left" in said and "....]" in said
     assert metrics(tmp_path / "runs/1")[0]["test_accuracy"] > 0.5
 
 
@@ -133,6 +154,7 @@ def test_a_run_of_format_version_1_predicts_and_resumes(tmp_path: Path) -> None:
     data, old, new = kept / "trees.csv", kept / "run", tmp_path / "new"
     arguments = ["--data", data, "--target", "kind", "--model", kept / "model.json", "--lr", 0.05]
     arguments += ["--batch-size", 8, "--schedule", "plateau", "--out", new, "--overwrite"]
+    arguments += ["--optimizer", "adam"]
 
     def assert_same_as_unbroken(epochs: int) -> None:
         output(TRAIN, *arguments, "--epochs", epochs)
@@ -159,7 +181,9 @@ def test_a_label_that_only_looks_like_another_gets_a_warning(tmp_path: Path) -> 
     data.write_text("x,y\n" + "1,caf\u00e9\n2,tea\n" * 3)
     assert "Warning" not in output(TRAIN, *arguments)
     data.write_text(data.read_text() + "1,cafe\u0301\n")
-    assert r'may be misspelt: 1, such as "cafe\u0301"' in output(TRAIN, *arguments)
+    assert "Warning" not in output(TRAIN, *arguments)
+    data.write_text(data.read_text() + "2,t\u0435a\n")
+    assert r'may be misspelt: 1, such as "t\u0435a"' in output(TRAIN, *arguments)
 
 
 def test_a_log_that_cannot_be_written_fails_the_run_but_not_its_files(table: Path) -> None:
@@ -247,5 +271,22 @@ def test_fashion_mnist(
     tmp_path: Path, model: str, epochs: int, batch: int, accuracy: float
 ) -> None:
     arguments = ["--model", model, "--epochs", epochs, "--batch-size", batch, "--out", tmp_path]
-    assert "generated" not in output(TRAIN, *arguments)
+    output(TRAIN, *arguments)
     assert metrics(tmp_path)[-1]["test_accuracy"] >= accuracy
+
+
+def test_runs_that_start_together_get_a_folder_each(table: Path) -> None:
+    run = command(TRAIN, *classify(table), "--epochs", 1)
+    started = [subprocess.Popen(run, cwd=table.parent) for _ in range(12)]
+    assert [each.wait() for each in started] == [0] * 12
+    assert [len(metrics(table.parent / f"runs/{k}")) for k in range(1, 13)] == [1] * 12
+
+
+def test_names_from_a_file_do_not_steer_the_terminal(tmp_path: Path) -> None:
+    title = "\x1b[2Jtitle\x07"
+    data, run = tmp_path / "table.csv", tmp_path / "run"
+    data.write_text(f"a{title},kind\n" + "".join(f"{k},{k % 2}{title}\n" for k in range(40)))
+    said = output(TRAIN, "--data", data, "--target", "kind", "--epochs", 1, "--out", run)
+    said += output(TRAIN, "evaluate", run, data)
+    said += refusal(TRAIN, "--data", data, "--target", "other", "--out", tmp_path / "other")
+    assert "title" in said and "\x1b" not in said and "\x07" not in said

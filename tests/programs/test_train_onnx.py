@@ -76,6 +76,21 @@ def test_a_table_is_encoded_inside(tmp_path: Path) -> None:
     assert exported(tuned, x)[:, 0] == pytest.approx(predicted(tuned, data, "prediction"), rel=1e-5)
 
 
+def test_timestamps_go_in_and_come_out_in_f64(tmp_path: Path) -> None:
+    data, run, net = tmp_path / "table.csv", tmp_path / "run", tmp_path / "net.onnx"
+    stamps = 1.7e9 + np.random.default_rng(0).uniform(0, 60, 200)
+    data.write_text("start,end\n" + "".join(f"{t},{2 * t - 1.7e9}\n" for t in stamps))
+    arguments = ["--data", data, "--target", "end"]
+    output(TRAIN, *arguments, "--epochs", 30, "--out", run)
+    for source in (run, tmp_path / "tuned"):
+        if source != run:
+            output(TRAIN, *arguments, "--model", net, "--lr", 1e-5, "--epochs", 1, "--out", source)
+        output(TRAIN, "export", source, "--out", net, "--overwrite")
+        [ends] = onnxruntime.InferenceSession(net).run(None, {"input0": stamps[:, None]})
+        assert ends[:, 0] == pytest.approx(predicted(source, data, "prediction"), rel=0, abs=0.01)
+        assert ends[:, 0] == pytest.approx(2 * stamps - 1.7e9, rel=0, abs=10)
+
+
 def foreign(path: Path, batch: str = "N") -> Path:
     """It tells which of four pixels is the brightest, from pixels of 0 to 1."""
     model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 17]>

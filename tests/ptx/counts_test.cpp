@@ -32,6 +32,16 @@ void expect_lean(const char* name, const Tensor& per, const std::function<Tensor
   EXPECT_LT(each, most) << name;
 }
 
+TEST(PtxCounts, AnEagerScanIsCompiledOnce) {
+  const Tensor rows = drawn({40, 3});
+  const auto step = [](const Tensor& h, const Tensor& x) {
+    return std::pair(tanh(0.375 * h + x), Tensor());
+  };
+  const auto run = [&] { return scan(step, rows[0], rows).first; };
+  EXPECT_GT(counted(run).loaded_programs, 0);
+  EXPECT_EQ(counted(run).loaded_programs, 0);
+}
+
 TEST(PtxCounts, BroadcastsAndCastsAreLean) {
   for (const auto& [shape, along] : {std::pair<Shape, Shape>{{64, 256}, {256}},
                                      {{1000, 10}, {10}},

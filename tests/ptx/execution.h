@@ -8,6 +8,7 @@ namespace ptx {
 /// Instructions and accesses are those of single threads, and accesses those of device memory.
 struct Counts {
   int64_t launches = 0, blocks = 0, library_calls = 0;
+  int64_t loaded_programs = 0;  ///< those that NVRTC has compiled
   int64_t instructions = 0;
   int64_t longest_warp = 0;  ///< the most instructions that one warp has issued
   int64_t loads = 0, loaded_bytes = 0, stores = 0, stored_bytes = 0;

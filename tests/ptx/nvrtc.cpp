@@ -1,15 +1,51 @@
 // Makes the real NVRTC stop at PTX, which then takes the place of the binary. The linker sends the
-// module's calls here. Each source is compiled once, as many tests write the same.
+// module's calls here. If REEL_PTX_CACHE names a folder, the PTX is kept there for later runs.
 #include <nvrtc.h>
+#include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
-#include <map>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <string>
 #include <vector>
 
 namespace {
 
-std::string* text = nullptr;  // the PTX of the program that was made last
+namespace fs = std::filesystem;
+
+// The module compiles one program at a time, under its lock. Static tensors may outlive these.
+std::string& last_source = *new std::string;
+std::string& last_ptx = *new std::string;
+
+/// Where the PTX of the last source is kept, or an empty path.
+fs::path cache_file(const std::vector<const char*>& options) {
+  const char* folder = std::getenv("REEL_PTX_CACHE");
+  if (!folder) return {};
+  int major = 0, minor = 0;
+  nvrtcVersion(&major, &minor);
+  std::string key = std::to_string(major) + "." + std::to_string(minor) + last_source;
+  for (const char* option : options) key += option;
+  return fs::path(folder) / (std::to_string(std::hash<std::string>()(key)) + ".ptx");
+}
+
+bool read_ptx(const fs::path& file) {
+  std::ostringstream text;
+  text << std::ifstream(file).rdbuf();
+  last_ptx = text.str();
+  std::error_code ignored;  // scripts/test deletes the files that have not been used for long
+  fs::last_write_time(file, fs::file_time_type::clock::now(), ignored);
+  return !last_ptx.empty();
+}
+
+/// Tests run side by side, so a file gets its name only once it is whole. A failure is only a miss.
+void write_ptx(const fs::path& file) {
+  std::error_code ignored;
+  fs::create_directories(file.parent_path(), ignored);
+  const fs::path partial = file.string() + "." + std::to_string(getpid());
+  if (std::ofstream(partial) << last_ptx << std::flush) fs::rename(partial, file, ignored);
+}
 
 }  // namespace
 
@@ -20,32 +56,35 @@ decltype(nvrtcCompileProgram) __real_nvrtcCompileProgram;
 nvrtcResult __wrap_nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* name,
                                       int count, const char* const* headers,
                                       const char* const* names) {
-  static auto& by_source = *new std::map<std::string, std::string>;
-  text = &by_source[source];
+  last_source = source;
   return __real_nvrtcCreateProgram(program, source, name, count, headers, names);
 }
 
 nvrtcResult __wrap_nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* given) {
-  if (!text->empty()) return NVRTC_SUCCESS;
   std::vector<const char*> options(given, given + count);
   for (const char*& option : options) {
     if (std::strcmp(option, "--gpu-architecture=sm_90") == 0)
       option = "--gpu-architecture=compute_90";
   }
-  const nvrtcResult status = __real_nvrtcCompileProgram(program, count, options.data());
+  const fs::path file = cache_file(options);
+  if (!file.empty() && read_ptx(file)) return NVRTC_SUCCESS;
+
+  nvrtcResult status = __real_nvrtcCompileProgram(program, count, options.data());
   size_t bytes = 0;
-  if (status != NVRTC_SUCCESS || nvrtcGetPTXSize(program, &bytes) != NVRTC_SUCCESS) return status;
-  text->resize(bytes);
-  return nvrtcGetPTX(program, text->data());
+  if (status == NVRTC_SUCCESS) status = nvrtcGetPTXSize(program, &bytes);
+  last_ptx.resize(bytes);
+  if (status == NVRTC_SUCCESS) status = nvrtcGetPTX(program, last_ptx.data());
+  if (status == NVRTC_SUCCESS && !file.empty()) write_ptx(file);
+  return status;
 }
 
 nvrtcResult __wrap_nvrtcGetCUBINSize(nvrtcProgram /*program*/, size_t* bytes) {
-  *bytes = text->size();
+  *bytes = last_ptx.size();
   return NVRTC_SUCCESS;
 }
 
 nvrtcResult __wrap_nvrtcGetCUBIN(nvrtcProgram /*program*/, char* binary) {
-  text->copy(binary, text->size());
+  last_ptx.copy(binary, last_ptx.size());
   return NVRTC_SUCCESS;
 }
 }

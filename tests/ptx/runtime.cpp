@@ -107,6 +107,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code,
                                 cudaJitOption* /*jitOptions*/, void** /*jitOptionsValues*/,
                                 unsigned /*numJitOptions*/, cudaLibraryOption* /*libraryOptions*/,
                                 void** /*libraryOptionValues*/, unsigned /*numLibraryOptions*/) {
+  ++counts().loaded_programs;
   *library = new CUlib_st{static_cast<const char*>(code)};
   return cudaSuccess;
 }

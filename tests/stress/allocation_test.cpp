@@ -1,6 +1,6 @@
 // Makes each allocation fail in turn. The linker's --wrap puts these functions between the library
 // and its shared cache, and with no room in the thread's cache every block passes through them.
-#include <reel/detail/blocks.h>
+#include <reel/internal/blocks.h>
 #include <sys/resource.h>
 
 #include <reel/detail/fail.h>
@@ -21,7 +21,7 @@ void counting_return(void* block,
                      int size_class) asm("__wrap__ZN4reel6detail19return_shared_blockEPvi");
 
 void* failing_take(int size_class) {
-  if (allowed-- == 0) throw reel::detail::OutOfMemory("allocate: out of memory, as the test wants");
+  if (allowed-- == 0) throw reel::OutOfMemory("allocate: out of memory, as the test wants");
   ++blocks_in_use;
   return real_take(size_class);
 }

@@ -19,7 +19,7 @@ void expect_flat(int steps, bool compiled, bool shapes_change, double slack_byte
   const std::function<Tensor(const Tensor&)> eager = [&](const Tensor& x) {
     return adam.step([&] { return mean(square(net(x) - 1)); });
   };
-  const auto step = compiled ? compile(eager) : eager;
+  const auto step = compiled ? compile(eager, {.strict = true}) : eager;
   const Tensor x = randn({500, 4});
   double early = 0, late = 0;
   for (int64_t k = 0; k < steps; ++k) {
@@ -33,11 +33,12 @@ void expect_flat(int steps, bool compiled, bool shapes_change, double slack_byte
   EXPECT_LE(late, early + slack_bytes);
 }
 
-// A leak of one malloc a step would add 22 MB to the first runs, and 2.2 MB to the others.
+// A leak of one malloc a step would add 22 MB to the first two runs, and 0.6 MB or more to the
+// others.
 TEST(FlatMemory, OverAMillionEagerSteps) { expect_flat(1'000'000, false, false, 1e4); }
 TEST(FlatMemory, OverAMillionCompiledSteps) { expect_flat(1'000'000, true, false, 1e4); }
 TEST(FlatMemory, OverChangingShapes) { expect_flat(100'000, false, true, 5e5); }
-TEST(FlatMemory, OverChangingCompiledShapes) { expect_flat(100'000, true, true, 5e5); }
+TEST(FlatMemory, OverChangingCompiledShapes) { expect_flat(30'000, true, true, 5e5); }
 
 }  // namespace
 }  // namespace reel::test

@@ -1,6 +1,8 @@
 // Many threads at once, and the ends of a thread's or a process's life.
 #include <sys/wait.h>
 
+#include <cfenv>
+#include <set>
 #include <thread>
 
 #include "support/helpers.h"
@@ -65,7 +67,8 @@ TEST(Threads, AddGradientsToSharedVariables) {
   constexpr int rounds = 50;
   const Variable w(ones({100}, f64));
   const auto loss = [&](const Tensor& factor) { return sum(square(w) * factor); };
-  const auto compiled = compile([&](const Tensor& factor) { loss(factor).backward(); });
+  const auto compiled =
+      compile([&](const Tensor& factor) { loss(factor).backward(); }, {.strict = true});
   const Tensors own = on_threads([&](int k) {
     for (int round = 0; round < rounds; ++round)
       round % 2 == 0 ? loss(scalar(k)).backward() : compiled(scalar(k));
@@ -73,6 +76,30 @@ TEST(Threads, AddGradientsToSharedVariables) {
   });
   for (int k = 0; k < thread_count; ++k) EXPECT_SAME(own[k], full({100}, 2 * k, f64));
   EXPECT_SAME(w.grad(), full({100}, rounds * thread_count * (thread_count - 1), f64));
+}
+
+TEST(Threads, AReaderSeesWholeValuesWhileAnotherThreadWrites) {
+  const Tensor one = ones({64}) * 1.0;
+  const Variable v(one * 1.0);
+  optim::SGD sgd({v}, {.lr = 1});
+  const Function eager = [&](const Tensor& x) {
+    const Tensor y = x * v;
+    return amax(y) - amin(y);
+  };
+  const auto read = [&](const std::stop_token& stop, const Function& spread) {
+    const NoGrad no_grad;
+    while (!stop.stop_requested()) ASSERT_EQ(spread(one).item(), 0);
+  };
+  const std::jthread first(read, eager), second(read, compile(eager, {.strict = true}));
+  const auto step = compile([&] { return sgd.step([&] { return sum(v); }); }, {.strict = true});
+  for (int k = 0; k < 10'000; ++k) {
+    v.assign(one * k);
+    v += 3;
+    v.set({slice()}, v[0] + 1);
+    sgd.step([&] { return sum(v); });
+    step();
+    ASSERT_EQ(sum(v).item(), 64 * (k + 2));
+  }
 }
 
 TEST(Threads, FreeWhatOthersHaveMade) {
@@ -118,6 +145,83 @@ TEST(ProcessLife, AForkedChildTrainsWhileItsParentIsBusy) {
     _exit(equal(fit(0, true), wanted) ? 0 : 1);
   };
   for (int k = 0; k < 4; ++k) EXPECT_EQ(exit_status_of(child), 0);
+}
+
+TEST(ProcessLife, ForkedWorkersDrawTheirOwnNumbersAndASeededRunRepeats) {
+  const auto draws_of_two_workers = [] {
+    manual_seed(3);
+    std::array<double, 3> draws{};
+    for (int k = 0; k < 2; ++k) {
+      int ends[2];
+      EXPECT_EQ(pipe(ends), 0);
+      const auto child = [&]() -> bool {
+        const double number = rand({}, f64).item();
+        _exit(write(ends[1], &number, sizeof number) < 0);
+      };
+      EXPECT_EQ(exit_status_of(child), 0);
+      ::close(ends[1]);
+      EXPECT_EQ(read(ends[0], &draws[k], sizeof(double)), sizeof(double));
+      ::close(ends[0]);
+    }
+    draws[2] = rand({}, f64).item();
+    return draws;
+  };
+  const auto draws = draws_of_two_workers();
+  EXPECT_EQ(std::set(draws.begin(), draws.end()).size(), 3);
+  EXPECT_EQ(draws_of_two_workers(), draws);
+  manual_seed(3);
+  EXPECT_EQ(rand({}, f64).item(), draws[2]);
+}
+
+TEST(ProcessLife, WorkersEndOnceTheyAreNotWanted) {
+  const auto threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  // The system lists a thread for a moment after it has been joined.
+  const auto soon_has = [&](int64_t count) {
+    for (int k = 0; k < 1000 && threads() != count; ++k)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return threads() == count;
+  };
+  const int usual = num_threads();
+  set_num_threads(1);
+  set_num_threads(5);
+  EXPECT_EQ(sum(ones({4'000'000})).item(), 4e6);
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  const int64_t others = threads() - 4;
+  for (const int count : {3, 1, 2, 1}) {
+    set_num_threads(count);
+    EXPECT_EQ(sum(ones({4'000'000})).item(), 4e6);
+    EXPECT_TRUE(soon_has(others + count - 1)) << count;
+  }
+  set_num_threads(usual);
+}
+
+TEST(Threads, TheirCountMayChangeWhileKernelsRun) {
+  const int usual = num_threads();
+  {
+    const std::jthread busy([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) EXPECT_EQ(sum(ones({300'000})).item(), 3e5);
+    });
+    for (int k = 0; k < 100; ++k) {
+      set_num_threads(1 + k % 4);
+      EXPECT_EQ(sum(ones({300'000})).item(), 3e5);
+    }
+  }
+  set_num_threads(usual);
+}
+
+TEST(Threads, WorkersRoundAsTheirCallerDoes) {
+  const int usual = num_threads();
+  set_num_threads(4);
+  const Tensor x = ones({4'000'000}), three = full({4'000'000}, 3);
+  const Tensor nearest = x / three;
+  std::fesetround(FE_DOWNWARD);
+  const Tensor down = x / three;
+  std::fesetround(FE_TONEAREST);
+  EXPECT_TRUE(all(down < nearest));
+  EXPECT_SAME(x / three, nearest);
+  set_num_threads(usual);
 }
 
 /// Computes after the thread's own caches and counters have gone.

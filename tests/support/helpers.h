@@ -5,6 +5,7 @@
 #include <reel/reel.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -15,6 +16,17 @@ namespace reel::test {
 
 /// Where the tests that can run anywhere do: the GPU if REEL_TEST_DEVICE is set, which must exist.
 inline Device device() { return std::getenv("REEL_TEST_DEVICE") ? gpu() : cpu; }
+
+/// The same tensor on that device.
+inline Tensor here(const Tensor& x) { return x.to(device()); }
+
+/// Normal draws on that device.
+inline Tensor draw(const Shape& shape, DType dtype = f64) { return randn(shape, dtype, device()); }
+
+/// The gradient of the sum of f(x).
+inline Tensor gradient_at(const Function& f, const Tensor& x) {
+  return value_and_grad([&](const Tensor& at) { return sum(f(at)); }, x).derivative;
+}
 
 std::string printed(const auto& value) {
   std::ostringstream text;
@@ -104,6 +116,17 @@ class Scratch {
   std::filesystem::path path_ =
       std::filesystem::temp_directory_path() / ("reel-test-" + std::to_string(getpid()));
 };
+
+/// For tests that run twice: with a function that is checked on each call, and with a fixed one.
+class CheckedAndFixed : public testing::TestWithParam<bool> {
+ public:
+  static bool is_fixed() { return GetParam(); }
+  static CompileOptions lenient() { return {.fixed = is_fixed()}; }
+  static CompileOptions strict() { return {.strict = true, .fixed = is_fixed()}; }
+};
+#define REEL_CHECKED_AND_FIXED(suite)                \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Bool(), \
+                           [](const auto& each) { return each.param ? "fixed" : "checked"; })
 
 }  // namespace reel::test
 

@@ -68,7 +68,7 @@ class RandomProgram {
       case 2:
         return is_plain ? f(x) : checkpoint(f)(x);
       case 3:
-        return is_plain ? f(x) : compile(f, {.branches = true})(x);
+        return is_plain ? f(x) : compile(f)(x);
       case 4:
         return tanh(vjp(f, x, cos(x)).derivative);
       case 5:

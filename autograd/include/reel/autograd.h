@@ -6,6 +6,7 @@
 #include <reel/functional.h>
 #include <reel/grad.h>
 #include <reel/gradcheck.h>
+#include <reel/matrix_functions.h>
 #include <reel/ops.h>
 #include <reel/profiler.h>
 #include <reel/scan.h>

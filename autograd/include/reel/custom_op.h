@@ -1,10 +1,13 @@
 // Ops with hand-written derivatives.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <functional>
 #include <string>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -25,10 +28,13 @@ struct CustomOpOptions {
 };
 
 /// Runs `forward` under NoGrad on contiguous forms of `inputs`, so it may work on raw memory, and
-/// tapes it as one op called `name`. Gradients flow to `inputs` alone. Captured inputs stay on the
-/// tape and captured outputs do not, so a differentiable pullback computes from the inputs.
+/// tapes it as one op called `name`. Gradients flow to `inputs` alone, so while taping it throws if
+/// `forward` uses another tensor that takes one. Captured inputs stay on the tape and captured
+/// outputs do not, so a differentiable pullback computes from the inputs.
 [[nodiscard]] Tensors custom_op(const std::string& name, const Tensors& inputs,
                                 const std::function<Forward(const Tensors&)>& forward,
                                 CustomOpOptions options = {});
 
 }  // namespace reel
+
+REEL_API_END

@@ -2,10 +2,13 @@
 // tape only if the caller is taping and it depends on something that takes a gradient.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/variable.h>
 
 #include <functional>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -58,6 +61,24 @@ template <std::same_as<Tensors> Inputs, class F>
   return detail::jvp_of_list(std::move(f), inputs, tangents);
 }
 
+/// The gradients for inputs in braces, as in `value_and_grad(f, {x, y})`.
+template <std::invocable<const Tensors&> F>
+[[nodiscard]] ValueAndDerivatives value_and_grad(F f, std::initializer_list<Tensor> inputs) {
+  return detail::vjp_of_list(std::move(f), inputs, nullptr);
+}
+/// The gradients for inputs in braces, as in `vjp(f, {x, y}, cotangent)`.
+template <std::invocable<const Tensors&> F>
+[[nodiscard]] ValueAndDerivatives vjp(F f, std::initializer_list<Tensor> inputs,
+                                      const Tensor& cotangent) {
+  return detail::vjp_of_list(std::move(f), inputs, &cotangent);
+}
+/// The derivative for inputs in braces, as in `jvp(f, {x, y}, {dx, dy})`.
+template <std::invocable<const Tensors&> F>
+[[nodiscard]] ValueAndDerivative jvp(F f, std::initializer_list<Tensor> inputs,
+                                     const Tensors& tangents) {
+  return detail::jvp_of_list(std::move(f), inputs, tangents);
+}
+
 /// The Hessian of an `f` that returns one element, times `v`, without forming it.
 [[nodiscard]] Tensor hvp(const Function& f, const Tensor& x, const Tensor& v);
 /// All first derivatives, with the output's shape and then x's. `f` runs once, so it may branch.
@@ -76,3 +97,5 @@ template <std::same_as<Tensors> Inputs, class F>
 void unpack(const Tensor& packed, const std::vector<Variable>& variables);
 
 }  // namespace reel
+
+REEL_API_END

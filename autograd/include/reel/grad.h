@@ -2,12 +2,15 @@
 #pragma once
 
 #include <reel/detail/thread_state.h>
+#include <reel/detail/visibility.h>
 #include <reel/variable.h>
 
 #include <initializer_list>
 #include <memory>
 #include <string>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -22,7 +25,8 @@ class [[nodiscard]] NoGrad {
 };
 
 /// While it lives, an op on this thread that makes a NaN out of inputs with none throws a
-/// NumericalError. In a backward pass the error names the forward op whose gradient it is.
+/// NumericalError. In a backward pass the error names the forward op whose gradient it is, or says
+/// that the NaN was in the data.
 /// Each op then reads its result on the host. It must end on its thread, in reverse order of
 /// making, as a local variable does.
 class [[nodiscard]] DetectAnomaly {
@@ -37,9 +41,10 @@ class [[nodiscard]] DetectAnomaly {
   std::unique_ptr<detail::Observer> watcher_;
 };
 
-/// The gradient of a one-element `output`, returned and not accumulated. An input that `output`
-/// does not depend on gets zeros; one that takes no gradient throws. So does an output that
-/// is off the tape while NoGrad is in force.
+/// The gradient of a one-element `output`, returned and not accumulated. A Variable, or the
+/// argument of a functional form, that `output` does not depend on gets zeros. It throws for any
+/// other such input and for an output that is off the tape, unless `allow_unused` is set, and for
+/// an input that takes no gradient.
 [[nodiscard]] Tensor grad(const Tensor& output, const Tensor& input, BackwardOptions options = {});
 /// One gradient for each input, from one pass.
 [[nodiscard]] Tensors grad(const Tensor& output, const Tensors& inputs,
@@ -55,3 +60,5 @@ class [[nodiscard]] DetectAnomaly {
 [[nodiscard]] std::string to_dot(const Tensor& tensor);
 
 }  // namespace reel
+
+REEL_API_END

@@ -1,12 +1,15 @@
 // Checks derivatives against finite differences, and finds the op that is wrong.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/functional.h>
 
 #include <iosfwd>
 #include <optional>
 #include <string>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -52,3 +55,5 @@ std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
                                         GradcheckOptions options = {});
 
 }  // namespace reel
+
+REEL_API_END

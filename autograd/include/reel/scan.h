@@ -2,8 +2,11 @@
 #pragma once
 
 #include <reel/detail/flat_call.h>
+#include <reel/detail/visibility.h>
 
 #include <memory>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -15,14 +18,17 @@ struct ScanOptions {
 
 namespace detail {
 
-/// What goes into a round of a loop, or comes out of it; or the same with the rows of all rounds.
+/// What goes into an iteration of a loop, or comes out of it; or the same with the rows of all
+/// iterations.
 struct Carried {
   Tensors carries, rows;
 };
 using Step = std::function<Carried(const Carried&)>;
 
 Carried call_scan(const Step& step, Carried start, ScanOptions options);
-void call_recomputed(const std::function<void(FlatResults&)>& f, FlatResults& results);
+/// A result that is one of the `arguments` is handed back as it is.
+void call_recomputed(const std::function<void(FlatResults&)>& f, const Tensors& arguments,
+                     FlatResults& results);
 
 template <class T>
 concept TensorsLike =
@@ -55,10 +61,11 @@ TensorOrList<T> from_list(const Tensors& list) {
 /// `std::tie(carry, y) = step(carry, x)` for each row x of `xs`; returns the last carry and the
 /// stacked y. The carry, `xs` and y are each a Tensor or Tensors, and y may be undefined.
 ///
-/// The step is recorded once, so neither recording nor the program grows with the length, inside
-/// `compile` too, and its C++ effects do not happen for each row. Captured Variables get their
-/// gradients, which are computed from the carries of each round. A step that cannot be recorded,
-/// such as one that reads a value on the host, runs as a plain loop.
+/// The step is called twice. If it does the same both times, its recording serves for all rows, so
+/// the program does not grow with the length, inside `compile` too. Otherwise the loop is a plain
+/// one. Captured Variables get their gradients, which are computed from the carries of each
+/// iteration. A step that cannot be recorded, such as one that reads a value on the host, runs as a
+/// plain loop.
 template <class F, class Carry = Tensors, class Xs = Tensors>
 [[nodiscard]] auto scan(F step, const Carry& start, const Xs& xs, ScanOptions options = {}) {
   using namespace detail;
@@ -103,7 +110,14 @@ class Recomputed {
       R result = std::invoke(*function_, arguments...);
       detail::each_part(result, [&](const auto& part) { detail::put(flat, part); });
     };
-    detail::call_recomputed(call, results);
+    Tensors given;
+    [[maybe_unused]] const auto note = [&]<class T>(const T& argument) {
+      if constexpr (std::same_as<T, Tensor>) given.push_back(argument);
+      if constexpr (std::same_as<T, Tensors>)
+        given.insert(given.end(), argument.begin(), argument.end());
+    };
+    (note(arguments), ...);
+    detail::call_recomputed(call, given, results);
     return detail::rebuilt<R>(results);
   }
 
@@ -121,3 +135,5 @@ template <class F>
 }
 
 }  // namespace reel
+
+REEL_API_END

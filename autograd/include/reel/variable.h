@@ -1,9 +1,12 @@
 // Variable, the one mutable thing.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <memory>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -13,7 +16,8 @@ struct VariableState;
 
 /// A shared cell that holds a tensor and its gradient. Copies name the same cell, so every member
 /// is const, as for any handle. `Tensor before = v;` is a snapshot that later updates leave alone.
-/// Updates keep the shape, dtype, device and layout, and are not taped.
+/// Updates keep the shape, dtype, device and layout, and are not taped. A thread that reads the
+/// value while another one updates it gets the old value or the new one, whole.
 class Variable {
  public:
   /// A new cell. Only floats take gradients: for other dtypes `requires_grad` is ignored.
@@ -21,10 +25,9 @@ class Variable {
   /// Unclear whether it would share the cell: write `Variable(v.value(), flag)` for a new one.
   Variable(const Variable&, bool) = delete;
   /// Names the same cell. There is no move, so no Variable is ever without one.
-  Variable(const Variable& other) noexcept;
+  Variable(const Variable& other) noexcept = default;
   /// Makes this handle name the other's cell. To change the value, use `assign`.
-  Variable& operator=(const Variable& other) noexcept;
-  ~Variable();
+  Variable& operator=(const Variable& other) noexcept = default;
 
   /// As `value`.
   operator Tensor() const { return value(); }
@@ -67,7 +70,7 @@ class Variable {
   [[nodiscard]] bool is_contiguous() const { return value().is_contiguous(); }
   [[nodiscard]] int ndim() const { return value().ndim(); }
   [[nodiscard]] int64_t numel() const { return value().numel(); }
-  [[nodiscard]] int64_t size(int axis) const { return value().size(axis); }
+  [[nodiscard]] int64_t size(Axis axis) const { return value().size(axis); }
   [[nodiscard]] Shape shape() const { return value().shape(); }
   [[nodiscard]] DType dtype() const { return value().dtype(); }
   [[nodiscard]] Device device() const { return value().device(); }
@@ -119,3 +122,5 @@ class Variable {
 void operator==(const Variable&, const Variable&) = delete;
 
 }  // namespace reel
+
+REEL_API_END

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <reel/detail/flat_call.h>
+#include <reel/detail/visibility.h>
 
 #include <memory>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -36,8 +39,9 @@ using AsMapped = std::remove_cvref_t<decltype(as_mapped(std::declval<const A&>()
 template <class F, class... A>
 auto map_call(F& f, VmapOptions options, const A&... arguments) {
   using R = std::remove_cvref_t<std::invoke_result_t<F&, const A&...>>;
-  static_assert(is_result<R>,
-                "vmap: the function must return a Tensor, Tensors, or a pair or tuple of them");
+  static_assert(
+      is_result<R>,
+      "vmap: the function must return a Tensor, Tensors, or a pair, a tuple or a struct of them");
   FlatCall call{};
   (flatten_argument(call, arguments), ...);
   FlatResults results;
@@ -69,7 +73,7 @@ class Mapped {
 
 /// Calls `f`, written for one sample, on a batch: `f` runs once, and so does each kernel. All
 /// tensor arguments are mapped; other arguments, and whatever `f` captures, are shared. `f` returns
-/// a Tensor, Tensors, or a pair or tuple of them. With a model's parameters captured,
+/// a Tensor, Tensors, or a pair, a tuple or a struct of them. With a model's parameters captured,
 ///
 ///     vmap([&](const Tensor& x, const Tensor& y) { return grad(loss(net(x), y), parameters); })
 ///
@@ -81,3 +85,5 @@ template <class F>
 }
 
 }  // namespace reel
+
+REEL_API_END

@@ -4,29 +4,18 @@
 
 #include <algorithm>
 
-namespace reel::detail {
+namespace reel::detail::replay {
 
-Form::Form(const Tensor& x) : is_defined_(x.defined()), is_taped_(x.requires_grad()) {
+TensorSpec::TensorSpec(const Tensor& x) : is_defined_(x.defined()), is_taped_(x.requires_grad()) {
   if (is_defined_) layout_ = layout_of(x);
 }
 
-std::string Form::text() const {
-  if (!is_defined_) return "undefined";
-  return join(layout_.dtype, " ", shape_of(layout_), layout_.contiguous ? "" : " strided",
-              layout_.device < 0 ? "" : join(" on ", Device{layout_.device}),
-              is_taped_ ? " on the tape" : "");
-}
-
-CellName::CellName(const Cell& cell) {
-  if (cell.id() != generator().id()) cell_ = cell;
-}
-
-Key::Key(const FlatCall& call)
+CacheKey::CacheKey(const FlatCall& call)
     : types(call.types), taping(modes.taping), words(call.words), variables(call.variables) {
   for (const Tensor* argument : call.tensors) arguments.emplace_back(*argument);
 }
 
-bool Key::suits(const FlatCall& call) const {
+bool CacheKey::suits(const FlatCall& call) const {
   if (call.types != types || modes.taping != taping || call.words != words) return false;
   for (size_t k = 0; k < arguments.size(); ++k) {
     if (!arguments[k].fits(*call.tensors[k])) return false;
@@ -36,67 +25,75 @@ bool Key::suits(const FlatCall& call) const {
   });
 }
 
-bool Key::is_stale() const {
+bool CacheKey::is_stale() const {
   const auto is_outdated = [](const UsedFlag& flag) {
     return flag.version != flag.state->version.load(std::memory_order_relaxed);
   };
-  return !handles->is_intact() || std::ranges::any_of(flags, is_outdated);
+  return std::ranges::any_of(flags, is_outdated);
 }
 
-bool Key::read_outer_inputs(Inputs& inputs) const {
-  for (const auto& [cell, form, capture] : outer_inputs) {
+bool CacheKey::read_outer_inputs(Inputs& inputs, CellReads& reads) const {
+  const size_t first = inputs.size();
+  const CellSection& section = reads.section.emplace();
+  for (const auto& [cell, spec, capture] : outer_inputs) {
+    if (cell && !section.owns(**cell)) break;
     inputs.push_back(cell ? &(*cell)->read() : &capture);
-    if (cell && !form.fits(*inputs.back())) return false;
+    if (cell && !spec.fits(*inputs.back())) return false;
+  }
+  if (inputs.size() == first + outer_inputs.size()) [[likely]]
+    return true;
+
+  reads.section.reset();
+  inputs.resize(first);
+  reads.copies.reserve(outer_inputs.size());
+  for (const auto& [cell, spec, capture] : outer_inputs) {
+    inputs.push_back(cell ? &reads.copies.emplace_back((*cell)->get()) : &capture);
+    if (cell && !spec.fits(*inputs.back())) return false;
   }
   return true;
 }
 
-std::string Key::text() const {
-  std::string text;
-  for (const Form& form : arguments) text += join(text.empty() ? "" : ", ", form.text());
-  return join("(", text, taping ? ")" : ") under NoGrad");
+Inputs Taping::links(const Inputs& inputs) const {
+  Inputs all;
+  all.reserve(sources.size());
+  for (const auto [is_input, position] : sources)
+    all.push_back(is_input ? inputs[position] : &entries[position]);
+  return all;
 }
 
-bool Path::passes_beyond_sources(const Inputs& inputs) const {
-  if (!taping.has_pass && !taping.accumulates) return false;
-  for (const Taping::Source& source : taping.sources) {
-    const Tensor& start = tensor_of(source, inputs);
-    if (!source.is_input && entry_of(start)->kind == Entry::Kind::leaf) continue;
-    const auto target_of = [&](const Taping::Source& other) {
-      return other.is_target && &other != &source ? entry_of(tensor_of(other, inputs)) : nullptr;
+bool Taping::passes_beyond_sources(const Inputs& inputs) const {
+  if (targets.empty() && !accumulates) return false;
+  const auto link = [&](size_t k) -> const Tensor& {
+    return sources[k].is_input ? *inputs[sources[k].position] : entries[sources[k].position];
+  };
+  for (size_t k = 0; k < sources.size(); ++k) {
+    if (!sources[k].is_input && entry_of(link(k))->kind == Entry::Kind::leaf) continue;
+    const auto entry_of_other = [&](size_t target) {
+      return target != k ? entry_of(link(target)) : nullptr;
     };
     // An argument's tape may grow with each call, so the search ends where nothing can be found.
-    uint64_t oldest = taping.accumulates ? 0 : UINT64_MAX;
-    for (const Taping::Source& other : taping.sources) {
-      if (const Entry* target = target_of(other)) oldest = std::min(oldest, target->sequence);
+    uint64_t oldest = accumulates ? 0 : UINT64_MAX;
+    for (const size_t target : targets) {
+      if (const Entry* other = entry_of_other(target)) oldest = std::min(oldest, other->sequence);
     }
-    for (const Entry* entry : entries_behind(start, oldest)) {
-      if (taping.accumulates && entry->kind == Entry::Kind::leaf) return true;
-      if (std::ranges::count(taping.sources, entry, target_of) > 0) return true;
+    for (const Entry* entry : entries_behind(link(k), oldest)) {
+      if (accumulates && entry->kind == Entry::Kind::leaf) return true;
+      if (std::ranges::count(targets, entry, entry_of_other) > 0) return true;
     }
   }
   return false;
 }
 
-void Path::tape(SharedOp op, const Inputs& inputs, const std::vector<size_t>& chosen,
-                Tensor* results) const {
-  Inputs links;
-  links.reserve(taping.sources.size());
-  for (const Taping::Source& source : taping.sources) links.push_back(&tensor_of(source, inputs));
-  const Tensor whole = tape_whole(std::move(op), links);
-  for (const size_t k : chosen) project(whole, k, results[k]);
-}
-
-size_t Recording::path_count() const {
-  return paths.size() - static_cast<size_t>(std::ranges::count(paths, nullptr));
+TreeSize Recording::size() const {
+  const auto gaps = static_cast<size_t>(std::ranges::count(paths, nullptr));
+  return {paths.size() - gaps, tree.ops.size(), paths.back()->op_count};
 }
 
 std::string Recording::text() const {
-  if (!refusal.empty()) return join(key.text(), ": runs eagerly, because ", refusal);
-  if (!paths[0]) return join(key.text(), ": paths: ", path_count(), "; ", describe(*program));
-  const std::lock_guard lock(paths[0]->mutex);
-  const auto& both = paths[0]->both_passes;
-  return join(key.text(), ": ", describe(both.empty() ? *program : *both[0]->program));
+  if (obstacle) return join(signature, ": runs eagerly, because ", obstacle->text());
+  if (!paths[0]) return join(signature, ": paths: ", size().paths, "; ", describe(*program));
+  const auto both_passes = paths[0]->taped ? paths[0]->taped->latest_gradient_program() : nullptr;
+  return join(signature, ": ", describe(both_passes ? *both_passes : *program));
 }
 
-}  // namespace reel::detail
+}  // namespace reel::detail::replay

@@ -1,43 +1,33 @@
-// One recording of a function: a key for the calls that it holds for, a program, and the paths
-// through that.
+// One recording of a function that is compiled with `{.fixed = true}`.
+//
+// Such a function does not run again, so the recording must name all that a call depends on. For
+// `[&](const Tensor& x) { return net(x); }`, its key has the layout of x, the cells of the weights
+// and the module's mode. A call that suits the key goes straight to the program.
 #pragma once
 
-#include <reel/detail/cell.h>
 #include <reel/detail/flag.h>
-#include <reel/detail/flat_call.h>
-#include <reel/detail/handle_watch.h>
-#include <reel/detail/program.h>
+#include <reel/internal/cell.h>
 
-#include <optional>
+#include "compile/budgets.h"
+#include "compile/path.h"
 
-#include "whole_op.h"
-
-namespace reel::detail {
+namespace reel::detail::replay {
 
 /// All of a tensor that host code can see without reading its elements.
-class Form {
+class TensorSpec {
  public:
-  explicit Form(const Tensor& x);
+  explicit TensorSpec(const Tensor& x);
   [[nodiscard]] bool fits(const Tensor& x) const {
     return fits(Access::array(x), x.requires_grad());
   }
-  bool operator==(const Form& other) const {
+  bool operator==(const TensorSpec& other) const {
     return fits(other.is_defined_ ? &other.layout_ : nullptr, other.is_taped_);
   }
-  [[nodiscard]] std::string text() const;
 
  private:
   [[nodiscard]] bool fits(const Layout* other, bool is_taped) const {
     if (!other || !is_defined_) return !other && !is_defined_;
-    if (other->dtype != layout_.dtype || other->device != layout_.device ||
-        other->rank != layout_.rank || is_taped != is_taped_) {
-      return false;
-    }
-    for (int axis = 0; axis < layout_.rank; ++axis) {
-      if (other->sizes[axis] != layout_.sizes[axis]) return false;
-      if (other->strides[axis] != layout_.strides[axis] && layout_.sizes[axis] != 1) return false;
-    }
-    return true;
+    return is_taped == is_taped_ && same_layout(*other, layout_);
   }
 
   Layout layout_{};
@@ -47,19 +37,31 @@ class Form {
 /// A cell, where the generator stands for that of whichever thread calls.
 class CellName {
  public:
-  explicit CellName(const Cell& cell);
+  explicit CellName(const Cell& cell) {
+    if (cell.role() != Cell::Role::generator) cell_ = cell;
+  }
   const Cell* operator->() const { return cell_ ? &*cell_ : &generator(); }
+  const Cell& operator*() const { return *operator->(); }
   bool operator==(const CellName& other) const { return (*this)->id() == other->id(); }
 
  private:
   std::optional<Cell> cell_;
 };
 
-/// The tensors of a call, and then those of the key's `outer_inputs`.
-using Inputs = PooledList<const Tensor*>;
+/// Keeps the values of a call's cells alive, though other threads may assign to them.
+struct CellReads {
+  void end() {
+    section.reset();
+    copies.clear();
+  }
 
-/// All that has steered the function's host code, as far as that can be seen.
-struct Key {
+  /// It is set if this thread owns all the cells, and so may write them in place.
+  std::optional<CellSection> section;
+  PooledList<Tensor> copies;  // of the values, where it does not
+};
+
+/// What a call must have in common with the recorded one.
+struct CacheKey {
   struct UsedFlag {
     std::shared_ptr<Flag::State> state;
     uint32_t version;
@@ -69,28 +71,25 @@ struct Key {
   /// A cell that the function reads, or a tensor that it has captured.
   struct OuterInput {
     std::optional<CellName> cell;
-    Form form;
+    TensorSpec spec;
     Tensor capture = {};
   };
 
-  explicit Key(const FlatCall& call);
+  explicit CacheKey(const FlatCall& call);
   /// Whether it holds for the call's arguments and for the modes and flags of the moment.
   [[nodiscard]] bool suits(const FlatCall& call) const;
-  /// Whether something that the function used has been replaced, so that it never holds again.
+  /// Whether the owner of a flag has changed or ended, so that the key never holds again.
   [[nodiscard]] bool is_stale() const;
-  /// Adds the outer inputs, unless a cell holds another form.
-  bool read_outer_inputs(Inputs& inputs) const;
-  [[nodiscard]] std::string text() const;
+  /// Appends the outer inputs. Returns false if the value of a cell has another spec.
+  bool read_outer_inputs(Inputs& inputs, CellReads& reads) const;
 
   const void* types;
   bool taping;
   PooledList<int64_t> words;
   std::vector<Variable> variables;  // held, so that the ids among the words stay theirs
-  std::vector<Form> arguments;
+  std::vector<TensorSpec> arguments;
   std::vector<UsedFlag> flags;
   std::vector<OuterInput> outer_inputs;
-  std::shared_ptr<HandleWatch> handles =
-      std::make_shared<HandleWatch>();  // those that it has captured
 };
 
 /// What a replay changes.
@@ -106,74 +105,47 @@ struct Effects {
 
 /// How a replay meets the tape outside.
 struct Taping {
-  /// A tape entry that gradients may go to.
-  struct Source {
-    bool is_input;  // that of an input on each call, or else one of the graph's entries
-    size_t place;
-    bool is_target = false;  // of a pass inside the function
-  };
+  /// The tensors whose tape entries are the sources in this call.
+  [[nodiscard]] Inputs links(const Inputs& inputs) const;
+  /// Whether a pass inside would run on into the tape behind a source, which no program does.
+  [[nodiscard]] bool passes_beyond_sources(const Inputs& inputs) const;
 
   std::vector<Source> sources;
-  bool has_pass = false;     // the function takes derivatives in some source
-  bool accumulates = false;  // or in all Variables
+  Tensors entries;              // of the graph
+  std::vector<size_t> targets;  // the sources that the function takes derivatives in
+  bool accumulates = false;     // it takes derivatives in all Variables
   std::vector<size_t> taped_results;
   std::vector<size_t> released_results;  // those whose tape a pass inside has released
 };
 
-/// A program whose second segment gives some gradients from some cotangents.
-struct GradientProgram {
-  std::vector<bool> pattern;  // the results that have a cotangent, then the sources that need one
-  std::shared_ptr<const Program> program;
-};
-
-/// A program for products with the Jacobian of one result in one source.
-struct ProductProgram {
-  std::tuple<size_t, size_t, int64_t>
-      wanted;  // the result, the source, and the seeds, or 0 for the identity
-  std::shared_ptr<const Program> program;
-};
-
 /// One way through the function, from its start to its end.
 struct Path {
-  /// A tensor with the source's tape entry in this call.
-  [[nodiscard]] const Tensor& tensor_of(const Taping::Source& source, const Inputs& inputs) const {
-    return source.is_input ? *inputs[source.place] : graph.entries[source.place];
-  }
-  /// Whether a pass inside would run on into the tape behind a source, which no program does.
-  [[nodiscard]] bool passes_beyond_sources(const Inputs& inputs) const;
-  /// Puts those results on the tape, as the outputs of an op on the sources.
-  void tape(SharedOp op, const Inputs& inputs, const std::vector<size_t>& chosen,
-            Tensor* results) const;
-
   Effects effects;
   Taping taping;
-  Graph graph;  // with no guards; only its entries, unless some result is taped
+  std::shared_ptr<const TapedPath> taped;  // null unless some result is on the tape
   size_t op_count = 0;
   size_t result_count = 0;     // of the function
   PooledList<size_t> lengths;  // of the lists among those
-
-  mutable std::mutex mutex;                                                 // of what follows
-  mutable std::vector<std::shared_ptr<const GradientProgram>> both_passes;  // the latest used first
-  mutable std::vector<ProductProgram> products;
 };
 
 /// It does not change once it is kept. A new path makes a new one, which shares the old paths.
 struct Recording {
-  explicit Recording(const FlatCall& call) : key(call) {}
+  explicit Recording(const FlatCall& call) : key(call), signature(signature_of(call)) {}
 
-  [[nodiscard]] size_t path_count() const;
+  [[nodiscard]] TreeSize size() const;
   [[nodiscard]] std::string text() const;
 
-  Key key;
-  std::string refusal;               // why calls with this key run eagerly, if they do
+  CacheKey key;
+  std::string signature;
+  std::optional<Obstacle> obstacle;  // why calls with this key run eagerly, if they do
   std::vector<std::mutex*> mutexes;  // of the cells that it reads or writes, by address
   Graph tree;                        // empty unless it has guards
   std::shared_ptr<const Program> program;
   std::vector<std::shared_ptr<const Path>> paths;  // by the segment where they end
 };
 
-/// `alone` has the key of one path and nothing else. Gives the recording of that path and of those
-/// of `base`, if there is one and they begin alike. `graph` is the path's, with its guards.
+/// `alone` has the key of one path and nothing else. Returns the recording of that path and of
+/// those of `base`, if there is one and they begin alike. `graph` is the path's, with its guards.
 std::shared_ptr<const Recording> with_path(std::shared_ptr<const Recording> base, Recording alone,
                                            std::shared_ptr<Path> path, Graph graph);
 
@@ -183,14 +155,13 @@ inline constexpr const char* pass_beyond_sources =
 /// One run of a function under the recorder.
 struct Attempt {
   std::shared_ptr<const Recording> recording;  // with no program, if the run itself has to serve
-  /// Why the next call may go another way, as when the function makes something once and keeps it.
-  const char* doubt = nullptr;
+  std::optional<Obstacle> obstacle = {};
   size_t op_count = 0;
-  bool has_branched = false;  // before any refusal, so that other paths may do better
+  bool has_branched = false;  // before any obstacle, so that other paths may do better
 };
 
 struct AttemptOptions {
-  bool branches;
+  bool branches, rounds_to_bf16;
   std::shared_ptr<const Recording> base;  // which suits the call, and lacks its path
   std::function<bool(const Attempt&)> may_serve;
 };
@@ -200,9 +171,4 @@ struct AttemptOptions {
 Attempt attempt_recording(const FlatCall& call, const FlatBody& body, FlatResults& results,
                           const AttemptOptions& options);
 
-/// Computes the results of a path, which ends in that segment of the frame, and puts those on the
-/// tape that belong there.
-void run_taped(const std::shared_ptr<const Path>& path, Frame& frame, size_t segment,
-               const Inputs& inputs, Tensor* results);
-
-}  // namespace reel::detail
+}  // namespace reel::detail::replay

@@ -1,39 +1,45 @@
 // A compiled call as one entry on the tape. Its gradient is compiled when it is first asked for,
 // so a function that is only ever evaluated saves nothing for one.
-#include <reel/detail/jacobians.h>
-#include <reel/detail/subtape.h>
+//
+// In a line search, `f(x + t * d)` thus runs the forward program alone. Where `grad` follows, a
+// program of two segments runs both passes, and later calls run its first segment at once.
 #include <reel/grad.h>
+#include <reel/internal/jacobians.h>
+#include <reel/internal/subtape.h>
 #include <reel/ops.h>
 
 #include <algorithm>
 
-#include "compile/recording.h"
-#include "tracer.h"
+#include "compile/path.h"
+#include "trace/tracer.h"
 
-namespace reel::detail {
+namespace reel::detail::replay {
 namespace {
 
 using SharedProgram = std::shared_ptr<const GradientProgram>;
 
-class TapedCall final : public WholeOp {
+class TapedCall final : public CompoundOp {
  public:
-  TapedCall(std::shared_ptr<const Path> path, const Inputs& inputs)
-      : path_(std::move(path)), is_pulled_(path_->result_count), held_(path_->graph.inputs.size()) {
+  TapedCall(std::shared_ptr<const TapedPath> path, const Inputs& inputs)
+      : path_(std::move(path)),
+        is_pulled_(path_->taped_results.back() + 1),
+        held_(path_->graph->inputs.size()) {
     inputs_.reserve(held_.size());
     for (size_t k = 0; k < held_.size(); ++k) {
-      if (path_->graph.inputs[k]) held_[k] = Access::share(Access::array(*inputs[k]), nullptr);
+      if (path_->graph->inputs[k]) held_[k] = Access::share(Access::array(*inputs[k]), nullptr);
       inputs_.push_back(&held_[k]);
     }
   }
 
   /// The next gradient is likely to be of the same pattern as the last, so it saves for that,
   /// unless most of the path has run by now.
-  void compute(Frame& frame, size_t segment, const Inputs& inputs, Tensor* results) {
-    if (segment == 0) {
+  void compute(LastSegment last, Tensor* results) {
+    if (last.number == 0) {
       const std::lock_guard lock(path_->mutex);
       if (!path_->both_passes.empty()) chosen_ = path_->both_passes[0];
     }
-    chosen_ ? run_forward(results) : run_segment(frame, segment, inputs.data(), results, false);
+    chosen_ ? run_forward(results)
+            : run_segment(last.frame, last.number, last.inputs.data(), results, false);
   }
 
   [[nodiscard]] std::string name() const override { return "compiled"; }
@@ -65,6 +71,21 @@ class TapedCall final : public WholeOp {
     return results;
   }
 
+  /// A minimizer's usual case: the frame that has computed the value goes on to the gradient.
+  std::optional<Tensor> gradient(size_t output, size_t input) override {
+    const std::lock_guard lock(mutex_);
+    const size_t outputs = is_pulled_.size();
+    if (!frame_ || !chosen_->unit.defined() || !chosen_->pattern[output] ||
+        !chosen_->pattern[outputs + input])
+      return {};
+    is_pulled_[output] = true;
+    Inputs inputs(inputs_.size() + outputs, &chosen_->unit);
+    std::ranges::copy(inputs_, inputs.begin());
+    PooledList<Tensor> results(path_->sources.size());
+    run_segment(*frame_, 1, inputs.data(), results.data(), false);
+    return std::move(results[input]);
+  }
+
   Tensor pull_to_output(Entry& entry, Tensors gradients, size_t k) override {
     return tape_again(entry).pull_to_output(std::move(gradients), k);
   }
@@ -74,7 +95,6 @@ class TapedCall final : public WholeOp {
   }
 
   Tensor products(const ProductsWanted& wanted) override {
-    if (!path_->taping.sources[wanted.input].is_input) return {};
     const std::shared_ptr<const Program> program = product_program(wanted);
     Inputs inputs = inputs_;
     inputs.push_back(&wanted.seeds);
@@ -90,12 +110,11 @@ class TapedCall final : public WholeOp {
     const std::lock_guard lock(mutex_);
     frame_.reset();
     results_.clear();
-    return std::ranges::all_of(path_->taping.taped_results,
-                               [&](size_t k) { return is_pulled_[k]; });
+    return std::ranges::all_of(path_->taped_results, [&](size_t k) { return is_pulled_[k]; });
   }
 
  private:
-  [[nodiscard]] size_t forward_count() const { return path_->graph.results.size(); }
+  [[nodiscard]] size_t forward_count() const { return path_->graph->results.size(); }
 
   void run_forward(Tensor* results) {
     BorrowedFrame frame = borrow_frame(*chosen_->program);
@@ -106,20 +125,19 @@ class TapedCall final : public WholeOp {
 
   /// Runs the graph on the tape. The inputs have no entries yet; `links` has one for each source.
   [[nodiscard]] InnerTape interpreted(Tensors inputs, Tensors links) const {
-    for (size_t k = 0; const Taping::Source& source : path_->taping.sources) {
-      const Tensor& link = links[k++];
-      if (source.is_input)
-        inputs[source.place] =
-            Access::share(Access::array(inputs[source.place]), Access::node(link));
+    Tensors entries(path_->graph->entries.size());
+    for (size_t k = 0; const auto [is_input, position] : path_->sources) {
+      Tensor& target = is_input ? inputs[position] : entries[position];
+      target = Access::share(Access::array(target), Access::node(links[k++]));
     }
     const Scoped outside_rules(running_entry, nullptr);
-    return {interpret(path_->graph, inputs, path_->graph.results), std::move(links)};
+    return {interpret(*path_->graph, {inputs, entries}, path_->graph->results), std::move(links)};
   }
 
   /// For a derivative that is itself taped or traced. The ops repeat what has been, random draws
   /// included, so no observer takes them for new ones.
   [[nodiscard]] InnerTape tape_again(Entry& entry) const {
-    const Scoped unobserved(modes.observer, nullptr);
+    const Unobserved unobserved;
     return interpreted({held_.begin(), held_.end()},
                        {entry.inputs(), entry.inputs() + entry.input_count});
   }
@@ -132,7 +150,10 @@ class TapedCall final : public WholeOp {
     auto found = std::ranges::find(all, pattern, &GradientProgram::pattern);
     if (found == all.end()) {
       auto made = std::make_shared<GradientProgram>(
-          GradientProgram{pattern, program_of(graph_of_both_passes(cotangents, needed))});
+          GradientProgram{pattern, compiler::program_of(graph_of_both_passes(cotangents, needed))});
+      const auto only = std::ranges::find_if(cotangents, &Tensor::defined);
+      if (std::ranges::count_if(cotangents, &Tensor::defined) == 1 && only->numel() == 1)
+        made->unit = ones_like(*only);
       if (all.size() == most_kept) all.pop_back();
       found = all.insert(all.end(), std::move(made));
     }
@@ -141,12 +162,13 @@ class TapedCall final : public WholeOp {
   }
 
   [[nodiscard]] InnerTape traced_by(Tracer& tracer) const {
+    tracer.graph.rounds_to_bf16 = path_->graph->rounds_to_bf16;
     Tensors inputs, links;
     for (const Tensor& input : held_) inputs.push_back(tracer.add_input(input));
-    // Fresh entries for the inputs, as this call's may be the same where a later call's are not.
-    for (const Taping::Source& source : path_->taping.sources) {
-      links.push_back(source.is_input ? fresh_root({}) : path_->graph.entries[source.place]);
-    }
+    // Each source gets a fresh entry, since two may be the same in this call and not in a later
+    // one.
+    std::generate_n(std::back_inserter(links), path_->sources.size(),
+                    [] { return fresh_root({}); });
     return interpreted(inputs, links);
   }
 
@@ -162,17 +184,21 @@ class TapedCall final : public WholeOp {
     Tracer tracer;
     const InnerTape tape = traced_by(tracer);
     const Tensor seeds = tracer.add_input(wanted.seeds);
-    const size_t x = *path_->graph.inputs[path_->taping.sources[wanted.input].place];
+    const Source source = path_->sources[wanted.input];
+    const auto is_source = [&](const Graph::Use& use) {
+      return source.is_input ? use.value == path_->graph->inputs[source.position]
+                             : use.entry == source.position;
+    };
     const auto takes_whole = [&](const Graph::Op& op) {
-      return op.prim != Prim::view && std::ranges::count(op.inputs, x, &Graph::Use::value) > 0;
+      return op.prim != Prim::view && std::ranges::any_of(op.inputs, is_source);
     };
     const Tensor root =
         Access::share(Access::array(wanted.x), Access::node(tape.sources[wanted.input]));
     tracer.add_result(
         contiguous(traced_products(tape.outputs[wanted.output], root, seeds,
-                                   std::ranges::none_of(path_->graph.ops, takes_whole))));
+                                   std::ranges::none_of(path_->graph->ops, takes_whole))));
     if (all.size() == most_kept) all.pop_back();
-    return all.insert(all.begin(), {key, program_of(std::move(tracer.graph))})->program;
+    return all.insert(all.begin(), {key, compiler::program_of(std::move(tracer.graph))})->program;
   }
 
   [[nodiscard]] Graph graph_of_both_passes(const Tensors& cotangents,
@@ -188,9 +214,9 @@ class TapedCall final : public WholeOp {
     return std::move(tracer.graph);
   }
 
-  std::shared_ptr<const Path> path_;
+  std::shared_ptr<const TapedPath> path_;
   std::mutex mutex_;
-  std::vector<bool> is_pulled_;  // by result
+  PooledList<bool> is_pulled_;  // by result
   PooledList<Tensor> held_, results_;
   Inputs inputs_;  // the addresses of those held
   SharedProgram chosen_;
@@ -199,11 +225,11 @@ class TapedCall final : public WholeOp {
 
 }  // namespace
 
-void run_taped(const std::shared_ptr<const Path>& path, Frame& frame, size_t segment,
-               const Inputs& inputs, Tensor* results) {
+void run_taped(const std::shared_ptr<const TapedPath>& path, LastSegment last, const Inputs& inputs,
+               const Inputs& links, Tensor* results) {
   auto call = std::allocate_shared<TapedCall>(PooledAllocator<TapedCall>(), path, inputs);
-  call->compute(frame, segment, inputs, results);
-  path->tape(std::move(call), inputs, path->taping.taped_results, results);
+  call->compute(last, results);
+  tape_results(std::move(call), links, path->taped_results, results);
 }
 
-}  // namespace reel::detail
+}  // namespace reel::detail::replay

@@ -1,9 +1,9 @@
 #include "gradcheck/checker.h"
 
-#include <reel/detail/cell.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/subtape.h>
 #include <reel/grad.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/subtape.h>
+#include <reel/internal/transaction.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 #include <numeric>
 
 #include "gradcheck/rounding.h"
-#include "whole_op.h"
+#include "tape/compound_op.h"
 
 namespace reel::detail {
 namespace {
@@ -389,7 +389,7 @@ class Checker {
 }  // namespace
 
 Tensor evaluate(const Subject& f, const Tensors& inputs, Tensors& roots) {
-  const Overlay dropped;
+  const Transaction dropped;
   const Scoped taping(modes.taping, true);
   for (const Tensor& input : inputs) roots.push_back(fresh_root(input.detach()));
   Tensor y = f(roots);
@@ -406,7 +406,7 @@ Outcome check(const Subject& f, const Tensors& inputs, const GradcheckOptions& o
 }
 
 Tensor weights_like(const Tensor& like, uint64_t seed) {
-  const Overlay dropped;
+  const Transaction dropped;
   manual_seed(seed);
   const Tensor draws = 2 * rand_like(like) - 1;
   return draws + where(draws < 0, -0.5, 0.5).to(like.dtype());

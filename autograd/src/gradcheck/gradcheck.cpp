@@ -1,8 +1,8 @@
 // Runs the checker order by order, hunts the wrong op, and words the report.
 #include <reel/autograd.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/subtape.h>
-#include <reel/detail/variable_state.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/subtape.h>
+#include <reel/internal/variable_state.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,7 +11,7 @@
 #include <unordered_set>
 
 #include "gradcheck/checker.h"
-#include "tape_observer.h"
+#include "tape/tape_observer.h"
 
 namespace reel {
 namespace {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "tape_observer.h"
+#include "tape/tape_observer.h"
 
 namespace reel::detail {
 
@@ -29,7 +29,7 @@ class RoundingWatcher final : public TapeObserver {
   /// Of the pass that has just run.
   double take_bound() {
     const NoGrad no_grad;
-    const Scoped unobserved(modes.observer, nullptr);
+    const Unobserved unobserved;
     double total = 0;
     for (const auto& [entry, gradient] : std::exchange(gradients_, {})) {
       const auto found = values_.find(entry);

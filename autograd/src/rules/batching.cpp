@@ -1,7 +1,7 @@
 #include "rules/batching.h"
 
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -37,7 +37,7 @@ Tensor unmerged(const Batch& b, const Tensor& x, int axis) {
 }
 
 /// An operand that has rank 0 or the shape `sample`, as one that has rank 0 or the batch's shape.
-Tensor spread(const Batch& b, size_t i, const Shape& sample) {
+Tensor dependence_in(const Batch& b, size_t i, const Shape& sample) {
   if (!b.is_mapped(i) && b.in[i].is_scalar()) return std::move(b.in[i]);
   const Device device{
       b.traced().device};  // a scalar joins any device, but a batch of them does not
@@ -121,7 +121,7 @@ Outputs batching::one_by_one(const Batch& b) {
 }
 
 Outputs batching::elementwise(const Batch& b) {
-  for (size_t i = 0; i < b.in.size(); ++i) b.in[i] = spread(b, i, shape_of(b.traced()));
+  for (size_t i = 0; i < b.in.size(); ++i) b.in[i] = dependence_in(b, i, shape_of(b.traced()));
   return apply_op(b.op, b.in);
 }
 
@@ -135,7 +135,7 @@ Outputs batching::reshape(const Batch& b) {
 
 Outputs batching::overwrite(const Batch& b) {
   const auto& map = b.attrs<ViewAttrs>();
-  return {apply(Prim::overwrite, for_batch(b, map), writable(b, 0), spread(b, 1, map.to))};
+  return {apply(Prim::overwrite, for_batch(b, map), writable(b, 0), dependence_in(b, 1, map.to))};
 }
 
 Outputs batching::cat(const Batch& b) {
@@ -237,6 +237,21 @@ Outputs batching::layer_norm(const Batch& b) {
   Outputs outputs = apply_all(b.op.prim, b.op.attributes, b.full(0), unit, zeros_like(unit));
   const int rank = b.traced().rank;
   outputs[0] = outputs[0] * b.aligned(1, rank) + b.aligned(2, rank);
+  return outputs;
+}
+
+// All but the weights have their samples along the second axis from the end.
+Outputs batching::recurrent(const Batch& b) {
+  const size_t weights = b.op.prim == Prim::recurrent ? 1 : 2;
+  if (b.is_mapped(weights)) return one_by_one(b);
+  for (size_t i = 0; i < b.in.size(); ++i) {
+    if (i == weights) continue;
+    const Tensor x = b.full(i);
+    b.in[i] = merged(x, x.ndim() - 3);
+  }
+  Outputs outputs = apply_op(b.op, b.in);
+  for (size_t k = 0; k < b.op.outputs.size(); ++k)
+    outputs[k] = unmerged(b, outputs[k], outputs[k].ndim() - 2);
   return outputs;
 }
 

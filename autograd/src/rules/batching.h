@@ -1,7 +1,7 @@
 // How vmap runs an op of one sample on a whole batch.
 #pragma once
 
-#include <reel/detail/graph.h>
+#include <reel/internal/graph.h>
 
 namespace reel::detail {
 
@@ -12,7 +12,7 @@ struct Batch {
     return i < in.size() && mapped[op.inputs[i].value];
   }
   /// One sample's first output.
-  [[nodiscard]] const Layout& traced() const { return graph.values[op.outputs[0]].layout; }
+  [[nodiscard]] const Layout& traced() const { return *graph.values[op.outputs[0]].layout; }
   /// The shape of a batch of such samples.
   [[nodiscard]] Shape shape_for(const Shape& sample) const;
   /// Operand i with the batch axis. A shared one is repeated, as a view.
@@ -34,9 +34,7 @@ struct Batch {
 
 Tensor with_axis_moved(const Tensor& x, int from, int to);
 
-/// Gives outputs that are all mapped.
-using BatchRule = Outputs (*)(const Batch& b);
-
+/// Each of these is a `BatchRule`, and gives outputs that are all mapped.
 namespace batching {
 
 /// For a kernel that takes any number of leading axes as a batch.
@@ -57,11 +55,14 @@ Outputs reduce(const Batch& b);
 Outputs gather(const Batch& b);
 Outputs scatter_add(const Batch& b);
 Outputs matmul(const Batch& b);
+/// For a kernel that treats each place along the last axis of its second operand alike, as a solver
+/// does its right-hand sides. A shared first operand is not repeated.
 Outputs solve(const Batch& b);
 Outputs conv(const Batch& b);
 Outputs conv_weight_grad(const Batch& b);
 Outputs layer_norm(const Batch& b);
 Outputs layer_norm_grad(const Batch& b);
+Outputs recurrent(const Batch& b);
 
 }  // namespace batching
 }  // namespace reel::detail

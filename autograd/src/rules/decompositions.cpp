@@ -1,6 +1,11 @@
 // Rules of the decompositions. Each takes its factors apart, and stacks their derivatives likewise.
-// A difference of 0 divides strongly, so equal values harm only a gradient that uses their vectors.
-#include "rules/rules.h"
+// The vectors of equal values have no derivative. Forward mode gives them NaN here, and a backward
+// pass leaves that to hidden_zeros.cpp, which can see whether they are used.
+#include <cfloat>
+#include <cmath>
+
+#include "rules/batching.h"
+#include "tape/rule.h"
 
 namespace reel::detail {
 namespace {
@@ -15,6 +20,13 @@ Tensor rows(const Tensor& x, int64_t start, int64_t count) { return narrow(x, -2
 Tensor skew(const Tensor& x) { return x - transpose(x); }
 Tensor diagonal_row(const Tensor& x) { return unsqueeze(diagonal(x, 0, -2, -1), -2); }
 
+/// Whether two of the sorted values in `row` are equal to within rounding.
+Tensor are_tied(const Tensor& a, const Tensor& b, const Tensor& row) {
+  constexpr double ulps = 64;
+  const double own = ulps * (row.dtype() == f32 ? FLT_EPSILON / 8 : DBL_EPSILON);
+  return abs(a - b) <= own * abs(a) + ulps * DBL_EPSILON * amax(abs(row), -1, {.keepdim = true});
+}
+
 /// Square matrices that are made from a row of values.
 class Spectrum {
  public:
@@ -25,6 +37,13 @@ class Spectrum {
   [[nodiscard]] Tensor divided(const Tensor& x, int sign, const Operand& rest) const {
     const Tensor divisors = where(is_diagonal_, 1, values_ + sign * transpose(values_));
     return where(is_diagonal_, rest, strong_div(x, divisors));
+  }
+
+  /// The same with a diagonal of 0, and with NaN where a tie would divide what is not 0.
+  [[nodiscard]] Tensor divided_or_nan(const Tensor& x, int sign) const {
+    const Tensor fixed = values_.detach();
+    const Tensor is_tied = are_tied(fixed, -sign * transpose(fixed), fixed);
+    return divided(where(is_tied & (x != 0), NAN, x), sign, 0);
   }
 
  private:
@@ -48,7 +67,8 @@ Tensor push_eigh(Push& s) {
   const Tensor vectors = rows(s.out(), 0, n);
   const Tensor core = inner_products(vectors, times((s.t[0] + transpose(s.t[0])) / 2, vectors));
   return cat(
-      {times(vectors, Spectrum(rows(s.out(), n, 1)).divided(core, -1, 0)), diagonal_row(core)}, -2);
+      {times(vectors, Spectrum(rows(s.out(), n, 1)).divided_or_nan(core, -1)), diagonal_row(core)},
+      -2);
 }
 
 // Townsend, "Differentiating the singular value decomposition" (2016), with each difference of
@@ -81,13 +101,15 @@ Tensor push_svd(Push& s) {
   const SvdParts y(s.out(), s.in(0));
   const Spectrum spectrum(y.s);
   const Tensor image = times(s.t[0], y.v), core = inner_products(y.u, image);
-  const Tensor alike = spectrum.divided((core + transpose(core)) / 2, -1, 0),
-               apart = spectrum.divided(skew(core) / 2, 1, 0);
+  const Tensor alike = spectrum.divided_or_nan((core + transpose(core)) / 2, -1),
+               apart = spectrum.divided_or_nan(skew(core) / 2, 1);
   Tensor du = times(y.u, alike + apart), dv = times(y.v, alike - apart);
   const int64_t k = y.s.size(-1);
-  if (y.u.size(-2) > k) du += strong_div(image - times(y.u, core), y.s);
+  const Tensor fixed = y.s.detach(),
+               sizes = where(are_tied(fixed, zeros_like(fixed), fixed), NAN, y.s);
+  if (y.u.size(-2) > k) du += strong_div(image - times(y.u, core), sizes);
   if (y.v.size(-2) > k)
-    dv += strong_div(inner_products(s.t[0], y.u) - outer_products(y.v, core), y.s);
+    dv += strong_div(inner_products(s.t[0], y.u) - outer_products(y.v, core), sizes);
   return cat({du, dv, diagonal_row(core)}, -2);
 }
 
@@ -152,6 +174,15 @@ Tensor exp_derivative(const Tensor& a, const Tensor& e) {
 }
 
 }  // namespace
+
+Tensor tied_columns(SavedCall& s) {
+  const Tensor row = rows(s.out(), s.out().size(-2) - 1, 1).detach();
+  if (row.empty()) return row.to(boolean);
+  // The vectors of a matrix that is not square may also turn into its null space.
+  const bool has_null_space = s.entry.prim == Prim::svd && s.in(0).size(-1) != s.in(0).size(-2);
+  return are_tied(row, pad(row, {1, -1}, NAN), row) |
+         are_tied(row, pad(row, {-1, 1}, has_null_space ? 0 : NAN), row);
+}
 
 constexpr Rule eigh_rule{{out0}, pull_eigh, push_eigh, batching::leading_axis};
 constexpr Rule svd_rule{{in0 | out0}, pull_svd, push_svd, batching::leading_axis};

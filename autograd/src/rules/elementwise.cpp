@@ -1,7 +1,8 @@
 // Each rule ends in `strong_mul` or its like, so that a gradient of exactly 0 stays 0.
 #include <numbers>
 
-#include "rules/rules.h"
+#include "rules/batching.h"
+#include "tape/rule.h"
 
 namespace reel::detail {
 namespace {
@@ -110,7 +111,8 @@ constexpr Rule lgamma_rule = elementwise({in0}, [](Pull& s) { return strong_mul(
 constexpr Rule log_ndtr_rule = elementwise({in0 | out0}, [](Pull& s) { return strong_mul(s.take(), normal_ratio(s.in(0), s.out())); });
 constexpr Rule normal_gap_rule = elementwise({in0 | out0}, [](Pull& s) { return strong_mul(s.take(), 1 - (s.out() - s.in(0)) * s.out()); });
 constexpr Rule tanh_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::tanh_grad, s.take(), s.out()); });
-constexpr Rule sigmoid_rule = elementwise({out0}, [](Pull& s) { return fused(Prim::sigmoid_grad, s.take(), s.out()); });
+// It keeps its input for `logits_behind`.
+constexpr Rule sigmoid_rule = elementwise({in0 | out0}, [](Pull& s) { return fused(Prim::sigmoid_grad, s.take(), s.out()); });
 constexpr Rule erf_rule = elementwise({in0}, [](Pull& s) { return strong_mul(s.take(), 2 * std::numbers::inv_sqrtpi * exp(-square(s.in(0)))); });
 constexpr Rule gelu_rule = elementwise({in0}, [](Pull& s) { return fused(Prim::gelu_grad, s.take(), s.in(0)); });
 

@@ -2,7 +2,8 @@
 // while the pass is being taped, its composition stands in for it.
 #include <cmath>
 
-#include "rules/rules.h"
+#include "rules/batching.h"
+#include "tape/rule.h"
 
 namespace reel::detail {
 namespace {
@@ -38,9 +39,12 @@ Tensor push_conv(Push& s) {
 
 Tensor row_sums(const Tensor& x) { return sum(x, -1, {.keepdim = true}); }
 
+/// A window that lies wholly in the padding has a position outside of its plane, and gets 0.
 Tensor at_maxima(const Tensor& images, const Tensor& positions) {
-  const Tensor index = flatten(positions, 2).to(i64);
-  return reshape(pick("max_pool2d", flatten(images, 2), 2, index, true), positions.shape());
+  const Tensor planes = flatten(images, 2), index = flatten(positions, 2).to(i64);
+  const Tensor is_inside = (index >= 0) & (index < planes.size(2));
+  const Tensor picked = pick("max_pool2d", planes, 2, where(is_inside, index, 0));
+  return reshape(where(is_inside, picked, 0), positions.shape());
 }
 
 /// For a softmax that gave y. The Jacobian is symmetric.
@@ -175,55 +179,6 @@ Tensor push_cross_entropy(Push& s) {
   return unless_ignored(s, sum(strong_mul(s.t[0], class_errors(s)), 1));
 }
 
-/// Attention with all its weights at hand.
-struct Attention {
-  explicit Attention(const SavedCall& s)
-      : queries(s.in(1)), keys(keys_of(s.in(2))), values(values_of(s.in(2))) {
-    const auto [has_mask, causal] = s.attrs<AttentionAttrs>();
-    Tensor scores = product(queries, false, keys, true);
-    if (has_mask) scores = where(s.in(0) == -HUGE_VAL, -HUGE_VAL, scores + s.in(0));
-    weights = apply(Prim::softmax, SoftmaxAttrs{false, true, causal}, std::move(scores));
-  }
-
-  [[nodiscard]] Tensor keys_of(const Tensor& pairs) const {
-    return narrow(pairs, -1, 0, queries.size(-1));
-  }
-  [[nodiscard]] Tensor values_of(const Tensor& pairs) const {
-    return narrow(pairs, -1, queries.size(-1), pairs.size(-1) - queries.size(-1));
-  }
-
-  Tensor queries, keys, values, weights;
-};
-
-Tensor pull_attention(Pull& s) {
-  auto& [dqueries, dpairs] = s.shared;
-  if (!dqueries.defined() && !modes.taping) {
-    Outputs fused =
-        apply_all(Prim::attention_grad, s.attrs<AttentionAttrs>(), s.in(0), s.in(1), s.in(2), s.g);
-    dqueries = std::move(fused[0]);
-    dpairs = std::move(fused[1]);
-  } else if (!dqueries.defined()) {
-    const Attention a(s);
-    const Tensor dscores = softmax_jacobian_times(a.weights, product(s.g, false, a.values, true));
-    dqueries = product(dscores, false, a.keys, false);
-    dpairs =
-        cat({product(dscores, true, a.queries, false), product(a.weights, true, s.g, false)}, -1);
-  }
-  return std::move(s.input == 1 ? dqueries : dpairs);
-}
-
-Tensor push_attention(Push& s) {
-  const Attention a(s);
-  Tensor scores, direct;
-  if (s.has(1)) scores = product(s.t[1], false, a.keys, true);
-  if (s.has(2)) {
-    scores = product(a.queries, false, a.keys_of(s.t[2]), true, std::move(scores));
-    direct = product(a.weights, false, a.values_of(s.t[2]), false);
-  }
-  return product(softmax_jacobian_times(a.weights, scores), false, a.values, false,
-                 std::move(direct));
-}
-
 }  // namespace
 
 constexpr Rule conv_rule{{in1, in0}, pull_conv, push_conv, batching::conv};
@@ -259,11 +214,6 @@ constexpr Rule channel_norm_grad_rule = without_derivative(batching::merged_into
 constexpr Rule cross_entropy_rule{
     {in0 | in1 | out1}, pull_cross_entropy, push_cross_entropy, batching::merged_into_first_axis};
 constexpr Rule cross_entropy_grad_rule = without_derivative(batching::merged_into_first_axis);
-constexpr Rule attention_rule{{none, in0 | in1 | in2, in0 | in1 | in2},
-                              pull_attention,
-                              push_attention,
-                              batching::leading_axis};
-constexpr Rule attention_grad_rule = without_derivative(batching::leading_axis);
 constexpr Rule update_rule = without_derivative(batching::one_by_one);
 
 }  // namespace reel::detail

@@ -2,7 +2,8 @@
 // and reverse mode algorithmic differentiation" (2008).
 #include <cmath>
 
-#include "rules/rules.h"
+#include "rules/batching.h"
+#include "tape/rule.h"
 
 namespace reel::detail {
 namespace {
@@ -30,9 +31,13 @@ Tensor push_matmul(Push& s) {
 }
 
 Tensor pull_solve(Pull& s) {
-  const auto [op, transposes] = s.attrs<SolveAttrs>();
+  const auto& attrs = s.attrs<SolveAttrs>();
+  const bool transposes = attrs.transposes_a;
   Tensor& db = s.shared[0];
-  if (!db.defined()) db = apply(Prim::solve, SolveAttrs{op, !transposes}, s.in(0), s.g, s.in(2));
+  if (!db.defined()) {
+    db = apply(Prim::solve, SolveAttrs{attrs.op, !transposes, attrs.limit_of_derivative}, s.in(0),
+               s.g, s.in(2));
+  }
   if (s.input == 1) return db;
   return transposes ? product(s.out(), false, -db, true) : product(-db, false, s.out(), true);
 }
@@ -42,16 +47,29 @@ Tensor push_solve(Push& s) {
   const auto& attrs = s.attrs<SolveAttrs>();
   const Tensor right =
       s.has(0) ? plus(s.t[1], -product(s.t[0], attrs.transposes_a, s.out(), false)) : s.t[1];
-  return apply(Prim::solve, attrs, s.in(0), right, s.in(2));
+  return apply(Prim::solve, SolveAttrs{attrs.op, attrs.transposes_a, attrs.limit_of_derivative},
+               s.in(0), right, s.in(2));
+}
+
+/// The determinant's gradient as a polynomial, for matrices of 1 to 3 rows.
+Tensor cofactors(const Tensor& a) {
+  if (a.size(-1) == 1) return ones_like(a);
+  if (a.size(-1) == 2) return flip(a, {-2, -1}) * tensor({{1, -1}, {-1, 1}}, a.dtype());
+  return cross(roll(a, -1, -2), roll(a, -2, -2), -1);
 }
 
 /// The transposed inverse, which the determinant itself multiplies: Jacobi's formula. The two may
 /// lie far apart in size, so that is done in f64.
 Tensor determinant_gradient(SavedCall& s) {
   const Tensor a = s.in(0).to(f64), identity = expand(eye(a.size(-1), f64), a.shape());
-  Tensor slopes = apply(Prim::solve, SolveAttrs{nullptr, true}, a, identity, s.in(1));
+  const bool is_log = s.attrs<DeterminantAttrs>().log;
+  if (!is_log && modes.taping && !a.empty() && a.size(-1) <= 3)
+    return cofactors(a).to(s.in(0).dtype());
+  // The derivative of that product is a difference of terms that grow with the condition number.
+  const SolveAttrs attrs{"the second derivative of det", true, 0, is_log ? 0 : 1e9};
+  Tensor slopes = apply(Prim::solve, attrs, a, identity, s.in(1));
   const auto per_matrix = [](const Tensor& x) { return unsqueeze(unsqueeze(x, -1), -1); };
-  if (s.attrs<DeterminantAttrs>().log) {  // which has a pole at a singular matrix
+  if (is_log) {  // which has a pole at a singular matrix
     slopes = std::move(slopes) * per_matrix(where(s.out() == -HUGE_VAL, HUGE_VAL, 1.0));
   } else {
     const Tensor size = apply_all(Prim::determinant, DeterminantAttrs{false, true}, a, s.in(1))[0];

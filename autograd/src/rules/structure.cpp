@@ -1,9 +1,11 @@
 // Rules of the primitives that move, pick and reduce elements.
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 
 #include <cmath>
 
-#include "rules/rules.h"
+#include "rules/batching.h"
+#include "tape/rule.h"
 
 namespace reel::detail {
 namespace {
@@ -113,14 +115,14 @@ Tensor push_cat(Push& s) {
   return cat(s.t, axis);
 }
 
-/// For each element of a matrix, the product of the others in its row. It divides by nothing, so
-/// that zeros are no special case in any derivative.
+/// For each element of x, the product of the others along its second axis of three. It divides by
+/// nothing, so that zeros are no special case in any derivative.
 Tensor products_of_others(const Tensor& x) {
-  const int64_t rows = x.size(0), n = x.size(1), half = (n + 1) / 2;
+  const int64_t outer = x.size(0), n = x.size(1), inner = x.size(2), half = (n + 1) / 2;
   if (n <= 1) return ones_like(x);
-  const Tensor pairs = reshape(pad(x, {0, n % 2}, 1), {rows, 2, half});
+  const Tensor pairs = reshape(n % 2 == 0 ? x : pad(x, {0, 0, 0, 1}, 1), {outer, 2, half, inner});
   const Tensor rest = products_of_others(select(pairs, 1, 0) * select(pairs, 1, 1));
-  return narrow(flatten(flip(pairs, 1) * unsqueeze(rest, 1), 1), 1, 0, n);
+  return narrow(flatten(flip(pairs, 1) * unsqueeze(rest, 1), 1, 2), 1, 0, n);
 }
 
 Tensor products_of_others(const Tensor& x, uint32_t axes) {
@@ -134,7 +136,12 @@ Tensor products_of_others(const Tensor& x, uint32_t axes) {
     }
   }
   const Tensor ordered = permute(x, order);
-  const Tensor others = products_of_others(reshape(ordered, {counts[0], counts[1]}));
+  const Tensor rows = reshape(ordered, {counts[0], counts[1], 1});
+  // The halves of short rows would be too short for a loop, so those go side by side.
+  const bool are_short = counts[1] < std::min<int64_t>(counts[0], 256) && !is_exporting();
+  const Tensor others = are_short
+                            ? transpose(products_of_others(contiguous(transpose(rows, 0, 2))), 0, 2)
+                            : products_of_others(rows);
   return unpermute(reshape(others, ordered.shape()), order);
 }
 
@@ -260,7 +267,7 @@ constexpr Rule recurrence_rule{
     {in0 | out0, in0}, pull_recurrence, push_recurrence, batching::leading_axis};
 constexpr Rule put_rule = without_derivative(batching::one_by_one);
 constexpr Rule argsort_rule = without_derivative(batching::leading_axis);
-constexpr Rule searchsorted_rule = without_derivative(batching::leading_axis);
+constexpr Rule searchsorted_rule = without_derivative(batching::solve);
 constexpr Rule check_rule = without_derivative(batching::leading_axis);
 constexpr Rule random_rule = without_derivative(batching::random);
 // With no inputs, these are the same for all samples.

@@ -1,5 +1,5 @@
 // Splits a traced step into what runs once, before the loop, and the loop's body.
-#include <reel/detail/thread_state.h>
+#include <reel/internal/observer.h>
 
 #include <algorithm>
 #include <map>
@@ -16,16 +16,23 @@ enum class Level : uint8_t { fixed, shared, varying };
 
 bool is_small(const Layout& layout) { return layout.device < 0 && layout.numel <= 256; }
 
+Tensor hidden_copy_of(const Tensor& x) {
+  const Unobserved unobserved;
+  return layout_of(x).dense
+             ? apply(Prim::convert, ConvertAttrs{x.dtype(), x.dtype(), Order::any}, x)
+             : x;
+}
+
 class BodyBuilder {
  public:
-  BodyBuilder(const Graph& step, size_t varying_count, const Rounds& rounds)
+  BodyBuilder(const Graph& step, size_t varying_count, const LoopSpec& spec)
       : step_(step),
         levels_(step.values.size(), Level::shared),
         is_needed_(levels_.size()),
         places_(levels_.size()) {
     std::unordered_set<const Array*> inherited;
-    if (rounds.origin) {
-      for (const Graph::Value& value : rounds.origin->body.values)
+    if (spec.origin) {
+      for (const Graph::Value& value : spec.origin->body.values)
         inherited.insert(Access::array(value.constant));
     }
     for (size_t value = 0; value < levels_.size(); ++value) {
@@ -37,10 +44,10 @@ class BodyBuilder {
     }
     for (size_t k = 0; k < varying_count; ++k) levels_[*step.inputs[k]] = Level::varying;
     for (const Graph::Op& op : step.ops) {
-      const bool is_foldable = !op.scan && is_small(step.values[op.outputs[0]].layout);
+      const bool is_foldable = !op.scan && is_small(*step.values[op.outputs[0]].layout);
       Level level = is_foldable ? Level::fixed : Level::shared;
       for (const Graph::Use& use : op.inputs) level = std::max(level, level_of(use));
-      if (op.prim == Prim::random || rounds.length == 1) level = Level::varying;
+      if (op.prim == Prim::random || spec.length == 1) level = Level::varying;
       for (const size_t output : op.outputs) levels_[output] = level;
     }
     for (const Graph::Result& result : step.results) is_needed_[result.use->value] = true;
@@ -104,28 +111,30 @@ class BodyBuilder {
 
   const Graph& step_;
   std::vector<Level> levels_;  // by the step's value, as are the next two
-  Marks is_needed_;
+  Dependence is_needed_;
   std::vector<std::optional<size_t>> places_;
   std::map<std::tuple<size_t, bool, std::optional<size_t>>, size_t> lifted_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Loop> close_loop(const Rounds& rounds, TracedStep& traced, size_t row_count,
+std::shared_ptr<const Loop> close_loop(const LoopSpec& spec, TracedStep& traced, size_t row_count,
                                        Tensors& operands) {
   const size_t carry_count = traced.carry_count;
-  BodyBuilder builder(traced.graph, carry_count + row_count, rounds);
+  BodyBuilder builder(traced.graph, carry_count + row_count, spec);
   for (size_t k = 0; k < carry_count + row_count; ++k) {
     if (k >= carry_count && !builder.needs_input(k)) continue;
     builder.add_input(k);
     operands.push_back(traced.inputs[k]);
   }
   const auto loop = std::make_shared<Loop>();
-  loop->course = {carry_count, operands.size() - carry_count, rounds.length, rounds.reverse};
+  loop->shape = {carry_count, operands.size() - carry_count, spec.length, spec.reverse};
   builder.add_ops_and_results();
-  // So that a recorder does not find its constants held by someone else.
+  // The body keeps its own constants. An outer tracer that meets one gets a copy that nobody else
+  // holds, and so knows it for a constant too.
   for (size_t k = 0; Graph::Value & value : traced.graph.values) {
-    if (builder.is_fixed(k++)) value.constant = alias_of(value.constant);
+    if (builder.is_fixed(k++) && value.constant.defined() && is_observed())
+      value.constant = hidden_copy_of(value.constant);
   }
   const auto run_op = [&](const Graph::Op& op, Tensors& inputs) {
     return builder.is_varying(op) ? Outputs() : apply_op(op, inputs);
@@ -136,9 +145,8 @@ std::shared_ptr<const Loop> close_loop(const Rounds& rounds, TracedStep& traced,
   operands = joined(std::move(operands),
                     interpret(traced.graph, traced.inputs, builder.shared, run_op, run_scan));
   loop->body = std::move(builder.body);
-  loop->op = rounds.op;
-  loop->epoch =
-      rounds.origin ? rounds.origin->epoch : current_epoch.load(std::memory_order_relaxed);
+  loop->kind = spec.kind;
+  loop->epoch = spec.origin ? spec.origin->epoch : current_epoch.load(std::memory_order_relaxed);
   loop->keeps_history = modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
   for (size_t k = 0; loop->keeps_history && k < carry_count; ++k)
     loop->body.results.push_back({Graph::Use{*loop->body.inputs[k], false}});

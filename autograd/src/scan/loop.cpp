@@ -1,51 +1,102 @@
 // A loop on the tape. Its derivatives are loops too.
 #include "scan/loop.h"
 
-#include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/subtape.h>
 #include <reel/ops.h>
 
 #include <algorithm>
 #include <mutex>
 
-#include "tape_observer.h"
-#include "whole_op.h"
+#include "rules/batching.h"
+#include "tape/compound_op.h"
+#include "tape/tape_observer.h"
 
 namespace reel::detail {
 namespace {
 
-constexpr Spreading along_the_tape{.follows_tape = true};
+constexpr DependenceRule along_the_tape{.follows_tape = true};
 
-class TapedLoop final : public WholeOp {
+/// The gathers of a body from a shared table that has no other taped use. Summed iteration by
+/// iteration, the table's gradient would cost each iteration the table's size. So each iteration
+/// gives the gradients of its gathers as rows, and they are scattered once, after the loop.
+struct Lookups {
+  struct Lookup {
+    size_t table;  // among the operands
+    const Graph::Op* gather;
+  };
+
+  Lookups(const Loop& loop, const Dependence& live) : is_table(live.size()) {
+    constexpr int64_t least_gain = 8;
+    const Graph& body = loop.body;
+    for (size_t k = loop.first_shared(); k < live.size() && loop.shape.length > 1; ++k) {
+      if (!live[k] || !body.inputs[k]) continue;
+      const auto is_own = [&](const Graph::Use& use) {
+        return use.is_taped && use.value == *body.inputs[k];
+      };
+      const size_t first = all.size();
+      bool has_other_use = std::ranges::any_of(body.results, [&](const Graph::Result& result) {
+        return result.use && is_own(*result.use);
+      });
+      for (const Graph::Op& op : body.ops) {
+        if (std::ranges::none_of(op.inputs, is_own)) continue;
+        const Layout& picked = *body.values[op.outputs[0]].layout;
+        has_other_use |= op.prim != Prim::gather || picked.rank == max_rank ||
+                         least_gain * picked.numel > body.values[*body.inputs[k]].layout->numel;
+        all.push_back({k, &op});
+      }
+      if (has_other_use) all.resize(first);
+      is_table[k] = all.size() > first;
+    }
+  }
+
+  /// Adds to the gradient of the table, from the rows of one gather's gradients and indices.
+  static Tensor scattered(const Lookup& lookup, Tensor total, const Tensor& gradients,
+                          const Tensor& indices) {
+    const auto& attrs = lookup.gather->attributes.as<IndexAttrs>();
+    const auto in_one_line = [&](const Tensor& rows) {
+      return flatten(with_axis_moved(rows, 0, attrs.axis), attrs.axis, attrs.axis + 1);
+    };
+    return apply(Prim::scatter_add, attrs, std::move(total), in_one_line(indices),
+                 in_one_line(gradients));
+  }
+
+  std::vector<Lookup> all;
+  Dependence is_table;  // by operand
+};
+
+class TapedLoop final : public CompoundOp {
  public:
   TapedLoop(std::shared_ptr<const Loop> loop, const Tensors& operands, const Tensors& outputs,
-            Marks taped)
+            Dependence taped)
       : loop_(std::move(loop)),
         awaits_gradient_(std::move(taped)),
-        carry_count_(loop_->course.carry_count),
+        carry_count_(loop_->shape.carry_count),
         result_count_(outputs.size() - carry_count_),
         history_(part_of(outputs, result_count_, carry_count_)) {
     for (const Tensor& operand : operands)
       operands_.push_back(Access::share(Access::array(operand), nullptr));
   }
 
-  [[nodiscard]] std::string name() const override { return loop_->op; }
+  [[nodiscard]] std::string name() const override { return loop_->derived_spec().op(); }
   [[nodiscard]] Transparency transparency() const override { return Transparency::primitives; }
 
-  // From the last round to the first. It carries the gradients of the carries, and the sums for
-  // what the rounds share; a single round has nothing to sum, and gives those as rows.
-  Tensors pull_back(Entry& entry, Tensors gradients, const Marks& needed) override {
+  // From the last iteration to the first. It carries the gradients of the carries, and the sums for
+  // what the iterations share; a single iteration has nothing to sum, and gives those as rows.
+  Tensors pull_back(Entry& entry, Tensors gradients, const Dependence& needed) override {
     const Scoped outside_rules(running_entry, nullptr);
     const Tensors operands = operands_for(entry);
-    const Marks live = live_inputs(gradients, needed);
-    const size_t first_shared = loop_->first_shared(), row_count = loop_->course.row_count;
-    const bool sums = loop_->course.length > 1;
+    const Dependence live = live_inputs(gradients, needed);
+    const size_t first_shared = loop_->first_shared(), row_count = loop_->shape.row_count;
+    const bool sums = loop_->shape.length > 1;
+    const Lookups lookups(*loop_, live);
     gradients.resize(result_count_);
     Carried start{Tensors(operands.size()),
                   joined(joined(history_for(operands), part_of(operands, carry_count_, row_count)),
                          part_of(gradients, carry_count_, result_count_ - carry_count_))};
     for (size_t k = 0; k < operands.size(); ++k) {
-      if (!live[k] || (k >= carry_count_ && (k < first_shared || !sums))) continue;
+      if (!live[k] || lookups.is_table[k] || (k >= carry_count_ && (k < first_shared || !sums)))
+        continue;
       const bool is_given = k < carry_count_ && gradients[k].defined();
       start.carries[k] = is_given ? gradients[k] : zeros_like(operands[k]);
     }
@@ -54,7 +105,7 @@ class TapedLoop final : public WholeOp {
           joined(part_of(at.carries, 0, carry_count_), std::span(at.rows).subspan(first_shared));
       const Tensors inputs =
           joined(part_of(at.rows, 0, first_shared), std::span(operands).subspan(first_shared));
-      Carried next{at.carries, tape_of_round(inputs, live, &seeds).pull_back(seeds, live, false)};
+      Carried next{at.carries, pull_back_iteration(inputs, live, seeds, lookups)};
       for (size_t k = 0; k < operands.size(); ++k) {
         if (!at.carries[k].defined()) continue;
         const Tensor term = std::exchange(next.rows[k], {});
@@ -63,12 +114,21 @@ class TapedLoop final : public WholeOp {
       }
       return next;
     };
-    Rounds rounds = loop_->derived_rounds();
-    rounds.reverse = !rounds.reverse;
-    auto [totals, rows] = run_loop(rounds, step, std::move(start));
+    LoopSpec spec = loop_->derived_spec();
+    spec.reverse = !spec.reverse;
+    auto [totals, rows] = run_loop(spec, step, std::move(start));
     for (size_t k = carry_count_; k < totals.size(); ++k) {
       if (rows[k].defined())
         totals[k] = k < first_shared ? rows[k] : reshape(rows[k], operands[k].shape());
+    }
+    for (size_t i = 0; i < lookups.all.size(); ++i) {
+      const Tensor& picked = rows[operands.size() + i];
+      if (!picked.defined()) continue;
+      Tensor& total = totals[lookups.all[i].table];
+      total = Lookups::scattered(
+          lookups.all[i],
+          total.defined() ? std::move(total) : zeros_like(operands[lookups.all[i].table]), picked,
+          rows[operands.size() + lookups.all.size() + i]);
     }
     return totals;
   }
@@ -77,10 +137,10 @@ class TapedLoop final : public WholeOp {
   Tensors push_forward(Entry& entry, const Tensors& tangents) override {
     const Scoped outside_rules(running_entry, nullptr);
     const Tensors operands = operands_for(entry);
-    Marks given;
+    Dependence given;
     for (const Tensor& tangent : tangents) given.push_back(tangent.defined());
-    const Marks live = LoopMarks(*loop_, given, along_the_tape).inputs;
-    const size_t first_shared = loop_->first_shared(), row_count = loop_->course.row_count;
+    const Dependence live = LoopDependence(*loop_, given, along_the_tape).inputs;
+    const size_t first_shared = loop_->first_shared(), row_count = loop_->shape.row_count;
     Carried start{joined(part_of(operands, 0, carry_count_), part_of(tangents, 0, carry_count_)),
                   joined(part_of(operands, carry_count_, row_count),
                          part_of(tangents, carry_count_, row_count))};
@@ -93,7 +153,7 @@ class TapedLoop final : public WholeOp {
                              part_of(at.rows, half * row_count, row_count)),
                       std::span(all).subspan(first_shared));
       };
-      const InnerTape tape = tape_of_round(inputs_of(0, operands), live, nullptr);
+      const InnerTape tape = tape_of_iteration(inputs_of(0, operands), live, nullptr);
       const Tensors pushed = tape.push_forward(inputs_of(1, tangents));
       Carried next{joined(part_of(tape.outputs, 0, carry_count_), part_of(pushed, 0, carry_count_)),
                    part_of(pushed, carry_count_, result_count_ - carry_count_)};
@@ -104,18 +164,18 @@ class TapedLoop final : public WholeOp {
       }
       return next;
     };
-    const Carried last = run_loop(loop_->derived_rounds(), step, std::move(start));
+    const Carried last = run_loop(loop_->derived_spec(), step, std::move(start));
     return joined(part_of(last.carries, carry_count_, carry_count_), last.rows);
   }
 
-  // Only the last round can make one output from another.
+  // Only the last iteration can make one output from another.
   Tensor pull_to_output(Entry& entry, Tensors gradients, size_t k) override {
-    const int64_t length = loop_->course.length, last = loop_->course.reverse ? 0 : length - 1;
+    const int64_t length = loop_->shape.length, last = loop_->shape.reverse ? 0 : length - 1;
     if (k >= carry_count_ && !hides_outputs()) return {};
     const Scoped outside_rules(running_entry, nullptr);
     Tensors inputs = operands_for(entry);
     std::ranges::copy(history_for(inputs), inputs.begin());
-    Marks live;
+    Dependence live;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (i < loop_->first_shared()) inputs[i] = inputs[i][last];
       live.push_back(is_floating(inputs[i].dtype()));
@@ -123,11 +183,12 @@ class TapedLoop final : public WholeOp {
     for (size_t i = carry_count_; i < gradients.size(); ++i) {
       if (gradients[i].defined()) gradients[i] = gradients[i][last];
     }
-    return tape_of_round(std::move(inputs), live, nullptr).pull_to_output(std::move(gradients), k);
+    return tape_of_iteration(std::move(inputs), live, nullptr)
+        .pull_to_output(std::move(gradients), k);
   }
 
   [[nodiscard]] bool hides_outputs() const override {
-    return loop_->op == std::string_view("checkpoint");
+    return loop_->kind == LoopSpec::Kind::checkpoint;
   }
 
   /// In a plain loop, a result that has taken no part in a pass may still have its own.
@@ -138,15 +199,15 @@ class TapedLoop final : public WholeOp {
 
  private:
   /// Those of the body that lie between the needed operands and the given gradients.
-  Marks live_inputs(const Tensors& gradients, const Marks& needed) {
+  Dependence live_inputs(const Tensors& gradients, const Dependence& needed) {
     const std::lock_guard lock(mutex_);
-    Marks seeded(loop_->body.results.size());
+    Dependence seeded(loop_->body.results.size());
     for (size_t k = 0; k < gradients.size(); ++k) {
       seeded[k] = gradients[k].defined();
       if (seeded[k]) awaits_gradient_[k] = false;
     }
-    Marks live = LoopMarks(*loop_, needed, along_the_tape).inputs;
-    const Marks reached = inputs_behind(*loop_, std::move(seeded));
+    Dependence live = LoopDependence(*loop_, needed, along_the_tape).inputs;
+    const Dependence reached = inputs_behind(*loop_, std::move(seeded));
     for (size_t k = 0; k < live.size(); ++k) live[k] = live[k] && reached[k];
     return live;
   }
@@ -168,9 +229,29 @@ class TapedLoop final : public WholeOp {
     return part_of(loop_->rerun(operands, step), carry_count_, carry_count_);
   }
 
-  /// Runs one round with the `live` inputs as its sources, for the results that have seeds, or all.
-  [[nodiscard]] InnerTape tape_of_round(Tensors inputs, const Marks& live,
-                                        const Tensors* seeds) const {
+  /// The gradients of one iteration's inputs; then those of its lookups, and then their indices.
+  [[nodiscard]] Tensors pull_back_iteration(const Tensors& inputs, Dependence live,
+                                            const Tensors& seeds, const Lookups& lookups) const {
+    const size_t count = lookups.all.size();
+    std::vector<Graph::Result> more;
+    more.reserve(2 * count);
+    for (const auto& lookup : lookups.all)
+      more.push_back({Graph::Use{lookup.gather->outputs[0], true}});
+    for (const auto& lookup : lookups.all) more.push_back({lookup.gather->inputs[1]});
+    InnerTape tape = tape_of_iteration(inputs, live, &seeds, more);
+    const Tensors indices = part_of(tape.outputs, result_count_ + count, count);
+    tape.sources = joined(std::move(tape.sources), part_of(tape.outputs, result_count_, count));
+    tape.outputs.resize(result_count_);
+    for (const auto& lookup : lookups.all) live[lookup.table] = false;
+    live.resize(live.size() + count, true);
+    return joined(tape.pull_back(seeds, live, false), indices);
+  }
+
+  /// Runs one iteration with the `live` inputs as its sources, for the results that have seeds, or
+  /// all, and then for `more`.
+  [[nodiscard]] InnerTape tape_of_iteration(Tensors inputs, const Dependence& live,
+                                            const Tensors* seeds,
+                                            std::span<const Graph::Result> more = {}) const {
     Tensors sources(inputs.size());
     for (size_t k = 0; k < inputs.size(); ++k) {
       if (live[k]) sources[k] = inputs[k] = fresh_root(inputs[k]);
@@ -179,43 +260,45 @@ class TapedLoop final : public WholeOp {
     for (size_t k = 0; k < result_count_; ++k) {
       if (!seeds || (*seeds)[k].defined()) results[k] = loop_->body.results[k];
     }
+    results.insert(results.end(), more.begin(), more.end());
     return {interpret(loop_->body, inputs, results), std::move(sources)};
   }
 
   std::shared_ptr<const Loop> loop_;
-  Marks awaits_gradient_;  // by output
-  std::mutex mutex_;       // of that
+  Dependence awaits_gradient_;  // by output
+  std::mutex mutex_;            // of that
   size_t carry_count_, result_count_;
   Tensors history_, operands_;  // off the tape
 };
-
-bool has_strides_of(const Layout& a, const Layout& b) {
-  for (int axis = 0; axis < a.rank; ++axis) {
-    if (a.sizes[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
 
 }  // namespace
 
 Tensors Loop::apply(Tensors operands) const {
   for (size_t k = 0; k < first_shared(); ++k) operands[k] = contiguous(operands[k]);
   for (size_t k = first_shared(); k < operands.size(); ++k) {
-    if (!has_strides_of(layout_of(operands[k]), body.values[*body.inputs[k]].layout))
+    if (!has_same_strides(layout_of(operands[k]), *body.values[*body.inputs[k]].layout))
       return rerun(operands,
                    [&](const Tensors& inputs) { return interpret(body, inputs, body.results); });
   }
-  return conclude(operands, evaluate_scan(shared_from_this(), operands));
+  std::optional<Tensors> outputs;
+  if (TapeObserver* observer = TapeObserver::innermost())
+    outputs = observer->intercept_scan(*this, operands, is_taped_on(operands));
+  return conclude(operands,
+                  outputs ? std::move(*outputs) : evaluate_scan(shared_from_this(), operands));
+}
+
+bool Loop::is_taped_on(const Tensors& operands) const {
+  return keeps_history && modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
 }
 
 Tensors Loop::conclude(const Tensors& operands, Tensors outputs) const {
-  Marks taped;
+  Dependence taped;
   for (const Tensor& operand : operands) taped.push_back(operand.requires_grad());
   Tensor whole;
-  if (keeps_history && modes.taping && std::ranges::count(taped, true) > 0) {
-    taped = LoopMarks(*this, taped, along_the_tape).outputs;
-    whole = tape_whole(std::make_shared<TapedLoop>(shared_from_this(), operands, outputs, taped),
-                       operands);
+  if (is_taped_on(operands)) {
+    taped = LoopDependence(*this, taped, along_the_tape).outputs;
+    whole = tape_compound(std::make_shared<TapedLoop>(shared_from_this(), operands, outputs, taped),
+                          operands);
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (taped[k]) project(whole, k, outputs[k]);
     }
@@ -226,7 +309,7 @@ Tensors Loop::conclude(const Tensors& operands, Tensors outputs) const {
 
 Tensors Loop::rerun(const Tensors& operands,
                     const std::function<Tensors(const Tensors&)>& step) const {
-  const size_t carry_count = course.carry_count;
+  const size_t carry_count = shape.carry_count;
   const auto on_parts = [&](const Carried& at) {
     const Tensors results =
         step(joined(joined(at.carries, at.rows), std::span(operands).subspan(first_shared())));
@@ -234,8 +317,8 @@ Tensors Loop::rerun(const Tensors& operands,
                    part_of(results, carry_count, results.size() - carry_count)};
   };
   const Carried last = run_loop(
-      derived_rounds(), on_parts,
-      {part_of(operands, 0, carry_count), part_of(operands, carry_count, course.row_count)});
+      derived_spec(), on_parts,
+      {part_of(operands, 0, carry_count), part_of(operands, carry_count, shape.row_count)});
   return joined(last.carries, last.rows);
 }
 

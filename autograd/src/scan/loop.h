@@ -1,7 +1,7 @@
-// The scan as an op: how it is traced, taped and derived. A checkpoint is a scan of one round.
+// The scan as an op: how it is traced, taped and derived. A checkpoint is a scan of one iteration.
 #pragma once
 
-#include <reel/detail/graph.h>
+#include <reel/internal/graph.h>
 #include <reel/scan.h>
 
 #include <atomic>
@@ -14,33 +14,38 @@ inline constinit std::atomic<uint64_t> current_epoch = 0;
 
 class Loop;
 
-/// The rounds of a loop that is about to be traced.
-struct Rounds {
-  const char* op;
+/// The iterations of a loop that is about to be traced.
+struct LoopSpec {
+  enum class Kind : uint8_t { scan, checkpoint };
+
+  [[nodiscard]] const char* op() const { return kind == Kind::scan ? "scan" : "checkpoint"; }
+
+  Kind kind;
   int64_t length;
   bool reverse = false;
   const Loop* origin = nullptr;  // if it is derived from another
 };
 
 /// Runs the step for each row, as one op where that can be done. Undefined tensors stay so.
-Carried run_loop(const Rounds& rounds, const Step& step, Carried start);
+Carried run_loop(const LoopSpec& spec, const Step& step, Carried start);
 
-/// Its last results, if it `keeps_history`, are the carries that each round starts from. The
-/// backward pass runs each round again from those.
+/// Its last results, if it `keeps_history`, are the carries that each iteration starts from. The
+/// backward pass runs each iteration again from those.
 class Loop final : public Scan, public std::enable_shared_from_this<Loop> {
  public:
   [[nodiscard]] Tensors apply(Tensors operands) const override;
   /// Puts its outputs on the tape, and tells the observers.
   [[nodiscard]] Tensors conclude(const Tensors& operands, Tensors outputs) const;
 
-  [[nodiscard]] Rounds derived_rounds() const { return {op, course.length, course.reverse, this}; }
-  [[nodiscard]] size_t first_shared() const { return course.carry_count + course.row_count; }
+  [[nodiscard]] LoopSpec derived_spec() const { return {kind, shape.length, shape.reverse, this}; }
+  [[nodiscard]] bool is_taped_on(const Tensors& operands) const;
+  [[nodiscard]] size_t first_shared() const { return shape.carry_count + shape.row_count; }
   /// Another loop over these operands, whose step takes the inputs of the body and gives its
   /// results.
   [[nodiscard]] Tensors rerun(const Tensors& operands,
                               const std::function<Tensors(const Tensors&)>& step) const;
 
-  const char* op = nullptr;
+  LoopSpec::Kind kind = LoopSpec::Kind::scan;
   uint64_t epoch = 0;
   bool keeps_history = false;
 };
@@ -48,23 +53,24 @@ class Loop final : public Scan, public std::enable_shared_from_this<Loop> {
 inline const Loop& loop_of(const Graph::Op& op) { return static_cast<const Loop&>(*op.scan); }
 
 /// How a mark passes from the operands of an op to its outputs.
-struct Spreading {
+struct DependenceRule {
   bool follows_tape;                        // through taped uses alone
   std::optional<uint64_t> draws_from = {};  // random draws of that epoch or later have it too
 };
-using Marks = std::vector<bool>;
+using Dependence = std::vector<bool>;
 
 /// By value, from those of the inputs. The graph's own draws are of that epoch.
-Marks spread(const Graph& graph, const Marks& inputs, Spreading rule, uint64_t epoch = UINT64_MAX);
+Dependence dependence_in(const Graph& graph, const Dependence& inputs, DependenceRule rule,
+                         uint64_t epoch = UINT64_MAX);
 
-/// A carry has the mark if it does in any round.
-struct LoopMarks {
-  LoopMarks(const Loop& loop, Marks operands, Spreading rule);
-  Marks inputs, values, outputs;  // of its body, its body and itself
+/// A carry has the mark if it does in any iteration.
+struct LoopDependence {
+  LoopDependence(const Loop& loop, Dependence operands, DependenceRule rule);
+  Dependence inputs, values, outputs;  // of its body, its body and itself
 };
 
-/// The inputs of its body that the gradients of those outputs reach, in any round.
-Marks inputs_behind(const Loop& loop, Marks outputs);
+/// The inputs of its body that the gradients of those outputs reach, in any iteration.
+Dependence inputs_behind(const Loop& loop, Dependence outputs);
 
 inline Tensors joined(Tensors first, std::span<const Tensor> second) {
   first.insert(first.end(), second.begin(), second.end());

@@ -1,38 +1,41 @@
 // From one run of a step to a loop.
+//
+// For the step `(h, x) -> tanh(h * w + x)`, tracing gives a graph whose inputs are the carry h, the
+// row x and the cell of the Variable w. `close_loop` then turns that graph into the body of a
+// `Loop`.
 #pragma once
 
-#include <reel/detail/cell.h>
+#include <reel/internal/transaction.h>
 
 #include "scan/loop.h"
+#include "trace/obstacle.h"
 
 namespace reel::detail {
 
 /// What a step has done with the first row. The cells that it writes, such as the generator, have
 /// become carries after its own.
 struct TracedStep {
-  enum class Obstacle : uint8_t {
-    none,
-    rounds_may_differ,  // or it does something else that a graph cannot hold
-    keeps_tensors,      // outside of its results and of cells
-  };
+  [[nodiscard]] bool keeps_tensors() const {
+    return obstacle && obstacle->kind == Obstacle::Kind::escaping_tensor;
+  }
 
-  Obstacle obstacle = Obstacle::none;
+  std::optional<Obstacle> obstacle;
   /// Its inputs are the carries, the rows, and the cells that it only reads.
   Graph graph;
-  Tensors inputs;  // as all rounds take them, so with all rows
+  Tensors inputs;  // as all iterations take them, so with all rows
   size_t carry_count = 0;
-  std::vector<Cell> written_cells;
-  /// The run itself, where it can count as the first round: no observer has missed it.
+  std::vector<Cell> written_cells, read_cells;
+  /// The run itself, where it can count as the first iteration because no observer has missed it.
   std::optional<Carried> results;
   Writes writes;
   Tensors kept;  // as from `Tracer::take_held`
 };
 
 /// All of these tensors are defined, and row-major. It has no effects, unless the step throws.
-TracedStep trace_step(const Rounds& rounds, const Step& step, const Carried& start);
+TracedStep trace_step(const LoopSpec& spec, const Step& step, const Carried& start);
 
-/// Runs what all rounds share, and makes a loop of the rest.
-std::shared_ptr<const Loop> close_loop(const Rounds& rounds, TracedStep& traced, size_t row_count,
+/// Runs the work that all iterations share, and makes a loop of the rest.
+std::shared_ptr<const Loop> close_loop(const LoopSpec& spec, TracedStep& traced, size_t row_count,
                                        Tensors& operands);
 
 }  // namespace reel::detail

@@ -1,6 +1,7 @@
 // Event files that TensorBoard shows. reel.h leaves this header out.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <cstdio>
@@ -8,6 +9,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+
+REEL_API_BEGIN
 
 namespace reel::tensorboard {
 
@@ -46,3 +49,5 @@ class Writer {
 };
 
 }  // namespace reel::tensorboard
+
+REEL_API_END

@@ -1,8 +1,12 @@
 // Where tensors live, and what each place has done so far.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <cstdint>
 #include <iosfwd>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -47,6 +51,8 @@ struct Stats {
 void release_cached_memory(Device device = cpu);
 
 /// Sets how many threads CPU kernels may use, for the whole process. No result depends on it.
+/// Workers beyond that count have ended when it returns, so after `set_num_threads(1)` reel has no
+/// thread of its own.
 void set_num_threads(int count);
 
 /// The number of threads that CPU kernels may use. At first it is the number of CPUs open to the
@@ -54,3 +60,5 @@ void set_num_threads(int count);
 [[nodiscard]] int num_threads();
 
 }  // namespace reel
+
+REEL_API_END

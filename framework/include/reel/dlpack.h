@@ -55,15 +55,17 @@ inline bool steps_backwards(const Layout& x) {
 
 /// How `to_dlpack` treats the elements.
 struct ToDLPackOptions {
-  /// The receiver gets a row-major copy of its own, which it may write to.
+  /// The receiver gets a row-major copy of its own, even where it could have the elements.
   bool copy = false;
+  /// The receiver will not write, so it may see elements that other tensors share. They are marked
+  /// read-only, but PyTorch ignores that mark.
+  bool lend = false;
 };
 
-/// Lends the elements with no copy, until the receiver calls the deleter, once, on any thread. They
-/// are marked read-only unless nothing else shares them, as after `to_dlpack(std::move(x))`.
-/// PyTorch ignores that mark, so ask for a copy if it may write. A view with a negative stride,
-/// such as `flip(x)`, is always copied, as it would abort PyTorch. On a GPU it first waits for the
-/// elements, so any stream may read them, and the deleter waits for all streams.
+/// Hands the elements over, until the receiver calls the deleter, once, on any thread. It copies
+/// them unless nothing else shares them, as after `to_dlpack(std::move(x))`. A view with a negative
+/// stride, such as `flip(x)`, is always copied, as it would abort PyTorch. On a GPU it first waits
+/// for the elements, so any stream may read them, and the deleter waits for all streams.
 [[nodiscard]] inline DLManagedTensorVersioned* to_dlpack(Tensor tensor,
                                                          ToDLPackOptions options = {}) {
   const char* op = "to_dlpack";
@@ -73,9 +75,11 @@ struct ToDLPackOptions {
     detail::Layout layout;
   };
   detail::Layout layout = detail::exposed_layout(op, tensor);
-  const bool copies = options.copy || detail::steps_backwards(layout);
-  tensor = copies ? detail::packed_copy(op, tensor) : tensor.detach();
-  if (copies) layout = detail::exposed_layout(op, tensor);
+  tensor = tensor.detach();
+  const bool copies = options.copy || detail::steps_backwards(layout) ||
+                      !(options.lend || detail::owns_alone(tensor));
+  if (copies) tensor = detail::packed_copy(op, tensor);
+  layout = detail::exposed_layout(op, tensor);
   // An axis that is never stepped along may still have a negative stride.
   for (int axis = 0; axis < layout.rank; ++axis)
     layout.strides[axis] = std::abs(layout.strides[axis]);

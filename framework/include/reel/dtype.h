@@ -1,12 +1,16 @@
 // Element types, and the C++ types that map to them.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
 #include <optional>
 #include <type_traits>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -34,6 +38,9 @@ namespace detail {
 /// a switch. Deleted overloads take these.
 template <class T>
 concept FloatOrBool = Number<T> && !Integer<T>;
+/// A class that converts to a number by itself, as a JSON value or an atomic does.
+template <class T>
+concept NumberObject = std::is_class_v<T> && std::is_convertible_v<const T&, double>;
 }  // namespace detail
 
 /// Whether `dtype` is f32 or f64, the two that take gradients.
@@ -57,3 +64,5 @@ inline constexpr DType dtype_of = [] {
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
 }  // namespace reel
+
+REEL_API_END

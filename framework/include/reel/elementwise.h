@@ -1,10 +1,14 @@
 // Ops that work element by element. Operands broadcast as in NumPy and their dtypes promote as in
-// PyTorch. Functions with real results, such as `exp`, turn integers and bools into f32.
+// PyTorch. Functions with real results, such as `exp`, turn integers and bools into f32. Arithmetic
+// on u8 gives i32, as in C++.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <optional>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -182,3 +186,5 @@ Tensor& operator*=(Tensor& x, Operand y);
 Tensor& operator/=(Tensor& x, Operand y);
 
 }  // namespace reel
+
+REEL_API_END

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <reel/detail/from_ranges.h>
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <initializer_list>
 #include <ranges>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -86,3 +89,5 @@ Tensor sequence(Scalar start, Scalar stop, Scalar step, MaybeDType dtype, Device
 [[nodiscard]] Tensor eye(int64_t n, DType dtype = f32, Device device = cpu);
 
 }  // namespace reel
+
+REEL_API_END

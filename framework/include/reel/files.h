@@ -3,6 +3,7 @@
 // and every load takes a file or a pipe.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/state_dict.h>
 
 #include <filesystem>
@@ -11,6 +12,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -37,9 +40,12 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 [[nodiscard]] Tensor load_npy(const std::filesystem::path& path);
 
 /// Writes any bytes, such as a report. An old file is replaced whole or not at all, and keeps its
-/// permissions, owner, group and links; a read-only one is refused. A symbolic link is followed,
-/// and a pipe or a device is written to. Where a new file could not stand in for the old one, as
-/// with hard links, the finished bytes are copied over it, and only then can a kill leave a mix.
+/// permissions, owner and group; a read-only one is refused. Other hard links keep the old bytes. A
+/// symbolic link is followed, and a pipe or a device is written to. Where a new file could not
+/// stand in for the old one, the finished bytes are copied over it. If a kill cuts that short, a
+/// load takes them from the file `.finished` beside it, or says where they are.
 void save_bytes(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace reel
+
+REEL_API_END

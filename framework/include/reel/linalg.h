@@ -1,21 +1,24 @@
 // Products and factorizations. Axes before the last two are a batch, and broadcast.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <string_view>
 
+REEL_API_BEGIN
+
 namespace reel {
 
-/// The matrix product of two tensors of one dtype. A vector is a row on the left and a column on
-/// the right.
+/// The matrix product of two tensors of one dtype; that of u8 is i32. A vector is a row on the left
+/// and a column on the right.
 [[nodiscard]] Tensor matmul(const Tensor& a, const Tensor& b);
 /// The inner product of two vectors, as a rank-0 tensor.
 [[nodiscard]] Tensor dot(const Tensor& a, const Tensor& b);
 /// The matrix of products a[i] * b[j] of two vectors.
 [[nodiscard]] Tensor outer(const Tensor& a, const Tensor& b);
 /// The cross product along an axis of size 3. The other axes broadcast.
-[[nodiscard]] Tensor cross(const Tensor& a, const Tensor& b, int axis = -1);
+[[nodiscard]] Tensor cross(const Tensor& a, const Tensor& b, Axis axis = -1);
 /// The sum of the diagonal of a matrix.
 [[nodiscard]] Tensor trace(const Tensor& a);
 
@@ -29,16 +32,24 @@ template <std::convertible_to<Tensor>... T>
   return einsum(equation, Tensors{Tensor(operands)...});
 }
 
-/// x with `matmul(a, x) == b`, for a vector or matrices b. A pivot of exactly 0 is a
-/// NumericalError. A matrix that is singular only to within rounding gives a huge or inaccurate x
-/// and no error, as in PyTorch: check the residual where that matters.
-[[nodiscard]] Tensor solve(const Tensor& a, const Tensor& b);
+/// How `solve` and `inv` treat a singular matrix.
+struct SolveOptions {
+  /// Refuse it. Otherwise that matrix of the batch gives huge numbers, as inverse iteration needs.
+  bool check = true;
+};
+
+/// x with `matmul(a, x) == b`, for a vector or matrices b. A matrix that is singular to within
+/// rounding is a NumericalError: one whose condition number passes 1 / epsilon of its dtype, once
+/// its rows and columns are scaled alike.
+[[nodiscard]] Tensor solve(const Tensor& a, const Tensor& b, SolveOptions options = {});
 
 /// The factor that `cholesky` returns.
 struct CholeskyOptions {
   bool upper = false;  ///< U with a = U'U, in place of L with a = LL'
+  bool check = true;   ///< if false nothing is refused, and a matrix with no factor gives NaN
 };
-/// The Cholesky factor of a symmetric matrix; a NumericalError unless it is positive definite.
+/// The Cholesky factor of a symmetric matrix; a NumericalError unless it is positive definite, or
+/// if it is singular as for `solve`. It refuses a matrix that is not symmetric, as `eigh` does.
 [[nodiscard]] Tensor cholesky(const Tensor& a, CholeskyOptions options = {});
 
 /// Which system `solve_triangular` solves.
@@ -54,12 +65,13 @@ struct TriangularOptions {
 [[nodiscard]] Tensor cholesky_solve(const Tensor& b, const Tensor& factor,
                                     CholeskyOptions options = {});
 /// The x of least norm among those that bring `matmul(a, x)` nearest to the vector or matrices b.
-/// Singular values below epsilon * max(rows, columns) times the largest count as 0.
+/// Columns count as dependent only if they are so to within rounding, whatever their units.
 [[nodiscard]] Tensor lstsq(const Tensor& a, const Tensor& b);
 /// The inverse, which `solve` would give for the identity.
-[[nodiscard]] Tensor inv(const Tensor& a);
+[[nodiscard]] Tensor inv(const Tensor& a, SolveOptions options = {});
 
-/// The determinant. At a singular matrix its gradient holds, and its higher derivatives do not.
+/// The determinant. Its gradient holds at a singular matrix too. So do its higher derivatives for
+/// up to 3 rows; for more, they are a NumericalError there.
 [[nodiscard]] Tensor det(const Tensor& a);
 /// A determinant as `sign * exp(logabsdet)`.
 struct Slogdet {
@@ -76,9 +88,10 @@ struct Eigh {
   Tensor values;   ///< ascending
   Tensor vectors;  ///< as columns, each with its largest element positive
 };
-/// The eigenvalues and vectors of the symmetric matrix that has the lower triangle of `a`. The
-/// vectors of equal values have no derivative. A matrix that is not finite gives NaN, as it does
-/// in `svd`, `qr`, `lstsq` and `matrix_exp`.
+/// The eigenvalues and vectors of a symmetric matrix. It is refused if its triangles differ by more
+/// than sqrt(epsilon) times its largest element. A derivative that uses the vectors of equal values
+/// is NaN; `matrix_function` has one there. A matrix that is not finite gives NaN, as it does in
+/// `svd`, `qr`, `lstsq` and `matrix_exp`.
 [[nodiscard]] Eigh eigh(const Tensor& a);
 
 /// a = u diag(s) vh, for k = min(rows, columns).
@@ -87,7 +100,8 @@ struct Svd {
   Tensor s;   ///< [k], descending
   Tensor vh;  ///< [k, columns]
 };
-/// The singular value decomposition. The vectors of equal values, or of 0, have no derivative.
+/// The singular value decomposition. A derivative that uses the vectors of equal values, or of a 0
+/// of a matrix that is not square, is NaN; `polar` has one at equal values.
 [[nodiscard]] Svd svd(const Tensor& a);
 
 /// a = q r, for k = min(rows, columns).
@@ -99,3 +113,5 @@ struct Qr {
 [[nodiscard]] Qr qr(const Tensor& a);
 
 }  // namespace reel
+
+REEL_API_END

@@ -1,11 +1,15 @@
 // Where the time goes, by op.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
 #include <string>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -44,3 +48,5 @@ class [[nodiscard]] Profiler {
 std::ostream& operator<<(std::ostream& out, const Profiler& profiler);
 
 }  // namespace reel
+
+REEL_API_END

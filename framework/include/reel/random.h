@@ -2,9 +2,12 @@
 // the same for any thread count and on any device. Unseeded threads get distinct streams.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <cstdint>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -33,3 +36,5 @@ void set_rng_state(const Tensor& state);
 [[nodiscard]] Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement = false);
 
 }  // namespace reel
+
+REEL_API_END

@@ -1,9 +1,12 @@
 // Ops that combine elements along axes. Results are the same bits for any thread count.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <optional>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -57,10 +60,10 @@ struct SpreadOptions {
 
 /// The i64 index of the largest element along `axis`, or in the flattened tensor. The first of
 /// equal elements counts, and NaN wins.
-[[nodiscard]] Tensor argmax(const Tensor& x, std::optional<int> axis = {},
+[[nodiscard]] Tensor argmax(const Tensor& x, std::optional<Axis> axis = {},
                             ReduceOptions options = {});
 /// The index of the smallest element, by the rules of `argmax`.
-[[nodiscard]] Tensor argmin(const Tensor& x, std::optional<int> axis = {},
+[[nodiscard]] Tensor argmin(const Tensor& x, std::optional<Axis> axis = {},
                             ReduceOptions options = {});
 
 /// Elements picked along an axis, and where they were.
@@ -69,23 +72,21 @@ struct ValuesAndIndices {
   Tensor indices;  ///< i64
 };
 
-/// The elements at `argmax`, which alone take the gradient, and their indices.
-[[nodiscard]] ValuesAndIndices max(const Tensor& x, int axis, ReduceOptions options = {});
+/// The elements at `argmax`, which alone take the gradient, and their indices. To hold x at a
+/// bound, use `maximum` or `clamp`.
+[[nodiscard]] ValuesAndIndices max(const Tensor& x, Axis axis, ReduceOptions options = {});
 /// The elements at `argmin` and their indices.
-[[nodiscard]] ValuesAndIndices min(const Tensor& x, int axis, ReduceOptions options = {});
-
-/// An axis is an integer. To hold x at a bound, use `maximum`, `minimum` or `clamp`.
-void max(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
-/// Likewise.
-void min(const Tensor& x, detail::FloatOrBool auto axis, ReduceOptions options = {}) = delete;
+[[nodiscard]] ValuesAndIndices min(const Tensor& x, Axis axis, ReduceOptions options = {});
 
 /// Running sums along `axis`. Integers and bools give i64.
-[[nodiscard]] Tensor cumsum(const Tensor& x, int axis);
+[[nodiscard]] Tensor cumsum(const Tensor& x, Axis axis);
 /// Running products along `axis`. Integers and bools give i64. The derivatives hold at zeros too.
-[[nodiscard]] Tensor cumprod(const Tensor& x, int axis);
+[[nodiscard]] Tensor cumprod(const Tensor& x, Axis axis);
 /// exp(x) scaled to sum to 1 along `axis`.
-[[nodiscard]] Tensor softmax(const Tensor& x, int axis);
+[[nodiscard]] Tensor softmax(const Tensor& x, Axis axis);
 /// log(softmax(x)), without underflow.
-[[nodiscard]] Tensor log_softmax(const Tensor& x, int axis);
+[[nodiscard]] Tensor log_softmax(const Tensor& x, Axis axis);
 
 }  // namespace reel
+
+REEL_API_END

@@ -1,12 +1,17 @@
 // Sizes of a tensor, and sets of its axes.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/dtype.h>
 
+#include <algorithm>
+#include <climits>
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -23,9 +28,11 @@ class Shape {
  public:
   /// From sizes of any mix of integer types.
   Shape(Integer auto... sizes) { (push_back(static_cast<int64_t>(sizes)), ...); }
-  /// From sizes gathered at run time.
-  Shape(const std::vector<int64_t>& sizes) {
-    for (const int64_t size : sizes) push_back(size);
+  /// From sizes gathered at run time. As a template it takes no braces, so `Shape({2, 3})` is a
+  /// copy.
+  template <std::convertible_to<std::vector<int64_t>> Sizes>
+  Shape(const Sizes& sizes) {
+    for (const int64_t size : static_cast<const std::vector<int64_t>&>(sizes)) push_back(size);
   }
 
   /// The rank.
@@ -66,11 +73,38 @@ namespace detail {
 uint32_t axis_mask(const char* op, const Axes& axes, int rank);
 }  // namespace detail
 
+/// The type of a parameter that names one axis. A negative one counts from the end. It takes any
+/// integer, and no float or bool, so `softmax(x, 0.5)` does not compile.
+class Axis {
+ public:
+  /// The first axis.
+  constexpr Axis() = default;
+  /// A number that is too large for an int stays out of range.
+  template <class T>
+    requires Integer<T> || std::is_enum_v<T>
+  constexpr Axis(T axis)
+      : value_(
+            static_cast<int>(std::clamp<int64_t>(static_cast<int64_t>(axis), -INT_MAX, INT_MAX))) {}
+  /// From an object that converts to a number, such as a value from a file of settings.
+  template <detail::NumberObject T>
+  constexpr Axis(const T& axis) : Axis(static_cast<int64_t>(axis)) {}
+  /// An axis is an integer, not a temperature, a bound or a switch.
+  Axis(detail::FloatOrBool auto axis) = delete;
+
+  /// Its number.
+  constexpr operator int() const { return value_; }
+
+ private:
+  int value_ = 0;
+};
+
 /// A set of axes: `1`, `{0, -1}`, `except(1)` or `all_axes`. `{}` is no axis, as in NumPy.
 class Axes {
  public:
   /// From axes in any order; negative ones count from the end.
   constexpr Axes(Integer auto... axes) { (add(static_cast<int64_t>(axes)), ...); }
+  /// From one axis.
+  constexpr Axes(Axis axis) { add(axis); }
   /// From axes gathered at run time.
   Axes(const std::vector<int>& axes) {
     for (const int axis : axes) add(axis);
@@ -101,3 +135,5 @@ class Axes {
 inline constexpr Axes all_axes = except({});
 
 }  // namespace reel
+
+REEL_API_END

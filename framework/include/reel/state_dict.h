@@ -1,10 +1,13 @@
 // Named tensors: the state of a model or an optimizer.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <map>
 #include <string>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -17,3 +20,5 @@ using StateDict = std::map<std::string, Tensor>;
 [[nodiscard]] StateDict without_prefix(const std::string& prefix, const StateDict& state);
 
 }  // namespace reel
+
+REEL_API_END

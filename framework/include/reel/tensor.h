@@ -3,6 +3,7 @@
 
 #include <reel/detail/handles.h>
 #include <reel/detail/scalar.h>
+#include <reel/detail/visibility.h>
 #include <reel/device.h>
 #include <reel/dtype.h>
 #include <reel/error.h>
@@ -16,6 +17,8 @@
 #include <span>
 #include <utility>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel {
 
@@ -33,6 +36,8 @@ class SubscriptReader;
 struct BackwardOptions {
   bool retain_graph = false;  ///< keep the saved values, so that the pass can run again
   bool create_graph = false;  ///< tape the pass itself, for higher derivatives; implies the above
+  /// For `grad`: give zeros, and no error, for an input that the tape does not lead to.
+  bool allow_unused = false;
 };
 
 /// An n-dimensional value. Copies are cheap and independent: nothing done to one tensor changes
@@ -45,22 +50,17 @@ class Tensor {
   Tensor(const Tensor& other) : array_(other.array_), node_(other.node_) {
     if (array_) array_->refs.retain();
     if (node_) node_->refs.retain();
-    if (detail::are_handles_logged()) detail::log_copy(this, &other, watchable_of(array_));
   }
   /// Leaves `other` undefined.
   Tensor(Tensor&& other) noexcept
-      : array_(std::exchange(other.array_, nullptr)), node_(std::exchange(other.node_, nullptr)) {
-    if (reports_changes()) detail::log_move(this, &other, watchable_of(array_));
-  }
+      : array_(std::exchange(other.array_, nullptr)), node_(std::exchange(other.node_, nullptr)) {}
   /// Only for named tensors, so that `x[0] = y` does not compile: use `set`.
   Tensor& operator=(Tensor other) & noexcept {
-    if (reports_changes()) detail::log_write(this);
     std::swap(array_, other.array_);
     std::swap(node_, other.node_);
     return *this;
   }
   ~Tensor() {
-    if (is_watched(watchable_of(array_))) detail::end_watches(this);
     if (array_ && array_->refs.release()) detail::destroy(array_);
     if (node_ && node_->refs.release()) node_->destroy();
   }
@@ -78,10 +78,10 @@ class Tensor {
   /// The number of elements: 1 for rank 0.
   [[nodiscard]] int64_t numel() const { return layout("numel").numel; }
   /// The size along `axis`; a negative axis counts from the end.
-  [[nodiscard]] int64_t size(int axis) const {
+  [[nodiscard]] int64_t size(Axis axis) const {
     const int rank = layout("size").rank;
     if (axis < -rank || axis >= rank) detail::fail_axis("size", axis, rank);
-    return array_->sizes[axis < 0 ? axis + rank : axis];
+    return array_->sizes[axis + (axis < 0 ? rank : 0)];
   }
   /// All sizes, outermost first.
   [[nodiscard]] Shape shape() const;
@@ -115,7 +115,8 @@ class Tensor {
   template <Number T>
   void data() const&& = delete;
 
-  /// Converted to `dtype`. Floats become integers by truncation, and NaN becomes 0.
+  /// Converted to `dtype`. Floats become integers by truncation. NaN becomes the least i32 or i64,
+  /// which is no valid index, or 0 as a u8.
   [[nodiscard]] Tensor to(DType dtype) const;
   /// Copied to `device`, unless it is there already. Gradients flow back across the copy.
   [[nodiscard]] Tensor to(Device device) const;
@@ -147,23 +148,10 @@ class Tensor {
 
  private:
   friend struct detail::Access;
-  // An axis is an integer, not a temperature or a switch. As friends these take part in calls
-  // alone, so `softmax` stays one function that can be passed by its name.
-  friend void argmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
-  friend void argmin(const Tensor& x, detail::FloatOrBool auto axis) = delete;
-  friend void sort(const Tensor& x, detail::FloatOrBool auto axis) = delete;
-  friend void topk(const Tensor& x, int64_t k, detail::FloatOrBool auto axis) = delete;
-  friend void softmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
-  friend void log_softmax(const Tensor& x, detail::FloatOrBool auto axis) = delete;
-  friend void cumsum(const Tensor& x, detail::FloatOrBool auto axis) = delete;
 
   [[nodiscard]] const detail::Layout& layout(const char* op) const {
     if (!array_) detail::fail_undefined(op);
-    if (detail::are_handles_logged()) detail::log_read(this, &array_->watchable);
     return *array_;
-  }
-  [[nodiscard]] bool reports_changes() const {
-    return detail::are_handles_logged() || is_watched(watchable_of(array_));
   }
 
   detail::Array* array_ = nullptr;
@@ -244,5 +232,7 @@ class Subscript {
 };
 
 }  // namespace reel
+
+REEL_API_END
 
 #include <reel/detail/tensor_templates.h>

@@ -1,15 +1,20 @@
 #include "core/apply.h"
 
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/observer.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
+#include "core/outputs.h"
 #include "core/timings.h"
 
 namespace reel::detail {
+
+constinit thread_local ThreadModes modes;
+
 namespace {
 
 /// Whether a kernel on a GPU takes this rank-0 CPU input by value, as it would a number.
@@ -64,7 +69,31 @@ bool apply_conformed(const Call& call, int device, Tensor* outputs) {
 
 }  // namespace
 
+StoredAttributes::StoredAttributes(Attributes attributes)
+    : words_((attributes.size + 7) / 8), size_(attributes.size) {
+  if (size_ > 0) std::memcpy(words_.data(), attributes.bytes, size_);
+}
+
+bool same_attributes(Prim prim, Attributes a, Attributes b) {
+  return is_elementwise(prim) || structure_of(prim).are_equal(a, b);
+}
+
+std::optional<bool> are_indices_in_range(const Call& call) {
+  const bool is_loss = call.prim == Prim::cross_entropy;
+  if (!is_loss && call.prim != Prim::gather && call.prim != Prim::scatter_add) return {};
+  const Array& index = layout_of(call.input(1));
+  if (is_pending(index) || index.device >= 0 || !index.dense || index.dtype != i64) return {};
+  const int64_t size =
+      is_loss ? layout_of(call.input(0)).sizes[1] : call.attributes.as<IndexAttrs>().bound;
+  const int64_t least = !is_loss && call.attributes.as<IndexAttrs>().wraps ? -size : 0;
+  const int64_t ignored = is_loss ? call.attributes.as<CrossEntropyAttrs>().ignore_index : 0;
+  return std::none_of(index.as<int64_t>(), index.as<int64_t>() + index.numel,
+                      [&](int64_t at) { return (at < least || at >= size) && at != ignored; });
+}
+
 void apply(const Call& call, Tensor* outputs) {
+  if (modes.observer && modes.observer->intercept_call(call, outputs)) [[unlikely]]
+    return;
   const Primitive& primitive = about(call.prim);
   Node* tracked = nullptr;
   int device = -1;
@@ -78,6 +107,7 @@ void apply(const Call& call, Tensor* outputs) {
     // It must see the inputs.
     return apply({call.prim, call.attributes, call.inputs, 0, call.goes_to_cells}, outputs);
   }
+  for (const Tensor* input : call.inputs) force(*input);
 
   const Timed timed(primitive.name, device);
   if (is_elementwise(call.prim)) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <reel/detail/thread_state.h>
+#include <reel/internal/pending.h>
 
 #include "core/evaluate.h"
 
@@ -36,7 +37,7 @@ template <size_t N>
   bool is_plain = !is_inspected() && !modes.timings;
   for (const Tensor* input : inputs) {
     if (Access::node(*input)) tracked = Access::node(*input);
-    is_plain &= layout_of(*input).device < 0;
+    is_plain &= layout_of(*input).device < 0 && !is_pending(layout_of(*input));
   }
   Tensor output;
   if (is_plain) [[likely]] {

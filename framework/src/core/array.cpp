@@ -1,6 +1,6 @@
 #include "core/array.h"
 
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 
 #include "core/gpu.h"
 #include "kernels/loops.h"
@@ -110,13 +110,8 @@ int64_t view_strides(const Layout& x, const ViewAttrs& map, Layout& view) {
 }
 
 Tensor share_elements(const Tensor& x, const Layout& layout) {
-  constexpr int size_class = size_class_of(header_bytes);
   Array* source = Access::array(x);
-  auto* view = new (take_block(size_class, header_bytes)) Array;
-  static_cast<Layout&>(*view) = layout;
-  if (are_handles_logged()) log_birth(&view->watchable);
-  view->size_class = size_class;
-  view->bytes = 0;
+  Array* view = new_header(layout);
   view->base = source->base ? source->base : source;
   view->base->refs.retain();
   return adopt(view);

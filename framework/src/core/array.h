@@ -1,14 +1,17 @@
 // Makes arrays: with fresh, uninitialized elements, or as views of others.
 #pragma once
 
-#include <reel/detail/apply.h>
-#include <reel/detail/blocks.h>
+#include <reel/detail/visibility.h>
+#include <reel/internal/apply.h>
+#include <reel/internal/blocks.h>
 
 #include <cstring>
 #include <memory>
 #include <new>
 
 #include "core/counters.h"
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -29,13 +32,12 @@ inline constexpr int8_t foreign_owner = 127;
 void* allocate_on_gpu(int device, int64_t bytes);
 
 /// An array with everything set but its rank, sizes, strides and their two flags.
-inline Array* new_array(int64_t numel, DType dtype, int device) {
+[[gnu::always_inline]] inline Array* new_array(int64_t numel, DType dtype, int device) {
   const int64_t bytes = numel * static_cast<int64_t>(size_of(dtype));
   const bool follows = device < 0 && bytes > inline_bytes;
   const size_t block_bytes = header_bytes + (follows ? static_cast<size_t>(bytes) : 0);
   const int size_class = size_class_of(block_bytes);
   auto* array = new (take_block(size_class, block_bytes)) Array;
-  if (are_handles_logged()) log_birth(&array->watchable);
   array->size_class = static_cast<int16_t>(size_class);
   array->base = nullptr;
   array->numel = numel;
@@ -53,6 +55,17 @@ inline Array* new_array(int64_t numel, DType dtype, int device) {
     return_block(array, size_class);
     throw;
   }
+  return array;
+}
+
+/// An array that has that layout, and owns no elements.
+inline Array* new_header(const Layout& layout) {
+  constexpr int size_class = size_class_of(header_bytes);
+  auto* array = new (take_block(size_class, header_bytes)) Array;
+  static_cast<Layout&>(*array) = layout;
+  array->size_class = size_class;
+  array->bytes = 0;
+  array->base = nullptr;
   return array;
 }
 
@@ -108,6 +121,10 @@ Tensor share_elements(const Tensor& x, const Layout& layout);
 bool reshaped_layout(const Layout& x, const Shape& shape, Layout& result);
 
 bool has_order(const Layout& x, Order order);
+/// Whether it is images in the order that the CPU's convolutions leave, and not row-major too.
+inline bool has_channels_last(const Layout& x) {
+  return !x.contiguous && has_order(x, Order::image);
+}
 
 /// Whether a call may write over input i.
 inline bool may_overwrite(const Call& call, size_t i) {
@@ -116,3 +133,5 @@ inline bool may_overwrite(const Call& call, size_t i) {
 }
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

@@ -1,13 +1,15 @@
-#include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
+#include <reel/internal/blocks.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <utility>
 
 #include "core/counters.h"
 #include "core/gpu.h"
+#include "core/lifetime.h"
 #include "core/process_lock.h"
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -54,13 +56,20 @@ class SharedCache {
     lists_[size_class] = static_cast<FreeBlock*>(block);
     bytes_ += bytes_of_class(size_class);
     lent_ -= bytes_of_class(size_class);
-    shrink_to(std::clamp(2 * most_lent_, size_t{32} << 20, size_t{1} << 30));
+    shrink_to(is_closed_ ? 0 : std::clamp(2 * most_lent_, size_t{32} << 20, size_t{1} << 30));
   }
 
   void clear() {
     const std::lock_guard lock(process_mutex<SharedCache>());
     shrink_to(0);
     most_lent_ = lent_;
+  }
+
+  /// Frees all blocks, and from then on each one that is put back.
+  void close() {
+    const std::lock_guard lock(process_mutex<SharedCache>());
+    is_closed_ = true;
+    shrink_to(0);
   }
 
  private:
@@ -93,6 +102,7 @@ class SharedCache {
   uint64_t last_use_[size_class_count] = {};
   uint64_t clock_ = 0;
   size_t bytes_ = 0, lent_ = 0, most_lent_ = 0;
+  bool is_closed_ = false;
 };
 
 constinit SharedCache shared_cache;
@@ -116,23 +126,23 @@ void empty_thread_cache() {
   }
 }
 
-struct ThreadCacheOwner {
-  ThreadCacheOwner() { thread_cache.room = thread_cache_bytes; }
-  ThreadCacheOwner(const ThreadCacheOwner&) = delete;
-  ThreadCacheOwner& operator=(const ThreadCacheOwner&) = delete;
-  ~ThreadCacheOwner() {
-    empty_thread_cache();
-    thread_cache.room = 0;
-  }
-};
+void close_thread_cache() {
+  empty_thread_cache();
+  thread_cache.room = 0;
+}
 
+/// A thread opens its cache only once, so a thread that is ending goes on without one.
 void open_thread_cache() {
   static constinit thread_local bool done = false;
   if (std::exchange(done, true)) return;
-  static thread_local const ThreadCacheOwner owner;
+  if (at_thread_end(close_thread_cache)) thread_cache.room = thread_cache_bytes;
+  static constinit std::atomic_flag has_clean_up;
+  if (!has_clean_up.test_and_set()) at_unload([] { shared_cache.close(); });
 }
 
 }  // namespace
+
+constinit thread_local ThreadCache thread_cache;
 
 #ifdef REEL_ADDRESS_SANITIZER
 const bool poisons_blocks = true;

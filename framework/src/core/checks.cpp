@@ -1,8 +1,8 @@
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/checks.h>
 #include <reel/reductions.h>
 
-#include <reel/detail/observer.h>
+#include <reel/internal/observer.h>
 #include <algorithm>
 
 namespace reel::detail {
@@ -107,9 +107,13 @@ void require_shape(const char* op, const char* what, const Tensor& x, const Shap
 
 void require_all(const CheckAttrs& error, const Tensor& conditions) {
   const Tensor holds = all(conditions);
-  // A GPU has no kernel that throws, so the host looks, and a program makes a guard of that.
+  // A GPU's kernel cannot throw at once, so the host looks, and a program makes a guard of that.
   if (holds.device().is_gpu() && read_condition(holds, true)) return;
   apply(Prim::check, error, holds.to(cpu));
+}
+
+void require_all_later(const CheckAttrs& error, const Tensor& conditions) {
+  apply(Prim::check, error, all(conditions));
 }
 
 Tensor as_indices(const char* op, const Tensor& index) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/gpu.h"
+#include "core/lifetime.h"
 #include "core/process_lock.h"
 
 namespace reel {
@@ -13,29 +14,19 @@ namespace detail {
 namespace {
 
 std::list<ThreadCounts*>& enrolled() {
-  static auto* const threads = new std::list<ThreadCounts*>;
-  return *threads;
+  static NeverDestroyed<std::list<ThreadCounts*>> threads;
+  return threads.value;
 }
 
-class Enrolment {
- public:
-  Enrolment() {
-    const std::lock_guard lock(process_mutex<ThreadCounts>());
-    enrolled().push_back(&thread_counts);
-    thread_counts.slack = int64_t{64} << 10;
-  }
-  Enrolment(const Enrolment&) = delete;
-  Enrolment& operator=(const Enrolment&) = delete;
-  ~Enrolment() {
-    const std::lock_guard lock(process_mutex<ThreadCounts>());
-    enrolled().remove(&thread_counts);
-    cpu_counts.live_bytes += thread_counts.live_bytes.get();
-    cpu_counts.kernel_launches += thread_counts.kernel_launches.get();
-    cpu_counts.host_reads += thread_counts.host_reads.get();
-    thread_counts.live_bytes.set(0);
-    thread_counts.slack = 0;
-  }
-};
+void withdraw_counts() {
+  const std::lock_guard lock(process_mutex<ThreadCounts>());
+  enrolled().remove(&thread_counts);
+  cpu_counts.live_bytes += thread_counts.live_bytes.get();
+  cpu_counts.kernel_launches += thread_counts.kernel_launches.get();
+  cpu_counts.host_reads += thread_counts.host_reads.get();
+  thread_counts.live_bytes.set(0);
+  thread_counts.slack = 0;
+}
 
 Stats read(const DeviceCounts& counts) {
   return {counts.live_bytes, counts.peak_bytes, counts.allocations, counts.kernel_launches,
@@ -46,8 +37,10 @@ Stats read(const DeviceCounts& counts) {
 
 void enrol_counts() {
   static constinit thread_local bool done = false;
-  if (std::exchange(done, true)) return;
-  static thread_local const Enrolment enrolment;
+  if (std::exchange(done, true) || !at_thread_end(withdraw_counts)) return;
+  const std::lock_guard lock(process_mutex<ThreadCounts>());
+  enrolled().push_back(&thread_counts);
+  thread_counts.slack = int64_t{64} << 10;
 }
 
 }  // namespace detail

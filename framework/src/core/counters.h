@@ -1,8 +1,12 @@
 // The numbers behind stats(). Each thread counts for itself, so that threads share no cache line.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <atomic>
 #include <cstdint>
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -56,3 +60,5 @@ inline void count_cpu_bytes(int64_t change) {
 }
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

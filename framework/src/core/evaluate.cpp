@@ -1,8 +1,8 @@
 #include "core/evaluate.h"
 
 #include <reel/detail/fail.h>
-#include <reel/detail/observer.h>
-#include <reel/detail/postponed.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/transaction.h>
 
 #include "core/counters.h"
 #include "core/gpu.h"
@@ -50,9 +50,7 @@ void evaluate_structured(const Call& call, int device, Tensor* outputs) {
     launch.outputs[k] = Access::array(outputs[k]);
   }
   if (outputs[0].empty()) return;
-  if (call.goes_to_cells && modes.postponed &&
-      modes.postponed->take(call, {outputs, primitive.outputs}))
-    return;
+  if (call.goes_to_cells && Transaction::defer(call, {outputs, primitive.outputs})) return;
   if (modes.observer && primitive.fails == Fails::values) return launch_observed(call, launch);
   launch_on(launch.out().device, launch);
 }

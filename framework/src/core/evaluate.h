@@ -1,11 +1,14 @@
 // Computes a call: allocates its outputs and launches the device's kernel. Knows no tape.
 #pragma once
 
-#include <reel/detail/apply.h>
+#include <reel/detail/visibility.h>
+#include <reel/internal/apply.h>
 
 #include "core/array.h"
 #include "cpu/kernels.h"
 #include "kernels/launch.h"
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -61,3 +64,5 @@ void evaluate_structured(const Call& call, int device, Tensor* outputs);
 }
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

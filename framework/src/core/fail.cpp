@@ -61,6 +61,23 @@ std::string joined_text(Printables parts) {
   return text;
 }
 
+std::string without_controls(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    auto code = static_cast<unsigned char>(text[at]);
+    // In UTF-8, the controls from 0x80 to 0x9F follow the byte 0xC2.
+    const bool is_wide = code == 0xC2 && at + 1 < text.size() && (text[at + 1] & 0xE0) == 0x80;
+    if (is_wide) code = static_cast<unsigned char>(text[++at]);
+    if (is_wide || code == 0x7F || (code < ' ' && code != '\n' && code != '\t')) {
+      constexpr const char* digits = "0123456789abcdef";
+      plain += {'\\', 'x', digits[code / 16], digits[code % 16]};
+    } else {
+      plain += text[at];
+    }
+  }
+  return plain;
+}
+
 template <class E>
 void fail_with(Printables parts) {
   std::string text;
@@ -98,6 +115,8 @@ void fail_ragged(int axis, int64_t expected, int64_t got) {
 }
 
 }  // namespace detail
+
+Error::Error(const std::string& message) : runtime_error(detail::without_controls(message)) {}
 
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   return out << detail::join(shape);

@@ -1,6 +1,7 @@
-#include <reel/detail/checks.h>
 #include <reel/detail/foreign.h>
-#include <reel/detail/observer.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/pending.h>
 
 #include "core/evaluate.h"
 #include "core/gpu.h"
@@ -44,6 +45,7 @@ Tensor uninitialized(const char* op, const Shape& shape, DType dtype) {
 const Layout& exposed_layout(const char* op, const Tensor& tensor) {
   const Layout& layout = layout_of(op, tensor);
   Observer::notify(&Observer::on_host_read, op, tensor);
+  force(tensor);
   synchronize(tensor.device());
   return layout;
 }
@@ -56,7 +58,7 @@ Tensor packed_copy(const char* op, const Tensor& tensor) {
 }
 
 bool owns_alone(const Tensor& tensor) {
-  const Array& array = layout_of(tensor);
+  const Array& array = force(tensor);
   const Array* base = array.base;
   return array.refs.unique() && array.dense &&
          (!base || (base->refs.unique() && base->device != foreign_owner));

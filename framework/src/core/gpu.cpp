@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/counters.h"
+#include "core/lifetime.h"
 
 namespace reel {
 namespace detail {
@@ -55,8 +56,8 @@ struct BackEnd {
 };
 
 const BackEnd& back_end() {
-  static const auto* const loaded = new BackEnd;  // never destroyed: static tensors need it
-  return *loaded;
+  static const NeverDestroyed<BackEnd> loaded;
+  return loaded.value;
 }
 
 }  // namespace

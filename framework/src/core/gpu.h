@@ -2,9 +2,12 @@
 #pragma once
 
 #include <reel/detail/fail.h>
+#include <reel/detail/visibility.h>
 #include <reel/device.h>
 
 #include "kernels/gpu_module.h"
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -20,3 +23,5 @@ inline void check_gpu(const char* op, const char* message) {
 }
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

@@ -1,9 +1,9 @@
 // The functions that the rows of primitives.h name.
 #include "core/outputs.h"
 
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/from_ranges.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 
 #include <array>
 #include <cassert>
@@ -12,6 +12,7 @@
 #include "core/counters.h"
 #include "core/evaluate.h"
 #include "core/gpu.h"
+#include "kernels/loops.h"
 
 namespace reel::detail {
 namespace {
@@ -180,14 +181,47 @@ Tensor class_losses(const Call& call, int device, size_t k) {
   return k == 1 ? like_first(call, device, k) : like_second(call, device, k);
 }
 
-Tensor attended(const Call& call, int device, size_t /*k*/) {
-  Shape shape = call.input(1).shape();
-  shape.set(-1, call.input(2).size(-1) - shape[-1]);
-  return fresh(call, device, shape);
+/// With rows of that width, and its other axes in the order of the model's. Heads that were views
+/// of one row thus come to lie side by side again.
+Tensor like_heads(const Call& call, const Tensor& model, int64_t width) {
+  const Layout& heads = layout_of(model);
+  Shape shape = model.shape();
+  shape.set(-1, width);
+  Tensor made = fresh(call, heads.device, shape);
+  const auto axes = axes_by_stride(heads);
+  if (heads.strides[heads.rank - 1] != 1 ||
+      std::count(heads.strides, heads.strides + heads.rank, 0))
+    return made;
+  Array& own = *Access::array(made);
+  for (int64_t k = heads.rank - 1, stride = width; k >= 0; --k) {
+    if (axes[k] != heads.rank - 1)
+      own.strides[axes[k]] = std::exchange(stride, stride * own.sizes[axes[k]]);
+  }
+  classify(own);
+  return made;
 }
 
-Tensor unattended(const Call& call, int device, size_t k) {
-  return fresh(call, device, call.input(1 + k).shape());
+Tensor attended(const Call& call, int /*device*/, size_t /*k*/) {
+  return like_heads(call, call.input(0), call.input(2).size(-1));
+}
+
+Tensor unattended(const Call& call, int /*device*/, size_t k) {
+  return like_heads(call, call.input(k), call.input(k).size(-1));
+}
+
+Tensor unrolled(const Call& call, int device, size_t k) {
+  const auto& cell = call.attributes.as<RecurrentAttrs>();
+  const int64_t length = call.input(0).size(0), samples = call.input(0).size(1),
+                units = call.input(1).size(1);
+  return k == 0 ? fresh(call, device, {cell.parts(), length, samples, units})
+                : fresh(call, device, {length, samples, cell.keeps ? cell.kept() * units : 0});
+}
+
+Tensor rolled_back(const Call& call, int device, size_t k) {
+  const Tensor& states = call.input(0);
+  if (k == 1) return fresh(call, device, {2, states.size(2), states.size(3)});
+  if (k == 2 && call.attributes.as<RecurrentAttrs>().is_lstm) return {};
+  return fresh(call, device, {states.size(1), states.size(2), call.input(2).size(0)});
 }
 
 Tensor updated(const Call& call, int /*device*/, size_t k) {
@@ -227,7 +261,9 @@ Tensor joined(const Call& call, int device, size_t /*k*/) {
   const auto axis = static_cast<int>(words[0]);
   Shape shape = call.input(0).shape();
   shape.set(axis, words[call.inputs.size() + 1]);
-  Tensor whole = fresh(call, device, shape);
+  const bool are_images = std::ranges::all_of(
+      call.inputs, [](const Tensor* piece) { return has_channels_last(layout_of(*piece)); });
+  Tensor whole = fresh(call, device, shape, are_images ? Order::image : Order::row_major);
   for (const Tensor* piece : call.inputs) {
     const ViewAttrs place = range_view(shape, axis, *++words, piece->size(axis));
     copy_elements(view_layout(layout_of(whole), place), layout_of(*piece));
@@ -275,6 +311,7 @@ bool are_equal(Attributes a, Attributes b) {
   if constexpr (std::equality_comparable<A>) {
     return a.as<A>() == b.as<A>();
   } else {
+    static_assert(std::is_empty_v<A> || std::has_unique_object_representations_v<A>);
     return std::memcmp(a.bytes, b.bytes, a.size) == 0;
   }
 }

@@ -1,9 +1,12 @@
 // The columns of a structured primitive's row that are functions.
 #pragma once
 
-#include <reel/detail/apply.h>
+#include <reel/detail/visibility.h>
+#include <reel/internal/apply.h>
 
 #include <optional>
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -19,3 +22,5 @@ struct Structure {
 const Structure& structure_of(Prim prim);
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

@@ -1,5 +1,5 @@
 // Prints tensors in NumPy's manner.
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/tensor.h>
 
 #include <algorithm>

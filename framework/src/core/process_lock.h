@@ -5,17 +5,20 @@
 
 #include <mutex>
 
+#include "core/lifetime.h"
+
 namespace reel::detail {
 
 /// The one mutex of `Owner`. It outlives static tensors, and a forked child finds it unlocked.
 template <class Owner>
 std::mutex& process_mutex() {
-  static std::mutex* const mutex = [] {
-    pthread_atfork([] { process_mutex<Owner>().lock(); }, [] { process_mutex<Owner>().unlock(); },
-                   [] { process_mutex<Owner>().unlock(); });
-    return new std::mutex;
+  static std::mutex& mutex = []() -> std::mutex& {
+    static NeverDestroyed<std::mutex> storage;
+    pthread_atfork([] { storage.value.lock(); }, [] { storage.value.unlock(); },
+                   [] { storage.value.unlock(); });
+    return storage.value;
   }();
-  return *mutex;
+  return mutex;
 }
 
 }  // namespace reel::detail

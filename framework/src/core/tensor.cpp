@@ -1,7 +1,8 @@
 // Tensor's own members: conversions and host reads.
-#include <reel/detail/checks.h>
 #include <reel/detail/from_ranges.h>
-#include <reel/detail/observer.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/pending.h>
 #include <reel/tensor.h>
 
 #include "core/evaluate.h"
@@ -20,6 +21,7 @@ Scalar load(const void* element, DType dtype) {
 void note_host_read(const char* op, const Tensor& tensor) {
   const int device = layout_of(op, tensor).device;
   Observer::notify(&Observer::on_host_read, op, tensor);
+  force(tensor);
   if (device >= 0) {
     ++gpu_counts[device].host_reads;
     return;
@@ -65,12 +67,13 @@ Scalar read_item(const char* op, const Tensor& tensor) {
 }
 
 bool read_condition(const Tensor& x, bool is_check) {
-  bool outcome = false;
-  {
-    const Scoped unobserved(modes.observer, nullptr);
+  std::optional<bool> outcome =
+      modes.observer ? modes.observer->intercept_condition(x) : std::nullopt;
+  if (!outcome) {
+    const Unobserved unobserved;
     outcome = read_item("bool", x).as<double>() != 0;
   }
-  return !Observer::notify(&Observer::on_condition, x, outcome, is_check) && outcome;
+  return !Observer::notify(&Observer::on_condition, x, *outcome, is_check) && *outcome;
 }
 
 void read_bytes(const char* op, const Tensor& tensor, void* out) {
@@ -87,7 +90,7 @@ Tensor read_on_host(const char* op, const Tensor& tensor) {
 }
 
 Scalar element_at(const Tensor& tensor, int64_t position) {
-  const Layout& x = layout_of(tensor);
+  const Layout& x = force(tensor);
   int64_t offset = x.contiguous ? position : 0;
   for (int axis = x.rank - 1; !x.contiguous && axis >= 0; --axis) {
     offset += position % x.sizes[axis] * x.strides[axis];

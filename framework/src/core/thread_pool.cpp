@@ -5,12 +5,16 @@
 #include <sched.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <exception>
+#include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "core/cpu_quota.h"
+#include "core/lifetime.h"
 
 namespace reel {
 namespace detail {
@@ -38,17 +42,16 @@ bool spin_until(const auto& happened) {
 /// Runs one job at a time. The caller claims tasks too, so it never waits for a worker to start.
 class Pool {
  public:
-  /// False if another job is running, perhaps around this one.
+  /// False if another job is running, perhaps around this one, or if the pool is closed.
   bool run(int count, void (*task)(const void*, int), const void* context) {
-    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (!try_to_own()) return false;
     hire(num_threads() - 1);
     task_ = task;
     context_ = context;
+    fegetmode(&float_mode_);
     unfinished_.store(count, std::memory_order_relaxed);
-    unclaimed_ = static_cast<uint32_t>(count);
-    unclaimed_.notify_all();
-    while (work(true)) {
-    }
+    offer(count);
+    while (const std::optional<int> k = claim(true)) perform(*k);
     if (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
       for (int left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
     }
@@ -59,46 +62,82 @@ class Pool {
     return true;
   }
 
+  /// Returns once no more workers exist than `num_threads` allows. It waits for a running job.
+  void shrink() {
+    while (hired_ >= num_threads() && !is_closed_) {
+      if (try_to_own()) {
+        dismiss_all();
+        busy_.store(false, std::memory_order_release);
+      } else {
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+      }
+    }
+  }
+
+  /// Ends the workers for good, so later jobs run on their callers alone. A job can be running only
+  /// if the process is exiting, and then its workers are left to the system.
+  void close() {
+    is_closed_ = true;
+    if (try_to_own()) dismiss_all();
+  }
+
   [[nodiscard]] bool is_awake() const {
-    return sleepers_.load(std::memory_order_relaxed) == 0 && announced_ > 0;
+    return sleepers_.load(std::memory_order_relaxed) == 0 && hired_ > 0;
   }
 
  private:
+  bool try_to_own() { return !busy_.exchange(true, std::memory_order_acquire); }
+
+  void offer(int count) {
+    unclaimed_ = static_cast<uint32_t>(count);
+    unclaimed_.notify_all();
+  }
+
   /// The caller takes tasks from the front and workers from the back, so that from one kernel to
   /// the next each core tends to get the same part of a tensor.
-  bool work(bool from_front) {
+  std::optional<int> claim(bool from_front) {
     uint32_t range = unclaimed_.load(std::memory_order_relaxed), rest = 0;
     do {
-      if (range == 0) return false;
+      if (range == 0) return std::nullopt;
       rest = from_front ? range + (1U << 16) : range - 1;
       if (rest >> 16 == (rest & 0xFFFF)) rest = 0;
     } while (!unclaimed_.compare_exchange_weak(range, rest, std::memory_order_acquire));
+    return static_cast<int>(from_front ? range >> 16 : (range & 0xFFFF) - 1);
+  }
+
+  void perform(int k) {
     try {
-      task_(context_, static_cast<int>(from_front ? range >> 16 : (range & 0xFFFF) - 1));
+      task_(context_, k);
     } catch (...) {
       if (!failed_.test_and_set()) error_ = std::current_exception();
     }
     if (--unfinished_ == 0) unfinished_.notify_one();
-    return true;
   }
 
   void hire(int wanted) {
-    wanted_ = wanted;
+    if (hired_ > wanted) dismiss_all();
     try {
-      for (; hired_ < wanted; ++hired_) std::thread(&Pool::serve, this, hired_).detach();
-    } catch (const std::exception&) {
-      wanted_ = hired_;  // the system has no more threads to give
+      for (; hired_ < wanted; ++hired_) workers_.emplace_back(&Pool::serve, this);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The system has no more threads to give, so the job runs on those that exist.
     }
-    if (announced_ == wanted) return;
-    announced_ = wanted;
-    wanted_.notify_all();
   }
 
-  [[noreturn]] void serve(int number) {
+  /// Offers each worker one task of a job with no function, which tells it to end.
+  void dismiss_all() {
+    task_ = nullptr;
+    offer(hired_);
+    for (std::thread& worker : std::exchange(workers_, {})) worker.join();
+    hired_ = 0;
+  }
+
+  void serve() {
     for (;;) {
-      if (const int wanted = wanted_; number >= wanted) {
-        wanted_.wait(wanted);
-      } else if (!work(false) && !spin_until([&] { return unclaimed_.load() != 0; })) {
+      if (const std::optional<int> k = claim(false)) {
+        if (!task_) return;
+        fesetmode(&float_mode_);
+        perform(*k);
+      } else if (!spin_until([&] { return unclaimed_.load() != 0; })) {
         ++sleepers_;
         unclaimed_.wait(0);
         --sleepers_;
@@ -109,22 +148,25 @@ class Pool {
   alignas(64) std::atomic<uint32_t> unclaimed_ = 0;  // first << 16 | end, or 0
   void (*task_)(const void*, int) = nullptr;
   const void* context_ = nullptr;
-  std::atomic<int> wanted_ = 0;
+  // Rounding and flush-to-zero are a thread's own, and no result may depend on who ran a task.
+  femode_t float_mode_{};
   alignas(64) std::atomic<int> unfinished_ = 0;
-  std::atomic<bool> busy_ = false;
+  std::atomic<bool> busy_ = false, is_closed_ = false;
   std::atomic_flag failed_;
   std::exception_ptr error_;
-  int hired_ = 0;
-  alignas(64) std::atomic<int> announced_ = 0, sleepers_ = 0;
+  std::vector<std::thread> workers_;
+  alignas(64) std::atomic<int> hired_ = 0, sleepers_ = 0;
 };
 
-/// Never destroyed, as its workers never end. A forked child has none of them, and starts anew.
+/// A forked child has none of its parent's workers, and starts anew.
 Pool& pool() {
-  static Pool* const instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { new (&pool()) Pool; });
-    return new Pool;
+  static Pool& instance = []() -> Pool& {
+    static NeverDestroyed<Pool> storage;
+    pthread_atfork(nullptr, nullptr, [] { new (&storage.value) Pool; });
+    at_unload([] { storage.value.close(); });
+    return storage.value;
   }();
-  return *instance;
+  return instance;
 }
 
 }  // namespace
@@ -153,6 +195,7 @@ void set_num_threads(int count) {
     detail::fail("set_num_threads", "needs 1 to ", detail::max_threads, " threads, got ", count);
   }
   detail::chosen_threads = count;
+  detail::pool().shrink();
 }
 
 int num_threads() {

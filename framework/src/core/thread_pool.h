@@ -1,8 +1,12 @@
 // Shares a kernel's work among threads.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <algorithm>
 #include <cstdint>
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -32,3 +36,5 @@ void parallel_for(int64_t count, double item_nanoseconds, const Body& body) {
 }
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <reel/detail/thread_state.h>
+#include <reel/detail/visibility.h>
 #include <reel/profiler.h>
 
 #include <chrono>
 #include <map>
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -38,3 +41,5 @@ class Timed {
 };
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

@@ -1,5 +1,5 @@
 // Batch, group and instance norm: one pass that sums each channel, and one that maps it.
-#include <reel/detail/blocks.h>
+#include <reel/internal/blocks.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,18 @@
-// Eigen's decompositions, and the exponential of a matrix. All work is in f64.
+// Decompositions, and the exponential of a matrix. Eigen's work in f64. LAPACK takes large
+// matrices, in their own dtype.
+#include <reel/internal/blocks.h>
+
 #include <Eigen/Eigenvalues>
 #include <Eigen/QR>
 #include <Eigen/SVD>
+#include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "core/thread_pool.h"
+#include "cpu/conditioning.h"
 #include "cpu/kernels.h"
+#include "cpu/lapack.h"
 #include "cpu/simd/table.h"
 
 namespace reel::detail::host {
@@ -21,6 +28,23 @@ void multiply(MatrixXd& c, const MatrixXd& a, const MatrixXd& b) {
                            1, c.data(), c.rows()});
 }
 
+/// Turns the first `rows` of each column so that the largest of the first `deciding` is positive.
+/// The vectors then move smoothly with the matrix, nearly everywhere.
+template <class T>
+void fix_signs(T* vectors, Index columns, Index deciding, Index rows) {
+  const Scratch<T> largest(columns);
+  std::fill_n(largest.data(), columns, T(0));
+  for (Index i = 0; i < deciding; ++i) {
+    for (Index j = 0; j < columns; ++j) {
+      const T element = vectors[i * columns + j];
+      largest[j] = std::abs(element) > std::abs(largest[j]) ? element : largest[j];
+    }
+  }
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < columns; ++j) vectors[i * columns + j] *= largest[j] < 0 ? -1 : 1;
+  }
+}
+
 /// Calls `method(a, result)` for each matrix of the batch. A thread keeps one `Method` for all of
 /// its matrices, so small ones allocate nothing. One that is not finite gives NaN.
 template <class Method>
@@ -30,43 +54,37 @@ void for_each_matrix(const Launch& launch, const auto&... options) {
   const double nanoseconds = 500 + 5 * static_cast<double>(m * n * std::min(m, n));
   parallel_for(in.numel / (m * n), nanoseconds, [&](int64_t begin, int64_t end) {
     Method method;
-    MatrixXd a(m, n), result(out.sizes[out.rank - 2], row_length(out));
+    const Index rows = out.sizes[out.rank - 2], columns = row_length(out);
+    MatrixXd a, result;
+    const auto by_eigen = [&]<class T>(const T* from, T* to) {
+      a.resize(m, n);
+      result.resize(rows, columns);
+      for (Index i = 0; i < m; ++i) {
+        for (Index j = 0; j < n; ++j) a(i, j) = from[i * n + j];
+      }
+      a.allFinite() ? method(a, result, options...) : void(result.setConstant(NAN));
+      for (Index i = 0; i < rows; ++i) {
+        for (Index j = 0; j < columns; ++j) *to++ = static_cast<T>(result(i, j));
+      }
+    };
     for (int64_t index = begin; index < end; ++index) {
       with_real(in.dtype, [&]<class T>(T) {
-        const T* from = in.as<T>() + index * a.size();
-        for (Index i = 0; i < m; ++i) {
-          for (Index j = 0; j < n; ++j)
-            a(i, j) = launch.prim == Prim::eigh && j > i ? 0 : from[i * n + j];
-        }
-      });
-      a.allFinite() ? method(a, result, options...) : void(result.setConstant(NAN));
-      with_real(out.dtype, [&]<class T>(T) {
-        T* to = out.as<T>() + index * result.size();
-        for (Index i = 0; i < result.rows(); ++i) {
-          for (Index j = 0; j < result.cols(); ++j) *to++ = static_cast<T>(result(i, j));
-        }
+        const T* const from = in.as<T>() + index * m * n;
+        T* const to = out.as<T>() + index * rows * columns;
+        if (!decompose_by_lapack(launch.prim, from, m, n, to)) by_eigen(from, to);
+        if (launch.prim == Prim::eigh || launch.prim == Prim::svd)
+          fix_signs(to, columns, m, rows - 1);
       });
     }
   });
 }
 
-/// Turns the first `rows` of each column so that the largest of the first `deciding` is positive.
-/// The vectors then move smoothly with the matrix, nearly everywhere.
-void fix_signs(MatrixXd& vectors, Index deciding, Index rows) {
-  for (Index j = 0; j < vectors.cols(); ++j) {
-    double* const column = &vectors(0, j);
-    const auto is_smaller = [](double a, double b) { return std::abs(a) < std::abs(b); };
-    if (*std::max_element(column, column + deciding, is_smaller) < 0)
-      std::transform(column, column + rows, column, std::negate());
-  }
-}
-
 struct Eigh {
-  void operator()(const MatrixXd& a, MatrixXd& result) {
+  void operator()(MatrixXd& a, MatrixXd& result, double epsilon) {
+    symmetrize("eigh", a.data(), a.rows(), a.rows(), epsilon);
     solver.compute(a);
     result.topRows(a.rows()) = solver.eigenvectors();
     result.row(a.rows()) = solver.eigenvalues();
-    fix_signs(result, a.rows(), a.rows());
   }
 
   Eigen::SelfAdjointEigenSolver<MatrixXd> solver;
@@ -111,20 +129,61 @@ struct Svd {
     result.topRows(a.rows()) = svd.u;
     result.middleRows(a.rows(), a.cols()) = svd.v;
     result.row(a.rows() + a.cols()) = svd.s;
-    fix_signs(result, a.rows(), a.rows() + a.cols());
   }
 
   SingularValues svd;
 };
 
+/// The rank is that of the matrix with columns of length 1, so it does not depend on their units.
 struct Pinv {
-  void operator()(const MatrixXd& a, MatrixXd& result, double cutoff) {
+  void operator()(const MatrixXd& given, MatrixXd& result, const PinvAttrs& attrs) {
+    if (attrs.is_transposed) scaled = given.transpose();
+    if (!attrs.is_transposed) scaled = given;
+    lengths.resize(scaled.cols());
+    for (Index j = 0; j < scaled.cols(); ++j) {
+      double length = scaled.col(j).norm();
+      if (!(length > 1e-140 && length < 1e140)) length = scaled.col(j).stableNorm();
+      lengths[j] = std::max(length, DBL_MIN);
+      scaled.col(j) *= 1 / lengths[j];
+    }
+    invert(scaled, attrs.is_transposed ? wide_result : result, attrs.cutoff);
+    if (attrs.is_transposed) result = wide_result.transpose();
+  }
+
+  void invert(const MatrixXd& a, MatrixXd& result, double cutoff) {
     if (a.rows() >= 4 * a.cols() && by_normal_equations(a, result, cutoff)) return;
     svd.compute(a);
-    for (Index j = 0; j < svd.s.size(); ++j)
-      svd.v.col(j) *= svd.s[j] > cutoff * svd.s[0] ? 1 / svd.s[j] : 0;
-    turned = svd.u.transpose();
-    multiply(result, svd.v, turned);
+    const Index rank = (svd.s.array() > cutoff * svd.s[0]).count();
+    if (rank == 0) return void(result.setZero(a.cols(), a.rows()));
+    square = svd.v.leftCols(rank);
+    if (rank < a.cols()) invert_for_least_norm(square);
+    if (rank == a.cols()) square.array().colwise() /= lengths.array();
+    square.array().rowwise() /= svd.s.head(rank).array().transpose();
+    turned = svd.u.leftCols(rank).transpose();
+    multiply(result, square, turned);
+  }
+
+  /// Replaces v by the transposed pseudo-inverse of diag(lengths) v, which is Q R^-T. The solution
+  /// then has the least norm in the user's units. Householder's method needs the largest rows
+  /// first.
+  void invert_for_least_norm(MatrixXd& v) {
+    std::vector<Index> order(static_cast<size_t>(v.rows()));
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](Index j) { return lengths[j]; });
+    const double unit = lengths[order[0]];
+    rough.resize(v.rows(), v.cols());
+    for (Index i = 0; i < v.rows(); ++i) rough.row(i) = lengths[order[i]] / unit * v.row(order[i]);
+    qr.compute(rough);
+    rough.setIdentity();
+    for (Index j = 0; j < v.cols(); ++j) {
+      for (Index i = j; i < v.cols(); ++i) {
+        const auto column = qr.matrixQR().col(i);
+        rough(i, j) = (rough(i, j) - column.segment(j, i - j).dot(rough.col(j).segment(j, i - j))) /
+                      column[i];
+      }
+    }
+    qr.householderQ().applyThisOnTheLeft(rough, workspace);
+    for (Index i = 0; i < v.rows(); ++i) v.row(order[i]) = rough.row(i) / unit;
   }
 
   /// For columns that are far from dependent. P = (a' a)^-1 a' has the square of their condition in
@@ -141,13 +200,16 @@ struct Pinv {
     multiply(rough, square, turned);
     multiply(square, rough, a);
     square.diagonal().array() -= 2;
-    multiply(result, -square, rough);
+    square.array().colwise() /= -lengths.array();
+    multiply(result, square, rough);
     return true;
   }
 
   SingularValues svd;
   Eigen::SelfAdjointEigenSolver<MatrixXd> gram;
-  MatrixXd turned, square, rough;
+  Eigen::HouseholderQR<MatrixXd> qr;
+  Eigen::VectorXd lengths, workspace;
+  MatrixXd scaled, wide_result, turned, square, rough;
 };
 
 struct Qr {
@@ -155,13 +217,44 @@ struct Qr {
     // The reflections square the elements, so those are brought near 1, exactly.
     const double largest = a.cwiseAbs().maxCoeff(),
                  unit = std::isnormal(largest) ? std::ldexp(1, std::ilogb(largest)) : 1;
-    qr.compute(a /= unit);
+    a /= unit;
     q.setIdentity(a.rows(), result.cols());
-    qr.householderQ().applyThisOnTheLeft(q, workspace);
+    if (a.rows() <= 16) {
+      reflect_in_place(a);
+    } else {
+      a = qr.compute(a).matrixQR();
+      qr.householderQ().applyThisOnTheLeft(q, workspace);
+    }
     result.topRows(a.rows()) = q;
     for (Index i = 0; i < result.cols(); ++i) {
-      for (Index j = 0; j < a.cols(); ++j)
-        result(a.rows() + j, i) = j < i ? 0 : qr.matrixQR()(i, j) * unit;
+      for (Index j = 0; j < a.cols(); ++j) result(a.rows() + j, i) = j < i ? 0 : a(i, j) * unit;
+    }
+  }
+
+  /// Does what Eigen does, with none of the set-up that is most of its time on a few rows.
+  void reflect_in_place(MatrixXd& a) {
+    const Index m = a.rows();
+    workspace.resize(q.cols());
+    const auto reflect = [&](Index k, double* column) {
+      const double* const v = &a(0, k);
+      double along = column[k];
+      for (Index i = k + 1; i < m; ++i) along += v[i] * column[i];
+      along *= workspace[k];
+      column[k] -= along;
+      for (Index i = k + 1; i < m; ++i) column[i] -= along * v[i];
+    };
+    for (Index k = 0; k < q.cols(); ++k) {
+      double* const v = &a(0, k);
+      const double below = std::inner_product(v + k + 1, v + m, v + k + 1, 0.0), first = v[k];
+      workspace[k] = 0;
+      if (below <= DBL_MIN) continue;
+      v[k] = std::sqrt(first * first + below) * (first >= 0 ? -1 : 1);
+      workspace[k] = (v[k] - first) / v[k];
+      for (Index i = k + 1; i < m; ++i) v[i] /= first - v[k];
+      for (Index j = k + 1; j < a.cols(); ++j) reflect(k, &a(0, j));
+    }
+    for (Index k = q.cols() - 1; k >= 0; --k) {
+      for (Index j = k; j < q.cols(); ++j) reflect(k, &q(0, j));
     }
   }
 
@@ -203,10 +296,12 @@ struct MatrixExp {
 
 }  // namespace
 
-void eigh(const Launch& launch) { for_each_matrix<Eigh>(launch); }
+void eigh(const Launch& launch) {
+  for_each_matrix<Eigh>(launch, launch.in(0).dtype == f32 ? FLT_EPSILON : DBL_EPSILON);
+}
 void svd(const Launch& launch) { for_each_matrix<Svd>(launch); }
 void qr(const Launch& launch) { for_each_matrix<Qr>(launch); }
-void pinv(const Launch& launch) { for_each_matrix<Pinv>(launch, launch.attrs<PinvAttrs>().cutoff); }
+void pinv(const Launch& launch) { for_each_matrix<Pinv>(launch, launch.attrs<PinvAttrs>()); }
 void matrix_exp(const Launch& launch) { for_each_matrix<MatrixExp>(launch); }
 
 }  // namespace reel::detail::host

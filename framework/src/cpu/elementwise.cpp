@@ -225,6 +225,20 @@ class PreparedCopy final : public PreparedKernel {
   Loops<2> loops_;
 };
 
+template <class T>
+class PreparedTranspose final : public PreparedKernel {
+ public:
+  explicit PreparedTranspose(const Loops<2>& loops) : loops_(loops) {}
+  void run(void* const* addresses) const override {
+    transpose_(static_cast<T*>(addresses[0]), loops_.strides[0][0], static_cast<T*>(addresses[1]),
+               loops_.inner_stride(1), loops_.sizes[1], loops_.sizes[0]);
+  }
+
+ private:
+  Loops<2> loops_;
+  decltype(RealLoops<T>::transpose) transpose_ = real_loops<T>(simd()).transpose;
+};
+
 }  // namespace
 
 void gather_range(void* tile, const void* first, DType dtype, const Loops<1>& loops, int64_t begin,
@@ -236,7 +250,14 @@ void gather_range(void* tile, const void* first, DType dtype, const Loops<1>& lo
 
 std::unique_ptr<PreparedKernel> prepare_copy(const Layout& to, const Layout& from) {
   const Loops<2> loops = loops_over<2>({&to, &from});
-  if (to.dtype != from.dtype || loops.depth != 1 || to.numel > 4096) return nullptr;
+  if (to.dtype != from.dtype || to.numel > 4096) return nullptr;
+  if (loops.depth == 2 && loops.inner_stride(0) == 1 && loops.strides[1][0] == 1 &&
+      is_floating(to.dtype)) {
+    return with_real(to.dtype, [&]<class T>(T) -> std::unique_ptr<PreparedKernel> {
+      return std::make_unique<PreparedTranspose<T>>(loops);
+    });
+  }
+  if (loops.depth != 1) return nullptr;
   return with_bits(to.dtype, [&]<class T>(T) -> std::unique_ptr<PreparedKernel> {
     return std::make_unique<PreparedCopy<T>>(loops);
   });

@@ -1,14 +1,17 @@
 // Linear systems, and LU and Cholesky factors. Each halves its problem until plain loops suit it,
 // so that nearly all the work is in matrix products: Gustavson, "Recursion leads to automatic
 // variable blocking for dense linear-algebra algorithms" (1997).
-#include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
+#include <reel/internal/blocks.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <utility>
 
+#include "cpu/conditioning.h"
 #include "cpu/kernels.h"
 #include "cpu/simd/table.h"
 
@@ -258,6 +261,83 @@ int64_t matrix_count(const Layout& all) {
       " is ", flaw);
 }
 
+/// One matrix of a batch that may have any strides.
+template <class T>
+struct StridedMatrix {
+  StridedMatrix(const Layout& all, int64_t index)
+      : first(all.as<T>()),
+        row_stride(all.strides[all.rank - 2]),
+        column_stride(all.strides[all.rank - 1]) {
+    for (int axis = all.rank - 3; axis >= 0; index /= all.sizes[axis--])
+      first += index % all.sizes[axis] * all.strides[axis];
+  }
+  double operator()(int64_t i, int64_t j) const {
+    return first[i * row_stride + j * column_stride];
+  }
+
+  const T* first;
+  int64_t row_stride, column_stride;
+};
+
+/// For a few rows, the determinant over the product of the rows' lengths bounds the condition
+/// number: Guggenheimer, Edelman and Johnson, "A simple estimate of the condition number" (1995).
+bool is_plainly_regular(const auto& a, const Factors& factors, double limit) {
+  const int64_t n = factors.rows;
+  if (n > 2 * plain_size) return false;
+  double pivots = 1, lengths = 1;
+  for (int64_t i = 0; i < n; ++i) {
+    double squares = 0;
+    for (int64_t j = 0; j < n; ++j) squares += a(i, j) * a(i, j);
+    pivots *= factors(i, i) * factors(i, i);
+    lengths *= squares;
+  }
+  const double margin = limit / static_cast<double>(4 * n);
+  return std::isnormal(pivots) && std::isnormal(lengths) && pivots / lengths * margin * margin > 1;
+}
+
+/// The rows are scaled to a largest element of 1, and then the columns to a sum of 1. A matrix that
+/// is not finite gives NaN, and is not refused.
+bool is_singular(const auto& a, const Factors& factors, double limit) {
+  if (factors.is_singular()) return true;
+  if (is_plainly_regular(a, factors, limit)) return false;
+  const int64_t n = factors.rows;
+  const Scratch<double> room(3 * n);
+  double *const rows = room.data(), *const columns = rows + n, *const sizes = columns + n;
+  std::fill_n(columns, n, 0.0);
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j) sizes[j] = std::abs(a(i, j));
+    const double largest = simd().doubles.fold_row[static_cast<size_t>(Reducer::max)](sizes, n);
+    if (!(largest < HUGE_VAL)) return false;
+    rows[i] = 1 / std::max(largest, DBL_MIN);
+    subtract_row(columns, -rows[i], sizes, n);
+  }
+  for (int64_t j = 0; j < n; ++j) columns[j] = 1 / std::max(columns[j], DBL_MIN);
+  return is_condition_above(limit, n, rows, columns, 1, [&](double* x, bool transposes) {
+    factors.solve({x, n, 1, 1}, transposes);
+  });
+}
+
+/// The same for a = U' U, which is scaled to a diagonal of ones. Its determinant is then at most e
+/// times its least eigenvalue.
+bool is_singular(const Block& a, const Block& u, double limit) {
+  const int64_t n = a.rows;
+  double determinant = 1;
+  for (int64_t i = 0; i < n; ++i) determinant *= u(i, i) * u(i, i) / a(i, i);
+  if (!(determinant * limit < static_cast<double>(3 * n * n))) return false;
+  const Scratch<double> room(2 * n);
+  double *const scales = room.data(), *const sizes = scales + n;
+  for (int64_t i = 0; i < n; ++i) scales[i] = 1 / std::sqrt(a(i, i));
+  double norm = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j) sizes[j] = std::abs(a(i, j));
+    norm = std::max(norm, scales[i] * simd().doubles.inner_product(sizes, scales, n));
+  }
+  return is_condition_above(limit, n, scales, scales, norm, [&](double* x, bool /*transposes*/) {
+    substitute(u.transposed(), {x, n, 1, 1}, {.upper = false, .unit_diagonal = false});
+    substitute(u, {x, n, 1, 1}, {.upper = true, .unit_diagonal = false});
+  });
+}
+
 /// x = a^-1 b for one column, which is too little work to pay for a copy of a.
 template <class T>
 void substitute_column(const T* a, const T* b, T* x, int64_t n, TriangularAttrs attrs) {
@@ -281,13 +361,18 @@ void lu(const Launch& launch) {
 }
 
 void solve(const Launch& launch) {
-  const auto [op, transposes] = launch.attrs<SolveAttrs>();
+  const auto& attrs = launch.attrs<SolveAttrs>();
   const WorkingCopy x(launch.out());
   for (int64_t index = 0, count = matrix_count(launch.out()); index < count; ++index) {
     const Factors factors(launch.in(2), index);
-    if (op && factors.is_singular()) refuse(op, launch.out(), index, "singular");
+    with_real(launch.in(0).dtype, [&]<class T>(T) {
+      if (attrs.limit == 0 ||
+          !is_singular(StridedMatrix<T>(launch.in(0), index), factors, attrs.limit))
+        return;
+      refuse(attrs.op, launch.out(), index, attrs.flaw);
+    });
     load(x.block, launch.in(1), index);
-    factors.solve(x.block, transposes);
+    factors.solve(x.block, attrs.transposes_a);
     x.store(launch.out(), index);
   }
 }
@@ -321,13 +406,27 @@ void determinant(const Launch& launch) {
 void cholesky(const Launch& launch) {
   const WorkingCopy lower(launch.out()), upper(launch.out());
   const Block &l = lower.block, &u = upper.block;
+  const bool checks = launch.attrs<CholeskyAttrs>().checks;
+  const double epsilon = launch.out().dtype == f32 ? FLT_EPSILON : DBL_EPSILON;
   const int64_t n = l.rows;
   for (int64_t index = 0, count = matrix_count(launch.out()); index < count; ++index) {
     load(l, launch.in(0), index);
     simd().doubles.transpose(u.first, u.row_stride, l.first, l.row_stride, n, n);
-    if (!factor(u)) refuse("cholesky", launch.out(), index, "not positive definite");
+    bool is_same = true;
+    for (int64_t i = 0; i < n && is_same; ++i)
+      is_same = std::memcmp(l.row(i), u.row(i), static_cast<size_t>(i) * sizeof(double)) == 0;
+    if (!is_same) symmetrize("cholesky", u.first, n, u.row_stride, checks ? epsilon : HUGE_VAL);
+    const bool has_factor = factor(u);
+    if (checks && !has_factor) refuse("cholesky", launch.out(), index, "not positive definite");
+    if (checks && is_singular(l, u, 1 / epsilon)) {
+      refuse("cholesky", launch.out(), index,
+             "singular to within rounding; add to its diagonal, or pass {.check = false}");
+    }
     simd().doubles.transpose(l.first, l.row_stride, u.first, u.row_stride, n, n);
-    for (int64_t i = 0; i < n; ++i) std::fill(l.row(i) + i + 1, l.row(i) + n, 0.0);
+    for (int64_t i = 0; i < n; ++i) {
+      std::fill(l.row(i) + i + 1, l.row(i) + n, 0.0);
+      if (!has_factor) std::fill_n(l.row(i), n, NAN);
+    }
     lower.store(launch.out(), index);
   }
 }

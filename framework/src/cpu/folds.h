@@ -8,6 +8,9 @@
 
 namespace reel::detail::host {
 
+/// A float total of so few neighbouring terms is better made beside others than alone.
+inline constexpr int64_t most_short_terms = 48;
+
 /// Combines `rows` rows, `stride` apart, of `width` elements, `across` apart, into the totals.
 template <class R, class T = typename R::Element, class Total = typename R::Total>
 void fold_rows(Total* totals, const T* x, int64_t rows, int64_t stride, int64_t width,
@@ -33,6 +36,15 @@ void fold_rows(Total* totals, const T* x, int64_t rows, int64_t stride, int64_t 
       rows -= whole * group;
     }
     if (across == 1) return fold_columns(totals, x, rows, stride, width);
+    if (stride == 1 && rows >= 4 && rows <= most_short_terms) {  // are turned to lie side by side
+      T turned[most_short_terms * fold_width];
+      for (int64_t j = 0; j < width; j += fold_width) {
+        const int64_t count = std::min(fold_width, width - j);
+        simd_loops.transpose(turned, fold_width, x + j * across, across, count, rows);
+        fold_columns(totals + j, turned, rows, fold_width, count);
+      }
+      return;
+    }
   }
   if (width == 1) {
     Total total = *totals;

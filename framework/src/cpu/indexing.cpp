@@ -1,6 +1,6 @@
 // Gathering, scattering and running sums and products.
-#include <reel/detail/blocks.h>
 #include <reel/detail/fail.h>
+#include <reel/internal/blocks.h>
 
 #include <algorithm>
 #include <numeric>
@@ -64,6 +64,37 @@ void for_each_indexed(const IndexLoops& plan, Table* table, Other* other, int64_
       });
 }
 
+/// So many f32 terms add up in one element with an error that does not matter.
+constexpr int64_t most_f32_terms = 1 << 12;
+
+/// Whether some element of the table may get more terms than that. It counts a sample of the terms,
+/// by buckets of elements. The sample has no period, so that it cannot miss a regular pattern.
+bool may_get_many_terms(const Launch& launch) {
+  constexpr int64_t buckets = 1021, window = 512, sampled = 16;
+  const auto& attrs = launch.attrs<IndexAttrs>();
+  Layout index = launch.in(1);
+  for (int axis = 0; axis < index.rank; ++axis) {
+    if (axis != attrs.axis && index.strides[axis] == 0) index.sizes[axis] = 1;  // it only repeats
+  }
+  const int64_t count =
+      std::accumulate(index.sizes, index.sizes + index.rank, int64_t{1}, std::multiplies());
+  const float* const table = launch.out().as<float>();
+  const Scratch<int64_t> hits(buckets);
+  std::fill_n(hits.data(), buckets, 0);
+  const IndexLoops plan(attrs, launch.out(), index, launch.in(2));
+  const auto hit = [&](const float& element, float /*term*/) {
+    ++hits[(&element - table) % buckets];
+  };
+  uint64_t state = 1;
+  for (int64_t start = 0; start + window <= count; start += window) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    const int64_t first = start + static_cast<int64_t>(state >> 32) % (window / sampled) * sampled;
+    for_each_indexed(plan, table, launch.in(2).as<const float>(), first, first + sampled, hit);
+  }
+  const int64_t most = *std::max_element(hits.data(), hits.data() + buckets);
+  return most * (window / sampled) > most_f32_terms / 2;
+}
+
 }  // namespace
 
 void gather(const Launch& launch) {
@@ -91,11 +122,29 @@ void scatter_add(const Launch& launch) {
   // Many f32 terms in one element would round badly and then stall, so long lines add up in f64.
   // That takes a copy of the table, which must not cost much more than the terms do.
   const int64_t length = source.sizes[plan.attrs.axis];
-  if (table.dtype == f32 && length > std::clamp<int64_t>(plan.attrs.bound, 1 << 12, 1 << 20)) {
+  if (table.dtype == f32 &&
+      length > std::clamp<int64_t>(plan.attrs.bound, most_f32_terms, 1 << 20)) {
     const Scratch<double> totals(table.numel);
     std::copy_n(table.as<float>(), table.numel, totals.data());
     for_each_indexed(plan, totals.data(), source.as<const float>(), 0, source.numel, add);
     std::copy_n(totals.data(), table.numel, table.as<float>());
+    return;
+  }
+  // Of a larger table, only the elements that are hit get a total.
+  if (table.dtype == f32 && length > most_f32_terms && source.numel > 0 &&
+      may_get_many_terms(launch)) {
+    const Scratch<double> totals(table.numel);
+    float* const elements = table.as<float>();
+    const auto for_each_hit = [&](const auto& f) {
+      for_each_indexed(plan, totals.data(), source.as<const float>(), 0, source.numel, f);
+    };
+    for_each_hit([=, first = totals.data()](double& total, float /*term*/) {
+      total = elements[&total - first];
+    });
+    for_each_hit(add);
+    for_each_hit([=, first = totals.data()](double& total, float /*term*/) {
+      elements[&total - first] = static_cast<float>(total);
+    });
     return;
   }
   with_type(table.dtype, [&]<class T>(T) {

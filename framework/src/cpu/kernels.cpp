@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <numbers>
 #include <span>
 
 namespace reel::detail::host {
@@ -25,37 +26,71 @@ struct EachIndex {
   }
 };
 
+/// So many blocks of random bits are made at a time.
+constexpr int64_t random_batch = 64;
+
+/// Does what `RandomBlocks::fill` does for normal draws, with the SIMD series in place of libm.
+template <class T>
+void fill_normal(const RandomBlocks<T>& blocks, int64_t first, std::span<const Philox> bits) {
+  constexpr int64_t width = RandomBlocks<T>::width, room = random_batch * width / 2;
+  T uniforms[2 * room], radii[room], sines[room], cosines[room];
+  const int64_t pairs = std::ssize(bits) * width / 2;
+  const RandomBlocks<T> uniform{
+      .out = uniforms, .count = 2 * pairs, .kind = RandomAttrs::Kind::uniform};
+  for (size_t k = 0; k < bits.size(); ++k) uniform.fill(static_cast<int64_t>(k), bits[k]);
+  for (int64_t i = 0; i < pairs; ++i) {
+    radii[i] = 1 - uniforms[2 * i];
+    sines[i] = T(2 * std::numbers::pi) * uniforms[2 * i + 1];
+  }
+  const auto map = [&](Prim prim, T* out, const void* in) {
+    simd().elementwise[index_of(prim)][static_cast<size_t>(sizeof(T) == 4 ? f32 : f64)](out, &in, 0,
+                                                                                        pairs);
+  };
+  map(Prim::log, radii, radii);
+  for (int64_t i = 0; i < pairs; ++i) radii[i] *= -2;
+  map(Prim::sqrt, radii, radii);
+  map(Prim::cos, cosines, sines);
+  map(Prim::sin, sines, sines);
+  for (int64_t i = 0; i < pairs; ++i) {
+    uniforms[2 * i] = radii[i] * cosines[i];
+    uniforms[2 * i + 1] = radii[i] * sines[i];
+  }
+  std::copy_n(uniforms, std::min(2 * pairs, blocks.count - first * width),
+              blocks.out + first * width);
+}
+
 template <Prim P, class T>
-constexpr Kernel one_element_kernel() {
+constexpr ScalarFunction scalar_function() {
   if constexpr (!takes_type<P, T>) {
     return nullptr;
   } else {
-    return [](const Launch& launch) {
+    return [](void* result, const void* a, [[maybe_unused]] const void* b,
+              [[maybe_unused]] const void* c) {
       using F = scalar_math::Function<P>;
-      auto& out = *launch.out().as<ResultOf<P, T>>();
-      const auto first = *launch.in(0).as<FirstOf<P, T>>();
+      auto& out = *static_cast<ResultOf<P, T>*>(result);
+      const auto first = *static_cast<const FirstOf<P, T>*>(a);
       if constexpr (about(P).arity == 1) out = F::of(first);
-      if constexpr (about(P).arity == 2) out = F::of(first, *launch.in(1).as<T>());
+      if constexpr (about(P).arity == 2) out = F::of(first, *static_cast<const T*>(b));
       if constexpr (about(P).arity == 3) {
-        out = F::of(first, *launch.in(1).as<T>(), *launch.in(2).as<T>());
+        out = F::of(first, *static_cast<const T*>(b), *static_cast<const T*>(c));
       }
     };
   }
 }
 
 template <Prim P>
-constexpr std::array<Kernel, dtype_count> one_element_row() {
-  return {one_element_kernel<P, uint8_t>(), one_element_kernel<P, uint8_t>(),
-          one_element_kernel<P, int32_t>(), one_element_kernel<P, int64_t>(),
-          one_element_kernel<P, float>(),   one_element_kernel<P, double>()};
+constexpr std::array<ScalarFunction, dtype_count> scalar_row() {
+  return {scalar_function<P, uint8_t>(), scalar_function<P, uint8_t>(),
+          scalar_function<P, int32_t>(), scalar_function<P, int64_t>(),
+          scalar_function<P, float>(),   scalar_function<P, double>()};
 }
 
 }  // namespace
 
-constinit const std::array<std::array<Kernel, dtype_count>, primitive_count> one_element_kernels =
-    [] {
-      std::array<std::array<Kernel, dtype_count>, primitive_count> table{};
-#define REEL_ROW(name, ...) table[index_of(Prim::name)] = one_element_row<Prim::name>();
+constinit const std::array<std::array<ScalarFunction, dtype_count>, primitive_count>
+    scalar_functions = [] {
+      std::array<std::array<ScalarFunction, dtype_count>, primitive_count> table{};
+#define REEL_ROW(name, ...) table[index_of(Prim::name)] = scalar_row<Prim::name>();
       REEL_ELEMENTWISE_PRIMITIVES(REEL_ROW)
 #undef REEL_ROW
       return table;
@@ -89,11 +124,16 @@ void iota(const Launch& launch) {
 void random(const Launch& launch) {
   run_random(launch, [](int64_t count, const auto blocks) {
     parallel_for(count, 20, [&](int64_t begin, int64_t end) {
-      constexpr int64_t batch = 64;
-      Philox bits[batch];
-      for (int64_t first = begin; first < end; first += batch) {
-        const int64_t n = std::min(batch, end - first);
+      Philox bits[random_batch];
+      for (int64_t first = begin; first < end; first += random_batch) {
+        const int64_t n = std::min(random_batch, end - first);
         simd().philox(bits, blocks.seed, first, n, blocks.draw);
+        if constexpr (std::is_floating_point_v<std::remove_pointer_t<decltype(blocks.out)>>) {
+          if (blocks.kind == RandomAttrs::Kind::normal) {
+            fill_normal(blocks, first, {bits, static_cast<size_t>(n)});
+            continue;
+          }
+        }
         for (int64_t k = 0; k < n; ++k) blocks.fill(first + k, bits[k]);
       }
     });

@@ -1,6 +1,8 @@
 // The CPU's kernels.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <array>
 #include <memory>
 #include <optional>
@@ -8,6 +10,8 @@
 #include <vector>
 
 #include "kernels/launch.h"
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail::host {
 
@@ -24,12 +28,17 @@ void run(const Launch& launch);
 using Kernel = void (*)(const Launch&);
 inline constexpr size_t dtype_count = 6;
 
-/// By primitive, then by the dtype of the last input: plain scalar code, with no set-up.
-extern const std::array<std::array<Kernel, dtype_count>, primitive_count> one_element_kernels;
+/// Computes one element of an elementwise primitive. It reads as many inputs as that takes.
+using ScalarFunction = void (*)(void* out, const void* a, const void* b, const void* c);
+/// By primitive, then by the dtype of the last input. Eager ops on one element and the interpreter
+/// share it.
+extern const std::array<std::array<ScalarFunction, dtype_count>, primitive_count> scalar_functions;
 
-inline void run_on_one_element(const Launch& launch) {
-  const DType dtype = launch.in(launch.input_count - 1).dtype;
-  one_element_kernels[static_cast<size_t>(launch.prim)][static_cast<size_t>(dtype)](launch);
+[[gnu::always_inline]] inline void run_on_one_element(const Launch& launch) {
+  const Layout& last = launch.in(launch.input_count - 1);
+  const void* const second = launch.input_count > 2 ? launch.in(1).data : last.data;
+  scalar_functions[index_of(launch.prim)][static_cast<size_t>(last.dtype)](
+      launch.out().data, launch.in(0).data, second, last.data);
 }
 
 /// A rough cost of one element of an elementwise primitive.
@@ -57,24 +66,33 @@ struct Epilogue {
   }
 };
 
-/// The weights of a `matmul` or a `conv`, laid out as a tile reads them.
+/// How the weights of a `matmul` or a `conv` are laid out for the kernel that reads them: as panels
+/// of columns, each of which is one stretch of memory.
+struct Packing {
+  int64_t width;           // of a panel, in elements
+  bool is_paired = false;  // as bf16
+  int winograd = 0;        // the side of its tiles of outputs, or 0 for the taps as they are
+  bool operator==(const Packing&) const = default;
+};
 struct Panels {
   const void* first;
-  int64_t width;  // in elements
+  Packing packing;
 };
-/// The second operand of such a call, with the result's columns as its first axis and the steps of
-/// their sums along the others; or nothing, if panels would not speed the call up.
-std::optional<Layout> packable_weights(const Launch& launch);
-/// Of the panels that this CPU's tiles read.
-int64_t panel_width(DType dtype);
-/// `room` is aligned, and holds all columns of all panels.
-void pack_panels(const Layout& weights, void* room);
+/// Both are for weights that many calls read.
+bool is_worth_packing(const Launch& launch);
+Packing packing_for(const Launch& launch);
+int64_t packed_elements(const Launch& launch, const Packing& packing);
+/// Of the call's second operand, which may have any strides. `room` is aligned.
+void pack_weights(const Launch& launch, const Packing& packing, void* room);
+
+/// Whether any call is faster with `rounds_to_bf16` on this CPU. Its weights may be ones that last.
+bool gains_from_bf16(const Launch& launch, bool has_lasting_weights);
 
 /// Either may be null.
 void matmul(const Launch& launch, const Epilogue* epilogue, const Panels* panels);
 /// For one small product, or else null. It takes the output's address, and then the inputs'.
 std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch);
-/// The same for a short copy along one axis.
+/// The same for a short copy along one axis, or a small transpose.
 std::unique_ptr<PreparedKernel> prepare_copy(const Layout& to, const Layout& from);
 void conv(const Launch& launch, const Epilogue* epilogue, const Panels* panels);
 
@@ -84,3 +102,5 @@ std::vector<std::string> supported_targets();
 void use_target(const std::string& name);
 
 }  // namespace reel::detail::host
+
+REEL_INTERNAL_END

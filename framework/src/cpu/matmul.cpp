@@ -1,8 +1,8 @@
 // Chooses the loop for a batch of matrix products, and shares it among threads.
 #include "core/thread_pool.h"
 #include "cpu/kernels.h"
+#include "cpu/products.h"
 #include "cpu/runs.h"
-#include "cpu/simd/table.h"
 #include "kernels/matrices.h"
 
 namespace reel::detail::host {
@@ -30,8 +30,9 @@ Product<T> product_of(const Matrices& s) {
           s.b_step, s.b_column, nullptr, s.n,     nullptr, s.addend_row};
 }
 
+/// Of `Matrices` or a `Product`.
 template <class T>
-double nanoseconds_for(const Matrices& s) {
+double nanoseconds_for(const auto& s) {
   return 0.006 * sizeof(T) * static_cast<double>(s.m * s.n) * static_cast<double>(s.k + 4);
 }
 
@@ -40,6 +41,10 @@ template <class T>
 struct Method {
   Method(const Product<T>& p, bool has_addend) {
     const RealLoops<T>& loops = real_loops<T>(simd());
+    if (p.is_packed || p.is_paired) {
+      loop = p.is_packed && p.m == 1 ? loops.multiply_by_packed_row : loops.multiply;
+      return;
+    }
     const bool by_inner_products =
         (p.m == 1 || p.n == 1) && p.a_step == 1 && p.b_step == 1 && p.k >= 8;
     // Vectors run along the columns of C, so a single column is better computed as a row.
@@ -54,7 +59,7 @@ struct Method {
   }
 
   void (*loop)(const Product<T>& product);
-  bool transposes;
+  bool transposes = false;
 };
 
 template <class T>
@@ -81,7 +86,10 @@ class PreparedProduct final : public PreparedKernel {
 };
 
 template <class T>
-void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
+void share_out(Product<T> p) {
+  const Epilogue* epilogue = std::exchange(p.epilogue, nullptr);
+  // One row waits for its matrix to come from memory.
+  const double nanoseconds = nanoseconds_for<T>(p) * (p.m == 1 ? 4 : 1);
   const Method<T> method(p, p.addend != nullptr);
   if (method.transposes) p = transposed(p);
   const auto loop = method.loop;
@@ -89,12 +97,33 @@ void multiply(Product<T> p, double nanoseconds, const Epilogue* epilogue) {
 
   // Each part of a split by rows packs all of B, but keeps its tiles wide and its rows on one core.
   const bool by_rows = p.m >= p.n || ((p.b_column == 1 || p.is_packed) && p.m >= 48);
-  const int64_t band = by_rows ? (p.m > 512 ? 24 : 6) : 64,
+  const int64_t band = by_rows       ? (p.m > 512 ? 24 : 6)
+                       : p.is_packed ? std::max<int64_t>(p.b_step, 64)
+                                     : 64,
                 bands = ceil_div(by_rows ? p.m : p.n, band);
   parallel_for(bands, nanoseconds / static_cast<double>(bands), [&](int64_t begin, int64_t end) {
     loop(by_rows ? p.rows_from(begin * band, end * band) : columns_of(p, begin * band, end * band));
   });
   if (epilogue) (*epilogue)(p.c, p.m* p.n);
+}
+
+/// Rounds A, and B unless that is packed and so rounded already.
+void multiply_rounded(Product<float> p) {
+  // The pairs keep the orientation of their operand, so that each pass goes through it in order.
+  const auto paired = [k = p.k](const float* x, int64_t count, int64_t& stride, int64_t& step) {
+    if (step != 1 && stride == 1) return PairedSteps(x, 1, 0, k, std::exchange(step, count), count);
+    return PairedSteps(x, count, std::exchange(stride, ceil_div(k, 2)), k, std::exchange(step, 1),
+                       1);
+  };
+  const PairedSteps a = paired(p.a, p.m, p.a_row, p.a_step),
+                    b = p.is_packed ? PairedSteps(p.b, 0, p.k, 1)
+                                    : paired(p.b, p.n, p.b_column, p.b_step);
+  p.a = a.data();
+  p.k = a.half;
+  if (p.is_packed) p.b_column = p.k;
+  if (!p.is_packed) p.b = b.data();
+  p.is_paired = true;
+  share_out(p);
 }
 
 /// For a long batch of products that take less time than a tile's set-up.
@@ -117,6 +146,16 @@ void multiply_tiny(const Product<T>& product) {
 
 }  // namespace
 
+template <class T>
+void multiply(const Product<T>& product, bool rounds) {
+  if constexpr (sizeof(T) == 4) {
+    if (rounds) return multiply_rounded(product);
+  }
+  share_out(product);
+}
+template void multiply(const Product<float>& product, bool rounds);
+template void multiply(const Product<double>& product, bool rounds);
+
 std::unique_ptr<PreparedKernel> prepare_matmul(const Launch& launch) {
   constexpr double most_nanoseconds = 2000;  // far too few for a second thread
   const Matrices s(launch);
@@ -137,9 +176,14 @@ void matmul(const Launch& launch, const Epilogue* epilogue, const Panels* panels
     first.c = launch.out().as<T>();
     if (launch.input_count > 2) first.addend = launch.in(2).as<T>();
     if (panels) first.use(*panels);
+    const bool rounds = panels ? panels->packing.is_paired : is_rounded(launch);
+    const auto multiply_whole = [&](Product<T> p) {
+      p.epilogue = epilogue;
+      multiply(p, rounds);
+    };
     const double nanoseconds = nanoseconds_for<T>(s);
     const int64_t count = s.batch.count();
-    if (count == 1) return multiply(first, nanoseconds, epilogue);
+    if (count == 1) return multiply_whole(first);
     const int64_t c_stride =
         launch.out().rank == 3 ? launch.out().strides[0] : s.m * s.n;  // a program may leave gaps
     // A long batch is shared out whole products at a time, a short one product by product.
@@ -153,8 +197,8 @@ void matmul(const Launch& launch, const Epilogue* epilogue, const Panels* panels
           p.b = first.b + at[1] + k * s.batch.inner_stride(1);
           p.c = first.c + i * c_stride;
           if (first.addend) p.addend = first.addend + i * s.m * s.addend_row;
-          if (!shares_batch) {
-            multiply(p, nanoseconds, epilogue);
+          if (!shares_batch || rounds) {
+            multiply_whole(p);
             continue;
           }
           s.m* s.n* s.k <= 36 ? multiply_tiny(p)

@@ -1,6 +1,6 @@
 // The reduction engine: one pass, in pieces that depend on the shape and strides alone, so that
 // results are the same bits for any thread count.
-#include <reel/detail/blocks.h>
+#include <reel/internal/blocks.h>
 
 #include <algorithm>
 
@@ -26,7 +26,10 @@ class Engine {
   Engine(const R& reduction, const ReduceLoops& loops) : reduction_(reduction), loops_(loops) {
     // A block is one output along rows, or neighbouring outputs along columns.
     // Many short rows go as columns too.
-    along_rows_ = loops.along_rows && (loops.terms > short_row || loops.kept.inner_size() < 8);
+    const bool may_turn = std::is_floating_point_v<T> && R::reducer != Reducer::sum &&
+                          loops.reduced.depth == 1 && loops.reduced.inner_stride(0) == 1;
+    along_rows_ = loops.along_rows && (loops.terms > (may_turn ? most_short_terms : short_row) ||
+                                       loops.kept.inner_size() < 8);
     columns_ = along_rows_ ? 1 : loops.kept.inner_size();
     width_ = std::min(columns_, block_width);
     blocks_per_row_ = columns_ <= block_width ? 1 : ceil_div(columns_, block_width);
@@ -116,7 +119,7 @@ class Engine {
 void reduce(const Launch& launch) {
   const Layout& x = launch.in(0);
   if (launch.out().numel == 1 && x.dense && x.numel <= piece_elements && is_floating(x.dtype) &&
-      launch.attrs<ReduceAttrs>().reducer == Reducer::sum) {
+      launch.out().dtype == x.dtype && launch.attrs<ReduceAttrs>().reducer == Reducer::sum) {
     return with_real(x.dtype, [&]<class T>(T) {  // one run and one piece: there is nothing to plan
       const T* addend = launch.input_count > 1 ? launch.in(1).as<T>() : nullptr;
       Reduction<Reducer::sum, T>{x.as<T>(), addend, launch.out().as<T>(),

@@ -1,10 +1,14 @@
 // Walks strided operands in runs of their innermost loop.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <algorithm>
 #include <cstring>
 
 #include "kernels/loops.h"
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail::host {
 
@@ -75,3 +79,5 @@ void gather_range(void* tile, const void* first, DType dtype, const Loops<1>& lo
                   int64_t n);
 
 }  // namespace reel::detail::host
+
+REEL_INTERNAL_END

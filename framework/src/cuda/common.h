@@ -39,10 +39,12 @@ bool is_aligned(const T* address) {
   return reinterpret_cast<uintptr_t>(address) % alignof(Bundle<T, N>) == 0;
 }
 
-__device__ inline void report(const Faults& faults, const char* op, int64_t index, int64_t bound) {
+__device__ inline void report(const Faults& faults, const char* op, int64_t index, int64_t bound,
+                              const char* cause = nullptr) {
   if (atomicCAS(faults.claimed, 0, 1) != 0) return;
   faults.mailbox->bad_index = index;
   faults.mailbox->bad_bound = bound;
+  faults.mailbox->bad_cause = cause;
   faults.mailbox->bad_op = op;
   __threadfence_system();
 }

@@ -130,9 +130,12 @@ void Context::download(void* to, const void* from, size_t bytes) {
   staged_bytes_ = 0;
   if (!mailbox.bad_op) return;
   check(cudaMemsetAsync(faults.claimed, 0, sizeof(int), stream));
+  const std::string cause = mailbox.bad_cause ? mailbox.bad_cause
+                                              : "index " + std::to_string(mailbox.bad_index) +
+                                                    " is out of range for size " +
+                                                    std::to_string(mailbox.bad_bound);
   throw std::runtime_error(std::string("an earlier ") + std::exchange(mailbox.bad_op, nullptr) +
-                           " on the GPU failed: index " + std::to_string(mailbox.bad_index) +
-                           " is out of range for size " + std::to_string(mailbox.bad_bound));
+                           " on the GPU failed: " + cause);
 }
 
 }  // namespace reel::detail::cuda

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
-#include <reel/detail/blocks.h>
+#include <reel/internal/blocks.h>
 
 #include <memory>
 #include <mutex>
@@ -19,11 +19,12 @@ void check(cudaError_t status);
 struct Mailbox {
   uint64_t words[32];        // of a small host read
   volatile uint64_t ticket;  // changes once those are written
-  const char* bad_op;        // null, or the first op that met an index out of range
+  const char* bad_op;        // null, or the first op that met a bad value
+  const char* bad_cause;     // null if that was an index out of range
   int64_t bad_index, bad_bound;
 };
 
-/// How a kernel reports an index out of range. A trap would ruin the device for the process.
+/// How a kernel reports a bad value. A trap would ruin the device for the process.
 struct Faults {
   int* claimed;  // in device memory
   Mailbox* mailbox;
@@ -47,7 +48,7 @@ class Context {
   int64_t system_allocations = 0;
   /// Set while a graph is captured: memory freed meanwhile goes here, as the graph will use it.
   std::vector<std::pair<void*, size_t>>* graph_memory = nullptr;
-  std::shared_ptr<void> cublas, cudnn;  // made on first use, by their own files
+  std::shared_ptr<void> cublas, cudnn, libraries;  // made on first use, by their own files
 
  private:
   void await_mail() const;

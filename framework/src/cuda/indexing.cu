@@ -148,7 +148,23 @@ struct SumStretches {
   }
 };
 
+struct Check {
+  Faults faults;
+  const char *op, *cause;
+  const uint8_t* holds;
+
+  __device__ void operator()(int64_t i) const {
+    if (!holds[i]) report(faults, op, 0, 0, cause);
+  }
+};
+
 }  // namespace
+
+void check(const Launch& launch) {
+  const auto& attrs = launch.attrs<CheckAttrs>();
+  each_index(launch.in(0).numel,
+             Check{current->faults, attrs.op, attrs.cause, launch.in(0).as<uint8_t>()});
+}
 
 void iota(const Launch& launch) {
   each_index(launch.out().numel, Iota{launch.out().as<int64_t>()});

@@ -1,6 +1,7 @@
 // The GPU's kernels. Each is made of functors that grid.h runs.
 #pragma once
 
+#include <reel/internal/transaction.h>
 #include "cuda/context.h"
 #include "kernels/launch.h"
 #include "kernels/matrices.h"

@@ -62,6 +62,7 @@ const char* on_device(int device, const auto& work) {
 }
 
 using Kernel = void (*)(const Launch&);
+using SharedLibrary = std::shared_ptr<const Library>;  // what the handle of a library points to
 
 Kernel kernel_of(Prim prim) {
   switch (prim) {
@@ -118,17 +119,19 @@ constexpr GpuModule table{
     .has_kernel = [](Prim prim) { return kernel_of(prim) != nullptr; },
     .compile =
         [](int device, const char* source, int kernels, void** library) {
-          return on_device(device, [&](Context&) { *library = new Library(source, kernels); });
+          return on_device(device, [&](Context&) {
+            *library = new SharedLibrary(Library::of(source, kernels));
+          });
         },
     .launch_compiled =
         [](int device, void* library, int kernel, int64_t threads, void* const* addresses) {
           return on_device(device, [&](Context&) {
-            static_cast<Library*>(library)->launch(kernel, threads, addresses);
+            (*static_cast<SharedLibrary*>(library))->launch(kernel, threads, addresses);
           });
         },
     .free_library =
         [](int device, void* library) {
-          on_device(device, [&](Context&) { delete static_cast<Library*>(library); });
+          on_device(device, [&](Context&) { delete static_cast<SharedLibrary*>(library); });
         },
     .capture =
         [](int device, bool (*work)(void*), void* context, void** graph) {

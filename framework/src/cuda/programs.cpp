@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 
 namespace reel::detail::cuda {
 namespace {
@@ -38,7 +39,41 @@ std::vector<char> cubin_of(const char* source) {
   return cubin;
 }
 
+/// The libraries that one device has used last, by their sources.
+class LibraryCache {
+ public:
+  std::shared_ptr<const Library> find_or_compile(const std::string& source, int kernel_count) {
+    auto found = entries_.find(source);
+    if (found == entries_.end()) {
+      auto library = std::make_shared<const Library>(source.c_str(), kernel_count);
+      if (entries_.size() == capacity) {
+        entries_.erase(std::ranges::min_element(
+            entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
+      }
+      found = entries_.emplace(source, Entry{std::move(library)}).first;
+    }
+    found->second.last_use = ++clock_;
+    return found->second.library;
+  }
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Library> library;
+    uint64_t last_use = 0;
+  };
+  static constexpr size_t capacity = 256;
+
+  std::unordered_map<std::string, Entry> entries_;
+  uint64_t clock_ = 0;
+};
+
 }  // namespace
+
+std::shared_ptr<const Library> Library::of(const char* source, int kernel_count) {
+  if (!current->libraries) current->libraries = std::make_shared<LibraryCache>();
+  return static_cast<LibraryCache*>(current->libraries.get())
+      ->find_or_compile(source, kernel_count);
+}
 
 Library::Library(const char* source, int kernel_count) : cubin_(cubin_of(source)) {
   cudaLibrary_t loaded = nullptr;

@@ -13,6 +13,10 @@ namespace reel::detail::cuda {
 /// and the number of threads.
 class Library {
  public:
+  /// The library of that source, which is compiled only if the device has not kept it. An eager
+  /// scan asks for the same one on each call, and NVRTC takes tens of milliseconds.
+  static std::shared_ptr<const Library> of(const char* source, int kernel_count);
+
   Library(const char* source, int kernel_count);
   void launch(int kernel, int64_t threads, void* const* addresses) const;
 

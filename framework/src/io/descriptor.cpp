@@ -1,10 +1,11 @@
-#include "io/descriptor.h"
+#include <reel/internal/descriptor.h>
 
 #include <fcntl.h>
 #include <poll.h>
 #include <reel/detail/fail.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -45,6 +46,19 @@ bool wait_for(const Descriptor& file, short event, int milliseconds = -1) {
   return poll(&wanted, 1, milliseconds) > 0;
 }
 
+/// A file with no name in the system's temporary folder.
+Descriptor open_scratch_file() {
+  std::error_code error;
+  std::string name = std::filesystem::temp_directory_path(error) / "reel-XXXXXX";
+  if (error) {
+    errno = error.value();
+    return {};
+  }
+  Descriptor file(mkostemp(name.data(), O_CLOEXEC));
+  if (file.is_open()) unlink(name.c_str());
+  return file;
+}
+
 Descriptor copy_of_pipe(const char* op, const std::string& name, const Descriptor& pipe) {
   // Until a writer has opened the pipe, a read finds its end at once. After that, it waits.
   const bool had_writer = wait_for(pipe, POLLIN, writer_wait_milliseconds);
@@ -70,19 +84,20 @@ Descriptor open_for_reading(const char* op, const std::filesystem::path& path) {
   if (S_ISFIFO(status.st_mode)) return copy_of_pipe(op, path.string(), file);
   if (!S_ISREG(status.st_mode))
     fail(op, path.string(), " is not a file but a ", S_ISDIR(status.st_mode) ? "folder" : "device");
-  return file;
+  char start[512];
+  const std::string_view note(
+      start, static_cast<size_t>(std::max<ssize_t>(pread(file.get(), start, sizeof start, 0), 0)));
+  if (!note.starts_with(unfinished_mark)) return file;
+  Descriptor finished(
+      open(finished_copy_of(path).c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+  if (!finished.is_open() || fstat(finished.get(), &status) != 0 || !S_ISREG(status.st_mode))
+    fail(op, path.string(), ": ", note.substr(0, note.find('\n')));
+  return finished;
 }
 
-Descriptor open_scratch_file() {
-  std::error_code error;
-  std::string name = std::filesystem::temp_directory_path(error) / "reel-XXXXXX";
-  if (error) {
-    errno = error.value();
-    return {};
-  }
-  Descriptor file(mkostemp(name.data(), O_CLOEXEC));
-  if (file.is_open()) unlink(name.c_str());
-  return file;
+std::filesystem::path finished_copy_of(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(path, ignored) += ".finished";
 }
 
 int64_t read_up_to(const Descriptor& file, char* out, size_t count) {

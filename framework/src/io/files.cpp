@@ -1,5 +1,5 @@
-#include <reel/detail/read_file.h>
 #include <reel/files.h>
+#include <reel/internal/read_file.h>
 
 #include <algorithm>
 #include <cctype>

@@ -3,7 +3,7 @@
 
 #include <reel/files.h>
 
-#include "io/source.h"
+#include <reel/internal/source.h>
 
 namespace reel::detail {
 

@@ -1,5 +1,5 @@
 // .npy: a magic string, a version, the header's length, the header as a Python dict, the elements.
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/shaping.h>
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace detail {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr size_t longest_header = size_t{1} << 20;
+constexpr size_t longest_npy_header = size_t{1} << 20;
 
 class Header {
  public:
@@ -103,7 +103,8 @@ Tensor read_npy(Source& source) {
   const uint64_t length =
       unsigned_from(source.read_text("the header", digits).data(), digits, false);
   source.require("the header", length);
-  if (length > longest_header) source.refuse("has a header of over ", longest_header, " bytes");
+  if (length > longest_npy_header)
+    source.refuse("has a header of over ", longest_npy_header, " bytes");
   const Header header(source, source.read_text("the header", length));
   const StoredType stored = header.stored();
   std::vector<int64_t> sizes = header.sizes();

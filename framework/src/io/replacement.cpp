@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <linux/magic.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/shaping.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -89,7 +89,7 @@ Replacement::Replacement(const char* op, const fs::path& path)
   }
   struct stat old{};
   if (stat(path.c_str(), &old) != 0) {
-    check(errno == ENOENT && target_.has_filename() && open_temporary(0666));
+    check(errno == ENOENT && target_.has_filename() && open_temporary(folder_of(target_), 0666));
     return;
   }
   if (!S_ISREG(old.st_mode)) {
@@ -100,12 +100,12 @@ Replacement::Replacement(const char* op, const fs::path& path)
   if ((old.st_mode & 0222) == 0)
     fail(op, "cannot write ", path.string(), ": it is read-only; make it writable, or remove it");
   check(faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) == 0);
-  if (names_open_file(target_) || !open_temporary(0600)) {
+  if (names_open_file(target_) || !open_temporary(folder_of(target_), 0600)) {
     check(names_open_file(target_) || errno == EACCES || errno == EPERM || errno == EROFS);
-    file_ = open_scratch_file();
-    check(file_.is_open());
+    std::error_code ignored;  // as opening the file tells the cause
+    check(open_temporary(fs::temp_directory_path(ignored), 0600));
     method_ = Method::copy;
-  } else if (old.st_nlink > 1 || !make_alike(file_, target_, old)) {
+  } else if (!make_alike(file_, target_, old)) {
     method_ = Method::copy;
   }
 }
@@ -124,8 +124,8 @@ void Replacement::open_stream(int descriptor) {
   method_ = Method::stream;
 }
 
-bool Replacement::open_temporary(mode_t mode) {
-  fs::path name = folder_of(target_) / join(".reel-", std::random_device()(), ".tmp");
+bool Replacement::open_temporary(const fs::path& folder, mode_t mode) {
+  fs::path name = folder / join(".reel-", std::random_device()(), ".tmp");
   file_ = Descriptor(open(name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (file_.is_open()) temporary_ = std::move(name);
   return file_.is_open();
@@ -152,15 +152,35 @@ bool Replacement::rename_into_place() {
   return true;
 }
 
-void Replacement::copy_into_place() const {
+// A kill must leave no mix that loads. So the old file first gets a note in place of its header,
+// the header comes last, and the finished file stays until then.
+void Replacement::copy_into_place() {
   const Descriptor old(open(target_.c_str(), O_WRONLY | O_CLOEXEC));
   check(old.is_open());
   const off_t size = lseek(file_.get(), 0, SEEK_CUR);
   // The room is taken first, so that a full disk leaves the old bytes as they were.
   check(size == 0 || fallocate(old.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 ||
         errno == EOPNOTSUPP);
-  check(lseek(file_.get(), 0, SEEK_SET) == 0 && copy_all(file_, old) &&
-        ftruncate(old.get(), size) == 0 && fsync(old.get()) == 0);
+  check(fsync(file_.get()) == 0);
+  const fs::path beside = finished_copy_of(target_);
+  if (rename(temporary_.c_str(), beside.c_str()) == 0) temporary_ = beside;
+  const fs::path finished = fs::absolute(std::exchange(temporary_, {}));
+
+  const std::string note = join(unfinished_mark, "; the whole file is ", finished.string(), "\n");
+  std::string header(note.size(), '\0');
+  const bool has_copied = [&] {
+    const int64_t count =
+        lseek(file_.get(), 0, SEEK_SET) == 0 ? read_up_to(file_, header.data(), header.size()) : -1;
+    header.resize(static_cast<size_t>(std::max<int64_t>(count, 0)));
+    const auto is_on_disk = [&](bool is_written) { return is_written && fsync(old.get()) == 0; };
+    return count >= 0 && is_on_disk(write_all(old, note)) &&
+           is_on_disk(copy_all(file_, old) && ftruncate(old.get(), size) == 0) &&
+           is_on_disk(lseek(old.get(), 0, SEEK_SET) == 0 && write_all(old, header));
+  }();
+  if (!has_copied)
+    fail(op_, "cannot write ", path_.string(), ": ", std::strerror(errno), "; the whole file is ",
+         finished.string());
+  temporary_ = finished;
 }
 
 HostBytes::HostBytes(const Tensor& tensor) : packed_(contiguous(read_on_host("save", tensor))) {}

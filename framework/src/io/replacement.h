@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "io/descriptor.h"
+#include <reel/internal/descriptor.h>
 
 namespace reel::detail {
 
@@ -28,9 +28,9 @@ class Replacement {
 
   void check(bool succeeded) const;
   void open_stream(int descriptor);
-  bool open_temporary(mode_t mode);
+  bool open_temporary(const std::filesystem::path& folder, mode_t mode);
   bool rename_into_place();
-  void copy_into_place() const;
+  void copy_into_place();
 
   const char* op_;
   std::filesystem::path path_, target_;  // as given, and with its links followed

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "io/source.h"
+#include <reel/internal/source.h>
 
 namespace reel::detail::safetensors {
 

@@ -1,15 +1,14 @@
-#include "io/source.h"
+#include <reel/internal/source.h>
 
-#include <reel/detail/checks.h>
-#include <reel/detail/read_file.h>
+#include <reel/detail/foreign.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/read_file.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
-
-#include "core/array.h"
 
 namespace reel::detail {
 namespace {
@@ -71,7 +70,7 @@ size_t Source::bytes_of(const Shape& shape, StoredType stored) const {
 Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredType stored) {
   const size_t bytes = bytes_of(shape, stored);
   require(what, bytes);
-  Tensor result = allocate(op_, shape, dtype_for(stored), cpu.index);
+  Tensor result = uninitialized(op_, shape, dtype_for(stored));
   char* const elements = layout_of(result).as<char>();
   read_exactly(what, elements, bytes);
   const size_t width = size_of(result.dtype());

@@ -70,6 +70,8 @@ template <class V> REEL_FN V where(uint8_t condition, V a, V b) { return conditi
 template <class V> REEL_FN V strong_mul(V g, V d) { return pick(g == V(0) || (d == V(0) && g == g), V(0), g * d); }
 template <class V> REEL_FN V strong_div(V g, V d) { const V q = g / d; return pick(g == V(0) || (q != q && g == g && d == d), V(0), q); }
 template <class V> REEL_FN V zero_wins(V a, V b) { return pick(a == V(0) || b == V(0), V(0), a * b); }
+/// For an x of at most 0. On packs it has a form that stays fast where the result is subnormal.
+template <class V> REEL_FN V exp_of_negative(V x) { return exp(x); }
 template <class V> REEL_FN V relu_grad(V g, V y) { return pick(y <= V(0), V(0), g); }
 template <class V> REEL_FN V tanh_grad(V g, V y) { return strong_mul(g, V(1) - y * y); }
 template <class V> REEL_FN V sigmoid_grad(V g, V y) { return strong_mul(g, y * (V(1) - y)); }
@@ -173,15 +175,16 @@ REEL_FN V floor_divide(V a, V b) {
   }
 }
 
-/// Conversion between element types. Floats reach integers through i64: NaN gives 0, and what
-/// i64 cannot hold gives its nearest end.
+/// Conversion between element types. Floats reach integers through i64: What i64 cannot hold gives
+/// the nearest end of the integer type, and NaN gives its least value, which is no valid index.
 template <class To, class From>
 REEL_FN To convert(From x) {
   if constexpr (std::is_same_v<To, bool>) {
     return x != From(0);
   } else if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
     if (fabs(x) < From(0x1p63)) return static_cast<To>(static_cast<int64_t>(x));
-    return static_cast<To>(x != x ? 0 : x > 0 ? INT64_MAX : INT64_MIN);
+    constexpr int64_t most = sizeof(To) == 8 ? INT64_MAX : sizeof(To) == 4 ? 0x7FFFFFFF : 0xFF;
+    return static_cast<To>(x > 0 ? most : -most - 1);
   } else {
     return static_cast<To>(x);
   }

@@ -1,9 +1,9 @@
 // What a device's kernel is given. Plain data, since it crosses into the CUDA module.
 #pragma once
 
-#include <reel/detail/attributes.h>
 #include <reel/detail/layout.h>
-#include <reel/detail/primitives.h>
+#include <reel/internal/attributes.h>
+#include <reel/internal/primitives.h>
 
 #include <cstdint>
 
@@ -23,6 +23,7 @@ struct Launch {
   const void* attributes;
   const Layout* inputs[7];
   const Layout* outputs[max_outputs];
+  bool rounds_to_bf16 = false;  // the operands of its products, on the CPU
 
   template <class A>
   [[nodiscard]] const A& attrs() const {

@@ -28,7 +28,7 @@ struct SoftmaxRows {
     const bool blank = attrs.masked && peak == -infinity<T>;
     const V shift(blank ? T(0) : peak);
     const T total = team.sum(n, [&](auto at) REEL_LAMBDA {
-      const V e = exp(score(at) - shift);
+      const V e = exp_of_negative(score(at) - shift);
       at.store(out, e);
       return e;
     });
@@ -59,7 +59,7 @@ struct SoftmaxGradRows {
     if (attrs.log) {
       const V total(team.sum(n, [&](auto at) REEL_LAMBDA { return at.load(g); }));
       team.each(n, [&](auto at) REEL_LAMBDA {
-        at.store(out, at.load(g) - strong_mul(total, exp(at.load(p))));
+        at.store(out, at.load(g) - strong_mul(total, exp_of_negative(at.load(p))));
       });
     } else {
       const V mean(
@@ -166,7 +166,7 @@ struct CrossEntropyRows {
     T* out = probabilities + row * n;
     const T peak = team.max(n, [&](auto at) REEL_LAMBDA { return at.load(in); });
     const T total = team.sum(n, [&](auto at) REEL_LAMBDA {
-      const V e = exp(at.load(in) - V(peak));
+      const V e = exp_of_negative(at.load(in) - V(peak));
       at.store(out, e);
       return e;
     });

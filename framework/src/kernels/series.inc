@@ -51,8 +51,9 @@ struct ExpParts {
   using Format = FloatFormat<T>;
   V power, rest;
 
-  REEL_FN explicit ExpParts(V x) {
-    const V n = take_power(x);
+  /// With `doublings`, the power is so many times doubled, and x may be that much lower.
+  REEL_FN explicit ExpParts(V x, int doublings = 0) {
+    const V n = take_power(x, doublings);
     const V r = fma(n, V(-Format::ln2_tail), fma(n, V(-Format::ln2_head), x));  // within ln(2) / 2
     rest = fma(r * r, curve(r), r);
   }
@@ -73,8 +74,8 @@ struct ExpParts {
   ExpParts() = default;
 
   /// Sets the power that is nearest to exp(x), and gives its exponent.
-  REEL_FN V take_power(V x) {
-    const V rounder(Format::rounder + Format::bias);
+  REEL_FN V take_power(V x, int doublings = 0) {
+    const V rounder(Format::rounder + Format::bias + doublings);
     const V shifted = fma(x, V(1.44269504088896340736), rounder);
     power = shifted_left<Format::fraction_bits>(shifted);
     return shifted - rounder;
@@ -96,6 +97,13 @@ REEL_FN Pack<T> exp(Pack<T> x) {
   const auto underflows = x < V(sizeof(T) == 4 ? -104 : -746);
   const V kept = pick(underflows, V(0), x), y = pick(underflows, V(0), ExpParts<T>(kept).exp());
   return mended<Prim::exp>(y, fabs(kept), V(FloatFormat<T>::exp_limit), x);
+}
+
+template <class T>
+REEL_FN Pack<T> exp_of_negative(Pack<T> x) {
+  using V = Pack<T>;
+  const auto underflows = x < V(sizeof(T) == 4 ? -104 : -746);
+  return pick(underflows, V(0), ExpParts<T>(pick(underflows, V(0), x), 64).exp() * V(0x1p-64));
 }
 
 template <class T>

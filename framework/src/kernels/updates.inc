@@ -68,6 +68,23 @@ struct SgdStep {
   }
 };
 
+struct Decays {
+  double first = 1, second = 1;
+};
+
+/// Two numbers to the power of a count of steps, by squaring. That takes a fraction of the time of
+/// `pow`, which would be much of the update of a small parameter.
+REEL_HD inline Decays decays_after(double steps, double first, double second) {
+  Decays powers;
+  for (auto left = static_cast<int64_t>(steps < 0x1p62 ? steps : 0x1p62); left > 0; left /= 2) {
+    powers = {powers.first * (left % 2 == 1 ? first : 1),
+              powers.second * (left % 2 == 1 ? second : 1)};
+    first *= first;
+    second *= second;
+  }
+  return powers;
+}
+
 /// Kingma and Ba (2015), algorithm 1; the decoupled decay is Loshchilov and Hutter's (2019).
 /// States: the mean, the mean square and, for AMSGrad, its maximum.
 template <class T>
@@ -77,8 +94,9 @@ struct AdamStep {
 
   REEL_HD void schedule(const UpdateAttrs& attrs, double step, double lr) {
     // Both bias corrections move into the rate and eps, which saves a division an element.
-    const double root = std::sqrt(1 - std::pow(attrs.smoothing, step));
-    u.rate = T(lr * root / (1 - std::pow(attrs.momentum, step)));
+    const auto [of_mean, of_power] = decays_after(step, attrs.momentum, attrs.smoothing);
+    const double root = std::sqrt(1 - of_power);
+    u.rate = T(lr * root / (1 - of_mean));
     u.eps = T(attrs.eps * root);
     gradient_share = T(1 - attrs.momentum);
     shrink = T(attrs.decoupled ? 1 - lr * attrs.weight_decay : 1);

@@ -1,8 +1,8 @@
 // The axes before the last two, which broadcast.
 #pragma once
 
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 
 namespace reel::detail {
 

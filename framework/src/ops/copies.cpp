@@ -1,6 +1,7 @@
 // The shaping ops that copy.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -65,13 +66,13 @@ Tensor contiguous(const Tensor& x) {
   return apply(Prim::convert, ConvertAttrs{x.dtype(), x.dtype(), Order::row_major}, x);
 }
 
-Tensor cat(const Tensors& tensors, int axis) {
+Tensor cat(const Tensors& tensors, Axis axis) {
   if (tensors.empty()) fail("cat", "needs at least one tensor");
   if (tensors[0].is_scalar()) fail("cat", "rank-0 tensors have no axis to join along; use stack()");
   return joined("cat", tensors, wrap_axis("cat", axis, layout_of("cat", tensors[0]).rank));
 }
 
-Tensor stack(const Tensors& tensors, int axis) {
+Tensor stack(const Tensors& tensors, Axis axis) {
   if (tensors.empty()) fail("stack", "needs at least one tensor");
   axis = wrap_axis("stack", axis, layout_of("stack", tensors[0]).rank + 1);
   Device device = cpu;
@@ -85,7 +86,7 @@ Tensor stack(const Tensors& tensors, int axis) {
   return joined("stack", std::move(pieces), axis);
 }
 
-Tensor stack(std::initializer_list<Operand> elements, int axis) {
+Tensor stack(std::initializer_list<Operand> elements, Axis axis) {
   const Operand* model = nullptr;  // a tensor of the widest dtype
   for (const Operand& each : elements) {
     if (Access::is_number(each)) continue;
@@ -109,7 +110,7 @@ Tensor stack(std::initializer_list<Operand> elements, int axis) {
   return stack(tensors, axis);
 }
 
-Tensors chunk(const Tensor& x, int64_t count, int axis) {
+Tensors chunk(const Tensor& x, int64_t count, Axis axis) {
   require_rank("chunk", "the input", x, 1, max_rank);
   if (count < 1) fail("chunk", "needs at least one chunk, got ", count);
   const int64_t size = x.size(wrap_axis("chunk", axis, x.ndim()));
@@ -119,7 +120,7 @@ Tensors chunk(const Tensor& x, int64_t count, int axis) {
   return empties;
 }
 
-Tensor roll(const Tensor& x, int64_t shift, std::optional<int> axis) {
+Tensor roll(const Tensor& x, int64_t shift, std::optional<Axis> axis) {
   require_defined("roll", x);
   if (!axis) return reshape(roll(flatten(x), shift, 0), x.shape());
   const int64_t size = x.size(wrap_axis("roll", *axis, x.ndim()));
@@ -180,8 +181,13 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, double value) {
     place.from.set(axis, x.size(axis) + before + after);
   }
   place.to = kept.to;
-  return apply(Prim::overwrite, place, filled("pad", place.from, value, x.dtype(), x.device()),
-               apply(Prim::view, kept, x));
+  const Shape& size = place.from;
+  Tensor frame = has_channels_last(layout_of(x)) && !is_exporting()
+                     ? permute(filled("pad", {size[0], size[2], size[3], size[1]}, value, x.dtype(),
+                                      x.device()),
+                               {0, 3, 1, 2})
+                     : filled("pad", size, value, x.dtype(), x.device());
+  return apply(Prim::overwrite, place, std::move(frame), apply(Prim::view, kept, x));
 }
 
 Tensor tril(const Tensor& x, int64_t offset) { return triangle("tril", x, offset, false); }

@@ -1,8 +1,9 @@
 // Linear systems and decompositions. They run on the CPU, wherever the matrices live.
-#include <reel/detail/observer.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include <cfloat>
+#include <cmath>
 
 #include "ops/batches_of_matrices.h"
 
@@ -56,11 +57,21 @@ struct System {
   Shape batch;
 };
 
-Tensor solved(const char* op, const Tensor& a, const Tensor& b) {
+double epsilon_of(const Tensor& a) { return a.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON; }
+
+Tensor solved(const char* op, const Tensor& a, const Tensor& b, SolveOptions options) {
   const System s(op, a, b);
-  return s.solution(apply(Prim::solve, SolveAttrs{op, false}, s.spread(s.a), s.spread(s.b),
+  const SolveAttrs attrs{
+      .op = op,
+      .transposes_a = false,
+      .limit = options.check ? 1 / epsilon_of(a) : 0,
+      .flaw = "singular to within rounding; use lstsq, or pass {.check = false}"};
+  return s.solution(apply(Prim::solve, attrs, s.spread(s.a), s.spread(s.b),
                           s.spread(apply(Prim::lu, {}, s.a.detach()))));
 }
+
+/// gradcheck moves one element at a time, which the kernels would refuse as an asymmetry.
+Tensor as_symmetric(const Tensor& a) { return modes.widening ? (a + transpose(a)) / 2 : a; }
 
 Tensor substituted(const System& s, const Tensor& a, const Tensor& b, TriangularAttrs attrs) {
   return apply(Prim::solve_triangular, attrs, s.spread(a), s.spread(b));
@@ -92,20 +103,21 @@ class Stacked {
 
 }  // namespace
 
-Tensor solve(const Tensor& a, const Tensor& b) {
+Tensor solve(const Tensor& a, const Tensor& b, SolveOptions options) {
   require_square("solve", a);
-  return solved("solve", a, b);
+  return solved("solve", a, b, options);
 }
 
-Tensor inv(const Tensor& a) {
+Tensor inv(const Tensor& a, SolveOptions options) {
   require_square("inv", a);
-  return solved("inv", a, eye(a.size(-1), a.dtype(), a.device()));
+  return solved("inv", a, eye(a.size(-1), a.dtype(), a.device()), options);
 }
 
 Tensor cholesky(const Tensor& a, CholeskyOptions options) {
   require_square("cholesky", a);
-  if (options.upper) return transpose(cholesky(transpose(a)));
-  return apply(Prim::cholesky, {}, on_cpu("cholesky", a)).to(a.device());
+  if (options.upper) return transpose(cholesky(transpose(a), {.check = options.check}));
+  return apply(Prim::cholesky, CholeskyAttrs{options.check}, on_cpu("cholesky", as_symmetric(a)))
+      .to(a.device());
 }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, TriangularOptions options) {
@@ -133,8 +145,9 @@ Tensor lstsq(const Tensor& a, const Tensor& b) {
   require_matrices("lstsq", a);
   const System s("lstsq", a, b);
   const int64_t m = a.size(-2), n = a.size(-1);
-  const PinvAttrs attrs{(a.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON) *
-                        static_cast<double>(std::max(m, n))};
+  const PinvAttrs attrs{
+      epsilon_of(a) * std::sqrt(n) + DBL_EPSILON * static_cast<double>(std::max(m, n)),
+      m < n};  // the rounding of the elements, and that of the work
   const Tensor wide = s.a.to(f64);
   const Tensor inverse = apply(Prim::pinv, attrs, m < n ? transpose(wide) : wide);
   return s.solution(product(s.spread(inverse), m < n, s.spread(s.b.to(f64)), false)
@@ -155,7 +168,7 @@ Tensor matrix_exp(const Tensor& a) {
 
 Eigh eigh(const Tensor& a) {
   require_square("eigh", a);
-  Stacked factors(Prim::eigh, a);
+  Stacked factors(Prim::eigh, as_symmetric(a));
   const Tensor vectors = factors.matrix(a.size(-2));
   return {factors.vector(), vectors};
 }

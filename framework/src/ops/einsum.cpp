@@ -1,7 +1,7 @@
 // Einstein summation, lowered to views, sums and matrix products.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -60,6 +60,7 @@ class Contraction {
     if (count != operands.size())
       fail(op, "\"", equation, "\" has ", count, " terms, got ", operands.size(), " operands");
     for (const Tensor& operand : operands) dtype_ = promoted(dtype_, layout_of(op, operand).dtype);
+    if (dtype_ == u8) dtype_ = i32;  // as in all arithmetic
 
     Labels named;
     size_t start = 0;
@@ -161,16 +162,21 @@ class Contraction {
     return permute(term.values, axes);
   }
 
-  /// Greedy: the pair whose product takes the fewest multiplications goes first.
+  /// Greedy: the pair whose product takes the fewest multiplications goes first. Among very many
+  /// terms it looks only for a partner of the first one, so that the search does not outgrow the
+  /// work.
   void contract_cheapest_pair() {
+    constexpr size_t most_compared = 16;
     size_t first = 0, second = 1;
     const auto cost = [&](size_t a, size_t b) {
       return extent(terms_[a].labels +
                     those_of(terms_[b].labels, [&](char c) { return !has(terms_[a].labels, c); }));
     };
-    for (size_t a = 0; a < terms_.size(); ++a) {
-      for (size_t b = a + 1; b < terms_.size(); ++b) {
-        if (cost(a, b) < cost(first, second)) std::tie(first, second) = std::pair(a, b);
+    double least = cost(first, second);
+    for (size_t a = 0; a < (terms_.size() > most_compared ? 1 : terms_.size()); ++a) {
+      for (size_t b = a + 1; b < std::min(terms_.size(), 4 * most_compared); ++b) {
+        if (const double own = cost(a, b); own < least)
+          std::tie(least, first, second) = std::tuple(own, a, b);
       }
     }
     terms_[first] = contracted(first, second);

@@ -1,6 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
 #include <cmath>
@@ -61,11 +61,13 @@ Tensor rsqrt(const Tensor& x) { return 1 / unary("rsqrt", Prim::sqrt, x); }
 Tensor neg(const Tensor& x) {
   if (layout_of("neg", x).dtype == boolean)
     fail("neg", "is not defined for bools; use ~ or logical_not");
-  return unary("neg", Prim::neg, x);
+  return x.dtype() == u8 ? neg(x.to(i32)) : unary("neg", Prim::neg, x);
 }
 
 Tensor square(const Tensor& x) {
-  return layout_of("square", x).dtype == boolean ? x.to(i64) : unary("square", Prim::square, x);
+  const DType dtype = layout_of("square", x).dtype;
+  if (dtype == boolean) return x.to(i64);
+  return dtype == u8 ? square(x.to(i32)) : unary("square", Prim::square, x);
 }
 
 Tensor isnan(const Tensor& x) { return binary("isnan", Prim::ne, x, x); }
@@ -126,8 +128,11 @@ Tensor xlogy(Operand a, Operand b) {
   const char* op = "xlogy";
   const DType dtype = promoted(result_type(op, {&a, &b}), f32);
   const Tensor x = as_tensor(op, a, dtype), y = as_tensor(op, b, dtype);
-  const Tensor is_left_out = binary(op, Prim::minimum, x == 0, (y <= 0) | (y == HUGE_VAL));
-  return x * log(where(is_left_out, 1, y));
+  broadcast_shapes(op, x.shape(), y.shape());
+  // A strong product is 0 where x is, and its slope in x stays log(y), which is -inf at 0. A y that
+  // is NaN must still show.
+  const Tensor logarithm = log(y);
+  return where((x == 0) & (y == y), strong_mul(x, logarithm), x * logarithm);
 }
 
 Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand> max) {

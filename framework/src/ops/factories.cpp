@@ -1,4 +1,4 @@
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
 #include <cmath>

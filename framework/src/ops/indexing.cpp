@@ -1,5 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/pending.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -52,7 +53,7 @@ Tensor scattered(const char* op, const Tensor& x, int axis, const Tensor& index,
 Tensor true_positions_on_cpu(const char* op, const Tensor& mask) {
   const int64_t total = read_item(op, sum(mask)).integer;
   Tensor positions = allocate(op, {total}, i64, cpu.index);
-  const auto* is_true = layout_of(mask).as<uint8_t>();
+  const auto* is_true = force(mask).as<uint8_t>();
   auto* const out = layout_of(positions).as<int64_t>();
   for (int64_t i = 0, found = 0; found < total; found += is_true[i++]) out[found] = i;
   return positions;
@@ -88,7 +89,7 @@ Tensor true_positions(const char* op, const Tensor& mask) {
 
 using namespace detail;
 
-Tensor gather(const Tensor& x, int axis, const Tensor& index) {
+Tensor gather(const Tensor& x, Axis axis, const Tensor& index) {
   const char* op = "gather";
   axis = wrap_axis_or_scalar(op, axis, layout_of(op, x).rank);
   const Tensor wide = join_device(as_indices(op, index), x.device());
@@ -96,11 +97,11 @@ Tensor gather(const Tensor& x, int axis, const Tensor& index) {
   return pick(op, viewed(x, corner(op, "the input", x, wide, axis)), axis, wide);
 }
 
-Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor& source) {
   return scattered("scatter_add", x, axis, index, source, false);
 }
 
-Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Operand& source) {
+Tensor scatter(const Tensor& x, Axis axis, const Tensor& index, const Operand& source) {
   const char* op = "scatter";
   require_defined(op, index);
   const Tensor values =
@@ -110,7 +111,7 @@ Tensor scatter(const Tensor& x, int axis, const Tensor& index, const Operand& so
   return scattered(op, x, axis, index, values, true);
 }
 
-Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+Tensor index_add(const Tensor& x, Axis axis, const Tensor& index, const Tensor& source) {
   const char* op = "index_add";
   axis = wrap_axis_or_scalar(op, axis, layout_of(op, x).rank);
   require_rank(op, "the index", index, 0, 1);
@@ -122,7 +123,7 @@ Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& s
   return scattered(op, x, axis, spread_index(wide, axis, shape), source, false);
 }
 
-Tensor index_select(const Tensor& x, int axis, const Tensor& index) {
+Tensor index_select(const Tensor& x, Axis axis, const Tensor& index) {
   const char* op = "index_select";
   axis = wrap_axis_or_scalar(op, axis, layout_of(op, x).rank);
   require_rank(op, "the index", index, 0, 1);
@@ -169,7 +170,7 @@ Tensor one_hot(const Tensor& index, int64_t classes) {
                filled(op, shape, 0, i64, index.device()), column, ones_like(column));
 }
 
-ValuesAndIndices sort(const Tensor& x, int axis, SortOptions options) {
+ValuesAndIndices sort(const Tensor& x, Axis axis, SortOptions options) {
   require_defined("sort", x);
   const Tensor order =
       along_axis("sort", Prim::argsort, SortAttrs{options.descending}, x.detach(), axis);
@@ -192,7 +193,7 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, SearchSortedOpti
                  values.shape());
 }
 
-ValuesAndIndices topk(const Tensor& x, int64_t k, int axis, TopkOptions options) {
+ValuesAndIndices topk(const Tensor& x, int64_t k, Axis axis, TopkOptions options) {
   axis = wrap_axis_or_scalar("topk", axis, layout_of("topk", x).rank);
   const int64_t size = x.is_scalar() ? 1 : x.size(axis);
   if (k < 0 || k > size) fail("topk", "needs k from 0 to ", size, ", got ", k);

@@ -1,8 +1,8 @@
 // Products of matrices and vectors.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/composite.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include "ops/batches_of_matrices.h"
@@ -11,10 +11,23 @@ namespace reel {
 namespace detail {
 namespace {
 
+/// Integers have no kernel of their own, so this sums products, as many at a time as fit the cache.
 Tensor integer_product(const Tensor& a, const Tensor& b) {
-  Tensor total = zeros(sub_shape(a.shape(), 0, a.ndim() - 1, {b.size(-1)}), a.dtype(), a.device());
-  for (int64_t k = 0; k < a.size(-1); ++k) total += narrow(a, -1, k, 1) * narrow(b, -2, k, 1);
-  return total;
+  constexpr int64_t most_terms = 1 << 18;
+  const Shape shape = sub_shape(a.shape(), 0, a.ndim() - 1, {b.size(-1)});
+  const int64_t batch = count_of("matmul", sub_shape(shape, 0, a.ndim() - 2)), depth = a.size(-1);
+  const Tensor left = reshape(a, {batch, a.size(-2), depth, 1}),
+               right = reshape(b, {batch, 1, depth, b.size(-1)});
+  const int64_t step =
+      std::max<int64_t>(most_terms / std::max<int64_t>(count_of("matmul", shape), 1), 1);
+  const DType dtype = a.dtype() == u8 ? i32 : a.dtype();
+  Tensor total = zeros({batch, a.size(-2), b.size(-1)}, dtype, a.device());
+  for (int64_t k = 0; k < depth; k += step) {
+    const int64_t count = std::min(step, depth - k);
+    const Tensor terms = narrow(left, 2, k, count) * narrow(right, 2, k, count);
+    total += step == 1 ? squeeze(terms, 2) : sum(terms, 2).to(dtype);
+  }
+  return reshape(total, shape);
 }
 
 }  // namespace
@@ -59,10 +72,11 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   // A long one needs no room for its terms, unless they carry a gradient and its strong zeros.
   const bool is_taped = modes.taping && (a.requires_grad() || b.requires_grad());
   if (a.numel() >= 1 << 15 && is_floating(a.dtype()) && !is_taped && a.is_contiguous() &&
-      b.is_contiguous() && !a.device().is_gpu() && !b.device().is_gpu() && !composite_listener()) {
+      b.is_contiguous() && !a.device().is_gpu() && !b.device().is_gpu() && !is_exporting()) {
     return reshape(product(unsqueeze(a, 0), false, unsqueeze(b, 0), true), {});
   }
-  return sum(binary("dot", Prim::mul, a, b)).to(promoted(a.dtype(), b.dtype()));
+  const Tensor terms = binary("dot", Prim::mul, a, b);
+  return sum(terms).to(terms.dtype());
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
@@ -70,7 +84,7 @@ Tensor outer(const Tensor& a, const Tensor& b) {
   return unsqueeze(a, 1) * b;
 }
 
-Tensor cross(const Tensor& a, const Tensor& b, int axis) {
+Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
   const char* op = "cross";
   const int rank = std::max(layout_of(op, a).rank, layout_of(op, b).rank);
   axis = wrap_axis(op, axis, rank) - rank;  // from the end, as the two broadcast

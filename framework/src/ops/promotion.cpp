@@ -1,9 +1,9 @@
 // Brings the operands of an elementwise op to one dtype and shape.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/from_ranges.h>
 #include <reel/detail/thread_state.h>
 #include <reel/elementwise.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -119,6 +119,22 @@ Tensor narrowed(const char* op, const Tensor& wide, DType dtype) {
 /// Sums and products wrap around, so an operand that does not fit may wrap first.
 bool wraps_around(Prim prim) { return prim == Prim::add || prim == Prim::sub || prim == Prim::mul; }
 
+/// u8 computes in i32, as it does in C++, so that a difference of pixels does not wrap around.
+bool widens_bytes(Prim prim) {
+  return about(prim).signature == Signature::any && prim != Prim::maximum && prim != Prim::minimum;
+}
+
+/// Whether f32 would round an operand's integers before they meet a float number.
+bool has_long_integers_beside_number(const Operand& a, const Operand& b) {
+  const auto holds_for = [](const Operand& integers, const Operand& number) {
+    if (!Access::is_number(number) || Access::number(number).dtype != f64) return false;
+    const DType dtype = Access::is_number(integers) ? Access::number(integers).dtype
+                                                    : Access::tensor(integers).dtype();
+    return dtype == i32 || dtype == i64;
+  };
+  return holds_for(a, b) || holds_for(b, a);
+}
+
 /// A binary op whose result has the narrow `dtype`, while one operand may not fit into that.
 Tensor binary_in_i64(const char* op, Prim prim, const Operand& a, const Operand& b, DType dtype) {
   Input first(a, i64), second(b, i64);
@@ -232,6 +248,7 @@ Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, boo
   DType dtype = f32;
   if (!plain_float_type(a, b, dtype)) [[unlikely]] {
     dtype = result_type(op, {&a, &b});
+    if (dtype == u8 && widens_bytes(prim)) dtype = i32;
     if (is_wider_scalar(a, dtype) || is_wider_scalar(b, dtype)) {
       if (!wraps_around(prim) && about(prim).signature != Signature::real) {
         return binary_in_i64(op, prim, a, b, dtype);
@@ -241,6 +258,9 @@ Tensor binary(const char* op, Prim prim, const Operand& a, const Operand& b, boo
       dtype = settle_integers(op, prim, dtype, a, b);
     } else if (about(prim).signature == Signature::comparison && is_integer_beside_scalar(a, b)) {
       dtype = f64;  // f32 would round both the integers and the number
+    } else if (has_long_integers_beside_number(a, b)) {
+      Input first(a, f64), second(b, f64);
+      return Input::run(op, prim, false, first, second).to(dtype);
     }
   }
   Input first(a, dtype), second(b, dtype);

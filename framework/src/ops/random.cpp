@@ -1,31 +1,69 @@
 #include <pthread.h>
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/cell.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/cell.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include <cmath>
 #include <random>
 
+#include "core/lifetime.h"
+
 namespace reel {
 namespace detail {
 
-// A key's destructor runs after those of all thread-local objects, and not at all at exit, so the
-// destructors of users' thread-local and static objects may still draw.
-const Cell& generator() {
-  static constinit thread_local Cell* state = nullptr;
-  if (state) return *state;
-  static const pthread_key_t owner = [] {
-    pthread_key_t key{};
-    if (pthread_key_create(&key, [](void*) { delete std::exchange(state, nullptr); }) != 0)
-      fail("rand", "the process has no thread-local key left for the generator");
-    return key;
-  }();
+namespace {
+
+/// This thread's generator, and what forks have done to it.
+struct Generator {
+  Cell* state = nullptr;
+  uint64_t forks = 0;    // since it was last seeded
+  uint64_t lineage = 0;  // not 0 in a forked child whose key is yet to be changed
+};
+constinit thread_local Generator thread_generator;
+
+/// A step of SplitMix64.
+uint64_t scrambled(uint64_t x) {
+  x += 0x9E3779B97F4A7C15;
+  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+  x = (x ^ x >> 27) * 0x94D049BB133111EB;
+  return x ^ x >> 31;
+}
+
+void make_generator() {
+  [[maybe_unused]] static const int status =
+      pthread_atfork([] { ++thread_generator.forks; }, nullptr,
+                     [] {
+                       Generator& own = thread_generator;
+                       own.lineage = scrambled(own.lineage + std::exchange(own.forks, 0)) | 1;
+                     });
   std::random_device entropy;
-  state =
-      new Cell(tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}}));
-  pthread_setspecific(owner, state);
-  return *state;
+  thread_generator = {
+      new Cell(tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}}),
+               Cell::Role::generator)};
+  // It outlives thread-local and static objects, so that their destructors may still draw.
+  at_thread_end([] { delete std::exchange(thread_generator.state, nullptr); });
+}
+
+/// Gives a forked child a key of its own. Workers then differ, and a seeded run still repeats.
+void branch_off_parent() {
+  const Unobserved unobserved;
+  const Scoped lasting(modes.transaction, nullptr);
+  const Cell& state = *thread_generator.state;
+  std::vector<int64_t> words = state.read().to_vector<int64_t>();
+  words[0] =
+      static_cast<int64_t>(scrambled(static_cast<uint64_t>(words[0]) ^ thread_generator.lineage));
+  state.write(tensor(words));
+  thread_generator.lineage = 0;
+}
+
+}  // namespace
+
+const Cell& generator() {
+  if (!thread_generator.state) make_generator();
+  if (thread_generator.lineage != 0) branch_off_parent();
+  return *thread_generator.state;
 }
 
 namespace {
@@ -49,6 +87,7 @@ using namespace detail;
 
 void manual_seed(uint64_t seed) {
   generator().write(tensor({static_cast<int64_t>(seed), int64_t{0}}));
+  thread_generator.forks = 0;
 }
 
 Tensor rng_state() { return generator().read(); }

@@ -1,6 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/composite.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -182,7 +182,7 @@ using namespace detail;
 Tensor sum(const Tensor& x, const Axes& axes, ReduceOptions options) {
   const Over over("sum", x, axes, options.keepdim);
   // f32 counts exactly up to there, in half the memory and with vectors.
-  if (x.dtype() == boolean && over.terms > 4096 && over.terms <= 1 << 24 && !composite_listener())
+  if (x.dtype() == boolean && over.terms > 4096 && over.terms <= 1 << 24 && !is_exporting())
     return over(Reducer::sum, x.to(f32)).to(i64);
   return over(Reducer::sum, summable(x));
 }
@@ -247,9 +247,9 @@ Tensor var(const Tensor& x, const Axes& axes, SpreadOptions options) {
   if (x.dtype() != f64) return over(Reducer::sum, square(deviations.to(f64)), scale).to(f32);
   const double unit = std::exp2(std::ceil(std::log2(static_cast<double>(over.terms + 1)) / 2));
   Tensor y = over(Reducer::sum, square(deviations * (1 / unit)), scale * unit * unit);
-  if (CompositeListener* listener = composite_listener()) {
-    listener->on_composite(Composite::variance, {x},
-                           {1.0 * over.axes, over.keepdim ? 1.0 : 0, options.correction}, {y});
+  if (is_exporting()) {
+    note_composite(Composite::variance, {x},
+                   {1.0 * over.axes, over.keepdim ? 1.0 : 0, options.correction}, {y});
   }
   return y;
 }
@@ -262,28 +262,28 @@ Tensor stddev(const Tensor& x, const Axes& axes, SpreadOptions options) {
   return as_result_for(x, euclidean_norm(halves, over.axes, over.keepdim, scale));
 }
 
-Tensor argmax(const Tensor& x, std::optional<int> axis, ReduceOptions options) {
+Tensor argmax(const Tensor& x, std::optional<Axis> axis, ReduceOptions options) {
   return position_of("argmax", Reducer::max, x, axis, options.keepdim);
 }
 
-Tensor argmin(const Tensor& x, std::optional<int> axis, ReduceOptions options) {
+Tensor argmin(const Tensor& x, std::optional<Axis> axis, ReduceOptions options) {
   return position_of("argmin", Reducer::min, x, axis, options.keepdim);
 }
 
-ValuesAndIndices max(const Tensor& x, int axis, ReduceOptions options) {
+ValuesAndIndices max(const Tensor& x, Axis axis, ReduceOptions options) {
   return picked("max", Reducer::max, x, axis, options.keepdim);
 }
 
-ValuesAndIndices min(const Tensor& x, int axis, ReduceOptions options) {
+ValuesAndIndices min(const Tensor& x, Axis axis, ReduceOptions options) {
   return picked("min", Reducer::min, x, axis, options.keepdim);
 }
 
-Tensor cumsum(const Tensor& x, int axis) {
+Tensor cumsum(const Tensor& x, Axis axis) {
   require_defined("cumsum", x);
   return along_axis("cumsum", Prim::cumsum, {}, summable(x), axis);
 }
 
-Tensor cumprod(const Tensor& x, int axis) {
+Tensor cumprod(const Tensor& x, Axis axis) {
   axis = wrap_axis_or_scalar("cumprod", axis, layout_of("cumprod", x).rank);
   Tensor y = summable(x);
   if (x.numel() <= 1) return y;
@@ -296,9 +296,9 @@ Tensor cumprod(const Tensor& x, int axis) {
   return y;
 }
 
-Tensor softmax(const Tensor& x, int axis) { return softmax_along("softmax", x, axis, false); }
+Tensor softmax(const Tensor& x, Axis axis) { return softmax_along("softmax", x, axis, false); }
 
-Tensor log_softmax(const Tensor& x, int axis) {
+Tensor log_softmax(const Tensor& x, Axis axis) {
   return softmax_along("log_softmax", x, axis, true);
 }
 

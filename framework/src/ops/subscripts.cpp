@@ -1,7 +1,8 @@
 // NumPy's indexing. Integers, slices and new axes make one view; tensors then pick from that.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -91,7 +92,7 @@ class SubscriptReader {
 
   /// For a row-major x. It takes time for the written elements alone.
   [[nodiscard]] std::optional<Placement> placement(const Tensor& x, const Tensor& values) const {
-    const bool is_direct = indices_.empty() && !modes.observer;
+    const bool is_direct = indices_.empty() && !is_observed();
     if (is_direct || std::ranges::any_of(indices_, &Index::is_from_mask)) return {};
     Layout view;
     const int64_t start =
@@ -155,6 +156,11 @@ class SubscriptReader {
     const auto end = [&](std::optional<int64_t> given, int64_t open) {
       return given ? std::clamp(*given < 0 ? *given + size : *given, least, most) : open;
     };
+    if (is_exporting()) {
+      for (const std::optional<int64_t>& bound : {range.start, range.stop}) {
+        if (bound) Observer::notify(&Observer::on_slice, *bound, size);
+      }
+    }
     const int64_t start = end(range.start, step > 0 ? least : most),
                   stop = end(range.stop, step > 0 ? most : least);
     const int64_t distance = std::max<int64_t>(step > 0 ? stop - start : start - stop, 0);

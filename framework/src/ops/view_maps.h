@@ -1,7 +1,7 @@
 // Builds the map of a view, axis by axis.
 #pragma once
 
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 
 namespace reel::detail {
 

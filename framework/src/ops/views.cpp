@@ -1,6 +1,7 @@
 // The ops that are views: each one only builds the map of the `view` primitive.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -81,7 +82,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   return attrs.to == from ? x : apply(Prim::reshape, attrs, x);
 }
 
-Tensor flatten(const Tensor& x, int start, int end) {
+Tensor flatten(const Tensor& x, Axis start, Axis end) {
   const Shape shape = checked_shape("flatten", x);
   const int rank = rank_of(shape);
   start = wrap_axis_or_scalar("flatten", start, rank);
@@ -102,7 +103,7 @@ Tensor squeeze(const Tensor& x, const Axes& axes) {
   return map.to == map.from ? x : view(x, map);
 }
 
-Tensor unsqueeze(const Tensor& x, int axis) {
+Tensor unsqueeze(const Tensor& x, Axis axis) {
   ViewAttrs map = empty_view(checked_shape("unsqueeze", x));
   if (x.ndim() == max_rank) fail_rank("unsqueeze", max_rank + 1);
   axis = wrap_axis("unsqueeze", axis, x.ndim() + 1);
@@ -113,7 +114,7 @@ Tensor unsqueeze(const Tensor& x, int axis) {
   return view(x, map);
 }
 
-Tensor transpose(const Tensor& x, int a, int b) {
+Tensor transpose(const Tensor& x, Axis a, Axis b) {
   ViewAttrs map = whole_view(checked_shape("transpose", x));
   a = wrap_axis_or_scalar("transpose", a, x.ndim());
   b = wrap_axis_or_scalar("transpose", b, x.ndim());
@@ -153,7 +154,7 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   return broadcast_to("expand", x, target);
 }
 
-Tensor narrow(const Tensor& x, int axis, int64_t start, int64_t length) {
+Tensor narrow(const Tensor& x, Axis axis, int64_t start, int64_t length) {
   axis = wrap_axis("narrow", axis, layout_of("narrow", x).rank);
   const int64_t size = x.size(axis), first = start < 0 ? start + size : start;
   if (first < 0 || length < 0 || length > size - first) {
@@ -163,7 +164,7 @@ Tensor narrow(const Tensor& x, int axis, int64_t start, int64_t length) {
   return view(x, range_view(x.shape(), axis, first, length));
 }
 
-Tensor select(const Tensor& x, int axis, int64_t index) {
+Tensor select(const Tensor& x, Axis axis, int64_t index) {
   ViewAttrs map = empty_view(checked_shape("select", x));
   axis = wrap_axis("select", axis, x.ndim());
   for (int each = 0; each < x.ndim(); ++each) {
@@ -172,14 +173,14 @@ Tensor select(const Tensor& x, int axis, int64_t index) {
   return view(x, map);
 }
 
-Tensor diagonal(const Tensor& x, int64_t offset, int a, int b) {
+Tensor diagonal(const Tensor& x, int64_t offset, Axis a, Axis b) {
   a = wrap_axis("diagonal", a, layout_of("diagonal", x).rank);
   b = wrap_axis("diagonal", b, x.ndim());
   if (a == b) fail("diagonal", "needs two different axes, got ", a, " twice");
   return view(x, diagonal_view(x.shape(), offset, a, b));
 }
 
-Tensors split(const Tensor& x, int64_t size, int axis) {
+Tensors split(const Tensor& x, int64_t size, Axis axis) {
   const int64_t total = x.size(wrap_axis("split", axis, layout_of("split", x).rank));
   if (size < 0 || (size == 0 && total != 0)) fail("split", "needs a positive size, got ", size);
   std::vector<int64_t> sizes;
@@ -188,7 +189,7 @@ Tensors split(const Tensor& x, int64_t size, int axis) {
   return split(x, sizes, axis);
 }
 
-Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
+Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, Axis axis) {
   const int64_t total = x.size(wrap_axis("split", axis, layout_of("split", x).rank));
   Tensors pieces;
   int64_t start = 0;
@@ -201,10 +202,11 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int axis) {
     fail("split", "the sizes must be at least 0 and add up to ", total, ", the size of axis ",
          axis);
   }
+  Observer::notify(&Observer::on_pieces, pieces.size());
   return pieces;
 }
 
-Tensors split(const Tensor& x, std::initializer_list<int64_t> sizes, int axis) {
+Tensors split(const Tensor& x, std::initializer_list<int64_t> sizes, Axis axis) {
   return split(x, std::vector(sizes), axis);
 }
 

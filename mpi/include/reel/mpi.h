@@ -3,13 +3,16 @@
 // disagree get an Error, and none is left waiting.
 #pragma once
 
-#include <reel/batches.h>
+#include <reel/data/batches.h>
+#include <reel/detail/visibility.h>
 #include <reel/functional.h>
 #include <reel/state_dict.h>
 
 #include <functional>
 #include <string>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel::mpi {
 
@@ -61,3 +64,5 @@ void broadcast_state(Owner& owner) {
 }
 
 }  // namespace reel::mpi
+
+REEL_API_END

@@ -1,15 +1,19 @@
 // Distributions, as in torch.distributions. Parameters broadcast against each other and against the
-// arguments. All of it compiles, sampling too. On the CPU, a parameter outside of its range is a
-// NumericalError.
+// arguments. All of it compiles, sampling too. A parameter outside of its range is a
+// NumericalError, which a GPU reports as an Error at the next host read.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
+
+REEL_API_BEGIN
 
 namespace reel::distributions {
 
 /// The normal distribution.
 struct Normal {
-  /// `stddev` must be above 0.
+  /// `stddev` must be above 0. Two plain numbers are held in f64, and take the dtype of the tensor
+  /// or the distribution that they meet; by themselves they give f32.
   Normal(const Operand& mean, const Operand& stddev);
   /// Draws, off the tape, with the axes of `leading` before those of the parameters.
   [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
@@ -22,6 +26,13 @@ struct Normal {
 
   Tensor mean;    ///< of the common shape
   Tensor stddev;  ///< likewise
+
+ private:
+  friend Tensor kl_divergence(const Normal& p, const Normal& q);
+  /// The same distribution, with plain numbers in the float dtype that suits `dtype`.
+  [[nodiscard]] Normal beside(DType dtype) const;
+
+  bool are_numbers_;
 };
 
 /// One of the classes along the last axis.
@@ -60,3 +71,5 @@ struct Bernoulli {
 [[nodiscard]] Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q);
 
 }  // namespace reel::distributions
+
+REEL_API_END

@@ -1,6 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -59,7 +59,7 @@ Tensor log_sigmoid(const Tensor& x) {
   return apply(Prim::neg, {}, logaddexp(-as_floating("log_sigmoid", x), 0));
 }
 
-Tensor glu(const Tensor& x, int axis) {
+Tensor glu(const Tensor& x, Axis axis) {
   const int64_t size = x.size(wrap_axis("glu", axis, layout_of("glu", x).rank));
   if (size % 2 != 0) fail("glu", "needs an even size along axis ", axis, ", got shape ", x.shape());
   return narrow(x, axis, 0, size / 2) * sigmoid(narrow(x, axis, size / 2, size / 2));

@@ -1,6 +1,6 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/composite.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -19,9 +19,6 @@ Tensor detail::additive_mask(const char* op, const Tensor& mask, bool attends, D
 }
 
 namespace {
-
-/// From so many scores in a matrix, it pays not to store them.
-constexpr int64_t least_fused_scores = int64_t{256} * 256;
 
 bool hides_keys(const nn::AttentionOptions& options) {
   return options.is_causal || options.attn_mask.defined();
@@ -75,26 +72,19 @@ struct FiniteValues {
 
 Tensor fused_attention(const char* op, const Tensor& query, const Tensor& key, const Tensor& value,
                        const nn::AttentionOptions& options) {
-  const Scoring scoring(op, query, key, options);
-  Tensors parts{scoring.keys, value};
-  if (hides_keys(options)) {
-    const FiniteValues finite(value);
-    parts = {scoring.keys, finite.values, finite.flaws};
-  }
-  Shape batch;
-  for (const Tensor* each : {&query, &key, &value})
-    batch = broadcast_shapes(op, batch, sub_shape(each->shape(), 0, each->ndim() - 2));
-  const auto in_batch = [&](const Tensor& x, int64_t rows, int64_t columns) {
-    return broadcast_to(op, x, sub_shape(batch, 0, rank_of(batch), {rows, columns}));
+  const auto batch_of = [](const Tensor& x) { return sub_shape(x.shape(), 0, x.ndim() - 2); };
+  const Shape scored = broadcast_shapes(op, batch_of(query), batch_of(key)),
+              batch = broadcast_shapes(op, scored, batch_of(value));
+  const auto in_batch = [&](const Tensor& x, const Shape& leading, int64_t rows, int64_t columns) {
+    return broadcast_to(op, x, sub_shape(leading, 0, rank_of(leading), {rows, columns}));
   };
-  for (Tensor& part : parts) part = in_batch(part, part.size(-2), part.size(-1));
-  const bool has_mask = scoring.terms.defined();
-  Tensor y = apply(
-      Prim::attention, AttentionAttrs{has_mask, options.is_causal},
-      in_batch(has_mask ? scoring.terms : zeros({}, query.dtype()), query.size(-2), key.size(-2)),
-      in_batch(scoring.queries, query.size(-2), query.size(-1)), cat(parts, -1));
-  if (!hides_keys(options)) return y;
-  return FiniteValues::spoiled(narrow(y, -1, 0, value.size(-1)), narrow(y.detach(), -1, -1, 1));
+  const auto whole = [&](const Tensor& x) { return in_batch(x, batch, x.size(-2), x.size(-1)); };
+  const AttentionAttrs attrs{scale_of(query, options), options.attn_mask.defined(),
+                             options.is_causal};
+  if (!attrs.has_mask) return apply(Prim::attention, attrs, whole(query), whole(key), whole(value));
+  const Tensor terms = additive_mask(op, options.attn_mask, true, query.dtype()).to(query.dtype());
+  return apply(Prim::attention, attrs, whole(query), whole(key), whole(value),
+               whole(in_batch(terms, scored, query.size(-2), key.size(-2))));
 }
 
 }  // namespace
@@ -123,14 +113,14 @@ Tensor detail::attention(const char* op, const Tensor& query, const Tensor& key,
   const Tensor& mask = options.attn_mask;
   const bool is_plain = options.dropout_p == 0 && !query.device().is_gpu() &&
                         !(mask.defined() && (mask.requires_grad() || mask.device().is_gpu()));
-  const bool is_long = !query.empty() && !key.empty() && !value.empty() && query.size(-2) >= 32 &&
-                       query.size(-2) >= least_fused_scores / key.size(-2);
-  Tensor y = is_plain && is_long
+  // The kernel has its queries along the lanes of a pack.
+  const bool fills_packs = !query.empty() && !key.empty() && !value.empty() && query.size(-2) >= 12;
+  Tensor y = is_plain && fills_packs
                  ? fused_attention(op, query, key, value, options)
                  : attended_values(attention_weights(op, query, key, options), value, options);
-  if (CompositeListener* listener = composite_listener(); listener && options.dropout_p == 0) {
-    listener->on_composite(Composite::attention, {query, key, value, mask},
-                           {scale_of(query, options), options.is_causal ? 1.0 : 0}, {y});
+  if (is_exporting() && options.dropout_p == 0) {
+    note_composite(Composite::attention, {query, key, value, mask},
+                   {scale_of(query, options), options.is_causal ? 1.0 : 0}, {y});
   }
   return y;
 }

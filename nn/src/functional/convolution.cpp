@@ -1,6 +1,6 @@
 // Convolution and pooling. A sequence is an image of one row.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -113,7 +113,7 @@ Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& wei
   const Tensor w = checked_weight(op, batch, weight, spatial, bias, options.groups, false);
   const Pair kernel{w.size(2), w.size(3)};
   const Shape padding =
-      options.padding.is_same() ? batch.pad_to_keep_size(kernel, options) : Shape(options.padding);
+      options.padding.is_same() ? batch.pad_to_keep_size(kernel, options) : options.padding.sizes();
   const auto both = batch.slides(kernel, options.stride, padding, options.dilation);
   batch.require_windows(both);
   const ConvAttrs attrs{both[0], both[1], options.groups};

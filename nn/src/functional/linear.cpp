@@ -1,6 +1,6 @@
 // The two ops that read a matrix of weights: by a product, or by rows.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 

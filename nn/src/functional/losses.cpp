@@ -1,5 +1,7 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/detail/thread_state.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/subtape.h>
 #include <reel/nn/losses.h>
 #include <reel/ops.h>
 
@@ -150,8 +152,13 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
   if (input.requires_grad()) {
     // PyTorch's gradient (p - t) / max(p (1 - p), 1e-12), so that a saturated input still learns.
     const Tensor p = input.detach();
-    const Tensor saturated = loss_at(p, t) + (input - p) * ((p - t.detach()) * 1e12);
-    losses = where(p * (1 - p) < 1e-12, saturated, losses);
+    Tensor slope = (input - p) * ((p - t.detach()) * 1e12);
+    // A saturated sigmoid would turn that into 0, so its logits get their gradient from here.
+    if (const Tensor logits = modes.taping ? logits_behind(input) : Tensor(); logits.defined()) {
+      const Tensor finite = where(isfinite(logits), logits, 0);
+      slope = (finite - finite.detach()) * (p - t.detach());
+    }
+    losses = where(p * (1 - p) < 1e-12, loss_at(p, t) + slope, losses);
   }
   return reduced(op, weighted(op, losses, options.weight), options.reduction);
 }

@@ -1,8 +1,8 @@
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/composite.h>
 #include <reel/detail/thread_state.h>
 #include <reel/grad.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -111,13 +111,15 @@ Measured composed_batch_norm(const Tensor& x, const OptionalTensor& weight,
 
 Tensor normalized_groups(const Tensor& x, int64_t groups, const OptionalTensor& weight,
                          const OptionalTensor& bias, double eps) {
-  if (suits_channel_norm(x)) {
+  // A group of one element is its own mean. The kernels would give its gradient as rounding noise.
+  const bool is_single = !x.empty() && x.numel() == x.size(0) * groups && eps > 0;
+  if (suits_channel_norm(x) && !is_single) {
     const Tensor slabs = reshape(x, {x.size(0), 1, x.size(1), -1});
     return reshape(channel_norm(slabs, weight, bias, {x.size(1) / groups, eps})[0], x.shape());
   }
   const Shape rows{x.size(0), groups,
                    count_of("group_norm", sub_shape(x.shape(), 1, x.ndim())) / groups};
-  Tensor y = reshape(normalized_rows(reshape(x, rows), {}, {}, eps), x.shape());
+  Tensor y = is_single ? x * 0 : reshape(normalized_rows(reshape(x, rows), {}, {}, eps), x.shape());
   if (weight) y *= by_channel(weight.value, x);
   if (bias) y += by_channel(bias.value, x);
   return y;
@@ -145,9 +147,9 @@ Tensor batch_norm(const Tensor& x, const std::optional<Variable>& running_mean,
     };
     const Tensor mean = kept(running_mean), variance = kept(running_var);
     Tensor y = rescaled(x - by_channel(mean, x), rsqrt(variance + options.eps), weight, bias);
-    if (CompositeListener* listener = composite_listener()) {
-      listener->on_composite(Composite::batch_norm, {x, weight.value, bias.value, mean, variance},
-                             {options.eps}, {y});
+    if (is_exporting()) {
+      note_composite(Composite::batch_norm, {x, weight.value, bias.value, mean, variance},
+                     {options.eps}, {y});
     }
     return y;
   }

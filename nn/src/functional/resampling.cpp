@@ -1,6 +1,6 @@
 // Ops that read a tensor at other places: beyond its edges, or between its elements.
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -94,8 +94,7 @@ Resize resize_of(const Tensor& x, int axis, const InterpolateOptions& options) {
 
 }  // namespace
 
-template <std::same_as<PadMode> Mode>
-Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, Mode mode) {
+Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, PadMode mode) {
   const int rank = layout_of("pad", x).rank, pairs = static_cast<int>(widths.size() / 2);
   if (widths.size() % 2 != 0 || pairs > rank)
     fail("pad", "needs two widths for each of up to ", rank, " axes, got ", widths.size());
@@ -114,7 +113,6 @@ Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, Mode mode) {
   }
   return y;
 }
-template Tensor pad(const Tensor&, const std::vector<int64_t>&, PadMode);
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   using enum Interpolation;

@@ -4,6 +4,7 @@
 
 #include <reel/detail/fail.h>
 #include <reel/detail/flat_call.h>
+#include <reel/detail/visibility.h>
 #include <reel/nn/module.h>
 
 #include <filesystem>
@@ -11,6 +12,8 @@
 #include <span>
 #include <string>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel::detail::onnx {
 struct Network;
@@ -35,7 +38,8 @@ class Model : public nn::Module {
   /// The text that the file holds in its `metadata_props`.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
 
-  /// All outputs by name, from inputs by name.
+  /// All outputs by name, from inputs by name. An input that has a default in the file may be given
+  /// too.
   [[nodiscard]] StateDict run(const StateDict& inputs) const;
   /// The first output of a graph with one input.
   Tensor operator()(const Tensor& input) const;
@@ -47,7 +51,7 @@ class Model : public nn::Module {
   std::shared_ptr<const detail::onnx::Network> network_;
 };
 
-/// Reads a model of opset 11 to 28, with any external data from its folder or below. One with
+/// Reads a model of opset 11 to 29, with any external data from its folder or below. One with
 /// operators that reel lacks is refused with a list of them.
 [[nodiscard]] Model load(const std::filesystem::path& path);
 /// The same from memory, for a model with no external data.
@@ -101,6 +105,8 @@ Tensors call_with(const F& f, const Tensors& list, const Taken&... taken) {
 
 /// All of a model's outputs, from its inputs in their order.
 Tensors call_with(const reel::onnx::Model& model, const Tensors& list);
+/// Fills in what the options leave at its default from the file that the model came from.
+void keep_interface(const reel::onnx::Model& model, reel::onnx::SaveOptions& options);
 
 }  // namespace reel::detail::onnx
 
@@ -109,17 +115,21 @@ namespace reel::onnx {
 /// Writes what `f`, a module or a function of tensors, computes for these example arguments. The
 /// first axis of each stays dynamic, unless `f` takes no other size there. A module's weights keep
 /// their `state_dict` names. The inputs are called input0, input1, ..., and the outputs output0,
-/// ...
+/// output1, ...; but a `Model` keeps its names, its dynamic axes and its metadata.
 ///
 /// `f` takes up to 8 tensors or one `Tensors`, and returns what `compile` allows. It is called
-/// several times, at other sizes too. An op that ONNX cannot express is refused by name.
+/// several times, at other sizes too. An op that ONNX cannot express is refused by name. So is a
+/// graph whose results differ from those of `f`.
 template <class F>
 void save(const std::filesystem::path& path, const F& f, const Tensors& examples,
           SaveOptions options = {}) {
   if constexpr (std::derived_from<F, nn::Module>) options.module = &f;
+  if constexpr (std::same_as<F, Model>) detail::onnx::keep_interface(f, options);
   detail::onnx::save(
       path, [&](const Tensors& list) { return detail::onnx::call_with(f, list); }, examples,
       options);
 }
 
 }  // namespace reel::onnx
+
+REEL_API_END

@@ -19,7 +19,7 @@ void Builder::add_node(const char* op, std::span<const Symbol> inputs,
 
 Symbol Builder::constant(const Tensor& value) {
   const Symbol output = declare(value.dtype());
-  add_node("Constant", {}, {&output, 1}, {{"value", value}});
+  add_node("Constant", {}, {&output, 1}, {{"value", value.detach().to(cpu)}});
   return output;
 }
 

@@ -1,6 +1,7 @@
 // Writes the nodes of a graph, with C++'s operators for the commonest.
 #pragma once
 
+#include <reel/internal/transaction.h>
 #include "format/messages.h"
 
 namespace reel::detail::onnx {

@@ -39,9 +39,27 @@ Symbol divided_down(Symbol a, Symbol b, bool gives_rest) {
   return choose(is_equal(b, 0), a / b, of("Round", (a - rest) / b) - cast(overshoots, a.dtype));
 }
 
+/// The reciprocal shows the sign of a zero.
+Symbol has_sign_bit(Symbol x) {
+  return combine("Or", is_less(x, 0), is_less(of("Reciprocal", x), 0));
+}
+
 Symbol angle(Symbol y, Symbol x) {
-  const Symbol folded = of("Atan", choose(is_equal(y, 0), y, y / x));
-  return choose(is_less(x, 0), choose(is_less(y, 0), folded - pi, folded + pi), folded);
+  // Two zeros and two infinities have no quotient.
+  const Symbol on_diagonal = choose(is_equal(y, 0), y, of("Sign", y) * of("Sign", x));
+  const Symbol folded =
+      of("Atan", choose(is_equal(of("Abs", y), of("Abs", x)), on_diagonal, y / x));
+  return choose(has_sign_bit(x), choose(has_sign_bit(y), folded - pi, folded + pi), folded);
+}
+
+/// Beyond 2, where 1 - erf loses its digits, this is Laplace's continued fraction.
+Symbol complementary_error(Symbol x) {
+  const Symbol t = combine("Min", combine("Max", x, 2), 30), square = t * t;
+  const int depth = x.dtype == f32 ? 8 : 30;
+  Symbol fraction = square + (2 * depth + 0.5);
+  for (int k = depth; k > 0; --k) fraction = square + (2 * k - 1.5) - k * (k - 0.5) / fraction;
+  return choose(is_less(2, x), t * inv_sqrtpi / fraction * of("Exp", of("Neg", square)),
+                1 - of("Erf", x));
 }
 
 Symbol twice_normal_cdf(Symbol x) { return of("Erf", x / sqrt2) + 1; }
@@ -61,7 +79,7 @@ Symbol composed(Exporter& e, Symbol a, Symbol b, Symbol c) {
     case Prim::log10:
       return of("Log", a) * log10e;
     case Prim::erfc:
-      return 1 - of("Erf", a);
+      return complementary_error(a);
     case Prim::gelu:
       return a * twice_normal_cdf(a) * 0.5;
     case Prim::hardsigmoid:

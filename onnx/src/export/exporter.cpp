@@ -31,6 +31,8 @@ std::vector<double> settings_of(const PureTrace::Step& step) {
       const auto& [rows, columns, adaptive, counts_padding] = all.as<PoolAttrs>();
       return of_windows(rows, columns, adaptive ? rows.out << 32 | columns.out : 0);
     }
+    case Prim::attention:
+      return {all.as<AttentionAttrs>().scale};
     case Prim::layer_norm:
       return {all.as<LayerNormAttrs>().eps};
     case Prim::channel_norm:
@@ -50,10 +52,9 @@ std::vector<double> settings_of(const PureTrace::Step& step) {
 std::string name_for_users(const PureTrace::Step& step) {
   const std::string_view name = about(step.prim).name;
   switch (step.prim) {
-    case Prim::solve: {
-      const char* op = step.attributes.as<SolveAttrs>().op;
-      return op ? op : "the gradient of solve or det";
-    }
+    case Prim::solve:
+      return step.attributes.as<SolveAttrs>().limit > 0 ? step.attributes.as<SolveAttrs>().op
+                                                        : "solve, inv or the gradient of det";
     case Prim::solve_triangular:
       return "solve_triangular or cholesky_solve";
     case Prim::pinv:
@@ -73,12 +74,12 @@ std::string name_for_users(const PureTrace::Step& step) {
 
 /// The body's own values come after those that all rounds share, which it sees from outside.
 void write_scan(Exporter& e) {
-  const Scan::Course course = e.step().scan->course;
+  const ScanShape course = e.step().scan->shape;
   std::vector<PureTrace> bodies;
   Size length;
   for (const PureTrace::Step* step : e.steps()) {
     bodies.push_back(pure_trace_of(step->scan->body));
-    length.push_back(step->scan->course.length);
+    length.push_back(step->scan->shape.length);
   }
   Symbols operands, outputs;
   for (size_t k = 0; k < e.step().inputs.size(); ++k) operands.push_back(e[k]);
@@ -181,7 +182,7 @@ Symbol Exporter::constant_of(size_t value) {
     TensorProto weight = named != weight_names.end()
                              ? named->second
                              : TensorProto{join("weight", builder.graph.initializers.size()),
-                                           own.constant, "parameter"};
+                                           own.constant.to(cpu), "parameter"};
     const Symbol symbol = builder.declare(own.dtype, weight.name);
     builder.graph.initializers.push_back(std::move(weight));
     return symbol;

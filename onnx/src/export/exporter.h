@@ -1,8 +1,9 @@
 // Turns the traces of one function, taken at several sizes, into nodes.
 #pragma once
 
-#include <reel/detail/checks.h>
-#include <reel/detail/pure_trace.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/transaction.h>
+#include "export/pure_trace.h"
 
 #include "export/sizes.h"
 

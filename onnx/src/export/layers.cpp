@@ -76,8 +76,18 @@ void write_convolution(Exporter& e) {
   if (e.step().prim == Prim::conv)
     return e.give(windowed("Conv", inputs, rows, columns, {{"group", groups}}));
   const Integers extra = pair_of<ConvAttrs>(e, [](const Slide& s) { return -overhang_of(s); });
-  e.give(windowed("ConvTranspose", inputs, rows, columns,
-                  {{"group", groups}, {"output_padding", extra}}));
+  if (extra[0] < rows.stride && extra[1] < columns.stride)
+    return e.give(windowed("ConvTranspose", inputs, rows, columns,
+                           {{"group", groups}, {"output_padding", extra}}));
+  // Runtimes take no more than that, so the whole result is cut and extended instead.
+  Slide all_rows = rows, all_columns = columns;
+  all_rows.padding = all_columns.padding = 0;
+  const Symbol whole =
+      windowed("ConvTranspose", {e[0], e[1]}, all_rows, all_columns, {{"group", groups}});
+  const Symbol y = call_with_list("Pad", whole,
+                                  {0, 0, -rows.padding, -columns.padding, 0, 0,
+                                   extra[0] - rows.padding, extra[1] - columns.padding});
+  e.give(e.has(2) ? y + call_with_list("Unsqueeze", e[2], {1, 2}) : y);
 }
 
 /// Runtimes differ in `ceil_mode`, so a last window that sticks out gets padding of its own.
@@ -91,19 +101,26 @@ void write_max_pool(Exporter& e) {
   e.give(windowed("MaxPool", {x}, attrs.rows, attrs.columns, {}));
 }
 
-/// The matrix [out, in] that averages each window along one axis.
-Tensor averaging(const Slide& s, const PoolAttrs& attrs, DType dtype) {
-  std::vector<double> weights(static_cast<size_t>(s.out * s.in));
+/// The mean of each window along the last axis but `later`. It sums the window's own elements
+/// alone, as a product with zeros would spread an infinity to all others.
+Symbol window_means(Symbol x, int later, const Slide& s, const PoolAttrs& attrs) {
+  const int64_t width = attrs.adaptive ? std::min(s.in, s.in / s.out + 2) : s.kernel;
+  Integers places;
+  std::vector<double> counts;
   for (int64_t i = 0; i < s.out; ++i) {
     const int64_t start = attrs.adaptive ? i * s.in / s.out : i * s.stride - s.padding;
     const int64_t stop = attrs.adaptive ? ((i + 1) * s.in + s.out - 1) / s.out
                                         : std::min(start + s.kernel, s.in + s.padding);
     const int64_t first = std::max<int64_t>(start, 0), end = std::min(stop, s.in);
-    for (int64_t k = first; k < end; ++k)
-      weights[i * s.in + k] =
-          1 / static_cast<double>(attrs.counts_padding ? stop - start : end - first);
+    for (int64_t k = first; k < first + width; ++k) places.push_back(k < end ? k : s.in);
+    counts.push_back(static_cast<double>(attrs.counts_padding ? stop - start : end - first));
   }
-  return tensor(weights, {s.out, s.in}).to(dtype);
+  const Symbol with_zero = call_with_list("Pad", x, {0, 0, 0, 0, 0, 0, later, 1 - later});
+  const Symbol windows =
+      call("Gather", {with_zero, x.builder->constant(tensor(places, {s.out, width}))},
+           {{"axis", 3 - later}});
+  const Tensor divisors = tensor(counts, later == 0 ? Shape{s.out} : Shape{s.out, 1}).to(x.dtype);
+  return reduced("ReduceSum", windows, {4 - later}, false) / x.builder->constant(divisors);
 }
 
 void write_average_pool(Exporter& e) {
@@ -112,12 +129,16 @@ void write_average_pool(Exporter& e) {
   if (!attrs.adaptive && pool_overhangs(e) == Integers{0, 0})
     return e.give(windowed("AveragePool", {x}, attrs.rows, attrs.columns,
                            {{"count_include_pad", attrs.counts_padding ? 1 : 0}}));
-  pair_of<PoolAttrs>(e, [](const Slide& s) { return s.in; });
-  const Symbol by_rows =
-      call("MatMul", {e.builder.constant(averaging(attrs.rows, attrs, x.dtype)), x});
-  e.give(
-      call("MatMul",
-           {by_rows, transposed(e.builder.constant(averaging(attrs.columns, attrs, x.dtype)), 2)}));
+  if (attrs.adaptive && attrs.rows.out * attrs.columns.out == 1)
+    return e.give(reduced("ReduceMean", x, {2, 3}));
+  const Integers sizes = pair_of<PoolAttrs>(e, [](const Slide& s) { return s.in; });
+  // ONNX Runtime has that operator for f32 alone.
+  if (attrs.adaptive && x.dtype == f32 && sizes[0] % attrs.rows.out == 0 &&
+      sizes[1] % attrs.columns.out == 0) {
+    const Integers window{sizes[0] / attrs.rows.out, sizes[1] / attrs.columns.out};
+    return e.give(call("AveragePool", {x}, {{"kernel_shape", window}, {"strides", window}}));
+  }
+  e.give(window_means(window_means(x, 1, attrs.rows, attrs), 0, attrs.columns, attrs));
 }
 
 /// Over the rows of scores [..., rows, columns], as in `SoftmaxAttrs`.
@@ -152,16 +173,10 @@ Symbol attended(Exporter& e, Symbol scores, Symbol mask, bool is_causal, Symbol 
 }
 
 void write_fused_attention(Exporter& e) {
-  const auto [has_mask, is_causal] = e.attributes<AttentionAttrs>();
-  const Sizes scores = e.input_shape(0);
-  const int64_t width = fixed(e.input_shape(1).back());
-  const auto part = [&](int64_t start, int64_t stop) {
-    return call("Slice", {e[2], e.builder.integers({start}), e.builder.integers({stop}),
-                          e.builder.integers({-1})});
-  };
-  e.give(attended(e, call("MatMul", {e[1], transposed(part(0, width), e.input_rank(2))}),
-                  has_mask ? e[0] : Symbol(), is_causal, part(width, INT64_MAX), scores.end()[-2],
-                  scores.back()));
+  const auto [scale, has_mask, is_causal] = e.attributes<AttentionAttrs>();
+  const Sizes queries = e.input_shape(0), keys = e.input_shape(1);
+  e.give(attended(e, call("MatMul", {e[0] * scale, transposed(e[1], e.input_rank(1))}),
+                  has_mask ? e[3] : Symbol(), is_causal, e[2], queries.end()[-2], keys.end()[-2]));
 }
 
 void write_channel_norm(Exporter& e) {

@@ -2,6 +2,7 @@
 // number becomes the formula, in some tensor's size, that gives it in all of those traces.
 #pragma once
 
+#include <reel/internal/transaction.h>
 #include "export/builder.h"
 
 namespace reel::detail::onnx {

@@ -68,6 +68,13 @@ Symbol positions_of(Exporter& e, const View& view) {
 
 Symbol flat(Symbol x) { return call_with_list("Reshape", x, {-1}); }
 
+/// A bound that keeps its distance from the end counts from there, so that a short axis clamps it.
+Size from_nearer_end(const Size& bound, const Size& size) {
+  Size distance = bound;
+  for (size_t trace = 0; trace < size.size(); ++trace) distance[trace] -= size[trace];
+  return !is_fixed(bound) && is_fixed(distance) && distance[0] < 0 ? distance : bound;
+}
+
 /// x with each axis cut to the view's range.
 Symbol cut(Exporter& e, Symbol x, const View& view) {
   Sizes starts, stops;
@@ -83,8 +90,9 @@ Symbol cut(Exporter& e, Symbol x, const View& view) {
           reaches_end && stop.back() != axis.start[trace] && (next < 0 || next >= axis.size[trace]);
     }
     if (reaches_end && axis.step == 1 && is_always(axis.start, 0)) continue;
-    starts.push_back(axis.start);
-    stops.push_back(reaches_end ? e.constant_size(axis.step > 0 ? INT64_MAX : INT64_MIN) : stop);
+    starts.push_back(from_nearer_end(axis.start, axis.size));
+    stops.push_back(reaches_end ? e.constant_size(axis.step > 0 ? INT64_MAX : INT64_MIN)
+                                : from_nearer_end(stop, axis.size));
     axes.push_back(a);
     steps.push_back(axis.step);
   }
@@ -116,7 +124,11 @@ void write_view(Exporter& e) {
   e.give(y, 0, repeats ? is_new : 0);
 }
 
-Symbol with_written(Exporter& e, Symbol positions, Symbol values) {
+/// Input 0 with input k at these positions. One number goes to all of them.
+Symbol with_written(Exporter& e, Symbol positions, size_t k) {
+  const Symbol values = e.input_rank(k) > 0
+                            ? e[k]
+                            : call("Expand", {e[k], with_dtype(call("Shape", {positions}), i64)});
   return e.reshaped(call("ScatterElements", {flat(e[0]), flat(positions), flat(values)}),
                     e.output_shape());
 }
@@ -124,8 +136,8 @@ Symbol with_written(Exporter& e, Symbol positions, Symbol values) {
 void write_overwrite(Exporter& e) {
   const View view(e);
   const size_t rank = view.axes.size();
-  bool is_padding =
-      rank > 0 && view.shape.size() == rank && e.compact(0).repeated == (1U << rank) - 1;
+  bool is_padding = rank > 0 && view.shape.size() == rank && e.input_rank(1) > 0 &&
+                    e.compact(0).repeated == (1U << rank) - 1;
   Sizes widths(2 * rank);
   for (size_t a = 0; a < rank; ++a) {
     const View::Axis& axis = view.axes[a];
@@ -134,7 +146,7 @@ void write_overwrite(Exporter& e) {
     for (size_t trace = 0; trace < axis.size.size(); ++trace)
       widths[rank + a].push_back(axis.size[trace] - view.stop(axis, trace));
   }
-  if (!is_padding) return e.give(with_written(e, positions_of(e, view), e[1]));
+  if (!is_padding) return e.give(with_written(e, positions_of(e, view), 1));
   e.give(call("Pad", {widened(e[1]), e.formulas.list(widths),
                       widened(call_with_list("Reshape", e.compact(0).symbol, {}))}));
 }
@@ -276,7 +288,7 @@ bool write_structure(Exporter& e) {
       write_overwrite(e);
       break;
     case Prim::put:
-      e.give(with_written(e, e[1], e[2]));
+      e.give(with_written(e, e[1], 2));
       break;
     case Prim::cat:
       write_cat(e);

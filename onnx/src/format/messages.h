@@ -3,6 +3,7 @@
 
 #include <reel/detail/fail.h>
 #include <reel/files.h>
+#include <reel/internal/read_file.h>
 
 #include <memory>
 #include <set>
@@ -22,6 +23,8 @@ template <class... Parts>
 /// The dtype that holds a `TensorProto.DataType`, if any does.
 MaybeDType dtype_of_code(int64_t code);
 int64_t code_of(DType dtype);
+/// For a code that has a dtype.
+StoredType stored_type_of(int64_t code);
 /// For a message, as in "tensors of STRING".
 std::string name_of_code(int64_t code);
 
@@ -46,7 +49,7 @@ struct AttributeProto {
   AttributeProto(const char* key, Tensor value);
   AttributeProto(const char* key, GraphProto value);
   AttributeProto(const char* key, Integers value);
-  // These are not inline, as each use would cost the library a copy.
+  // These are not inline, as they are long and every file of the export would compile them.
   AttributeProto(const AttributeProto& other);
   AttributeProto& operator=(const AttributeProto& other);
   ~AttributeProto();

@@ -1,6 +1,6 @@
 // From bytes to messages. The numbers of the fields are those of onnx.proto.
-#include <reel/detail/checks.h>
-#include <reel/detail/read_file.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/read_file.h>
 
 #include <algorithm>
 #include <charconv>
@@ -25,14 +25,53 @@ constexpr ElementType element_types[] = {
     {"UINT32", {'u', 4}},  {"UINT64", {'u', 8}}, {"COMPLEX64", {}},     {"COMPLEX128", {}},
     {"BFLOAT16", {'h', 2}}};
 
-/// With it, a small file cannot fill the memory with empty messages.
-constexpr size_t most_entries = size_t{1} << 23;
+enum class Part : uint8_t {
+  model,
+  graph,
+  function,
+  node,
+  attribute,
+  tensor,
+  info,
+  type,
+  array,
+  shape
+};
+
+/// The fields that hold a message with lists of its own.
+constexpr std::tuple<Part, uint32_t, Part> nested_parts[] = {
+    {Part::graph, 1, Part::node},         {Part::node, 5, Part::attribute},
+    {Part::attribute, 5, Part::tensor},   {Part::attribute, 6, Part::graph},
+    {Part::graph, 5, Part::tensor},       {Part::graph, 11, Part::info},
+    {Part::graph, 12, Part::info},        {Part::graph, 13, Part::info},
+    {Part::info, 2, Part::type},          {Part::type, 1, Part::array},
+    {Part::array, 2, Part::shape},        {Part::model, 7, Part::graph},
+    {Part::model, 25, Part::function},    {Part::function, 7, Part::node},
+    {Part::function, 11, Part::attribute}};
+
+/// Goes before the parser, so that a small file cannot fill the memory with empty messages.
+void count_entries(protozero::pbf_reader fields, Part part, int depth, size_t& count) {
+  constexpr size_t most_entries = size_t{1} << 23;
+  if (part == Part::graph && ++depth > deepest_nesting)
+    refuse("its graphs nest over ", deepest_nesting, " deep");
+  while (fields.next()) {
+    if (fields.wire_type() != Wire::length_delimited) {
+      fields.skip();
+      continue;
+    }
+    if (++count > most_entries) refuse("it has over ", most_entries, " names and messages");
+    const uint32_t tag = fields.tag();
+    const protozero::pbf_reader message = fields.get_message();
+    for (const auto& [outer, field, inner] : nested_parts) {
+      if (outer == part && field == tag) count_entries(message, inner, depth, count);
+    }
+  }
+}
 
 /// The fields of one message. protozero only asserts that a field has the right wire type.
 class Fields {
  public:
-  Fields(std::string_view bytes, size_t& entries)
-      : reader_(bytes.data(), bytes.size()), entries_(entries) {}
+  explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
 
   /// The number of the next field, or 0 at the end.
   uint32_t next() {
@@ -43,12 +82,11 @@ class Fields {
 
   int64_t integer() { return as(Wire::varint).get_int64(); }
   std::string_view bytes() {
-    if (++entries_ > most_entries) refuse("it has over ", most_entries, " names and messages");
     const protozero::data_view view = as(Wire::length_delimited).get_view();
     return {view.data(), view.size()};
   }
   std::string text() { return std::string(bytes()); }
-  Fields message() { return {bytes(), entries_}; }
+  Fields message() { return Fields(bytes()); }
 
   /// A repeated number may come packed, or one by one.
   void add_integers(Integers& list) {
@@ -82,7 +120,6 @@ class Fields {
   }
 
   protozero::pbf_reader reader_;
-  size_t& entries_;
   bool is_unread_ = false;
 };
 
@@ -150,7 +187,7 @@ class Parser {
 
   ModelProto read_model(std::string_view bytes) {
     bool has_graph = false;
-    for (Fields fields(bytes, entries_); const uint32_t field = fields.next();) {
+    for (Fields fields(bytes); const uint32_t field = fields.next();) {
       if (field == 2) model_.producer = fields.bytes();
       if (field == 7) model_.graph = read_graph(fields.message());
       if (field == 8) read_opset(fields.message(), model_.opset);
@@ -164,7 +201,6 @@ class Parser {
 
  private:
   GraphProto read_graph(Fields fields) {
-    if (++depth_ > deepest_nesting) refuse("its graphs nest over ", deepest_nesting, " deep");
     GraphProto graph;
     while (const uint32_t field = fields.next()) {
       if (field == 1) graph.nodes.push_back(read_node(fields.message()));
@@ -175,7 +211,6 @@ class Parser {
       if (field == 15) model_.unsupported.insert("sparse tensors");
       if (field == 16) fields.add_note(graph.notes);
     }
-    --depth_;
     return graph;
   }
 
@@ -298,8 +333,6 @@ class Parser {
   const std::optional<std::filesystem::path>& folder_;
   ModelProto model_;
   std::map<std::string, size_t> taken_;  // bytes, from each file of external data
-  size_t entries_ = 0;
-  int depth_ = 0;
 };
 
 bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(element_types); }
@@ -312,6 +345,8 @@ MaybeDType dtype_of_code(int64_t code) {
   if (!is_listed(code) || element_types[code].stored.bytes == 0) return {};
   return dtype_for(element_types[code].stored);
 }
+
+StoredType stored_type_of(int64_t code) { return element_types[code].stored; }
 
 int64_t code_of(DType dtype) {
   constexpr int8_t codes[] = {9, 2, 6, 7, 1, 11};
@@ -327,6 +362,8 @@ ModelProto parse_model(std::string_view bytes, const std::optional<std::filesyst
   if (bytes.size() > largest_message)
     refuse("it has over 2 GiB; store its weights as external data");
   try {
+    size_t count = 0;
+    count_entries({bytes.data(), bytes.size()}, Part::model, 0, count);
     return Parser(folder).read_model(bytes);
   } catch (const protozero::end_of_buffer_exception&) {
     refuse("it is truncated, or is no ONNX file: a field passes the end of its message");

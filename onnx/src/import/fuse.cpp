@@ -30,7 +30,7 @@ class Matcher {
 
   [[nodiscard]] std::optional<double> number(size_t slot) const {
     const StoredValue* stored = network_.stored_in(slot);
-    if (!stored || stored->role != StoredValue::Role::constant) return {};
+    if (!stored || stored->role != StoredValue::Role::constant || !stored->input.empty()) return {};
     const Tensor& value = stored->tensor.value;
     if (!value.is_scalar() || !is_floating(value.dtype())) return {};
     return value.item();

@@ -6,7 +6,7 @@
 namespace reel::detail::onnx {
 namespace {
 
-constexpr int64_t newest_opset = 28;
+constexpr int64_t newest_opset = 29;
 /// Of nodes, their inputs and their attributes' elements, since calls of functions multiply them.
 constexpr size_t most_parts = size_t{1} << 23;
 
@@ -76,13 +76,20 @@ class Linker {
     Subgraph linked;
     spend(graph.initializers.size() + graph.inputs.size() + graph.outputs.size());
     for (const TensorProto& each : graph.initializers) {
+      spend((each.name.size() + each.doc.size()) / 32);
       if (each.name.empty()) refuse("an initializer has no name");
       network.store(scope.define(each.name, network.add_slot()), each, true);
     }
     for (const ValueInfoProto& each : graph.inputs) {
       if (each.name.empty()) refuse("an input has no name");
       const auto known = scope.slots.find(each.name);
-      if (known != scope.slots.end() && network.stored_in(known->second)) continue;
+      if (known != scope.slots.end() && network.stored_in(known->second)) {
+        if (inputs && dtype_of_code(each.type)) {
+          network.stored.at(known->second).input = each.name;
+          network.optional_inputs[each.name] = each;
+        }
+        continue;
+      }
       linked.inputs.push_back(scope.define(each.name, network.add_slot()));
       if (inputs) inputs->push_back(each);
     }
@@ -97,9 +104,11 @@ class Linker {
   void link_node(const NodeProto& node, Scope& scope, Subgraph& graph) {
     if (scope.depth > deepest_nesting)
       refuse("its graphs and functions nest over ", deepest_nesting, " deep");
+    if (node.op.empty()) refuse("a node names no operator");
     const std::string type = full_name(node);
     Operation operation{find_operator(type), node.name, scope.opset, resolved(node, scope)};
-    spend(8 + node.inputs.size() + node.outputs.size());
+    spend(8 + node.inputs.size() + node.outputs.size() + node.name.size() / 32);
+    for (const std::string& name : node.outputs) spend(name.size() / 32);
     for (const std::string& name : node.inputs) operation.inputs.push_back(scope.find(name));
     if (operation.name.empty() && !node.outputs.empty()) operation.name = node.outputs[0];
     const auto function = functions_.find(join(type, ":", node.overload));
@@ -167,7 +176,8 @@ class Linker {
     // PyTorch stores equal initializers once, and names the others so. Equal matrices are tied
     // weights, but equal vectors are only the biases and gains of an untrained network.
     if (source->is_initializer && source->tensor.value.ndim() <= 1) {
-      network.store(scope.define(output, network.add_slot()), {output, source->tensor.value}, true);
+      network.store(scope.define(output, network.add_slot()), {output, source->tensor.value}, true,
+                    source->input);
     } else {
       scope.define(output, source->slot);
     }
@@ -223,8 +233,9 @@ void each_operation(Subgraph& graph, const std::function<void(Operation&)>& f) {
   }
 }
 
-void Network::store(size_t slot, TensorProto tensor, bool is_initializer) {
-  if (slot != no_slot) stored.emplace(slot, StoredValue{slot, std::move(tensor), is_initializer});
+void Network::store(size_t slot, TensorProto tensor, bool is_initializer, std::string input) {
+  if (slot != no_slot)
+    stored.emplace(slot, StoredValue{slot, std::move(tensor), is_initializer, std::move(input)});
 }
 
 const StoredValue* Network::stored_in(size_t slot) const {

@@ -1,5 +1,6 @@
-#include <reel/detail/read_file.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/read_file.h>
 
 #include <algorithm>
 
@@ -36,14 +37,15 @@ const detail::onnx::ValueInfoProto& input_of(const Network& network, const std::
   for (const auto& info : network.inputs) {
     if (info.name == name) return info;
   }
+  if (network.optional_inputs.contains(name)) return network.optional_inputs.at(name);
   fail(op, "there is no input \"", name, "\"; the inputs are ", listed(network.input_names));
 }
 
 onnx::Model loaded(const std::string& source, std::string_view bytes,
                    const std::optional<std::filesystem::path>& folder) {
-  const detail::Scoped unobserved(detail::modes.observer, nullptr);
+  const detail::Unobserved unobserved;
   try {
-    return Network::model_of(bytes, folder);
+    return Network::model_of(detail::onnx::parse_model(bytes, folder));
   } catch (const Error& error) {
     fail("onnx::load", source, ": ", error.what());
   }
@@ -51,9 +53,7 @@ onnx::Model loaded(const std::string& source, std::string_view bytes,
 
 }  // namespace
 
-reel::onnx::Model Network::model_of(std::string_view bytes,
-                                    const std::optional<std::filesystem::path>& folder) {
-  const ModelProto model = parse_model(bytes, folder);
+reel::onnx::Model Network::model_of(const ModelProto& model) {
   Network network = link(model);
   assign_roles(network, model);
   fuse(network);
@@ -75,6 +75,7 @@ Model::Model(Network network) : Module("onnx::Model") {
   }
   network_ = std::make_shared<Network>(std::move(network));
   eval();
+  static_cast<void>(parameters());  // a loaded model may serve as it is, with no optimizer
 }
 
 const std::vector<std::string>& Model::input_names() const { return network_->input_names; }
@@ -102,7 +103,7 @@ StateDict Model::run(const StateDict& inputs) const {
       fail(op, "input \"", name, "\" is missing; the inputs are ", listed(input_names()));
     ordered.push_back(found->second);
   }
-  const Tensors outputs = detail::onnx::run(*network_, ordered, training());
+  const Tensors outputs = detail::onnx::run(*network_, ordered, training(), inputs);
   StateDict named;
   for (size_t k = 0; k < outputs.size(); ++k) named[output_names()[k]] = outputs[k];
   return named;

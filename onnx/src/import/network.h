@@ -43,6 +43,7 @@ struct StoredValue {
   size_t slot;
   TensorProto tensor;
   bool is_initializer;
+  std::string input = {};  // of which it is the default, if of any
   Role role = Role::constant;
   std::optional<Variable> variable = {};  // unless it is a constant; it then takes the value over
   DType dtype = f32;                      // of the variable at first
@@ -50,16 +51,17 @@ struct StoredValue {
 
 struct Network {
   size_t add_slot() { return slot_count++; }
-  void store(size_t slot, TensorProto tensor, bool is_initializer);
+  void store(size_t slot, TensorProto tensor, bool is_initializer, std::string input = "");
   [[nodiscard]] const StoredValue* stored_in(size_t slot) const;
 
-  static reel::onnx::Model model_of(std::string_view bytes,
-                                    const std::optional<std::filesystem::path>& folder);
+  static reel::onnx::Model model_of(const ModelProto& model);
 
   Subgraph main;
   size_t slot_count = no_slot + 1;
   std::map<size_t, StoredValue> stored;  // by slot
   std::vector<ValueInfoProto> inputs;
+  std::map<std::string, ValueInfoProto>
+      optional_inputs;  // which have an initializer as their default
   Names input_names, output_names;
   Metadata notes;
 };
@@ -71,7 +73,8 @@ void assign_roles(Network& network, const ModelProto& model);
 /// Puts one operator in the place of each run of nodes that spells it out, and drops unused nodes.
 void fuse(Network& network);
 
-/// The outputs, from the inputs in their order.
-Tensors run(const Network& network, const Tensors& inputs, bool is_training);
+/// The outputs, from the inputs in their order. Of `named`, it takes the optional inputs.
+Tensors run(const Network& network, const Tensors& inputs, bool is_training,
+            const StateDict& named = {});
 
 }  // namespace reel::detail::onnx

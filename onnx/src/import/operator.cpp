@@ -1,6 +1,6 @@
 #include "import/operator.h"
 
-#include <reel/detail/composite.h>
+#include <reel/internal/observer.h>
 
 namespace reel::detail::onnx {
 
@@ -17,8 +17,7 @@ bool Invocation::is_known(size_t k) const { return value(k).is_known; }
 
 Tensor Invocation::operator[](size_t k) const {
   if (!has(k)) refuse("input ", k, " is missing");
-  const Scoped unobserved(modes.observer,
-                          is_known(k) && !composite_listener() ? nullptr : modes.observer);
+  const Unobserved unobserved(is_known(k) && !is_exporting());
   Tensor x = value(k).tensor;
   if (run.floats && is_floating(x.dtype())) x = x.to(*run.floats);
   return device.is_gpu() && !(x.is_scalar() && is_known(k)) ? x.to(device) : x;
@@ -42,12 +41,12 @@ bool Invocation::wants(size_t output) const {
 }
 
 Integers Invocation::integers(size_t k) const {
-  const Scoped unobserved(modes.observer, is_known(k) ? nullptr : modes.observer);
+  const Unobserved unobserved(is_known(k));
   return has(k) ? value(k).tensor.to_vector<int64_t>() : Integers();
 }
 
 std::vector<double> Invocation::reals(size_t k) const {
-  const Scoped unobserved(modes.observer, is_known(k) ? nullptr : modes.observer);
+  const Unobserved unobserved(is_known(k));
   return has(k) ? value(k).tensor.to_vector<double>() : std::vector<double>();
 }
 
@@ -158,14 +157,22 @@ Tensor sliced(const Tensor& x, int axis, const Slice& range) {
   return x.index(subscripts);
 }
 
-Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, double value) {
+Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, Scalar value) {
   const int64_t size = x.size(axis);
   if (before <= 0 && after <= 0 && before >= -size && after >= -size)
     return before == 0 && after == 0 ? x : narrow(x, axis, -before, size + before + after);
+  // A crop may reach past the elements, into the padding at the other end.
+  if (std::min(before, after) < -size && std::max(before, after) > 0) {
+    const Tensor longer =
+        padded(x, axis, std::max<int64_t>(before, 0), std::max<int64_t>(after, 0), value);
+    return padded(longer, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
+  }
   Integers widths(2 * static_cast<size_t>(x.ndim() - axis));
   widths.end()[-2] = before;
   widths.back() = after;
-  return pad(x, widths, value);
+  if (value.dtype == f64 || is_floating(x.dtype())) return pad(x, widths, value.as<double>());
+  // A double would round a large integer.
+  return where(pad(ones_like(x), widths) == 0, scalar_tensor(value, x.dtype()), pad(x, widths));
 }
 
 }  // namespace reel::detail::onnx

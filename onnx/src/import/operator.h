@@ -1,7 +1,7 @@
 // What an operator is, and what it is given.
 #pragma once
 
-#include <reel/detail/checks.h>
+#include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -125,7 +125,7 @@ Tensor along(const Tensor& vector, int axis, int rank);
 /// A range of indices along one axis.
 Tensor sliced(const Tensor& x, int axis, const Slice& range);
 /// x with a constant before and after it along one axis. A negative width crops.
-Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, double value = 0);
+Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, Scalar value = 0.0);
 
 }  // namespace reel::detail::onnx
 

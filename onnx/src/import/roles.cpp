@@ -138,7 +138,8 @@ void separate_statistics(Network& network) {
       if (!use.takes_gradient && use.as_statistic == 1) continue;
       --use.as_statistic;
       const std::string name = join(operation.name, k == 3 ? ".running_mean" : ".running_var");
-      network.store(operation.inputs[k] = network.add_slot(), {name, stored->tensor.value}, true);
+      network.store(operation.inputs[k] = network.add_slot(), {name, stored->tensor.value}, true,
+                    stored->input);
     }
   });
 }

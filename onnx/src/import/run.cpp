@@ -1,5 +1,5 @@
 // Runs a network, node by node, through reel's ops.
-#include <reel/detail/composite.h>
+#include <reel/internal/observer.h>
 
 #include <algorithm>
 
@@ -18,8 +18,7 @@ void execute_one(Run& run, const Operation& operation) {
        has_known_input(operation.inputs[0])) ||
       (kind == Kind::plain && std::ranges::all_of(operation.inputs, has_known_input));
   // An exporter must see how known values follow from sizes, since it leaves those open.
-  const Scoped unobserved(modes.observer,
-                          is_known && !composite_listener() ? nullptr : modes.observer);
+  const Unobserved unobserved(is_known && !is_exporting());
   Results results = operation.op->apply({run, operation, is_known ? cpu : run.device});
   if (kind == Kind::control) return;
   for (size_t k = 0; k < operation.outputs.size(); ++k) {
@@ -80,6 +79,15 @@ void start(Run& run, const Tensors& inputs) {
     run.values[run.network.main.inputs[k]] = {checked_input(run, run.network.inputs[k], inputs[k])};
 }
 
+void replace_defaults(Run& run, const StateDict& named) {
+  if (run.network.optional_inputs.empty()) return;
+  for (const auto& [slot, stored] : run.network.stored) {
+    if (const auto given = named.find(stored.input); given != named.end())
+      run.values[slot] = {
+          checked_input(run, run.network.optional_inputs.at(stored.input), given->second)};
+  }
+}
+
 }  // namespace
 
 void Run::execute(const Subgraph& graph) {
@@ -95,10 +103,12 @@ void Run::execute(const Subgraph& graph) {
   }
 }
 
-Tensors run(const Network& network, const Tensors& inputs, bool is_training) {
+Tensors run(const Network& network, const Tensors& inputs, bool is_training,
+            const StateDict& named) {
   try {
     Run run{network, std::vector<Value>(network.slot_count), is_training};
     start(run, inputs);
+    replace_defaults(run, named);
     run.execute(network.main);
     const Operation all_outputs{.inputs = network.main.outputs};
     Tensors outputs = Invocation(run, all_outputs, run.device).all();

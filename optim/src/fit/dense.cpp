@@ -1,6 +1,6 @@
 // A dense Jacobian. Its steps come from the normal equations where those lose few digits, and else
 // from a QR factorization. Either way the fit ends at the same point, where J'r is 0.
-#include <reel/detail/building_blocks.h>
+#include <reel/internal/building_blocks.h>
 
 #include <Eigen/Cholesky>
 #include <Eigen/QR>

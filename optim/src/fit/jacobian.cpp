@@ -1,6 +1,6 @@
 #include "fit/jacobian.h"
 
-#include <reel/detail/jacobians.h>
+#include <reel/internal/jacobians.h>
 
 #include "fit/sparse_pattern.h"
 

@@ -1,6 +1,6 @@
 // Levenberg-Marquardt as a trust-region method: Moré, "The Levenberg-Marquardt algorithm:
 // implementation and theory" (1978). A robust loss weights the rows anew at each point.
-#include <reel/detail/vectors.h>
+#include <reel/internal/vectors.h>
 #include <reel/optim/least_squares.h>
 
 #include <cfloat>
@@ -15,6 +15,12 @@ namespace {
 using namespace detail;
 
 constexpr const char* op = "least_squares";
+/// After so many steps in a row that the radius cuts short, the fit is taken to crawl along a
+/// valley.
+constexpr int least_crawl = 20;
+constexpr int most_corrections = 4;
+/// While it crawls, no scale is over so many times the length of its column.
+constexpr double stale_scale = 2;
 
 /// Keeps the residuals of the latest evaluation for the fit.
 struct Cost {
@@ -46,7 +52,7 @@ class Fit {
 
   Result run() {
     Status status = descend();
-    if (is_on_plateau_ && iterations_ > 0) {  // a bold first step may have led there
+    if (is_on_plateau_ && iterations_ > 0) {  // bold steps may have led there
       const auto first = std::tuple(here_.sample, status, note_);
       caution_ = 1e-3;
       status = descend();
@@ -55,7 +61,8 @@ class Fit {
     }
     const Sample& end = here_.sample;
     const bool is_taped = options_.differentiable && status != Status::not_finite;
-    const Tensor x = is_taped ? differentiable_solution(objective_, box_, end, yardstick()) : end.x;
+    const Tensor x =
+        is_taped ? differentiable_solution(objective_, box_, end, step_scale()) : end.x;
     *cost_.latest = {};
     if (!objective_.variables().empty()) unpack(end.x, objective_.variables());
     commit(end.effects);
@@ -74,12 +81,13 @@ class Fit {
     VectorXd free;  // 0 where a bound holds an element, and else 1
   };
 
-  [[nodiscard]] Yardstick yardstick() const { return {start_, 0, objective_.epsilon()}; }
+  [[nodiscard]] StepScale step_scale() const { return {start_, 0, objective_.epsilon()}; }
 
   Status descend() {
     here_ = evaluate(start_);
     scales_.setZero();
     radius_ = 0;
+    short_steps_ = 0;
     note_.clear();
     Status status = linearize(here_) ? Status::running : Status::not_finite;
     while (status == Status::running) status = iterate();
@@ -168,7 +176,12 @@ class Fit {
     if (here_.sample.value == 0 || here_.sample.x.empty()) return Status::converged;
     if (iterations_ >= options_.max_iterations) return Status::max_iterations;
     const VectorXd x = on_host(here_.sample.x);
-    scales_ = scales_.cwiseMax(here_.jacobian->lengths);
+    // Along a valley, columns shrink by many orders, and their old lengths would freeze the
+    // elements.
+    const bool crawls = short_steps_ >= least_crawl && caution_ == 1;
+    const VectorXd& lengths = here_.jacobian->lengths;
+    scales_ = crawls ? scales_.cwiseMin(stale_scale * lengths).cwiseMax(lengths).eval()
+                     : scales_.cwiseMax(lengths);
     const VectorXd unit = units();
     if (radius_ == 0) radius_ = first_radius(x);
     std::unique_ptr<LinearModel> model = model_at(here_);
@@ -198,12 +211,36 @@ class Fit {
         radius_ = length / 4;
         continue;
       }
+      if (crawls && fall < promised / 4) {
+        if (std::optional<Position> better = corrected(trial, length, promised)) {
+          radius_ = 2 * length;
+          return accept(std::move(*better), length);
+        }
+      }
       const bool is_good = fall > 1e-4 * promised && linearize(trial);
+      if (is_good) short_steps_ = length > 0.9 * radius_ ? short_steps_ + 1 : 0;
       if (!is_good || fall < promised / 4) radius_ = length / 4;
-      if (is_good && fall > 0.75 * promised) radius_ = std::max(radius_, 2 * length);
+      if (is_good && fall > (crawls ? 0.25 : 0.75) * promised)
+        radius_ = std::max(radius_, 2 * length);
       if (is_good) return accept(std::move(trial), length);
     }
     return inspect(model->gain(model->step_within(1e3 * here_.jacobian->residuals.norm())));
+  }
+
+  /// In a curved valley, a long step along the floor ends up the wall, and so only very short ones
+  /// are accepted. This goes back down from the trial, by shorter steps, and gives the point if it
+  /// keeps the promise of the first one.
+  std::optional<Position> corrected(const Position& trial, double length, double promised) {
+    Position at = evaluate(trial.sample.x);
+    for (int k = 0; k < most_corrections && linearize(at); ++k) {
+      if (here_.sample.value - at.sample.value > promised / 4) return at;
+      const VectorXd step = model_at(at)->step_within(length / 2).cwiseProduct(at.free);
+      Position next = evaluate(
+          box_.clamped(like(at.sample.x, on_host(at.sample.x) + step.cwiseQuotient(units()))));
+      if (!(next.sample.value < at.sample.value)) break;
+      at = std::move(next);
+    }
+    return {};
   }
 
   Status accept(Position to, double length) {
@@ -234,15 +271,13 @@ class Fit {
 
   // With large residuals the linear model promises too much, and the true curvature decides.
   Status inspect(double promised) {
-    Inspection inspection(objective_, box_, here_.sample, yardstick());
-    const bool is_stationary = promised <= 16 * inspection.noise() || inspection.is_at_precision();
+    ConvergenceCheck check(objective_, box_, here_.sample, step_scale());
+    const bool is_stationary = promised <= 16 * check.noise() || check.is_at_precision();
     for (double share = 1; !is_stationary && share > 1e-3; share /= 8) {
-      const Tensor target = box_.clamped(here_.sample.x + share * inspection.newton_step());
-      if (const auto status = jump_to(target, share * inspection.curvature().gain / 4))
-        return *status;
+      const Tensor target = box_.clamped(here_.sample.x + share * check.newton_step());
+      if (const auto status = jump_to(target, share * check.curvature().gain / 4)) return *status;
     }
-    const Verdict verdict =
-        is_stationary ? inspection.of_stationary_point() : inspection.of_dead_end();
+    const Verdict verdict = is_stationary ? check.of_stationary_point() : check.of_dead_end();
     if (verdict.status == Status::running)
       return jump_to(verdict.lower.x, 0).value_or(Status::no_progress);
     note_ = verdict.note;
@@ -261,6 +296,7 @@ class Fit {
   double radius_ = 0, caution_ = 1;
   bool is_on_plateau_ = false;
   int iterations_ = 0, jacobians_ = 0;
+  int short_steps_ = 0;  // in a row, which the radius has cut short
   std::string note_;
 };
 
@@ -280,6 +316,7 @@ Result least_squares(const Closure& residuals, const std::vector<Variable>& vari
   if (!residuals) fail(op, "the function is empty");
   const Cost cost{options.loss};
   const Objective objective(op, [&residuals, cost] { return cost(residuals()); }, variables);
+  objective.check_next_loss(false);
   return Fit(objective, cost, pack(objective.variables()), options).run();
 }
 

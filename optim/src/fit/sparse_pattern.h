@@ -1,7 +1,7 @@
 // All about a sparse Jacobian that does not depend on its values.
 #pragma once
 
-#include <reel/detail/jacobians.h>
+#include <reel/internal/jacobians.h>
 
 #include <Eigen/SparseCholesky>
 

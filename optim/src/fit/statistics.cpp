@@ -1,7 +1,7 @@
 // Robust losses, and the covariance of a fit.
-#include <reel/detail/cell.h>
-#include <reel/detail/checks.h>
 #include <reel/grad.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/transaction.h>
 #include <reel/optim/least_squares.h>
 
 #include <Eigen/QR>
@@ -39,7 +39,7 @@ Tensor covariance(const Function& residuals, const Tensor& x) {
   if (!residuals) fail(op, "the function is empty");
   require_floating(op, x);
   const NoGrad no_grad;
-  const Overlay dropped;
+  const Transaction dropped;
   Tensor values;
   const Tensor slopes =
       jacobian([&](const Tensor& at) { return values = flatten(residuals(at)); }, x);

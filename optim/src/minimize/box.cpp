@@ -1,8 +1,8 @@
 #include "minimize/box.h"
 
-#include <reel/detail/building_blocks.h>
-#include <reel/detail/checks.h>
-#include <reel/detail/vectors.h>
+#include <reel/internal/building_blocks.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/vectors.h>
 
 #include <cfloat>
 #include <cmath>
@@ -17,6 +17,8 @@ Box::Box(const char* op, const Tensor& lower, const Tensor& upper, const Tensor&
   };
   lower_ = fitted(lower, -HUGE_VAL);
   upper_ = fitted(upper, HUGE_VAL);
+  if (lower.requires_grad()) taped_lower_ = lower;
+  if (upper.requires_grad()) taped_upper_ = upper;
   if (!all(lower_ <= upper_))
     fail(op, "each lower bound must be at most its upper bound, and none NaN");
 }
@@ -37,6 +39,18 @@ void Box::hold_steep_elements(Sample& at) const {
 
 Tensor Box::interior(const Tensor& v, const Tensor& x) const {
   return is_open() ? v : where((x - abs(v) < lower_) | (x + abs(v) > upper_), 0, v);
+}
+
+Tensor Box::with_taped_bounds(const Tensor& v, const Tensor& x, const Tensor& gradient) const {
+  Tensor result = v;
+  for (const bool is_lower : {true, false}) {
+    const Tensor& bound = is_lower ? taped_lower_ : taped_upper_;
+    if (!bound.defined()) continue;
+    const Tensor is_held =
+        is_lower ? (x == lower_) & (gradient > 0) : (x == upper_) & (gradient < 0);
+    result = where(is_held, bound.to(x.device()).to(x.dtype()), result);
+  }
+  return result;
 }
 
 Tensor Box::steps_to_bounds(const Tensor& x, const Tensor& direction) const {

@@ -32,6 +32,10 @@ class Box {
   void hold_steep_elements(Sample& at) const;
   /// `v`, with zeros where a move by it, either way, would leave the box.
   [[nodiscard]] Tensor interior(const Tensor& v, const Tensor& x) const;
+  /// `v`, with the bounds as they were given, and so on the tape, where one holds an element of x.
+  [[nodiscard]] Tensor with_taped_bounds(const Tensor& v, const Tensor& x,
+                                         const Tensor& gradient) const;
+
   /// The step along `direction` at which a bound is first reached.
   [[nodiscard]] double max_step(const Tensor& x, const Tensor& direction) const;
   /// x + step * direction, exactly at each bound that this reaches.
@@ -42,6 +46,7 @@ class Box {
   [[nodiscard]] Tensor steps_to_bounds(const Tensor& x, const Tensor& direction) const;
 
   Tensor lower_, upper_;
+  Tensor taped_lower_, taped_upper_;  // undefined unless they take a gradient
 };
 
 }  // namespace reel::detail

@@ -1,10 +1,10 @@
 #include "minimize/driver.h"
 
-#include <reel/detail/vectors.h>
+#include <reel/internal/vectors.h>
 
 #include <cfloat>
 
-#include "minimize/inspection.h"
+#include "minimize/convergence.h"
 #include "minimize/trials.h"
 #include "settings.h"
 
@@ -17,6 +17,22 @@ constexpr double most_idle_steps = 5, most_blind_steps = 3, most_tiny_steps = 16
 constexpr double edge_allowance =
     1e4;  // a step beside values that are not finite is negligible so much sooner
 constexpr double runaway = 1e20;  // times the size of the start
+/// A Newton step is negligible up to so many times the tolerance for a move.
+constexpr double newton_allowance = 16;
+/// The step is halved so often while the gradient at the point that a search has found is not
+/// finite.
+constexpr int most_retreats = 20;
+/// A step that does not lower the value still counts if it shrinks the gradient to this share.
+constexpr double gradient_progress = 0.9;
+/// A move below this share of the tolerance, beside the largest element, is tiny.
+constexpr double tiny_share = 1e-3;
+/// A Newton step is worth taking if it gains this share of what it has promised.
+constexpr double useful_gain = 0.1;
+/// A scaled Hessian with an eigenvalue below this shows a saddle, and no mere rounding.
+constexpr double saddle_curvature = -0.01;
+/// Beyond these sizes, squares and sums would soon overflow.
+constexpr double huge_f32 = 1e30, huge_f64 = 1e240;
+
 /// A move of x that is negligible, relative to its scales.
 double tolerance_of(const Objective& objective) { return std::sqrt(objective.epsilon()) / 16; }
 
@@ -42,7 +58,7 @@ Driver::Driver(const char* op, optim::MinimizeOptions options)
   require_at_least_zero(op, "gradient_tolerance", options_.gradient_tolerance.value_or(0));
 }
 
-Yardstick Driver::yardstick(const Objective& objective) const {
+StepScale Driver::step_scale(const Objective& objective) const {
   return {start_, numbers_.start_size, objective.epsilon()};
 }
 
@@ -73,8 +89,8 @@ std::optional<Driver::Move> Driver::move_to(const Problem& problem, Sample& to, 
       largest(box.free_part(to.gradient, to.x, to.gradient)), largest(to.x), largest(displacement));
   if (!std::isfinite(gradient_size + size)) return {};
   double relative_size = distance / (size + numbers_.start_size + 1);  // no measure is longer
-  if (relative_size <= (went_too_far ? edge_allowance : 16) * tolerance_of(objective))
-    relative_size = yardstick(objective).size_of(displacement, to.x);
+  if (relative_size <= (went_too_far ? edge_allowance : newton_allowance) * tolerance_of(objective))
+    relative_size = step_scale(objective).size_of(displacement, to.x);
   if (distance == 0) displacement = {};
   return Move{to,   std::move(displacement), step,  distance,    gradient_size,
               size, relative_size,           false, went_too_far};
@@ -101,12 +117,12 @@ std::optional<Driver::Move> Driver::search(const Problem& problem, Tensor way, d
       slope = bent_slope;
     }
   }
-  const auto trials =
-      std::make_shared<Trials>(objective, here, slope, way, box.max_step(here.x, way), box);
+  const auto trials = std::allocate_shared<Trials>(PooledAllocator<Trials>(), objective, here,
+                                                   slope, way, box.max_step(here.x, way), box);
   optim::Line line(trials);
   double step = std::min(search_(line, std::min(first_step, line.max_step())), line.max_step());
   // A search that reads values alone cannot see a gradient that is not finite.
-  for (int tries = 0; step > 0 && tries < 20; ++tries, step /= 2) {
+  for (int tries = 0; step > 0 && tries < most_retreats; ++tries, step /= 2) {
     if (std::isinf(line.point(step).value)) continue;
     Sample& to = trials->sample(step);
     objective.differentiate(to);
@@ -125,8 +141,10 @@ Tensor Driver::direction_at(const Problem& problem) {
   const Tensor& x = problem.here.x;
   Tensor way = options_.direction(units_.defined() ? in_units(iterate_at(problem), units_)
                                                    : iterate_at(problem));
-  require_shape(op_, "the direction", way, x.shape());
-  way = join_device(way.detach(), x.device()).to(x.dtype());
+  if (!is_plain_array(way) || !same_layout(layout_of(way), layout_of(x))) {
+    require_shape(op_, "the direction", way, x.shape());
+    way = join_device(way.detach(), x.device()).to(x.dtype());
+  }
   return units_.defined() ? way * units_ : way;
 }
 
@@ -139,7 +157,7 @@ Status Driver::accept(const Problem& problem, Move move) {
   Sample& here = problem.here;
   const bool falls = std::abs(here.value - move.to.value) > problem.objective.noise(here.value);
   if (falls) numbers_.blind_steps = 0;
-  if (falls || move.gradient_size < 0.9 * numbers_.least_gradient) {
+  if (falls || move.gradient_size < gradient_progress * numbers_.least_gradient) {
     numbers_.least_gradient = move.gradient_size;
     numbers_.idle_steps = 0;
   } else {
@@ -150,9 +168,10 @@ Status Driver::accept(const Problem& problem, Move move) {
                              !move.reaches_bound;
   // Beside the largest element alone, which says little unless the value hardly falls either.
   const double epsilon = problem.objective.epsilon();
-  const bool is_tiny = move.distance <= 1e-3 * tolerance_of(problem.objective) * move.x_size &&
-                       here.value - move.to.value <=
-                           epsilon * std::sqrt(epsilon) * (numbers_.start_value - here.value);
+  const bool is_tiny =
+      move.distance <= tiny_share * tolerance_of(problem.objective) * move.x_size &&
+      here.value - move.to.value <=
+          epsilon * std::sqrt(epsilon) * (numbers_.start_value - here.value);
   if (is_negligible || (is_tiny && !move.reaches_bound)) numbers_.idle_steps = most_idle_steps;
   numbers_.tiny_steps =
       is_negligible ? numbers_.tiny_steps + (move.went_too_far ? most_tiny_steps / 2 : 1) : 0;
@@ -163,7 +182,7 @@ Status Driver::accept(const Problem& problem, Move move) {
   ++numbers_.index;
   here = std::move(move.to);
   // A far minimum is no runaway: there, the value has not fallen by more than it was.
-  const double huge = here.x.dtype() == f32 || here.output.dtype() == f32 ? 1e30 : 1e240;
+  const double huge = here.x.dtype() == f32 || here.output.dtype() == f32 ? huge_f32 : huge_f64;
   const bool has_sunk = numbers_.start_value - here.value > std::abs(numbers_.start_value);
   const bool is_far = move.x_size > runaway * (1 + numbers_.start_size) && !problem.box.is_closed();
   if ((is_far && (has_sunk || move.x_size > huge)) ||
@@ -188,12 +207,12 @@ Status Driver::follow(const Problem& problem, Verdict verdict, bool may_move) {
 // decides, and where it promises more, it is taken.
 Status Driver::inspect(const Problem& problem, bool may_move) {
   const auto& [objective, box, here] = problem;
-  Inspection inspection(objective, box, here, yardstick(objective));
-  const Tensor step = inspection.newton_step();
-  const double gain = inspection.curvature().gain, negligible = 16 * tolerance_of(objective);
+  ConvergenceCheck check(objective, box, here, step_scale(objective));
+  const Tensor step = check.newton_step();
+  const double gain = check.curvature().gain,
+               negligible = newton_allowance * tolerance_of(objective);
   const double span = std::abs(here.value) + std::abs(numbers_.start_value - here.value);
-  const bool is_close =
-      inspection.is_step_negligible(negligible) && gain <= objective.epsilon() * span;
+  const bool is_close = check.is_step_negligible(negligible) && gain <= objective.epsilon() * span;
   const bool has_crawled = numbers_.tiny_steps >= most_tiny_steps;
   if (has_crawled) numbers_.tiny_steps = 0;
   bool descends = false;
@@ -201,19 +220,18 @@ Status Driver::inspect(const Problem& problem, bool may_move) {
   if (auto move = searches ? search(problem, step, 1, descends) : std::nullopt) {
     const double fall = here.value - move->to.value;
     const bool is_large = move->relative_size > negligible;
-    // Slopes alone may vouch for a few steps; more would only wander on a flat floor.
+    // If the decrease is within rounding noise, accept at most three such steps.
     const bool is_useful = fall > objective.noise(here.value)
-                               ? is_large || fall > gain / 10
+                               ? is_large || fall > useful_gain * gain
                                : move->gradient_size < numbers_.least_gradient / 2 ||
                                      (is_large && numbers_.blind_steps++ < most_blind_steps);
     if (is_useful || move->reaches_bound) {
-      if (may_rescale()) adopt_if_better(like(here.x, inspection.curvature().units));
+      if (may_rescale()) adopt_if_better(like(here.x, check.curvature().units));
       return accept(problem, std::move(*move));
     }
   }
-  const bool is_stationary = is_close || inspection.is_at_precision();
-  return follow(problem,
-                is_stationary ? inspection.of_stationary_point() : inspection.of_dead_end(), true);
+  const bool is_stationary = is_close || check.is_at_precision();
+  return follow(problem, is_stationary ? check.of_stationary_point() : check.of_dead_end(), true);
 }
 
 Status Driver::iterate(const Objective& objective, const Box& box, Sample& here, bool may_move) {
@@ -237,10 +255,10 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
     // Among many elements, some curvature is negative nearly anywhere, and the tolerance must do.
     const bool is_exact = gradient_size == 0 && !options_.gradient_tolerance;
     if (!is_exact && here.x.numel() > most_dense_elements) return Status::converged;
-    Inspection inspection(objective, box, here, yardstick(objective));
-    if (gradient_size == 0) return follow(problem, inspection.of_stationary_point(), may_move);
+    ConvergenceCheck check(objective, box, here, step_scale(objective));
+    if (gradient_size == 0) return follow(problem, check.of_stationary_point(), may_move);
     std::optional<Sample> lower;
-    if (inspection.curvature().least_eigenvalue < -0.01) lower = inspection.way_off_a_saddle();
+    if (check.curvature().least_eigenvalue < saddle_curvature) lower = check.way_off_a_saddle();
     return lower ? follow(problem, {Status::running, {}, std::move(*lower)}, may_move)
                  : Status::converged;
   }
@@ -253,7 +271,8 @@ Status Driver::iterate(const Objective& objective, const Box& box, Sample& here,
   }
 
   if (numbers_.idle_steps >= most_idle_steps) {
-    // The direction still sees this point, and the inspection's verdict is for this step alone.
+    // The direction still sees this point, and the convergence check's verdict is for this step
+    // alone.
     static_cast<void>(direction_at(problem));
     numbers_.idle_steps = 0;
     displacement_ = gradient_change_ = Tensor();

@@ -8,8 +8,8 @@
 
 namespace reel::detail {
 
-class Inspection;
-class Yardstick;
+class ConvergenceCheck;
+class StepScale;
 struct Verdict;
 
 /// A value: a copy can take a step and be dropped.
@@ -23,7 +23,7 @@ class Driver {
   /// For a run on one fixed function. Moves are then measured from there, and a built-in direction
   /// sees the problem in balanced units where its own are far from that.
   void start_from(Tensor x) { start_ = std::move(x); }
-  [[nodiscard]] Yardstick yardstick(const Objective& objective) const;
+  [[nodiscard]] StepScale step_scale(const Objective& objective) const;
   /// Moves `here`, which has its value and gradient, and returns `running`; or says why not.
   optim::Status iterate(const Objective& objective, const Box& box, Sample& here,
                         bool may_move = true);

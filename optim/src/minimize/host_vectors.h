@@ -23,11 +23,12 @@ inline Tensor like(const Tensor& x, const VectorXd& values) {
       .to(x.device());
 }
 
-/// Of a symmetric matrix, by the library's one copy of that code.
+/// Of the symmetric matrix with that lower triangle, by the library's one copy of that code.
 struct Eigensystem {
   explicit Eigensystem(const MatrixXd& a) {
-    const Eigh parts = eigh(transpose(
-        tensor(std::span(a.data(), static_cast<size_t>(a.size())), {a.cols(), a.rows()})));
+    const MatrixXd whole = a.selfadjointView<Eigen::Lower>();
+    const Eigh parts =
+        eigh(tensor(std::span(whole.data(), static_cast<size_t>(a.size())), {a.cols(), a.rows()}));
     values = on_host(parts.values);
     vectors = on_host(transpose(parts.vectors)).reshaped(a.rows(), a.cols());
   }

@@ -1,5 +1,5 @@
-#include <reel/detail/checks.h>
-#include <reel/detail/vectors.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/vectors.h>
 
 #include <algorithm>
 
@@ -44,7 +44,7 @@ Trials::Trials(Objective objective, const Sample& origin, double slope, Tensor d
       x_(origin.x),
       direction_(std::move(direction)),
       box_(std::move(box)),
-      known_{{0, {this->origin, true}}} {}
+      known_{{this->origin, true}} {}
 
 Sample& Trials::sample(double step) {
   const auto found = std::ranges::find(kept_, step, [](const auto& each) { return each.first; });
@@ -57,8 +57,9 @@ Sample& Trials::sample(double step) {
 
 optim::Point Trials::point(double step, bool with_slope) {
   if (std::isnan(step)) fail("Line", "the step is NaN");
-  const auto found = known_.find(step);
-  if (found != known_.end() && (found->second.has_slope || !with_slope)) return found->second.point;
+  const auto found =
+      std::ranges::find(known_, step, [](const Known& each) { return each.point.step; });
+  if (found != known_.end() && (found->has_slope || !with_slope)) return found->point;
   evaluations += found == known_.end() ? 1 : 0;
   Sample& trial = sample(step);
   optim::Point result;
@@ -72,7 +73,8 @@ optim::Point Trials::point(double step, bool with_slope) {
   }
   trial.value = result.value;
   went_too_far = went_too_far || std::isinf(result.value);
-  known_[step] = {result, with_slope || std::isinf(result.value)};
+  (found == known_.end() ? known_.emplace_back() : *found) = {
+      result, with_slope || std::isinf(result.value)};
   return result;
 }
 

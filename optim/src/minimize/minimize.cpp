@@ -1,6 +1,6 @@
 // The public drivers: minimize, Descent and SLS.
-#include <reel/detail/variable_state.h>
-#include <reel/detail/vectors.h>
+#include <reel/internal/variable_state.h>
+#include <reel/internal/vectors.h>
 #include <reel/optim/minimize.h>
 
 #include <cfloat>
@@ -74,7 +74,7 @@ Result run(const Objective& objective, const Tensor& x0, MinimizeOptions options
       better_of_two_runs(objective, box, std::move(first), start, limit);
   const bool is_taped = is_differentiable && status != Status::not_finite;
   const Tensor x = is_taped
-                       ? differentiable_solution(objective, box, best, driver.yardstick(objective))
+                       ? differentiable_solution(objective, box, best, driver.step_scale(objective))
                        : best.x;
   if (!objective.variables().empty()) unpack(best.x, objective.variables());
   commit(best.effects);
@@ -114,6 +114,7 @@ Result minimize(const Function& objective, const Tensor& x0, MinimizeOptions opt
 Result minimize(const Closure& loss, const std::vector<Variable>& variables,
                 MinimizeOptions options) {
   const Objective objective("minimize", loss, variables);
+  objective.check_next_loss(false);
   return run(objective, pack(objective.variables()), std::move(options));
 }
 
@@ -123,10 +124,12 @@ Descent::Descent(std::vector<Variable> parameters, MinimizeOptions options)
 
 Tensor Descent::step(const Closure& loss) {
   const Objective objective("Descent", loss, parameters());
+  if (begin_step("Descent")) objective.check_next_loss(true);
   auto driver = std::make_shared<Driver>(*driver_);
   const Tensor x = pack(objective.variables());
   const Box box = driver->box_for(x);
   const Sample origin = objective.complete(box.clamped(x));
+  if (!has_checked_loss_) note_checked_loss();
   Sample here = origin;
   const Status status = driver->iterate(objective, box, here);
   if (status != Status::not_finite) unpack(here.x, objective.variables());
@@ -169,7 +172,9 @@ SLS::SLS(std::vector<Variable> parameters, SLSOptions options)
 // changing: rounding says nothing about the right size.
 Tensor SLS::step(const Closure& loss) {
   const Objective objective("SLS", loss, parameters());
+  if (begin_step("SLS")) objective.check_next_loss(true);
   Sample origin = objective.evaluate(pack(objective.variables()));
+  if (!has_checked_loss_) note_checked_loss();
   objective.differentiate(origin);
   const auto [value, squares] =
       read_together(origin.output, inner(origin.gradient, origin.gradient));

@@ -1,10 +1,10 @@
 #include "minimize/objective.h"
 
-#include <reel/detail/checks.h>
-#include <reel/detail/jacobians.h>
-#include <reel/detail/subtape.h>
 #include <reel/detail/thread_state.h>
-#include <reel/detail/variable_state.h>
+#include <reel/internal/checks.h>
+#include <reel/internal/jacobians.h>
+#include <reel/internal/subtape.h>
+#include <reel/internal/variable_state.h>
 #include <reel/ops.h>
 
 #include <cfloat>
@@ -29,12 +29,12 @@ void Objective::note_precision(DType dtype) const {
   shared_->epsilon = std::max(epsilon(), dtype == f32 ? FLT_EPSILON : DBL_EPSILON);
 }
 
-Sample Objective::evaluate(const Tensor& x) const {
+Sample Objective::evaluate(const Tensor& x, bool keeps_tape) const {
   require_floating(op(), x);
   note_precision(x.dtype());
   Sample sample;
   sample.x = x.detach();
-  sample.root = fresh_root(sample.x);
+  sample.root = fresh_root(keeps_tape ? x : sample.x);
   const Scoped taping(modes.taping, true);
   Substitution substitution;
   if (!variables().empty()) substitution.add_packed(op(), variables(), sample.root);
@@ -52,6 +52,11 @@ Sample Objective::evaluate(const Tensor& x) const {
                                  : "an undefined tensor");
   }
   note_precision(sample.output.dtype());
+  if (std::exchange(shared_->checks_use, false)) {
+    if (!Subtape(op(), sample.output, {&sample.root, 1}).reached_targets()[0])
+      refuse_unrelated_loss(op());
+    if (shared_->refuses_orphans) refuse_orphans(op(), variables_behind(sample.output));
+  }
   sample.effects = substitution.effects();
   return sample;
 }
@@ -75,15 +80,16 @@ Sample Objective::complete(const Tensor& x) const {
 }
 
 std::optional<Tensor> Objective::gradient_for_others(const Tensor& x) const {
-  const Sample sample = evaluate(x);
+  const Sample sample = evaluate(x, true);
   const Subtape pass(op(), sample.output, {&sample.root, 1});
-  if (!pass.depends_on_others()) return {};
+  if (!pass.depends_on_others() && !x.requires_grad()) return {};
   return pass.gradients(ones_like(sample.output), {.create_graph = true})[0];
 }
 
 Function Objective::hvp_at(const Tensor& x) const {
-  return [objective = *this, x, taped = std::make_shared<Sample>()](const Tensor& v) {
+  return [objective = *this, x, taped = std::shared_ptr<Sample>()](const Tensor& v) mutable {
     require_shape("hvp", "v", v, x.shape());
+    if (!taped) taped = std::make_shared<Sample>();
     if (!taped->gradient.defined()) {
       *taped = objective.evaluate(x);
       taped->gradient = Subtape("hvp", taped->output, {&taped->root, 1})

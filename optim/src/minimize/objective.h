@@ -1,8 +1,8 @@
 // Evaluates a user's function with no lasting effect, and counts the evaluations.
 #pragma once
 
-#include <reel/detail/cell.h>
 #include <reel/functional.h>
+#include <reel/internal/transaction.h>
 
 #include <cmath>
 #include <memory>
@@ -27,12 +27,20 @@ class Objective {
   /// Over those of the variables that take gradients, as one vector.
   Objective(const char* op, Closure loss, std::vector<Variable> variables);
 
-  /// Reads nothing on the host.
-  [[nodiscard]] Sample evaluate(const Tensor& x) const;
+  /// Reads nothing on the host. With `keeps_tape`, gradients pass on through the sample's root to
+  /// x.
+  [[nodiscard]] Sample evaluate(const Tensor& x, bool keeps_tape = false) const;
+  /// Makes the next evaluation throw if the loss uses none of the variables, and with
+  /// `refuses_orphans` if it uses a parameter that nothing trains or saves.
+  void check_next_loss(bool refuses_orphans) const {
+    shared_->checks_use = true;
+    shared_->refuses_orphans = refuses_orphans;
+  }
   void differentiate(Sample& sample) const;
   /// With the value and the gradient.
   [[nodiscard]] Sample complete(const Tensor& x) const;
-  /// The gradient, on the tape of all that the function depends on beside x, if there is anything.
+  /// The gradient, on the tape of all that the function depends on beside x, and of x itself, if
+  /// there is anything.
   [[nodiscard]] std::optional<Tensor> gradient_for_others(const Tensor& x) const;
   /// The function evaluates once, when it is first called.
   [[nodiscard]] Function hvp_at(const Tensor& x) const;
@@ -54,6 +62,7 @@ class Objective {
     std::vector<Variable> variables;
     double epsilon = 0;
     int evaluations = 0, gradient_evaluations = 0;
+    bool checks_use = false, refuses_orphans = false;
   };
 
   std::shared_ptr<Shared> shared_;

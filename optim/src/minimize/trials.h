@@ -1,10 +1,8 @@
 // What stands behind a Line.
 #pragma once
 
+#include <reel/detail/pooled_list.h>
 #include <reel/optim/line.h>
-
-#include <map>
-#include <vector>
 
 #include "minimize/box.h"
 #include "minimize/objective.h"
@@ -34,8 +32,8 @@ class Trials {
   Objective objective_;
   Tensor x_, direction_;
   Box box_;
-  std::map<double, Known> known_;
-  std::vector<std::pair<double, Sample>> kept_;  // the best and the latest, as tapes are large
+  PooledList<Known> known_;
+  PooledList<std::pair<double, Sample>> kept_;  // the best and the latest, as tapes are large
 };
 
 }  // namespace reel::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <reel/detail/pooled_list.h>
+#include <reel/detail/visibility.h>
 #include <reel/functional.h>
 #include <reel/reductions.h>
 #include <reel/variable.h>
@@ -10,6 +11,8 @@
 #include <functional>
 #include <string_view>
 #include <tuple>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -124,31 +127,88 @@ class StandIn<A, T> {
   std::vector<Element> copies_;
 };
 
+/// Converts to the type of any member of a struct, which lets its members be counted.
+struct AnyMember {
+  template <class T>
+    requires std::is_class_v<T> && (!std::same_as<T, Variable>)
+  operator T() const;
+};
+
+template <class R, class... Members>
+constexpr size_t member_count() {
+  if constexpr (sizeof...(Members) <= 12 && requires { R{Members{}..., AnyMember{}}; }) {
+    return member_count<R, Members..., AnyMember>();
+  } else {
+    // A member that is no class ends the count early, and an int would still find a place there.
+    return requires { R{Members{}..., {}}; } ? 0 : sizeof...(Members);
+  }
+}
+
 template <class R>
-inline constexpr bool is_result =
-    std::is_void_v<R> || std::same_as<R, Tensor> || std::same_as<R, Tensors> ||
-    std::same_as<R, ValueAndDerivative> || std::same_as<R, ValueAndDerivatives> ||
-    std::same_as<R, ValuesAndIndices>;
-template <class... T>
-inline constexpr bool is_result<std::tuple<T...>> = (is_result<T> && ...);
-template <class A, class B>
-inline constexpr bool is_result<std::pair<A, B>> = is_result<A> && is_result<B>;
+concept TupleLike = requires { std::tuple_size<R>::value; };
+template <class R>
+concept PlainStruct = std::is_class_v<R> && std::is_aggregate_v<R> && !TupleLike<R> &&
+                      member_count<R>() > 0 && member_count<R>() <= 12;
+
+/// References to the members of a pair, a tuple, an array or a struct.
+template <class R>
+auto members_of(R& whole) {
+  if constexpr (TupleLike<R>) {
+    return std::apply([](auto&... parts) { return std::tie(parts...); }, whole);
+#define REEL_MEMBERS(count, ...)                   \
+  }                                                \
+  else if constexpr (member_count<R>() == count) { \
+    auto& [__VA_ARGS__] = whole;                   \
+    return std::tie(__VA_ARGS__);
+    // clang-format off
+    REEL_MEMBERS(1, a)
+    REEL_MEMBERS(2, a, b)
+    REEL_MEMBERS(3, a, b, c)
+    REEL_MEMBERS(4, a, b, c, d)
+    REEL_MEMBERS(5, a, b, c, d, e)
+    REEL_MEMBERS(6, a, b, c, d, e, f)
+    REEL_MEMBERS(7, a, b, c, d, e, f, g)
+    REEL_MEMBERS(8, a, b, c, d, e, f, g, h)
+    REEL_MEMBERS(9, a, b, c, d, e, f, g, h, i)
+    REEL_MEMBERS(10, a, b, c, d, e, f, g, h, i, j)
+    REEL_MEMBERS(11, a, b, c, d, e, f, g, h, i, j, k)
+    REEL_MEMBERS(12, a, b, c, d, e, f, g, h, i, j, k, l)
+    // clang-format on
+#undef REEL_MEMBERS
+  }
+}
+
+template <class R>
+constexpr bool holds_only_tensors() {
+  if constexpr (std::same_as<R, Tensor> || std::same_as<R, Tensors>) {
+    return true;
+  } else if constexpr (std::is_class_v<R> && !std::is_const_v<R> && std::default_initializable<R> &&
+                       (TupleLike<R> || PlainStruct<R>)) {
+    using Members = decltype(members_of(std::declval<R&>()));
+    return []<class... T>(std::tuple<T&...>* /*members*/) {
+      return (holds_only_tensors<T>() && ...);
+    }(static_cast<Members*>(nullptr));
+  } else {
+    return false;
+  }
+}
+
+/// Whether a transform can take it as a function's result: nothing, a Tensor, Tensors, or a pair,
+/// a tuple or a struct of up to 12 such results.
+template <class R>
+inline constexpr bool is_result = std::is_void_v<R> || holds_only_tensors<R>();
 
 /// Calls `f` with each Tensor and Tensors in a result.
 template <class R>
 void each_part(R& result, const auto& f) {
   if constexpr (std::same_as<R, Tensor> || std::same_as<R, Tensors>) {
     f(result);
-  } else if constexpr (std::is_aggregate_v<R>) {
-    auto& [first, second] = result;
-    each_part(first, f);
-    each_part(second, f);
   } else {
-    std::apply([&](auto&... parts) { (each_part(parts, f), ...); }, result);
+    std::apply([&](auto&... parts) { (each_part(parts, f), ...); }, members_of(result));
   }
 }
 
-void put(FlatResults& results, const Tensor& part);
+void put(FlatResults& results, Tensor part);
 void put(FlatResults& results, const Tensors& part);
 inline void take(FlatResults& results, Tensor& part) {
   part = std::move(results.tensors[results.next_tensor++]);
@@ -164,19 +224,25 @@ R rebuilt(FlatResults& results) {
   }
 }
 
+/// Calls `f`, and lists what it returns.
+template <class R, class F, class... A>
+void invoke_into(FlatResults& results, F& f, A&&... arguments) {
+  if constexpr (std::is_void_v<R>) {
+    std::invoke(f, std::forward<A>(arguments)...);
+  } else {
+    R result = std::invoke(f, std::forward<A>(arguments)...);
+    results.has_returned = true;
+    each_part(result, [&](auto& part) { put(results, std::move(part)); });
+  }
+}
+
 template <class R, class F, class... A>
 FlatBody body_of(F& f, std::remove_reference_t<A>&... arguments) {
   return [&](StandIns next [[maybe_unused]], FlatResults& results) {
     std::tuple<StandIn<A>...> stand_ins{StandIn<A>(static_cast<A&&>(arguments), next)...};
     return std::apply(
         [&](auto&... each) {
-          if constexpr (std::is_void_v<R>) {
-            std::invoke(f, each.get()...);
-          } else {
-            R result = std::invoke(f, each.get()...);
-            results.has_returned = true;
-            each_part(result, [&](const auto& part) { put(results, part); });
-          }
+          invoke_into<R>(results, f, each.get()...);
           return (each.is_unchanged() & ... & 1) != 0;
         },
         stand_ins);
@@ -184,3 +250,5 @@ FlatBody body_of(F& f, std::remove_reference_t<A>&... arguments) {
 }
 
 }  // namespace reel::detail
+
+REEL_API_END

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <reel/detail/scalar.h>
+#include <reel/detail/visibility.h>
 #include <reel/device.h>
 #include <reel/error.h>
 #include <reel/shape.h>
@@ -9,12 +10,13 @@
 #include <string>
 #include <string_view>
 
+REEL_API_BEGIN
+
 namespace reel::detail {
 
 /// A part of a message. It refers to a text or a shape, which must outlive it.
 ///
-/// A list of these goes to one function. A template for each list of types would take a twentieth
-/// of the library.
+/// A list of these goes to one function, which keeps the code of a check small where it is inlined.
 class Printable {
  public:
   Printable(const char* text) : kind_(Kind::characters), object_(text) {}
@@ -23,6 +25,7 @@ class Printable {
   Printable(const Shape& shape) : kind_(Kind::shape), object_(&shape) {}
   Printable(const Scalar& number) : kind_(Kind::scalar), object_(&number) {}
   Printable(DType dtype) : kind_(Kind::dtype), integer_(static_cast<int64_t>(dtype)) {}
+  Printable(Axis axis) : kind_(Kind::integer), integer_(axis) {}
   Printable(Device device) : kind_(Kind::device), integer_(device.index) {}
   Printable(std::floating_point auto number)
       : kind_(Kind::real), real_(static_cast<double>(number)) {}
@@ -57,14 +60,11 @@ class Printable {
 using Printables = std::initializer_list<Printable>;
 
 std::string joined_text(Printables parts);
+/// The same text with its control characters spelled out, but for line breaks and tabs.
+std::string without_controls(std::string_view text);
 /// The first part is the op.
 template <class E>
-[[noreturn, gnu::cold]] void fail_with(Printables parts);
-
-/// The one failure that says nothing about a call's arguments.
-struct OutOfMemory : Error {
-  using Error::Error;
-};
+[[noreturn, gnu::cold]] REEL_API void fail_with(Printables parts);
 
 template <class... Parts>
 [[gnu::always_inline]] inline std::string join(const Parts&... parts) {
@@ -77,3 +77,5 @@ template <class E = Error, class Op, class... Parts>
 }
 
 }  // namespace reel::detail
+
+REEL_API_END

@@ -1,9 +1,13 @@
 // A switch that steers host code, such as training mode. Observers see its use.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -34,3 +38,5 @@ class Flag {
 };
 
 }  // namespace reel::detail
+
+REEL_API_END

@@ -1,9 +1,12 @@
 // Elements that enter or leave reel as raw memory: what the interop headers rest on.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <memory>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -38,3 +41,5 @@ Tensor copy_foreign(const char* op, const ForeignMemory& memory);
 Tensor share_foreign(const char* op, const ForeignMemory& memory, std::shared_ptr<void> owner);
 
 }  // namespace reel::detail
+
+REEL_API_END

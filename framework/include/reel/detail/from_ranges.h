@@ -1,11 +1,14 @@
 // Flattens nested C++ ranges into the elements of a tensor.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <ranges>
 #include <tuple>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -73,3 +76,5 @@ Tensor from_range(R& values, MaybeDType dtype, const Shape* shape = nullptr) {
 }
 
 }  // namespace reel::detail
+
+REEL_API_END

@@ -1,11 +1,13 @@
 // The two reference-counted things behind a Tensor: its elements and its entry on the tape.
 #pragma once
 
-#include <reel/detail/handle_events.h>
 #include <reel/detail/layout.h>
+#include <reel/detail/visibility.h>
 
 #include <atomic>
 #include <cstdint>
+
+REEL_API_BEGIN
 
 namespace reel {
 class Tensor;
@@ -31,16 +33,14 @@ class RefCount {
 
 struct ArrayOwnership {
   RefCount refs;
-  Watchable watchable;
-  int16_t size_class;  // of the pooled block that starts with this array
-  int64_t bytes;       // of the elements that it owns; 0 for a view
-  struct Array* base;  // the owner, for a view
+  std::atomic<bool> is_pending = false;  // see internal/pending.h
+  int16_t size_class;                    // of the pooled block that starts with this array
+  int64_t bytes;                         // of the elements that it owns; 0 for a view
+  struct Array* base;                    // the owner, for a view
 };
 
 /// A layout and the ownership of its elements. On the CPU they follow it in the same block.
 struct Array : ArrayOwnership, Layout {};
-
-inline Watchable* watchable_of(Array* array) { return array ? &array->watchable : nullptr; }
 
 void destroy(Array* array) noexcept;
 
@@ -63,3 +63,5 @@ class Node {
 };
 
 }  // namespace reel::detail
+
+REEL_API_END

@@ -1,8 +1,12 @@
 // A vector whose memory comes from reel's cache, for the short lists of a hot path.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <cstddef>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -24,3 +28,5 @@ template <class T>
 using PooledList = std::vector<T, PooledAllocator<T>>;
 
 }  // namespace reel::detail
+
+REEL_API_END

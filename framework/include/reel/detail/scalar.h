@@ -1,10 +1,13 @@
 // One number on the host at full precision, and its checked conversion to any C++ type.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/dtype.h>
 
 #include <cstdint>
 #include <limits>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -70,3 +73,5 @@ inline constexpr bool is_element_type =
     sizeof(T) == size_of(dtype_of<T>) && (std::is_signed_v<T> || sizeof(T) == 1);
 
 }  // namespace reel::detail
+
+REEL_API_END

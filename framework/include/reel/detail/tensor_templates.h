@@ -1,7 +1,10 @@
 // The bodies of Tensor's member templates.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -125,3 +128,5 @@ inline void Tensor::set(std::initializer_list<Subscript> subscripts, const Opera
 }
 
 }  // namespace reel
+
+REEL_API_END

@@ -1,30 +1,36 @@
 // The modes of the calling thread.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <cstdint>
 #include <utility>
 
+REEL_API_BEGIN
+
 namespace reel::detail {
 
-class HandleLog;
+struct CellUser;
 class Observer;
-class Overlay;
-class Postponed;
 class Timings;
+class Transaction;
 
 /// Each member has one job.
 struct ThreadModes {
-  bool taping = true;              // false under NoGrad
-  bool widening = false;           // in gradcheck: see `widens`
-  bool skips_init = false;         // under nn::NoInit
-  Observer* observer = nullptr;    // is told of each op and read
-  Overlay* overlay = nullptr;      // keeps writes to cells provisional
-  Postponed* postponed = nullptr;  // puts off the kernels whose results go to cells
-  HandleLog* handles = nullptr;    // learns which handles a function captures
-  Timings* timings = nullptr;      // of a Profiler
-  uint64_t sequence = 0;           // of the newest tape entry
+  bool taping = true;                  // false under NoGrad
+  bool widening = false;               // in gradcheck: see `widens`
+  bool skips_init = false;             // under nn::NoInit
+  Observer* observer = nullptr;        // is told of each op and read
+  Transaction* transaction = nullptr;  // keeps writes to cells provisional
+  Timings* timings = nullptr;          // of a Profiler
+  CellUser* cell_user = nullptr;       // this thread, as the owner of cells
+  uint64_t sequence = 0;               // of the newest tape entry
 };
-inline constinit thread_local ThreadModes modes;
+/// The library holds the one definition. An inline one would exist again in each shared object.
+extern constinit thread_local ThreadModes modes;
+
+/// Whether an observer is told of this thread's ops. A shortcut that it would miss asks this.
+inline bool is_observed() { return modes.observer != nullptr; }
 
 /// Whether each op must go through `apply`, with no shortcut and no compiled program in its place.
 inline bool is_inspected() { return modes.observer || modes.widening; }
@@ -45,3 +51,5 @@ class [[nodiscard]] Scoped {
 };
 
 }  // namespace reel::detail
+
+REEL_API_END

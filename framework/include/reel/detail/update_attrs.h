@@ -2,7 +2,11 @@
 // optimizers hold them.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <cstdint>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -23,3 +27,5 @@ struct UpdateAttrs {
 };
 
 }  // namespace reel::detail
+
+REEL_API_END

@@ -13,9 +13,12 @@ namespace reel::detail::host::HWY_NAMESPACE {
 
 void add_elementwise(SimdTable& table);
 void add_products(SimdTable& table);
+void add_vector_products(SimdTable& table);
 void add_reductions(SimdTable& table);
 void add_fused(SimdTable& table);
 void add_images(SimdTable& table);
+void add_sequences(SimdTable& table);
+void add_winograd(SimdTable& table);
 
 constexpr size_t vector_bytes = MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>());
 
@@ -23,7 +26,8 @@ const SimdTable& table() {
   static const SimdTable filled = [] {
     SimdTable table = HWY_TARGET == HWY_STATIC_TARGET ? SimdTable() : baseline_table();
     table.vector_bytes = vector_bytes;
-    for (const auto add : {add_elementwise, add_products, add_reductions, add_fused, add_images})
+    for (const auto add : {add_elementwise, add_products, add_vector_products, add_reductions,
+                           add_fused, add_images, add_sequences, add_winograd})
       add(table);
     return table;
   }();
@@ -49,7 +53,9 @@ struct Target {
 struct CpuidLeaf {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;  // stay 0 if the CPU has no such leaf
 
-  explicit CpuidLeaf(unsigned number) { __get_cpuid_count(number, 0, &eax, &ebx, &ecx, &edx); }
+  explicit CpuidLeaf(unsigned number, unsigned part = 0) {
+    __get_cpuid_count(number, part, &eax, &ebx, &ecx, &edx);
+  }
 };
 
 /// Which registers the operating system saves when it switches threads: XCR0.
@@ -95,6 +101,14 @@ std::vector<Target> usable_targets() {
 }  // namespace
 
 const SimdTable& baseline_table() { return HWY_STATIC_DISPATCH(table)(); }
+
+bool has_bf16_products() {
+#if HWY_ARCH_X86_64
+  return CpuidLeaf(7).eax >= 1 && (CpuidLeaf(7, 1).eax & bit_AVX512BF16) != 0;
+#else
+  return false;
+#endif
+}
 
 const SimdTable& choose_table() {
   const SimdTable& best = usable_targets().front().table();

@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "cpu/simd/math-inl.h"
@@ -163,16 +164,21 @@ void convert_loop(void* result, const void* const* in, unsigned repeated, int64_
     for (int64_t i = 0; i < n; ++i) out[i] = value;
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                        !std::is_same_v<To, bool>) {
-    // Vectors convert to i32 alone.
-    for (int64_t start = 0; start < n; start += 256) {
-      const int64_t end = std::min(start + 256, n);
+    // Vectors convert to i32 alone, so a stretch with a large value is converted again. `out` may
+    // be the input, and then the stretch is copied first.
+    constexpr int64_t stretch = 256;
+    From copy[stretch];
+    for (int64_t start = 0; start < n; start += stretch) {
+      const int64_t count = std::min(stretch, n - start);
+      const From* x = from + start;
+      if (result == in[0]) x = static_cast<From*>(std::memcpy(copy, x, count * sizeof(From)));
       int is_large = 0;
-      for (int64_t i = start; i < end; ++i) {
-        const bool fits = std::fabs(from[i]) < From(0x1p31);
+      for (int64_t i = 0; i < count; ++i) {
+        const bool fits = std::fabs(x[i]) < From(0x1p31);
         is_large |= fits ? 0 : 1;
-        out[i] = static_cast<To>(static_cast<int32_t>(fits ? from[i] : 0));
+        out[start + i] = static_cast<To>(static_cast<int32_t>(fits ? x[i] : 0));
       }
-      for (int64_t i = start; is_large && i < end; ++i) out[i] = convert<To>(from[i]);
+      for (int64_t i = 0; is_large && i < count; ++i) out[start + i] = convert<To>(x[i]);
     }
   } else {
     for (int64_t i = 0; i < n; ++i) out[i] = convert<To>(from[i]);

@@ -30,9 +30,52 @@ HWY_FLATTEN HWY_NOINLINE void run_elements(const K step, int64_t begin, int64_t 
   Lanes<T>::each(end, step, begin);
 }
 
+/// Rows of so few classes would leave most lanes empty, or spend their time on sums across lanes.
+constexpr int64_t most_turned_classes = 32, turned_rows = 64;
+
+/// Does what the kernel does to each row, but on blocks of rows that are turned to lie side by
+/// side.
+template <class T>
+HWY_FLATTEN HWY_NOINLINE void run_turned(const CrossEntropyRows<T> k, int64_t begin, int64_t end) {
+  using V = Pack<T>;
+  const auto transpose = real_loops<T>(simd()).transpose;
+  T block[most_turned_classes * turned_rows], picked[turned_rows];
+  for (int64_t first = begin; first < end; first += turned_rows) {
+    const int64_t count = std::min(turned_rows, end - first);
+    transpose(block, turned_rows, k.logits + first * k.n, k.n, count, k.n);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t target = k.targets[first + i];
+      const bool counts = target != k.ignore_index && target >= 0 && target < k.n;
+      k.counted[first + i] = counts ? 1 : 0;
+      picked[i] = block[(counts ? target : 0) * turned_rows + i];
+    }
+    Lanes<T>::each(count, [&](auto at) HWY_ATTR {
+      V peak(-infinity<T>), total(0);
+      for (T* row = block; row < block + k.n * turned_rows; row += turned_rows)
+        peak = hn::Max(at.load(row).raw, peak.raw);
+      for (T* row = block; row < block + k.n * turned_rows; row += turned_rows) {
+        const V e = exp_of_negative(at.load(row) - peak);
+        at.store(row, e);
+        total = total + e;
+      }
+      const auto is_ignored = at.load(k.counted + first) == V(0);
+      const V scale = V(1) / total;
+      for (T* row = block; row < block + k.n * turned_rows; row += turned_rows)
+        at.store(row, pick(is_ignored, V(0), at.load(row) * scale));
+      at.store(k.losses + first, pick(is_ignored, V(0), log(total) - (at.load(picked) - peak)));
+    });
+    transpose(k.probabilities + first * k.n, k.n, block, turned_rows, k.n, count);
+  }
+}
+
 template <class T>
 void rows_of(const Launch& launch) {
-  with_row_kernel<T>(launch, [](const auto& kernel, int64_t rows, int64_t length) {
+  with_row_kernel<T>(launch, []<class K>(const K& kernel, int64_t rows, int64_t length) {
+    if constexpr (std::is_same_v<K, CrossEntropyRows<T>>) {
+      if (length > 0 && length <= most_turned_classes && rows >= 16)
+        return parallel_for(rows, 2 + static_cast<double>(length),
+                            [&](int64_t begin, int64_t end) { run_turned(kernel, begin, end); });
+    }
     parallel_for(rows, 20 + static_cast<double>(length),
                  [&](int64_t begin, int64_t end) { run_rows<T>(kernel, begin, end); });
   });

@@ -3,11 +3,11 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
-#include <reel/detail/blocks.h>
+#include <reel/internal/blocks.h>
 
 #include <algorithm>
 
-#include "cpu/simd/pack-inl.h"
+#include "cpu/simd/products-inl.h"
 #include "cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,11 +17,31 @@ namespace {
 constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 constexpr int most_vectors = has_32_registers ? 4 : 2;  // across a tile
 constexpr bool masks_loads = HWY_TARGET == HWY_AVX3;    // cheaply, so a ragged B needs no copy
-constexpr int64_t block_depth = HWY_TARGET == HWY_AVX3 ? 144 : 256;  // a panel of B stays in L1
-constexpr int64_t block_rows = 144;                                  // a block of A stays in L2
+constexpr int64_t block_rows = 144;                     // a block of A stays in L2
 constexpr int64_t block_columns = 1024;
 
-/// Copies `depth` rows of B into rows of `full` elements, and pads them with zeros.
+#if HWY_TARGET == HWY_AVX3
+void pair_up(float* to, const float* low, const float* high, int64_t n, int64_t high_count) {
+  using V = Pack<float>;
+  alignas(64) static constexpr int16_t interleaved[] = {0,  16, 1,  17, 2,  18, 3,  19, 4,  20, 5,
+                                                        21, 6,  22, 7,  23, 8,  24, 9,  25, 10, 26,
+                                                        11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+  const auto paired = [](V a, V b) HWY_ATTR {
+    __m512i both;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(a.raw.raw), "v"(b.raw.raw));
+    return V({_mm512_castsi512_ps(_mm512_permutexvar_epi16(_mm512_load_si512(interleaved), both))});
+  };
+  int64_t i = 0;
+  for (; i + V::lanes <= high_count; i += V::lanes)
+    paired(V::load(low + i), V::load(high + i)).store(to + i);
+  for (; i < n; i += V::lanes) {
+    const int64_t count = std::min(n - i, V::lanes);
+    paired(V::load(low + i, count), i < high_count ? V::load(high + i, high_count - i) : V(0))
+        .store(to + i, count);
+  }
+}
+#endif
+
 template <class T>
 void pack_panel(T* panel, int64_t full, const T* b, int64_t step, int64_t column, int64_t depth,
                 int64_t width) {
@@ -43,7 +63,7 @@ void pack_panel(T* panel, int64_t full, const T* b, int64_t step, int64_t column
 
 /// `Rows` rows of C from `row`, for a product that is one panel wide. The last row may lie past m,
 /// and then repeats the one before. If `Ragged`, so is the last vector.
-template <class T, int Rows, int Vectors, bool Ragged>
+template <class T, int Rows, int Vectors, bool Ragged, bool Paired>
 HWY_INLINE void tile(const Product<T>& p, int64_t row) {
   using V = Pack<T>;
   const int64_t last_width = p.n - (Vectors - 1) * V::lanes;
@@ -81,7 +101,8 @@ HWY_INLINE void tile(const Product<T>& p, int64_t row) {
       for (int r = 0; r < Rows; ++r) {
         const V down = hn::Set(typename V::Tag(), a[r][at]);
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(down, across[v], sums[r][v]);
+        for (int v = 0; v < Vectors; ++v)
+          sums[r][v] = add_product<Paired>(down, across[v], sums[r][v]);
       }
     }
   }
@@ -106,7 +127,7 @@ HWY_INLINE void tile(const Product<T>& p, int64_t row) {
   });
 }
 
-template <class T, int Vectors, bool Ragged>
+template <class T, int Vectors, bool Ragged, bool Paired = false>
 HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product<T>& p) {
   // A tile needs eight sums to keep two multipliers busy.
   constexpr int rows = Vectors == 1 ? 8 : 6;
@@ -124,10 +145,10 @@ HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product<T>& p) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const char*>(next), 0, 2);
     }
-    tile<T, rows, Vectors, Ragged>(p, row);
+    tile<T, rows, Vectors, Ragged, Paired>(p, row);
   }
-  for (; p.m - row > 2; row += 4) tile<T, 4, Vectors, Ragged>(p, row);
-  if (row < p.m) tile<T, 2, Vectors, Ragged>(p, row);
+  for (; p.m - row > 2; row += 4) tile<T, 4, Vectors, Ragged, Paired>(p, row);
+  if (row < p.m) tile<T, 2, Vectors, Ragged, Paired>(p, row);
 }
 
 template <class T, int Vectors = most_vectors>
@@ -135,6 +156,9 @@ HWY_INLINE void multiply_any_panel(const Product<T>& p) {
   constexpr int64_t lanes = Pack<T>::lanes;
   if constexpr (Vectors > 1) {
     if (p.n <= (Vectors - 1) * lanes) return multiply_any_panel<T, Vectors - 1>(p);
+  }
+  if constexpr (may_be_paired<T>) {
+    if (p.is_paired) return multiply_panel<T, Vectors, true, true>(p);
   }
   p.n == Vectors* lanes ? multiply_panel<T, Vectors, false>(p)
                         : multiply_panel<T, Vectors, true>(p);
@@ -239,152 +263,22 @@ void multiply(const Product<T>& p) {
   }
 }
 
-#if HWY_TARGET != HWY_SCALAR
-/// Adds the halves of a vector until 128 bits are left.
-template <class D>
-HWY_INLINE auto narrowed(D /*d*/, hn::Vec<D> x) {
-  if constexpr (sizeof x == 16) {
-    return x;
-  } else {
-    const hn::Half<D> half;
-    return narrowed(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
-  }
-}
-#endif
-
-/// to[r] = the sum of the lanes of x[r], plus addend[r] if there is one. Transposing four vectors
-/// at once takes a third of the steps that summing each does.
-template <class T>
-HWY_INLINE void store_four_sums(const Pack<T>* x, const T* addend, T* to) {
-#if HWY_TARGET == HWY_SCALAR
-  for (int r = 0; r < 4; ++r) to[r] = x[r].sum() + (addend ? addend[r] : 0);
-#else
-  const hn::Full128<T> d;
-  const auto at = [&](int r) HWY_ATTR { return narrowed(typename Pack<T>::Tag(), x[r].raw); };
-  const auto paired = [&](auto a, auto b) HWY_ATTR {
-    return hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b));
-  };
-  const auto store = [&](auto sums, int r) HWY_ATTR {
-    hn::StoreU(addend ? hn::Add(sums, hn::LoadU(d, addend + r)) : sums, d, to + r);
-  };
-  if constexpr (sizeof(T) == 8) {
-    store(paired(at(0), at(1)), 0);
-    store(paired(at(2), at(3)), 2);
-  } else {
-    store(paired(paired(at(0), at(2)), paired(at(1), at(3))), 0);
-  }
-#endif
-}
-
-/// The inner products of b with `Rows` rows of A, over k steps.
-template <class T, int Rows>
-HWY_INLINE void inner_products(const T* const (&a)[Rows], const T* b, int64_t k, const T* addend,
-                               T* to) {
-  using V = Pack<T>;
-  V sums[Rows];
-#pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) sums[r] = V(0);
-  int64_t i = 0;
-  for (; i + V::lanes <= k; i += V::lanes) {
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r) sums[r] = fma(V::load(a[r] + i), V::load(b + i), sums[r]);
-  }
-  if (i < k) {
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r)
-      sums[r] = fma(V::load(a[r] + i, k - i), V::load(b + i, k - i), sums[r]);
-  }
-#pragma GCC unroll 2
-  for (int r = 0; r < Rows; r += 4)
-    store_four_sums(sums + r, addend ? addend + r : nullptr, to + r);
-}
-
-/// For any rows, depth and strides. A long product is summed block by block, in f64.
-template <class T>
-HWY_NOINLINE void multiply_rows_by_vector(const Product<T>& p, int64_t row) {
-  constexpr int64_t depth = block_depth * Pack<T>::lanes;
-  for (; row < p.m; row += 4) {
-    double totals[4] = {};
-    for (int64_t start = 0; start < p.k; start += depth) {
-      const T* a[4];
-      for (int r = 0; r < 4; ++r) a[r] = p.a + std::min(row + r, p.m - 1) * p.a_row + start;
-      T sums[4];
-      inner_products<T, 4>(a, p.b + start, std::min(depth, p.k - start), nullptr, sums);
-      for (int r = 0; r < 4; ++r) totals[r] += sums[r];
-    }
-    for (int64_t i = row; i < std::min(row + 4, p.m); ++i)
-      p.c[i * p.c_row] = T(totals[i - row] + (p.addend ? p.addend[i * p.addend_row] : T(0)));
-  }
-}
-
-template <class T>
-HWY_FLATTEN void multiply_by_vector(const Product<T>& product) {
-  const Product<T> p = product;  // which no store can change
-  int64_t row = 0;
-  const auto take = [&]<int Rows>() HWY_ATTR {
-    for (; row + Rows <= p.m; row += Rows) {
-      const T* a[Rows];
-#pragma GCC unroll 8
-      for (int r = 0; r < Rows; ++r) a[r] = p.a + (row + r) * p.a_row;
-      inner_products<T, Rows>(a, p.b, p.k, p.addend ? p.addend + row : nullptr, p.c + row);
-    }
-  };
-  if (p.k <= block_depth * Pack<T>::lanes && p.c_row == 1 && (!p.addend || p.addend_row == 1)) {
-    take.template operator()<8>();
-    take.template operator()<4>();
-  }
-  if (row < p.m) multiply_rows_by_vector(product, row);
-}
-
-template <class T>
-HWY_FLATTEN void multiply_by_row(const Product<T>& product) {
-  using V = Pack<T>;
-  constexpr int64_t width = 2048, rows = 4;
-  const Product<T> p = product;
-  alignas(64) T sums[width];
-  for (int64_t column = 0; column < p.n; column += width) {
-    const int64_t n = std::min(width, p.n - column), whole = n / V::lanes * V::lanes;
-    T* const c = p.c + column;
-    const T* addend = p.addend ? p.addend + column : nullptr;
-    for (int64_t start = 0; start < p.k; start += block_depth, addend = c) {
-      std::fill_n(sums, ceil_div(n, V::lanes) * V::lanes, T(0));
-      const auto take = [&]<int Rows>(int64_t step) HWY_ATTR {
-        const T* const b = p.b + step * p.b_step + column;
-        V down[Rows];
-        for (int r = 0; r < Rows; ++r)
-          down[r] = hn::Set(typename V::Tag(), p.a[(step + r) * p.a_step]);
-        const auto add = [&](int64_t j, auto... count) HWY_ATTR {
-          V sum = V::load(sums + j);
-          for (int r = 0; r < Rows; ++r)
-            sum = fma(down[r], V::load(b + r * p.b_step + j, count...), sum);
-          sum.store(sums + j);
-        };
-        for (int64_t j = 0; j < whole; j += V::lanes) add(j);
-        if (whole < n) add(whole, n - whole);
-      };
-      int64_t step = start;
-      const int64_t end = std::min(start + block_depth, p.k);
-      for (; step + rows <= end; step += rows) take.template operator()<rows>(step);
-      for (; step < end; ++step) take.template operator()<1>(step);
-      for (int64_t j = 0; j < n; ++j) c[j] = addend ? sums[j] + addend[j] : sums[j];
-    }
-  }
-}
-
 template <class T>
 void add_loops(RealLoops<T>& loops) {
   loops.multiply = multiply<T>;
-  loops.multiply_by_vector = multiply_by_vector<T>;
-  loops.multiply_by_row = multiply_by_row<T>;
+  loops.pack_panel = pack_panel<T>;
   loops.transpose = transpose<T>;
 }
 
 }  // namespace
 
 void add_products(SimdTable& table) {
-  table.panel_bytes = most_vectors * static_cast<int>(sizeof(float) * Pack<float>::lanes);
+  table.panel_vectors = most_vectors;
   add_loops(table.floats);
   add_loops(table.doubles);
+#if HWY_TARGET == HWY_AVX3
+  if (has_bf16_products()) table.pair_up = pair_up;
+#endif
 }
 
 }  // namespace reel::detail::host::HWY_NAMESPACE

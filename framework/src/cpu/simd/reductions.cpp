@@ -34,16 +34,20 @@ template <class T>
 double sum_of_trees(const T* x, int64_t n) {
   using V = Pack<T>;
   Pack<double> total(0);
-  // Four quarters side by side: one stream alone leaves the memory's prefetcher half idle.
-  const int64_t quarter = n / (8 * V::lanes) * (2 * V::lanes);
-  for (int64_t i = 0; i < quarter; i += 2 * V::lanes) {
+  // A row is read in order. Only the quarters of a long one are streams that the memory's
+  // prefetcher can follow, and then four of them keep it busier than one does.
+  constexpr int64_t least_quartered = 32768;
+  const int64_t trees = n / (8 * V::lanes), pair_size = 2 * V::lanes;
+  const int64_t apart = n >= least_quartered ? trees * pair_size : pair_size,
+                step = n >= least_quartered ? pair_size : 4 * pair_size;
+  for (int64_t i = 0; i < trees * step; i += step) {
     const auto pair = [&](int k) HWY_ATTR {
-      return V::load(x + k * quarter + i) + V::load(x + k * quarter + i + V::lanes);
+      return V::load(x + i + k * apart) + V::load(x + i + k * apart + V::lanes);
     };
     total = total + widen((pair(0) + pair(1)) + (pair(2) + pair(3)));
   }
-  x += 4 * quarter;
-  n -= 4 * quarter;
+  x += 4 * trees * pair_size;
+  n -= 4 * trees * pair_size;
   for (; n >= V::lanes; n -= V::lanes, x += V::lanes) total = total + widen(V::load(x));
   return (n > 0 ? total + widen(V::load(x, n)) : total).sum();
 }
@@ -112,9 +116,36 @@ struct PackedReduction {
   }
 };
 
+/// The greatest or the least of at least a pack of elements. The processor's own maximum drops a
+/// NaN, so a sum of sizes looks out for one.
+template <bool IsGreatest, class T>
+double extreme_of_row(const T* x, int64_t n) {
+  using V = Pack<T>;
+  const auto better = [](V a, V b) HWY_ATTR -> V {
+    return IsGreatest ? hn::Max(a.raw, b.raw) : hn::Min(a.raw, b.raw);
+  };
+  V best = V::load(x + n - V::lanes), sizes = fabs(best);
+  int64_t i = 0;
+  for (; i + 4 * V::lanes <= n; i += 4 * V::lanes) {
+    const V a = V::load(x + i), b = V::load(x + i + V::lanes), c = V::load(x + i + 2 * V::lanes),
+            d = V::load(x + i + 3 * V::lanes);
+    best = better(best, better(better(a, b), better(c, d)));
+    sizes = sizes + ((fabs(a) + fabs(b)) + (fabs(c) + fabs(d)));
+  }
+  for (; i + V::lanes <= n; i += V::lanes) {
+    best = better(best, V::load(x + i));
+    sizes = sizes + fabs(V::load(x + i));
+  }
+  if (!everywhere(sizes == sizes)) return NAN;
+  return IsGreatest ? best.max() : -(-best).max();
+}
+
 template <class R>
 double fold_row(const typename R::Element* x, int64_t n) {
   using P = PackedReduction<R>;
+  if constexpr (R::is_extreme) {
+    if (n >= P::V::lanes) return extreme_of_row < R::reducer == Reducer::max > (x, n);
+  }
   constexpr int64_t lanes = P::V::lanes;
   typename R::Total total = R::identity(), parts[lanes];
   int64_t i = 0;

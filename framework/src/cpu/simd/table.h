@@ -1,10 +1,14 @@
 // The inner loops that are compiled once for each instruction set.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <algorithm>
 #include <atomic>
 
 #include "cpu/kernels.h"
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 struct Philox;
@@ -41,6 +45,8 @@ struct Product {
   /// B lies in panels that are as wide as a tile and `b_step`, and padded with zeros. `b_column`
   /// leads only to the first column of a panel.
   bool is_packed = false;
+  /// Each f32 of A and B holds the bf16 of two steps: see `PairedSteps`.
+  bool is_paired = false;
 
   [[nodiscard]] Product rows_from(int64_t begin, int64_t end) const {
     Product part = *this;
@@ -54,7 +60,7 @@ struct Product {
 
   void use(const Panels& panels) {
     b = static_cast<const T*>(panels.first);
-    b_step = panels.width;
+    b_step = panels.packing.width;
     b_column = k * segment_count;
     is_packed = true;
   }
@@ -68,6 +74,50 @@ struct Channels {
   const float* origins;
 };
 
+/// A square of packs of channels, such as the pixels of a tile. Places outside of its bounds read
+/// as 0, and are not written.
+struct Grid {
+  float* first;  // within its bounds
+  int64_t row_stride, column_stride;
+  int64_t row_begin = 0, row_end = 6, column_begin = 0, column_end = 6;
+};
+
+/// The transforms of Winograd's F(m, 3), between pixels or taps and (m + 2)^2 points. The last
+/// two add `bias` to their results if that is set, and tell whether all are finite.
+struct WinogradLoops {
+  using Transform = bool (*)(const Grid& to, const Grid& from, int64_t channels, const float* bias);
+  Transform from_inputs, from_taps, from_outputs, to_outputs, to_taps;
+};
+
+/// One step of a recurrent layer for some samples. All rows follow each other.
+template <class T>
+struct RecurrentStep {
+  int64_t samples, units;
+  const T* from_input;   // the gates' sums from the inputs
+  const T* from_hidden;  // and from h
+  const T *h, *second;   // before the step: c, or a GRU's bias
+  T *next_h, *next_second;
+  T* kept;  // may be null
+};
+
+/// The same for its gradient. `dh` and `dsecond` come from the later steps, and go to the earlier
+/// ones. The caller then adds to `dh` what passes through the weights.
+template <class T>
+struct RecurrentStepBack {
+  int64_t samples, units;
+  const T *kept, *given_h, *given_second;
+  T *dh, *dsecond, *dinput, *dhidden;
+};
+
+/// The scores of attention with a row for each key, and whole packs of queries along it.
+template <class T>
+struct ScoreColumns {
+  int64_t keys, width;
+  T scale;
+  const T* mask;        // in the same form, or null
+  int64_t first_query;  // no query sees a later key, unless this is past the keys
+};
+
 template <class T>
 struct RealLoops {
   void (*multiply)(const Product<T>& product);
@@ -75,7 +125,12 @@ struct RealLoops {
   void (*multiply_by_vector)(const Product<T>& product);
   /// The same for m == 1 and unit columns, reading B row by row.
   void (*multiply_by_row)(const Product<T>& product);
-  /// The same for each column on its own: C(i, j) = addend(i, j) + the sum over s of
+  /// The same for m == 1 and B in panels that are `row_panel_vectors` wide.
+  void (*multiply_by_packed_row)(const Product<T>& product);
+  /// Copies `depth` rows of B into rows of `full` elements. It pads the last pack with zeros.
+  void (*pack_panel)(T* panel, int64_t full, const T* b, int64_t step, int64_t column,
+                     int64_t depth, int64_t width);
+  /// A product for each column on its own: C(i, j) = addend(i, j) + the sum over s of
   /// a[rows[i] + segments[s] + j] B(s, j). It takes no epilogue.
   void (*multiply_channels)(const Product<T>& product);
   /// By Reducer. Combines `rows` rows, `stride` apart, into the `width` totals.
@@ -92,10 +147,18 @@ struct RealLoops {
   /// to[j * to_stride + i] = from[i * from_stride + j]
   void (*transpose)(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t rows,
                     int64_t columns);
+  /// Both work in place. The second gives the gradient of the scores before their scale.
+  void (*softmax_columns)(const ScoreColumns<T>& columns, T* scores);
+  void (*softmax_columns_grad)(const ScoreColumns<T>& columns, T* dweights, const T* weights);
+  /// For a GRU and for an LSTM.
+  void (*recurrent_step[2])(const RecurrentStep<T>& step);
+  void (*recurrent_step_back[2])(const RecurrentStepBack<T>& step);
 };
 
+inline constexpr int row_panel_vectors = 8;
+
 struct SimdTable {
-  int vector_bytes, panel_bytes;
+  int vector_bytes, panel_vectors;
   Loop elementwise[primitive_count][dtype_count];
   Loop convert[dtype_count][dtype_count];  // from, to
   RealLoops<float> floats;
@@ -108,11 +171,16 @@ struct SimdTable {
   /// out = (x - origin) * a + b, or with dy, (x - origin) * a * c + b + dy * d. Each factor has an
   /// element for each channel, and they follow each other.
   void (*map_channels)(const Channels& channels, const float* factors, float* out);
+  WinogradLoops winograd[2];  // F(2, 3) and F(4, 3)
+  /// Joins the bf16 of low[i] and high[i] in to[i], for i below n. `high` has `high_count` elements
+  /// and counts as 0 past them. It is null on a CPU with no products of bf16.
+  void (*pair_up)(float* to, const float* low, const float* high, int64_t n, int64_t high_count);
 };
 
 inline constinit std::atomic<const SimdTable*> active_table = nullptr;
 const SimdTable& choose_table();
 const SimdTable& baseline_table();
+bool has_bf16_products();
 
 /// The loops of the best instruction set that the CPU has.
 inline const SimdTable& simd() {
@@ -130,3 +198,5 @@ auto& real_loops(auto& table) {
 }
 
 }  // namespace reel::detail::host
+
+REEL_INTERNAL_END

@@ -2,7 +2,10 @@
 // In their bool masks true means "may not attend", as in PyTorch; float masks add to the scores.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/nn/layers.h>
+
+REEL_API_BEGIN
 
 namespace reel::nn {
 
@@ -29,13 +32,7 @@ struct Attended {
 class MultiheadAttention : public Module {
  public:
   /// `num_heads` must divide `embed_dim`.
-  MultiheadAttention(int64_t embed_dim, int64_t num_heads, MultiheadAttentionOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  MultiheadAttention(A embed_dim, B num_heads, MultiheadAttentionOptions options = {})
-      : MultiheadAttention(detail::whole_number("MultiheadAttention", "embed_dim", embed_dim),
-                           detail::whole_number("MultiheadAttention", "num_heads", num_heads),
-                           options) {}
+  MultiheadAttention(Count embed_dim, Count num_heads, MultiheadAttentionOptions options = {});
   /// Attends from each query to the keys.
   Attended operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                       const AttendOptions& options = {}) const;
@@ -72,14 +69,7 @@ struct EncodeOptions {
 class TransformerEncoderLayer : public Module {
  public:
   /// For `d_model` features in `nhead` heads.
-  TransformerEncoderLayer(int64_t d_model, int64_t nhead,
-                          TransformerEncoderLayerOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  TransformerEncoderLayer(A d_model, B nhead, TransformerEncoderLayerOptions options = {})
-      : TransformerEncoderLayer(detail::whole_number("TransformerEncoderLayer", "d_model", d_model),
-                                detail::whole_number("TransformerEncoderLayer", "nhead", nhead),
-                                std::move(options)) {}
+  TransformerEncoderLayer(Count d_model, Count nhead, TransformerEncoderLayerOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& src, const EncodeOptions& options = {}) const;
 
@@ -108,14 +98,7 @@ struct DecodeOptions {
 class TransformerDecoderLayer : public Module {
  public:
   /// For `d_model` features in `nhead` heads.
-  TransformerDecoderLayer(int64_t d_model, int64_t nhead,
-                          TransformerDecoderLayerOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  TransformerDecoderLayer(A d_model, B nhead, TransformerDecoderLayerOptions options = {})
-      : TransformerDecoderLayer(detail::whole_number("TransformerDecoderLayer", "d_model", d_model),
-                                detail::whole_number("TransformerDecoderLayer", "nhead", nhead),
-                                std::move(options)) {}
+  TransformerDecoderLayer(Count d_model, Count nhead, TransformerDecoderLayerOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& tgt, const Tensor& memory,
                     const DecodeOptions& options = {}) const;
@@ -133,3 +116,5 @@ class TransformerDecoderLayer : public Module {
 };
 
 }  // namespace reel::nn
+
+REEL_API_END

@@ -3,6 +3,8 @@
 // axis.
 #pragma once
 
+#include <reel/detail/visibility.h>
+#include <reel/elementwise.h>
 #include <reel/indexing.h>
 #include <reel/reductions.h>
 #include <reel/shaping.h>
@@ -12,12 +14,16 @@
 #include <string_view>
 #include <vector>
 
+REEL_API_BEGIN
+
 namespace reel::nn {
 
 using reel::log_softmax;
 using reel::one_hot;
 using reel::pad;
+using reel::sigmoid;
 using reel::softmax;
+using reel::tanh;
 
 /// A parameter that takes a tensor, a Variable, an optional one, or `{}` for none.
 struct OptionalTensor {
@@ -55,7 +61,7 @@ struct OptionalTensor {
 /// log(sigmoid(x)), precise in both tails.
 [[nodiscard]] Tensor log_sigmoid(const Tensor& x);
 /// The first half of `axis` times the sigmoid of the second.
-[[nodiscard]] Tensor glu(const Tensor& x, int axis = -1);
+[[nodiscard]] Tensor glu(const Tensor& x, Axis axis = -1);
 /// As `leaky_relu`, with one slope or one for each channel (axis 1).
 [[nodiscard]] Tensor prelu(const Tensor& x, const Tensor& weight);
 
@@ -124,20 +130,25 @@ struct AttentionOptions {
 
 /// The zeros on both sides of a convolution's input: sizes, "valid" for none, or "same" for as many
 /// as keep its size at stride 1. An odd one then goes to the end.
-class Padding : public Shape {
+class Padding {
  public:
-  using Shape::Shape;
-  /// Those sizes.
-  Padding(const Shape& sizes) : Shape(sizes) {}
+  /// One size for all axes, or one for each.
+  Padding(Integer auto... sizes) : sizes_(sizes...) {}
+  /// The same from a Shape.
+  Padding(const Shape& sizes) : sizes_(sizes) {}
   /// By name.
   template <std::convertible_to<std::string_view> Text>
   Padding(const Text& name) : Padding(named(name)) {}
+
   /// Whether it is "same", which has no sizes of its own.
   [[nodiscard]] bool is_same() const { return is_same_; }
+  /// Its sizes.
+  [[nodiscard]] const Shape& sizes() const { return sizes_; }
 
  private:
   static Padding named(std::string_view name);
 
+  Shape sizes_;
   bool is_same_ = false;
 };
 
@@ -209,10 +220,8 @@ enum class PadMode {
   replicate,  ///< the edge
   circular,   ///< the other end
 };
-/// `widths` has (before, after) pairs from the last axis, none negative. It is a template so that
-/// `{}` in the mode's place stays the number 0.
-template <std::same_as<PadMode> Mode>
-[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, Mode mode);
+/// `widths` has (before, after) pairs from the last axis, none negative.
+[[nodiscard]] Tensor pad(const Tensor& x, const std::vector<int64_t>& widths, PadMode mode);
 
 /// How `interpolate` finds a value between elements.
 enum class Interpolation {
@@ -268,3 +277,5 @@ struct NormalizeOptions {
 [[nodiscard]] Tensor normalize(const Tensor& x, NormalizeOptions options = {});
 
 }  // namespace reel::nn
+
+REEL_API_END

@@ -2,9 +2,12 @@
 // f32: `layer.weight.assign(init::orthogonal(layer.weight.shape()))`.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
 
 #include <numbers>
+
+REEL_API_BEGIN
 
 namespace reel::nn {
 
@@ -52,3 +55,5 @@ struct KaimingOptions {
 [[nodiscard]] Tensor orthogonal(const Shape& shape, double gain = 1);
 
 }  // namespace reel::nn::init
+
+REEL_API_END

@@ -2,12 +2,15 @@
 // function of the same name in functional.h.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/elementwise.h>
 #include <reel/nn/functional.h>
 #include <reel/nn/module.h>
 #include <reel/nn/stateless.h>
 
 #include <optional>
+
+REEL_API_BEGIN
 
 namespace reel::nn {
 
@@ -18,12 +21,7 @@ struct LinearOptions {
 /// An affine map of the last axis.
 struct Linear : Module {
   /// With new parameters, uniform within 1 / sqrt(in).
-  Linear(int64_t in, int64_t out, LinearOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  Linear(A in, B out, LinearOptions options = {})
-      : Linear(detail::whole_number("Linear", "in", in), detail::whole_number("Linear", "out", out),
-               options) {}
+  Linear(Count in, Count out, LinearOptions options = {});
   /// On existing parameters, which ties them.
   explicit Linear(const Variable& tied_weight, const std::optional<Variable>& tied_bias = {});
   /// Applies the layer.
@@ -49,12 +47,7 @@ template <int Rank>
 class Conv : public Module {
  public:
   /// From `in` channels to `out`.
-  Conv(int64_t in, int64_t out, const Shape& kernel, Conv2dOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  Conv(A in, B out, const Shape& kernel, Conv2dOptions options = {})
-      : Conv(detail::whole_number(name_, "in", in), detail::whole_number(name_, "out", out), kernel,
-             options) {}
+  Conv(Count in, Count out, const Shape& kernel, Conv2dOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const;
 
@@ -85,12 +78,7 @@ template <int Rank>
 class ConvTranspose : public Module {
  public:
   /// From `in` channels to `out`.
-  ConvTranspose(int64_t in, int64_t out, const Shape& kernel, ConvTranspose2dOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  ConvTranspose(A in, B out, const Shape& kernel, ConvTranspose2dOptions options = {})
-      : ConvTranspose(detail::whole_number(name_, "in", in),
-                      detail::whole_number(name_, "out", out), kernel, options) {}
+  ConvTranspose(Count in, Count out, const Shape& kernel, ConvTranspose2dOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const;
 
@@ -102,15 +90,9 @@ class ConvTranspose : public Module {
   ConvTransposeOptions options_;
 };
 /// Over [N, C, L].
-class ConvTranspose1d : public ConvTranspose<1> {
- public:
-  using ConvTranspose::ConvTranspose;
-};
+using ConvTranspose1d = ConvTranspose<1>;
 /// Over [N, C, H, W].
-class ConvTranspose2d : public ConvTranspose<2> {
- public:
-  using ConvTranspose::ConvTranspose;
-};
+using ConvTranspose2d = ConvTranspose<2>;
 
 /// What a batch norm keeps.
 struct BatchNormOptions {
@@ -124,10 +106,7 @@ template <int Rank>
 class BatchNorm : public Module {
  public:
   /// For that many channels.
-  explicit BatchNorm(int64_t features, BatchNormOptions options = {});
-  /// The same from a float, which must be a whole number.
-  explicit BatchNorm(std::floating_point auto features, BatchNormOptions options = {})
-      : BatchNorm(detail::whole_number(name_, "features", features), options) {}
+  explicit BatchNorm(Count features, BatchNormOptions options = {});
   /// Applies the layer, and in training mode moves the running statistics.
   Tensor operator()(const Tensor& x) const;
 
@@ -159,10 +138,7 @@ class LayerNorm : public Module {
   template <Integer T>
   explicit LayerNorm(const T (&size)[1]) : LayerNorm(Shape(size[0])) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const {
-    if (!weight) note_use();
-    return layer_norm(x, features_, weight, bias, eps_);
-  }
+  Tensor operator()(const Tensor& x) const { return layer_norm(x, features_, weight, bias, eps_); }
 
   const std::optional<Variable> weight;  ///< ones at first
   const std::optional<Variable> bias;    ///< zeros at first
@@ -181,17 +157,9 @@ struct GroupNormOptions {
 class GroupNorm : public Module {
  public:
   /// `groups` must divide `channels`.
-  GroupNorm(int64_t groups, int64_t channels, GroupNormOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  GroupNorm(A groups, B channels, GroupNormOptions options = {})
-      : GroupNorm(detail::whole_number("GroupNorm", "groups", groups),
-                  detail::whole_number("GroupNorm", "channels", channels), options) {}
+  GroupNorm(Count groups, Count channels, GroupNormOptions options = {});
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const {
-    if (!weight) note_use();
-    return group_norm(x, groups_, weight, bias, eps_);
-  }
+  Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
 
   const std::optional<Variable> weight;  ///< ones at first
   const std::optional<Variable> bias;    ///< zeros at first
@@ -211,10 +179,7 @@ template <int Rank>
 class InstanceNorm : public Module {
  public:
   /// For that many channels.
-  explicit InstanceNorm(int64_t features, InstanceNormOptions options = {});
-  /// The same from a float, which must be a whole number.
-  explicit InstanceNorm(std::floating_point auto features, InstanceNormOptions options = {})
-      : InstanceNorm(detail::whole_number(name_, "features", features), options) {}
+  explicit InstanceNorm(Count features, InstanceNormOptions options = {});
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const;
 
@@ -242,10 +207,7 @@ class RMSNorm : public Module {
   template <Integer T>
   explicit RMSNorm(const T (&size)[1]) : RMSNorm(Shape(size[0])) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const {
-    if (!weight) note_use();
-    return rms_norm(x, features_, weight, eps_);
-  }
+  Tensor operator()(const Tensor& x) const { return rms_norm(x, features_, weight, eps_); }
 
   const std::optional<Variable> weight;  ///< ones at first
 
@@ -258,12 +220,7 @@ class RMSNorm : public Module {
 class Embedding : public Module {
  public:
   /// `count` normal vectors of that size. The padding row starts as zeros.
-  Embedding(int64_t count, int64_t size, EmbeddingOptions options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  Embedding(A count, B size, EmbeddingOptions options = {})
-      : Embedding(detail::whole_number("Embedding", "count", count),
-                  detail::whole_number("Embedding", "size", size), options) {}
+  Embedding(Count count, Count size, EmbeddingOptions options = {});
   /// Looks up i32 or i64 indices.
   Tensor operator()(const Tensor& indices) const { return embedding(indices, weight, options_); }
 
@@ -300,10 +257,7 @@ class Dropout2d : public Module {
 /// A leaky ReLU that learns its slopes.
 struct PReLU : Module {
   /// With one slope, or one for each of `count` channels.
-  explicit PReLU(int64_t count = 1, double initial = 0.25);
-  /// The same from a float, which must be a whole number.
-  explicit PReLU(std::floating_point auto count, double initial = 0.25)
-      : PReLU(detail::whole_number("PReLU", "count", count), initial) {}
+  explicit PReLU(Count count = 1, double initial = 0.25);
   /// Applies the layer.
   Tensor operator()(const Tensor& x) const { return prelu(x, weight); }
 
@@ -311,3 +265,5 @@ struct PReLU : Module {
 };
 
 }  // namespace reel::nn
+
+REEL_API_END

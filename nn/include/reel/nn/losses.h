@@ -2,7 +2,10 @@
 // A term with a weight or a target share of 0 does not count, even if it is not finite.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/tensor.h>
+
+REEL_API_BEGIN
 
 namespace reel::nn {
 
@@ -59,7 +62,8 @@ struct BinaryOptions {
   Tensor weight = {};                     ///< broadcast to the input
   Reduction reduction = Reduction::mean;  ///< over the elements
 };
-/// For probabilities, which it checks. Each logarithm is held above -100.
+/// For probabilities, which it checks. Each logarithm is held above -100. Where a `sigmoid` has
+/// made the input, its logits get their gradient even if it has rounded to 0 or 1.
 [[nodiscard]] Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
                                           const BinaryOptions& options = {});
 
@@ -82,3 +86,5 @@ struct KlOptions {
 [[nodiscard]] Tensor kl_div(const Tensor& input, const Tensor& target, KlOptions options = {});
 
 }  // namespace reel::nn
+
+REEL_API_END

@@ -1,7 +1,9 @@
 // Module, which owns variables and submodules, and the modules that only hold others.
 #pragma once
 
-#include <reel/detail/counts.h>
+#include <reel/count.h>
+#include <reel/detail/type_name.h>
+#include <reel/detail/visibility.h>
 #include <reel/functional.h>
 #include <reel/state_dict.h>
 #include <reel/variable.h>
@@ -10,12 +12,21 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 #include <vector>
 
+REEL_API_BEGIN
+
+namespace reel::nn {
+class Module;
+}
+
 namespace reel::detail {
 struct ModuleNode;
-}
+/// A module that has no label is printed under the name of that type.
+std::ostream& print_module(std::ostream& out, const nn::Module& module, std::string_view type);
+}  // namespace reel::detail
 
 namespace reel::nn {
 
@@ -63,7 +74,7 @@ class Module {
   /// A snapshot of all parameters and buffers, under all their names.
   [[nodiscard]] StateDict state_dict() const;
   /// Loads everything or, if it throws, nothing. Values take the module's dtypes and devices.
-  /// A tied variable needs only one of its names; given several, it takes the one added last. A
+  /// A tied variable needs only one of its names; given several, their values must be equal. A
   /// batch norm keeps its `num_batches_tracked` if the state has none.
   LoadReport load_state_dict(const StateDict& state, LoadOptions options = {});
 
@@ -87,22 +98,23 @@ class Module {
   explicit Module(std::string label);
 
   /// Registers a submodule, or a Variable as a parameter, and returns it. To tie weights, add one
-  /// Variable in two places. The name may have dots, as in "attention.self.query". A member that is
-  /// not passed to `add` is neither trained nor saved.
+  /// Variable in two places. The name may have dots, as in "attention.self.query". An optimizer's
+  /// first step throws if the loss uses a trainable member that was not passed to `add`.
   template <class T>
     requires std::derived_from<T, Module> || std::same_as<T, Variable>
   T add(const std::string& name, T module_or_variable) {
-    attach(name, module_or_variable);
+    if constexpr (std::same_as<T, Variable>) {
+      attach(name, module_or_variable);
+    } else {
+      attach(name, module_or_variable, detail::type_name<T>());
+    }
     return module_or_variable;
   }
   /// Registers state that is saved and converted but not trained.
   Variable add_buffer(const std::string& name, const Tensor& initial);
-  /// Tells `compile` that this module is in use, so that it records again after a `replace`. A
-  /// module need not call this if it has a variable or asks for its mode.
-  void note_use() const;
 
  private:
-  friend std::ostream& operator<<(std::ostream& out, const Module& module);
+  friend struct detail::ModuleNode;
   template <int Rank>
   friend class BatchNorm;
   friend class Sequential;
@@ -110,28 +122,40 @@ class Module {
   friend class ModuleList;
   template <std::derived_from<Module> T>
   friend void replace(T& member, T fresh);
-  /// Gives `fresh` this module's place in its parents, and its mode.
-  void hand_place_to(Module& fresh) const;
-  void note_change_of_layers() const;
+  /// Gives `fresh`, which is of that type, this module's place in its parents, and its mode.
+  void hand_place_to(Module& fresh, std::string_view type, bool is_own_type) const;
+  /// Whether it had that type when it was registered.
+  [[nodiscard]] bool was_added_as(std::string_view type) const;
   /// A buffer that a loaded state may lack.
   Variable add_optional_buffer(const std::string& name, const Tensor& initial);
-  void attach(const std::string& name, const Module& child);
+  void attach(const std::string& name, const Module& child, std::string_view type);
   void attach(const std::string& name, const Variable& parameter);
 
   std::shared_ptr<detail::ModuleNode> node_;
 };
 
+#ifdef __cpp_rtti
 /// Prints the tree of modules with their parameter counts.
 std::ostream& operator<<(std::ostream& out, const Module& module);
+#else
+/// Prints the tree of modules with their parameter counts.
+template <std::derived_from<Module> T>
+std::ostream& operator<<(std::ostream& out, const T& module) {
+  return detail::print_module(out, module, detail::type_name<T>());
+}
+#endif
 
 /// Puts `fresh` in the place of a registered submodule, as in `replace(net.fc, Linear(512, 10))`.
 /// It takes over the old one's name and mode. Build the optimizer afterwards. `fresh` cannot hold
 /// the module that it replaces: to add a layer to a Sequential, use `push_back`.
 template <std::derived_from<Module> T>
 void replace(T& member, T fresh) {
-  if (typeid(member) != typeid(T))
-    detail::fail("replace", "needs the member by its own type, not by a base");
-  member.hand_place_to(fresh);
+#ifdef __cpp_rtti
+  const bool is_own_type = typeid(member) == typeid(T);
+#else
+  const bool is_own_type = member.was_added_as(detail::type_name<T>());
+#endif
+  member.hand_place_to(fresh, detail::type_name<T>(), is_own_type);
   [&]() noexcept {  // a module cannot be assigned
     std::destroy_at(&member);
     std::construct_at(&member, std::move(fresh));
@@ -146,10 +170,16 @@ class Sequential : public Module {
    public:
     /// Applies the layer.
     Tensor operator()(const Tensor& x) const { return function_(x); }
-    /// The module itself, as in `net[0].as<Linear>().weight`. Throws if it is no T.
+    /// The module itself, as in `net[0].as<Linear>().weight`. Throws if it is no T. In a
+    /// program without RTTI, T must be the module's own type, and not a base.
     template <std::derived_from<Module> T>
     [[nodiscard]] const T& as() const {
+#ifdef __cpp_rtti
       const auto* module = dynamic_cast<const T*>(module_.get());
+#else
+      const bool is_one = std::same_as<T, Module> || was_added_as(detail::type_name<T>());
+      const auto* module = is_one ? static_cast<const T*>(module_.get()) : nullptr;
+#endif
       if (!module) refuse_type();
       return *module;
     }
@@ -176,7 +206,6 @@ class Sequential : public Module {
   /// Adds a last layer.
   template <std::invocable<const Tensor&> T>
   void push_back(T layer) {
-    note_change_of_layers();
     if constexpr (std::derived_from<T, Module>) {
       auto held = std::make_shared<T>(add(std::to_string(size()), std::move(layer)));
       layers_.push_back({[held](const Tensor& x) { return (*held)(x); }, held});
@@ -206,35 +235,22 @@ class ModuleList : public Module {
   /// An empty list.
   ModuleList() : Module("ModuleList") {}
   /// `count` modules, each built from the same arguments.
-  explicit ModuleList(size_t count, const auto&... arguments) : ModuleList() {
-    const auto wanted = static_cast<int64_t>(count);  // a negative count has wrapped around
+  explicit ModuleList(Count count, const auto&... arguments) : ModuleList() {
+    const int64_t wanted = count.checked("ModuleList", "the count");
     if (wanted < 0) detail::fail("ModuleList", "the count must be at least 0, got ", wanted);
-    while (size() < count) push_back(T(arguments...));
+    while (std::ssize(modules_) < wanted) push_back(T(arguments...));
   }
-  /// The same from a float, which must be a whole number.
-  explicit ModuleList(std::floating_point auto count, const auto&... arguments)
-      : ModuleList(static_cast<size_t>(detail::whole_number("ModuleList", "the count", count)),
-                   arguments...) {}
 
   /// Adds a last module.
-  void push_back(T module) {
-    note_change_of_layers();
-    modules_.push_back(add(std::to_string(size()), std::move(module)));
-  }
+  void push_back(T module) { modules_.push_back(add(std::to_string(size()), std::move(module))); }
   /// The number of modules.
-  [[nodiscard]] size_t size() const {
-    note_use();
-    return modules_.size();
-  }
+  [[nodiscard]] size_t size() const { return modules_.size(); }
   /// One of them.
   [[nodiscard]] const T& operator[](size_t i) const { return modules_[checked(i)]; }
   /// One of them, to freeze or switch.
   [[nodiscard]] T& operator[](size_t i) { return modules_[checked(i)]; }
   /// The first, for iteration.
-  [[nodiscard]] auto begin() const {
-    note_use();
-    return modules_.begin();
-  }
+  [[nodiscard]] auto begin() const { return modules_.begin(); }
   /// Past the last.
   [[nodiscard]] auto end() const { return modules_.end(); }
 
@@ -249,3 +265,5 @@ class ModuleList : public Module {
 };
 
 }  // namespace reel::nn
+
+REEL_API_END

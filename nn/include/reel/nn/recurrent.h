@@ -3,10 +3,13 @@
 #pragma once
 
 #include <reel/detail/flat_call.h>
+#include <reel/detail/visibility.h>
 #include <reel/nn/module.h>
 
 #include <optional>
 #include <vector>
+
+REEL_API_BEGIN
 
 namespace reel::nn {
 
@@ -26,15 +29,10 @@ namespace reel::detail {
 /// The stacking and the directions, which both cells have in common.
 class Recurrent : public nn::Module {
  protected:
-  /// From both halves of the gates' sums and the state, to the next state, whose first part is h.
-  using Transition = Tensors (*)(const Tensor& from_input, const Tensor& from_hidden,
-                                 const Tensors& state);
-
   Recurrent(const char* name, int64_t gates, int64_t input, int64_t hidden,
             const nn::RecurrentOptions& options);
-  /// The output, then the last state.
-  [[nodiscard]] Tensors run(Transition transition, const Tensor& input, Tensors state,
-                            const Tensor& lengths) const;
+  /// The output, then the last state. That has two parts for an LSTM, and one for a GRU.
+  [[nodiscard]] Tensors run(const Tensor& input, Tensors state, const Tensor& lengths) const;
 
  private:
   struct Weights {
@@ -66,17 +64,12 @@ struct LSTMOutput {
 class LSTM : public detail::Recurrent {
  public:
   /// With parameters uniform within 1 / sqrt(hidden_size).
-  LSTM(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  LSTM(A input_size, B hidden_size, const RecurrentOptions& options = {})
-      : LSTM(detail::whole_number("LSTM", "input_size", input_size),
-             detail::whole_number("LSTM", "hidden_size", hidden_size), options) {}
-  /// Runs over a sequence.
-  LSTMOutput operator()(const Tensor& input, const LSTMState& state = {}) const;
-  /// For sequences of unequal length, from 1 to L, as PyTorch's packed ones. Inputs past a length
-  /// do not count, outputs there are 0, and the state is that at the length.
-  LSTMOutput operator()(const Tensor& input, const LSTMState& state, const Tensor& lengths) const;
+  LSTM(Count input_size, Count hidden_size, const RecurrentOptions& options = {});
+  /// Runs over a sequence. `lengths`, from 1 to L, are for sequences of unequal length, as
+  /// PyTorch's packed ones. Inputs past a length do not count, outputs there are 0, and the state
+  /// is that at the length.
+  LSTMOutput operator()(const Tensor& input, const LSTMState& state = {},
+                        const Tensor& lengths = {}) const;
 };
 
 /// What a GRU returns.
@@ -88,24 +81,12 @@ struct GRUOutput {
 class GRU : public detail::Recurrent {
  public:
   /// With parameters uniform within 1 / sqrt(hidden_size).
-  GRU(int64_t input_size, int64_t hidden_size, const RecurrentOptions& options = {});
-  /// The same from floats, which must be whole numbers.
-  template <class A, detail::AnyFloat<A> B>
-  GRU(A input_size, B hidden_size, const RecurrentOptions& options = {})
-      : GRU(detail::whole_number("GRU", "input_size", input_size),
-            detail::whole_number("GRU", "hidden_size", hidden_size), options) {}
-  /// Runs over a sequence. An undefined state stands for zeros.
-  GRUOutput operator()(const Tensor& input, const Tensor& state = {}) const;
-  /// For sequences of unequal length, as with LSTM.
-  GRUOutput operator()(const Tensor& input, const Tensor& state, const Tensor& lengths) const;
+  GRU(Count input_size, Count hidden_size, const RecurrentOptions& options = {});
+  /// Runs over a sequence. An undefined state stands for zeros, and `lengths` are as for an LSTM.
+  GRUOutput operator()(const Tensor& input, const Tensor& state = {},
+                       const Tensor& lengths = {}) const;
 };
 
 }  // namespace reel::nn
 
-// So that `compile`, `vmap` and `checkpoint` take them as results.
-template <>
-inline constexpr bool reel::detail::is_result<reel::nn::LSTMState> = true;
-template <>
-inline constexpr bool reel::detail::is_result<reel::nn::LSTMOutput> = true;
-template <>
-inline constexpr bool reel::detail::is_result<reel::nn::GRUOutput> = true;
+REEL_API_END

@@ -1,8 +1,11 @@
 // The layers that have no state. Each one's call is the function of the same name in functional.h.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/nn/functional.h>
 #include <reel/nn/module.h>
+
+REEL_API_BEGIN
 
 namespace reel::nn {
 
@@ -13,10 +16,7 @@ class Stateless : public Module {
   Stateless(std::string label, Function function)
       : Module(std::move(label)), function_(std::move(function)) {}
   /// Applies the function.
-  Tensor operator()(const Tensor& x) const {
-    note_use();
-    return function_(x);
-  }
+  Tensor operator()(const Tensor& x) const { return function_(x); }
 
  private:
   Function function_;
@@ -37,31 +37,24 @@ struct Hardsigmoid : Stateless { Hardsigmoid(); };                           ///
 struct Hardswish : Stateless { Hardswish(); };                               ///< as `hardswish`
 struct Mish : Stateless { Mish(); };                                         ///< as `mish`
 struct LogSigmoid : Stateless { LogSigmoid(); };                             ///< as `log_sigmoid`
-struct GLU : Stateless { GLU(int axis = -1); };                              ///< as `glu`
+struct GLU : Stateless { GLU(Axis axis = -1); };                              ///< as `glu`
 struct Upsample : Stateless { Upsample(const InterpolateOptions& options); };  ///< as `interpolate`
 // clang-format on
 
 /// As `softmax`.
 struct Softmax : Stateless {
   /// Along that axis.
-  explicit Softmax(int axis);
-  /// A float is no axis.
-  explicit Softmax(std::floating_point auto axis) = delete;
+  explicit Softmax(Axis axis);
 };
 /// As `log_softmax`.
 struct LogSoftmax : Stateless {
   /// Along that axis.
-  explicit LogSoftmax(int axis);
-  /// A float is no axis.
-  explicit LogSoftmax(std::floating_point auto axis) = delete;
+  explicit LogSoftmax(Axis axis);
 };
 /// As `flatten`, but by default it keeps the batch axis.
 struct Flatten : Stateless {
   /// Merges the axes from `start` to `end`.
-  Flatten(int start = 1, int end = -1);
-  /// A float is no axis.
-  template <class A, detail::AnyFloat<A> B = int>
-  Flatten(A start, B end = -1) = delete;
+  Flatten(Axis start = 1, Axis end = -1);
 };
 
 /// As `max_pool1d`.
@@ -122,3 +115,5 @@ using CircularPad1d = Pad<PadMode::circular, 1>;      ///< of a sequence
 using CircularPad2d = Pad<PadMode::circular, 2>;      ///< of an image
 
 }  // namespace reel::nn
+
+REEL_API_END

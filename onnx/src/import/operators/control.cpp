@@ -34,8 +34,8 @@ Results choose(const Invocation& node) {
 }
 
 /// How a scan goes through one of its inputs or outputs.
-struct Course {
-  Course(const Invocation& node, const char* axes, const char* directions, size_t k, int rank) {
+struct ScanShape {
+  ScanShape(const Invocation& node, const char* axes, const char* directions, size_t k, int rank) {
     const Integers places = node.list(axes), ways = node.list(directions);
     axis = wrap_axis(axes, k < places.size() ? places[k] : 0, rank);
     is_reversed = k < ways.size() && ways[k] != 0;
@@ -58,7 +58,7 @@ Results loop_over_rows(const Invocation& node) {
   std::vector<Tensors> rows, collected(body.outputs.size() - carry_count);
   for (size_t k = 0; k < row_count; ++k) {
     const Tensor& x = carries[carry_count + k];
-    const Course course(node, "scan_input_axes", "scan_input_directions", k, x.ndim());
+    const ScanShape course(node, "scan_input_axes", "scan_input_directions", k, x.ndim());
     const Tensor ordered = course.oriented(x);
     Tensors& each = rows.emplace_back();
     for (int64_t t = 0; t < x.size(course.axis); ++t)
@@ -77,14 +77,14 @@ Results loop_over_rows(const Invocation& node) {
   }
   for (size_t k = 0; k < carry_count; ++k) set_output(node, k, {carries[k]});
   for (size_t k = 0; k < collected.size(); ++k) {
-    const Course course(node, "scan_output_axes", "scan_output_directions", k,
-                        collected[k][0].ndim() + 1);
+    const ScanShape course(node, "scan_output_axes", "scan_output_directions", k,
+                           collected[k][0].ndim() + 1);
     set_output(node, carry_count + k, {course.oriented(stack(collected[k], course.axis))});
   }
   return Tensors();
 }
 
-constexpr Operator rows[] = {
+constexpr Operator control_rows[] = {
     {"If then_branch else_branch", choose, all_inputs, Operator::Kind::control},
     {"Scan body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions",
@@ -93,6 +93,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators control_operators() { return rows; }
+Operators control_operators() { return control_rows; }
 
 }  // namespace reel::detail::onnx

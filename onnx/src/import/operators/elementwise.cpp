@@ -18,10 +18,15 @@ Results unary_row(const Invocation& node) {
   return of_one(node, F);
 }
 
+/// ONNX's arithmetic on bytes wraps, where reel's gives i32.
+Tensor narrowed(const Invocation& node, const Tensor& y) {
+  return y.dtype() == i32 && node[0].dtype() == u8 ? y.to(u8) : y;
+}
+
 Results folded(const Invocation& node, Tensor (*f)(Operand, Operand)) {
   Tensor y = node[0];
   for (size_t k = 1; k < node.size(); ++k) y = f(std::move(y), node[k]);
-  return y;
+  return narrowed(node, y);
 }
 template <Tensor (*F)(Operand, Operand)>
 Results folding_row(const Invocation& node) {
@@ -33,12 +38,16 @@ Results divide(const Invocation& node) {
   const Tensor a = node[0], b = node[1];
   if (is_floating(a.dtype())) return a / b;
   const Tensor quotient = floor_divide(a, b);
-  return quotient + ((quotient < 0) & (quotient * b != a));
+  return narrowed(node, quotient + ((quotient < 0) & (quotient * b != a)));
 }
 
 Results modulo(const Invocation& node) {
   const Tensor a = node[0], b = node[1];
-  if (!node.flag("fmod")) return remainder(a, b);
+  if (!node.flag("fmod")) return narrowed(node, remainder(a, b));
+  if (!is_floating(a.dtype())) {  // the least integer has no absolute value
+    const Tensor rest = remainder(a, b);
+    return narrowed(node, where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest));
+  }
   const Tensor size = remainder(abs(a), abs(b));
   return where(a < 0, -size, size);
 }
@@ -50,9 +59,38 @@ Results power(const Invocation& node) {
     const DType wide = is_floating(exponent.dtype()) ? f64 : i64;
     return pow(base.to(wide), exponent.to(wide)).to(base.dtype());
   }
-  if (node.is_known(1) && exponent.numel() == 1 && exponent.ndim() <= base.ndim())
+  if (node.is_known(1) && exponent.numel() == 1 && exponent.ndim() <= base.ndim() &&
+      (base.dtype() == f64 || static_cast<float>(node.number(1)) == node.number(1)))
     return pow(base, node.number(1));
-  return pow(base, exponent.to(base.dtype()));
+  const DType wide = exponent.dtype() == base.dtype() ? base.dtype() : f64;
+  return pow(base.to(wide), exponent.to(wide)).to(base.dtype());
+}
+
+/// The nearest float with that many digits and these exponents. Gradients pass as through a cast.
+Tensor rounded(const Tensor& x, int digits, int least, int most) {
+  const Tensor exact = x.detach().to(f64);
+  const Tensor exponent = clamp(floor(log2(abs(exact))), least, most) - (digits - 1);
+  const Tensor unit =
+      pow(2, exponent).to(f32).to(f64);  // which makes it a power of 2 to the last bit
+  const Tensor near = round(exact / unit) * unit;
+  const Tensor result = where(abs(near) < std::ldexp(2, most), near, near * HUGE_VAL).to(x.dtype());
+  return where(isfinite(result), x + (result - x.detach()), result);
+}
+
+/// A type that reel lacks lies in a wider dtype, but takes its own values.
+Results cast_to(const Invocation& node) {
+  const int64_t code = node.integer("to");
+  const DType dtype = node.dtype(code);
+  const char kind = stored_type_of(code).kind;
+  const size_t bytes = stored_type_of(code).bytes;
+  const Tensor x = node[0];
+  if (bytes == 2 && is_floating(dtype)) {
+    const Tensor real = x.to(promoted(x.dtype(), dtype));
+    return (kind == 'h' ? rounded(real, 8, -126, 127) : rounded(real, 11, -14, 15)).to(dtype);
+  }
+  if (is_floating(dtype) || bytes >= size_of(dtype)) return x.to(dtype);
+  const int64_t count = int64_t{1} << 8 * bytes, below = kind == 'i' ? count / 2 : 0;
+  return (remainder(x.to(i64) + below, count) - below).to(dtype);
 }
 
 Results clip(const Invocation& node) {
@@ -98,17 +136,18 @@ Tensor drawn(const Invocation& node, Tensor (*draw)(const Shape&, DType, Device)
   return draw(like.shape(), node.dtype(node.integer("dtype", code_of(like.dtype()))), node.device);
 }
 
+/// Its result is f32, but a timestamp must lose its offset before it is rounded to that.
 Results scaled(const Invocation& node) {
+  const DType dtype = node.dtype(code_of(f32)), wide = node[0].dtype() == f32 ? dtype : f64;
   const auto vector = [&](const char* name) {
     const AttributeProto* found = node.attribute(name);
     if (!found) refuse("needs ", name);
-    return tensor(found->reals, node.dtype(code_of(f32))).to(node.device);
+    return tensor(found->reals, wide).to(node.device);
   };
-  const Tensor offset = vector("offset");
-  return (node[0].to(offset.dtype()) - offset) * vector("scale");
+  return ((node[0].to(wide) - vector("offset")) * vector("scale")).to(dtype);
 }
 
-constexpr Operator rows[] = {
+constexpr Operator elementwise_rows[] = {
     {"Add", folding_row<add>},
     {"Sub", folding_row<sub>},
     {"Mul", folding_row<mul>},
@@ -143,7 +182,9 @@ constexpr Operator rows[] = {
     {"Reciprocal", unary_row<reciprocal>},
     {"Sqrt", unary_row<sqrt>},
     {"Exp", unary_row<exp>},
+    {"Expm1", unary_row<expm1>},
     {"Log", unary_row<log>},
+    {"Log1p", unary_row<log1p>},
     {"Erf", unary_row<erf>},
     {"Sin", unary_row<sin>},
     {"Cos", unary_row<cos>},
@@ -173,7 +214,7 @@ constexpr Operator rows[] = {
     {"Selu alpha gamma", REEL_OF_NODE(node.real("gamma", 1.05070102214813232) *
                                       nn::elu(node[0], node.real("alpha", 1.67326319217681885)))},
 
-    {"Cast to saturate round_mode", REEL_OF_NODE(node[0].to(node.dtype(node.integer("to"))))},
+    {"Cast to saturate round_mode", cast_to},
     {"CastLike saturate round_mode", REEL_OF_NODE(node[0].to(node[1].dtype())), after_first,
      Kind::of_first},
     {"ai.onnx.ml.Scaler offset scale", scaled},
@@ -190,6 +231,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators elementwise_operators() { return rows; }
+Operators elementwise_operators() { return elementwise_rows; }
 
 }  // namespace reel::detail::onnx

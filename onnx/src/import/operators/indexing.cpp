@@ -45,10 +45,16 @@ Subscripts tuples_of(const Tensor& index, int64_t batch_axes) {
 
 Tensor scattered(const Invocation& node, const Tensor& x, int axis, const Tensor& index,
                  const Tensor& updates) {
-  enum Reduction : uint8_t { none, sum, product, largest, smallest };
-  const size_t reduction = node.choice("reduction", "none add mul max min");
+  enum Reduction : uint8_t { none, sum, product, largest, smallest, average };
+  const size_t reduction = node.choice("reduction", "none add mul max min mean");
   if (reduction == none) return scatter(x, axis, index, updates);
   if (reduction == sum) return scatter_add(x, axis, index, updates);
+  if (reduction == average) {
+    const DType wide = is_floating(x.dtype()) ? f64 : i64;
+    const Tensor sums = scatter_add(x.to(wide), axis, index, updates.to(wide));
+    const Tensor counts = scatter_add(ones_like(sums), axis, index, ones_like(updates).to(wide));
+    return (wide == f64 ? sums / counts : floor_divide(sums, counts)).to(x.dtype());
+  }
   if (reduction == product) {
     Tensor y = x;
     for (int64_t k = 0; k < index.size(axis); ++k) {
@@ -84,7 +90,7 @@ Results features(const Invocation& node) {
   return picked_along(x, x.ndim() - 1, flatten(indices_of(node).to(x.device())));
 }
 
-constexpr Operator rows[] = {
+constexpr Operator indexing_rows[] = {
     {"Gather axis", gathered, after_first},
     {"GatherElements axis", gathered_elements, after_first},
     {"GatherND batch_dims",
@@ -98,6 +104,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators indexing_operators() { return rows; }
+Operators indexing_operators() { return indexing_rows; }
 
 }  // namespace reel::detail::onnx

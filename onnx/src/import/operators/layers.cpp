@@ -17,8 +17,9 @@ Tensor product_plus(const Tensor& a, const Tensor& b, const Tensor& addend) {
 
 Results general_product(const Invocation& node) {
   Tensor a = node[0], b = node[1];
-  for (const Tensor* each : {&a, &b}) require_rank("Gemm", "each factor", *each, 2, 2);
-  if (node.flag("transA")) a = transpose(a);
+  require_rank("Gemm", "the first factor", a, 1, max_rank);
+  require_rank("Gemm", "the second factor", b, 2, 2);
+  if (node.flag("transA") && a.ndim() > 1) a = transpose(a);
   if (node.flag("transB")) b = transpose(b);
   const double alpha = node.real("alpha", 1), beta = node.real("beta", 1);
   if (alpha != 1) a = (a * alpha).to(b.dtype());
@@ -29,13 +30,11 @@ Results general_product(const Invocation& node) {
 double epsilon_of(const Invocation& node) { return node.real("epsilon", 1e-5); }
 
 /// ONNX's running variance follows the biased one, and its momentum is the old value's share.
-Results batch_norm(const Invocation& node) {
-  const Tensor x = node[0];
-  require_rank("BatchNormalization", "the input", x, 2, max_rank);
+Tensors batch_normalized(const Invocation& node, const Tensor& x) {
   if (!node.run.is_training && !node.flag("training_mode") && !node.wants(1)) {
     const auto by_channel = [&](const Tensor& vector) { return along(vector, 1, x.ndim()); };
-    return (x - by_channel(node[3])) * by_channel(node[1] * rsqrt(node[4] + epsilon_of(node))) +
-           by_channel(node[2]);
+    return {(x - by_channel(node[3])) * by_channel(node[1] * rsqrt(node[4] + epsilon_of(node))) +
+            by_channel(node[2])};
   }
   Tensors results{
       nn::batch_norm(x, {}, {}, node[1], node[2], {.training = true, .eps = epsilon_of(node)})};
@@ -47,6 +46,16 @@ Results batch_norm(const Invocation& node) {
     if (const std::optional<Variable> running = node.variable(3 + k))
       running->assign(results[1 + k]);
   }
+  return results;
+}
+
+/// A vector is one channel.
+Results batch_norm(const Invocation& node) {
+  const Tensor x = node[0];
+  require_rank("BatchNormalization", "the input", x, 1, max_rank);
+  if (x.ndim() > 1) return batch_normalized(node, x);
+  Tensors results = batch_normalized(node, unsqueeze(x, 1));
+  results[0] = squeeze(results[0], 1);
   return results;
 }
 
@@ -159,7 +168,7 @@ Results attention(const Invocation& node) {
   return results;
 }
 
-constexpr Operator rows[] = {
+constexpr Operator layer_rows[] = {
     {"MatMul", REEL_OF_NODE(matmul(node[0], node[1]))},
     {"reel.MatMulAdd", REEL_OF_NODE(product_plus(node[0], node[1], node[2]))},
     {"Gemm alpha beta transA transB", general_product},
@@ -179,6 +188,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators layer_operators() { return rows; }
+Operators layer_operators() { return layer_rows; }
 
 }  // namespace reel::detail::onnx

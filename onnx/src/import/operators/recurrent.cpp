@@ -126,7 +126,7 @@ Results recur(const Invocation& node, Transition transition, const Names& activa
 #define REEL_RECURRENCE " activations clip direction hidden_size layout"
 constexpr uint8_t lengths = 0b10000;
 
-constexpr Operator rows[] = {
+constexpr Operator recurrent_rows[] = {
     {"LSTM input_forget" REEL_RECURRENCE,
      REEL_OF_NODE(recur(node, lstm_step, {"Sigmoid", "Tanh", "Tanh"}, 2)), lengths},
     {"GRU linear_before_reset" REEL_RECURRENCE,
@@ -136,6 +136,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators recurrent_operators() { return rows; }
+Operators recurrent_operators() { return recurrent_rows; }
 
 }  // namespace reel::detail::onnx

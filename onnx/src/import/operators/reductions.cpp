@@ -95,7 +95,7 @@ Results unit_vectors(const Invocation& node) {
 #define REEL_REDUCTION(name, function) \
   {name " axes keepdims noop_with_empty_axes", reducing_row<function>, after_first}
 
-constexpr Operator rows[] = {
+constexpr Operator reduction_rows[] = {
     REEL_REDUCTION("ReduceSum", sum),
     REEL_REDUCTION("ReduceMean", average),
     REEL_REDUCTION("ReduceProd", prod),
@@ -119,6 +119,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return rows; }
+Operators reduction_operators() { return reduction_rows; }
 
 }  // namespace reel::detail::onnx

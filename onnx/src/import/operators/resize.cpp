@@ -31,11 +31,11 @@ struct Stretch {
       case Coordinates::pytorch:
         return to == 1 ? 0 : (i + 0.5) / scale - 0.5;
       case Coordinates::align_corners:
-        return to == 1 ? 0 : i * (from - 1) / (exact - 1);
+        return to == 1 ? 0 : i * (from - 1) / (to - 1);
       case Coordinates::asymmetric:
         return i / scale;
       case Coordinates::crop:
-        return (from - 1) * (to == 1 ? (start + end) / 2 : start + i * (end - start) / (exact - 1));
+        return (from - 1) * (to == 1 ? (start + end) / 2 : start + i * (end - start) / (to - 1));
       case Coordinates::pixel_centres:
         return (i + 0.5) / scale;
       default:
@@ -182,7 +182,7 @@ Results resized(const Invocation& node) {
   return (x.dtype() == u8 ? clamp(round(y), 0, 255) : round(y)).to(x.dtype());
 }
 
-constexpr Operator rows[] = {
+constexpr Operator resize_rows[] = {
     {"Resize antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
      resized, after_first},
@@ -190,6 +190,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators resize_operators() { return rows; }
+Operators resize_operators() { return resize_rows; }
 
 }  // namespace reel::detail::onnx

@@ -146,7 +146,9 @@ Results bordered(const Invocation& node) {
   const size_t count = widths.size() / 2;
   if (widths.size() % 2 != 0 || (!node.has(3) && std::cmp_not_equal(count, y.ndim())))
     refuse("needs two widths for each axis, got ", widths.size());
-  const double value = node.real("value", node.number(2, 0));
+  const bool is_whole = node.has(2) && !is_floating(y.dtype());
+  const Scalar value =
+      is_whole ? Scalar(node.whole_number(2)) : Scalar(node.real("value", node.number(2, 0)));
   for (size_t k = 0; const int axis : listed_axes(node, count, y.ndim())) {
     const int64_t before = widths[k], after = widths[count + k];
     ++k;
@@ -197,7 +199,7 @@ Results space_to_depth(const Invocation& node) {
   return reshape(y, {n, c * side * side, h, w});
 }
 
-constexpr Operator rows[] = {
+constexpr Operator shape_rows[] = {
     {"Identity", REEL_OF_NODE(node[0])},
     {"Shape start end", sizes, all_inputs, Kind::of_shape},
     {"Size", REEL_OF_NODE(scalar(node[0].numel())), all_inputs, Kind::of_shape},
@@ -221,6 +223,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators shape_operators() { return rows; }
+Operators shape_operators() { return shape_rows; }
 
 }  // namespace reel::detail::onnx

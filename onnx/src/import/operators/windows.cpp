@@ -226,8 +226,11 @@ Results max_pooling(const Invocation& node) {
     const auto [values, tap] =
         max(pool.taps(y, axis, axis, -HUGE_VAL, -HUGE_VAL), -1, {.keepdim = true});
     y = squeeze(values, -1);
-    if (positions.defined())
-      positions = squeeze(gather(pool.taps(positions, axis, axis, -1, -1), -1, tap), -1);
+    if (!positions.defined()) continue;
+    // Where the maximum is -inf, an element must win the tie with the padding.
+    const Tensor places = pool.taps(positions, axis, axis, -1, -1);
+    const Tensor first_inside = argmax((places >= 0).to(i32), -1, {.keepdim = true});
+    positions = squeeze(gather(places, -1, where(values == -HUGE_VAL, first_inside, tap)), -1);
   }
   return Tensors{y.to(pool.x.dtype()), positions};
 }
@@ -253,7 +256,7 @@ Results average_pooling(const Invocation& node) {
 
 #define REEL_WINDOW " auto_pad dilations kernel_shape pads strides "
 
-constexpr Operator rows[] = {
+constexpr Operator window_rows[] = {
     {"Conv" REEL_WINDOW "group", convolution},
     {"ConvTranspose" REEL_WINDOW "group output_padding output_shape", transposed_convolution},
     {"MaxPool" REEL_WINDOW "ceil_mode storage_order", max_pooling},
@@ -262,6 +265,6 @@ constexpr Operator rows[] = {
 
 }  // namespace
 
-Operators window_operators() { return rows; }
+Operators window_operators() { return window_rows; }
 
 }  // namespace reel::detail::onnx

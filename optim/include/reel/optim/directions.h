@@ -1,8 +1,11 @@
 // The rules that say where to look next. They use only what a user's own rule could use.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/optim/line.h>
 #include <reel/state_dict.h>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -62,7 +65,8 @@ struct ConjugateGradient {
   /// A more exact search, which conjugacy needs.
   static StrongWolfe default_search() { return {.c2 = 0.1}; }
 
-  detail::ConjugateMemory internal = {};  ///< no part of the API
+  static constexpr bool takes_any_units = true;  ///< `minimize` may rescale the variables for it
+  detail::ConjugateMemory internal = {};         ///< no part of the API
 };
 
 /// Keeps a dense estimate of the inverse Hessian: for up to a few thousand variables.
@@ -78,7 +82,8 @@ struct BFGS {
   /// Restores it.
   void load_state_dict(const StateDict& state);
 
-  detail::BfgsMemory internal = {};  ///< no part of the API
+  static constexpr bool takes_any_units = true;  ///< `minimize` may rescale the variables for it
+  detail::BfgsMemory internal = {};              ///< no part of the API
 };
 
 /// BFGS from the last few steps alone (Nocedal 1980), in time and memory linear in the variables.
@@ -96,7 +101,8 @@ struct LBFGS {
   /// Restores them.
   void load_state_dict(const StateDict& state);
 
-  detail::LbfgsMemory internal = {};  ///< no part of the API
+  static constexpr bool takes_any_units = true;  ///< `minimize` may rescale the variables for it
+  detail::LbfgsMemory internal = {};             ///< no part of the API
 };
 
 /// Solves Newton's equation roughly, by conjugate gradients on Hessian-vector products, and stops
@@ -109,8 +115,11 @@ struct NewtonCG {
   /// 1, unless the Hessian gave no scale.
   [[nodiscard]] double first_step() const { return internal.has_scale ? 1 : 0; }
 
-  detail::NewtonMemory internal = {};  ///< no part of the API
+  static constexpr bool takes_any_units = true;  ///< `minimize` may rescale the variables for it
+  detail::NewtonMemory internal = {};            ///< no part of the API
 };
 
 }  // namespace direction
 }  // namespace reel::optim
+
+REEL_API_END

@@ -3,9 +3,12 @@
 #pragma once
 
 #include <reel/detail/update_attrs.h>
+#include <reel/detail/visibility.h>
 #include <reel/optim/optimizer.h>
 
 #include <array>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -130,3 +133,5 @@ class Muon : public GradientOptimizer {
 };
 
 }  // namespace reel::optim
+
+REEL_API_END

@@ -1,7 +1,10 @@
 // Nonlinear least squares.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/optim/minimize.h>
+
+REEL_API_BEGIN
 
 namespace reel::optim {
 
@@ -41,3 +44,5 @@ Result least_squares(const Closure& residuals, const std::vector<Variable>& vari
 [[nodiscard]] Tensor covariance(const Function& residuals, const Tensor& x);
 
 }  // namespace reel::optim
+
+REEL_API_END

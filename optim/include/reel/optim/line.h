@@ -1,10 +1,13 @@
 // The objective along a direction, and the searches that choose a step on it.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/functional.h>
 
 #include <limits>
 #include <memory>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 class Driver;
@@ -87,3 +90,5 @@ struct HagerZhang {
 };
 
 }  // namespace reel::optim
+
+REEL_API_END

@@ -2,12 +2,15 @@
 // leave no trace, and if anything but a NumericalError is thrown, everything stays as it was.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/optim/optimizer.h>
 #include <reel/optim/rules.h>
 
 #include <iosfwd>
 #include <memory>
 #include <optional>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 class Driver;
@@ -41,8 +44,9 @@ struct MinimizeOptions {
   std::optional<double> gradient_tolerance = {};
   std::function<bool(const Iterate&)> callback = {};  ///< after each step; false stops
   /// Puts `Result::x` on the tape, as a function of all that the objective captures and that takes
-  /// a gradient, by the implicit function theorem. That gives first derivatives, in reverse mode.
-  /// The objective need not outlive the call.
+  /// a gradient, and of the bounds, by the implicit function theorem. That gives first derivatives.
+  /// They are a NumericalError at a kink, far from a solution, and where the result depends on a
+  /// direction in which the Hessian is singular. The objective need not outlive the call.
   bool differentiable = false;
 };
 
@@ -138,3 +142,5 @@ class AdamSLS : public Optimizer {
 };
 
 }  // namespace reel::optim
+
+REEL_API_END

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <reel/detail/flag.h>
+#include <reel/detail/visibility.h>
 #include <reel/functional.h>
 #include <reel/state_dict.h>
 #include <reel/variable.h>
@@ -12,8 +13,11 @@
 #include <string>
 #include <vector>
 
+REEL_API_BEGIN
+
 namespace reel::detail {
 class FusedOptimizer;
+struct ParameterOrder;
 }  // namespace reel::detail
 
 namespace reel::optim {
@@ -21,6 +25,11 @@ namespace reel::optim {
 class Schedule;
 
 /// Updates a fixed list of variables. It moves and is never copied, as copies would share state.
+///
+/// The first step of a built-in optimizer, or of a GradientOptimizer, throws if the loss depends on
+/// none of its parameters, or on a trainable Variable that nothing trains or saves, such as that of
+/// a layer which has skipped `add`. Any step throws if `replace` has taken a parameter out of its
+/// model.
 class Optimizer {
  public:
   /// Takes over the other's variables and state.
@@ -32,9 +41,10 @@ class Optimizer {
   /// The closure builds the loss and returns it; the optimizer differentiates it when it needs to,
   /// and touches no `Variable::grad()`. Returns the loss before the step, detached.
   virtual Tensor step(const Closure& loss) = 0;
-  /// A snapshot of the state, in which parameters go by position.
+  /// A snapshot of the state. Parameters go by position, with a fingerprint of their values.
   [[nodiscard]] virtual StateDict state_dict() const;
-  /// Loads everything or, if names or shapes differ, nothing.
+  /// Loads everything or, if names or shapes differ, nothing. If the parameters have the saved
+  /// values in another order, now or at the next step, each gets its own state.
   virtual void load_state_dict(const StateDict& state);
   /// Each variable once, in the order given.
   [[nodiscard]] std::vector<Variable> parameters() const { return parameters_; }
@@ -49,8 +59,22 @@ class Optimizer {
 
  private:
   friend class GradientOptimizer;
+  friend class AdamSLS;
+  friend class Descent;
+  friend class SLS;
+
+  /// As `add_state`, for a cell that belongs to parameter k.
+  Variable add_state_of(size_t k, const std::string& name, const Tensor& initial);
+  /// What each step starts with. Returns whether the loss is yet to be checked.
+  bool begin_step(const char* op);
+  void note_checked_loss();
+  /// Moves the loaded state to the parameters that have those fingerprints. False if none has one.
+  bool follow_fingerprints(const char* op, const std::vector<int64_t>& saved);
   std::vector<Variable> parameters_;
   std::map<std::string, Variable> state_;
+  std::shared_ptr<detail::ParameterOrder> order_;
+  bool has_checked_loss_ = false;
+  detail::Flag settings_{true};  // a recorded step reads it, and so ends when it is outdated
 };
 
 /// An optimizer that moves each parameter by a rule on its gradient. A step that throws changes no
@@ -128,7 +152,6 @@ class GradientOptimizer : public Optimizer {
   double weight_decay_;
   std::vector<Member> members_;
   std::optional<ScheduleStart> schedule_start_;  // until the rate is next set
-  detail::Flag settings_{true};  // a recorded step reads it, and so ends when the groups change
 };
 
 /// Scales all gradients by min(1, max_norm / (norm + 1e-6)), and returns their norm from before.
@@ -136,3 +159,5 @@ Tensor clip_grad_norm(const std::vector<Variable>& variables, double max_norm,
                       double norm_type = 2);
 
 }  // namespace reel::optim
+
+REEL_API_END

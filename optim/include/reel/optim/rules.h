@@ -1,9 +1,12 @@
 // Holders for a search or a direction of any type.
 #pragma once
 
+#include <reel/detail/visibility.h>
 #include <reel/optim/directions.h>
 
 #include <any>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -75,6 +78,8 @@ class LineSearch : detail::HeldRule {
 
 /// Holds a copy of a built-in direction or a user's own, lambdas included. Beside the members that
 /// a LineSearch uses, it uses the rule's `first_step()` and `default_search()` where it has them.
+/// A rule that declares `static constexpr bool takes_any_units = true` lets `minimize` rescale
+/// badly scaled variables: its `Iterate` and its direction are then in the rescaled ones.
 class Direction : detail::HeldRule {
  public:
   /// Copies the rule.
@@ -91,9 +96,7 @@ class Direction : detail::HeldRule {
           if constexpr (requires(D d) { d.default_search(); }) return as<D>(held).default_search();
           return StrongWolfe{};
         }),
-        takes_any_units_(std::same_as<D, direction::LBFGS> || std::same_as<D, direction::BFGS> ||
-                         std::same_as<D, direction::ConjugateGradient> ||
-                         std::same_as<D, direction::NewtonCG>) {}
+        takes_any_units_(requires { requires D::takes_any_units; }) {}
 
   /// The next direction.
   Tensor operator()(const Iterate& at) { return next_(rule_, at); }
@@ -119,3 +122,5 @@ class Direction : detail::HeldRule {
 };
 
 }  // namespace reel::optim
+
+REEL_API_END

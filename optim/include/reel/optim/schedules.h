@@ -6,10 +6,13 @@
 // function replace it.
 #pragma once
 
-#include <reel/detail/counts.h>
+#include <reel/count.h>
+#include <reel/detail/visibility.h>
 #include <reel/optim/optimizer.h>
 
 #include <functional>
+
+REEL_API_BEGIN
 
 namespace reel::detail {
 
@@ -69,10 +72,7 @@ class Schedule {
 /// Multiplies the rate by `gamma` after every `step_size` steps.
 struct StepLR : Schedule {
   /// For that optimizer.
-  StepLR(GradientOptimizer& optimizer, int64_t step_size, double gamma = 0.1);
-  /// The same from a float, which must be a whole number.
-  StepLR(GradientOptimizer& optimizer, std::floating_point auto step_size, double gamma = 0.1)
-      : StepLR(optimizer, detail::whole_number("StepLR", "step_size", step_size), gamma) {}
+  StepLR(GradientOptimizer& optimizer, Count step_size, double gamma = 0.1);
 };
 
 /// Multiplies the rate by `gamma` at each step.
@@ -84,12 +84,7 @@ struct ExponentialLR : Schedule {
 /// Half a cosine wave down to `eta_min` at step `t_max`; the wave then goes on.
 struct CosineAnnealingLR : Schedule {
   /// For that optimizer.
-  CosineAnnealingLR(GradientOptimizer& optimizer, int64_t t_max, double eta_min = 0);
-  /// The same from a float, which must be a whole number.
-  CosineAnnealingLR(GradientOptimizer& optimizer, std::floating_point auto t_max,
-                    double eta_min = 0)
-      : CosineAnnealingLR(optimizer, detail::whole_number("CosineAnnealingLR", "t_max", t_max),
-                          eta_min) {}
+  CosineAnnealingLR(GradientOptimizer& optimizer, Count t_max, double eta_min = 0);
 };
 
 /// The line of a LinearLR.
@@ -117,13 +112,8 @@ struct OneCycleOptions {
 /// `total_steps` the rate stays at its last value.
 struct OneCycleLR : Schedule {
   /// For that optimizer.
-  OneCycleLR(GradientOptimizer& optimizer, double max_lr, int64_t total_steps,
+  OneCycleLR(GradientOptimizer& optimizer, double max_lr, Count total_steps,
              OneCycleOptions options = {});
-  /// The same from a float, which must be a whole number.
-  OneCycleLR(GradientOptimizer& optimizer, double max_lr, std::floating_point auto total_steps,
-             OneCycleOptions options = {})
-      : OneCycleLR(optimizer, max_lr,
-                   detail::whole_number("OneCycleLR", "total_steps", total_steps), options) {}
 };
 
 /// One schedule after another. At each milestone the next one begins at its own step 0, from the
@@ -181,3 +171,5 @@ class ReduceLROnPlateau {
 };
 
 }  // namespace reel::optim
+
+REEL_API_END

@@ -1,0 +1,139 @@
+#include "trace/function_tracer.h"
+
+#include <reel/detail/fail.h>
+#include <reel/detail/flat_call.h>
+
+#include <algorithm>
+
+namespace reel::detail {
+
+std::string Obstacle::text() const {
+  switch (kind) {
+    case Kind::host_read:
+      return join(op, " reads a value on the host", action);
+    case Kind::custom_op:
+      return join("the custom op ", op, " runs code of its own on the host");
+    case Kind::bad_values:
+      return "it catches an error that depends on values";
+    case Kind::escaping_tensor:
+      return "it keeps a tensor that it computes outside of its results and Variables";
+    case Kind::lasting_variable:
+      return "it makes a Variable that outlives the call";
+    default:
+      return join(op, " ", action);
+  }
+}
+
+const Trace::CellRead* Trace::read_of(const Cell& cell) const {
+  const size_t* const position = read_positions.find(cell.id());
+  return position ? &reads[*position] : nullptr;
+}
+
+const Obstacle* Trace::main_obstacle() const {
+  const auto lasting = std::ranges::find(obstacles, false, &Obstacle::may_pass);
+  return lasting != obstacles.end() ? &*lasting : obstacles.empty() ? nullptr : obstacles.data();
+}
+
+void Trace::restore_flags() const {
+  for (const auto& [flag, before] : written_flags) flag->value = before;
+}
+
+void FunctionTracer::run(const std::function<void()>& function) {
+  if (!transaction_) transaction_.emplace();
+  try {
+    function();
+  } catch (...) {
+    trace_.error = std::current_exception();
+  }
+  trace_.writes = &transaction_->lasting_writes();
+  if (!trace_.reads.empty()) {
+    std::erase_if(*trace_.writes, [&](const Transaction::Write& write) {
+      const Trace::CellRead* const read = trace_.read_of(write.cell);
+      return read && read->input && are_identical({&write.value, 1}, {&read->stand_in, 1});
+    });
+  }
+  if (new_cells_.empty()) return;
+  const auto is_alive = [](const LeafOwner& owner) { return !owner.expired(); };
+  const auto is_new = [&](const Transaction::Write& write) { return has_made(write.cell); };
+  if (std::ranges::any_of(new_variables_, is_alive) || std::ranges::any_of(*trace_.writes, is_new))
+    note({Obstacle::Kind::lasting_variable});
+}
+
+void FunctionTracer::note(Obstacle obstacle) {
+  if (std::ranges::count(trace_.obstacles, obstacle.kind, &Obstacle::kind) > 0) return;
+  on_obstacle(trace_.obstacles.emplace_back(std::move(obstacle)));
+}
+
+bool FunctionTracer::is_first_read(const Cell& cell) const {
+  return transaction_ && !trace_.writes && !trace_.read_of(cell) && !transaction_->covers(cell) &&
+         !has_made(cell);
+}
+
+// The stand-in has an array of its own, so a snapshot of the cell from before the call is a
+// constant.
+void FunctionTracer::on_cell_read(const Cell& cell) {
+  if (!is_first_read(cell)) return;
+  Trace::CellRead read{cell, cell.get()};
+  if (becomes_input(read.value)) {
+    read.input = graph.inputs.size();
+    read.stand_in = add_input(read.value);
+    transaction_->write(cell, read.stand_in);
+  }
+  trace_.reads.push_back(std::move(read));
+  trace_.read_positions.add(cell.id(), trace_.reads.size() - 1);
+}
+
+void FunctionTracer::on_flag_write(const Flag& flag) {
+  if (std::ranges::count(trace_.written_flags, flag.state(), &Trace::FlagWrite::flag) == 0)
+    trace_.written_flags.push_back({flag.state(), flag.state()->value});
+}
+
+void FunctionTracer::on_root(const Tensor& root, const Tensor* source) {
+  Tracer::on_root(root, source);
+  if (entry_of(root)->kind == Entry::Kind::leaf)
+    new_variables_.push_back(entry_of(root)->payload<LeafOwner>());
+}
+
+void FunctionTracer::on_host_read(const char* op, const Tensor& /*value*/) {
+  note({Obstacle::Kind::host_read, op});
+}
+void FunctionTracer::on_host_work(const char* op, const char* what) {
+  note({Obstacle::Kind::host_state, op, what});
+}
+void FunctionTracer::on_bad_values(const Call& call) {
+  note({Obstacle::Kind::bad_values, about(call.prim).name});
+}
+void FunctionTracer::on_custom_op(const CustomCall& call) {
+  note({Obstacle::Kind::custom_op, call.name});
+}
+
+int FunctionTracer::references_to(const Array& array) const {
+  int count = Tracer::references_to(array);
+  for (const Trace::CellRead& read : trace_.reads)
+    count += (Access::array(read.value) == &array ? 1 : 0) +
+             (Access::array(read.stand_in) == &array ? 1 : 0);
+  return count;
+}
+
+void FunctionTracer::write_in_place(const Cell& cell, const Tensor& positions) {
+  if (outer() || has_made(cell) || modes.transaction != &*transaction_ ||
+      !transaction_->is_outermost() || !CellSection().owns(cell))
+    return;
+  let_go();
+  const Array &owner = layout_of(cell.committed()), &present = layout_of(cell.read());
+  if (owner.base || (&present != &owner && present.base != &owner)) return;
+  // The cell holds the owner, and the transaction the present view. The stand-in is another view.
+  const Trace::CellRead* const read = trace_.read_of(cell);
+  const Array* const stand_in = read ? Access::array(read->stand_in) : nullptr;
+  int views = 0;
+  for (const Array* view : {&present, stand_in == &present ? nullptr : stand_in}) {
+    if (!view || view == &owner) continue;
+    if (view->refs.count() != references_to(*view) + (view == &present ? 1 : 0)) return;
+    ++views;
+  }
+  if (owner.refs.count() != references_to(owner) + views + 1) return;
+  transaction_->undo_log.note(present, layout_of(positions));
+  absorb();
+}
+
+}  // namespace reel::detail

@@ -1,0 +1,99 @@
+// The caching allocator for host memory: tensors, tape entries and kernels' scratch space.
+#pragma once
+
+#include <reel/detail/pooled_list.h>
+#include <reel/detail/visibility.h>
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+REEL_INTERNAL_BEGIN
+
+namespace reel::detail {
+
+inline constexpr size_t block_alignment = 64;
+
+/// Sizes go in steps of 64 bytes up to 1 KiB, then in eight steps to each doubling.
+constexpr int size_class_of(size_t bytes) {
+  if (bytes <= 1024) return bytes == 0 ? 0 : static_cast<int>((bytes - 1) / 64);
+  const int shift = static_cast<int>(std::bit_width(bytes - 1)) - 4;
+  return 8 * (shift - 6) + static_cast<int>((bytes - 1) >> shift);
+}
+
+constexpr size_t bytes_of_class(int size_class) {
+  const auto index = static_cast<size_t>(size_class);
+  return index < 16 ? 64 * (index + 1) : (index % 8 + 9) << (index / 8 + 5);
+}
+
+inline constexpr int size_class_count = size_class_of(size_t{1} << 62) + 1;
+inline constexpr int small_class_count = size_class_of(size_t{64} << 10) + 1;
+
+struct FreeBlock {
+  FreeBlock* next;
+};
+
+/// Small blocks that one thread reuses without a lock.
+struct ThreadCache {
+  size_t room = 0;  // bytes that it may still take; 0 before the thread enrols and after it ends
+  FreeBlock* lists[small_class_count] = {};
+};
+
+extern constinit thread_local ThreadCache thread_cache;
+
+void* take_shared_block(int size_class);
+void return_shared_block(void* block, int size_class) noexcept;
+
+/// Whether the library was built with AddressSanitizer. A program and the library hand blocks to
+/// each other and may differ in that, so the inline code here must not go by its own flags.
+extern const bool poisons_blocks;
+/// Makes AddressSanitizer report any access to the block past its first `bytes`.
+[[gnu::cold]] void poison_past(void* block, int size_class, size_t bytes) noexcept;
+
+/// `bytes` of uninitialized memory, where `size_class` is `size_class_of(bytes)`.
+inline void* take_block(int size_class, size_t bytes) {
+  void* block = nullptr;
+  if (size_class < small_class_count && thread_cache.lists[size_class]) [[likely]] {
+    block = thread_cache.lists[size_class];
+    thread_cache.lists[size_class] = thread_cache.lists[size_class]->next;
+    thread_cache.room += bytes_of_class(size_class);
+  } else {
+    block = take_shared_block(size_class);
+  }
+  if (poisons_blocks) poison_past(block, size_class, bytes);
+  return block;
+}
+
+inline void return_block(void* block, int size_class) noexcept {
+  const size_t bytes = bytes_of_class(size_class);
+  if (poisons_blocks) poison_past(block, size_class, 0);
+  if (size_class >= small_class_count || thread_cache.room < bytes) [[unlikely]] {
+    return return_shared_block(block, size_class);
+  }
+  thread_cache.room -= bytes;
+  static_cast<FreeBlock*>(block)->next = thread_cache.lists[size_class];
+  thread_cache.lists[size_class] = static_cast<FreeBlock*>(block);
+}
+
+/// Uninitialized elements for the length of a scope.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count)
+      : count_(static_cast<size_t>(count)), data_(PooledAllocator<T>().allocate(count_)) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { PooledAllocator<T>().deallocate(data_, count_); }
+
+  [[nodiscard]] T* data() const { return data_; }
+  T& operator[](int64_t i) const { return data_[i]; }
+
+ private:
+  size_t count_;
+  T* data_;
+};
+
+}  // namespace reel::detail
+
+REEL_INTERNAL_END

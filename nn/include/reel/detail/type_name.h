@@ -1,0 +1,16 @@
+// The name of a type, for programs that are built without RTTI too.
+#pragma once
+
+#include <string_view>
+
+namespace reel::detail {
+
+/// The name of T with its namespaces, cut from the compiler's "... [with T = name]".
+template <class T>
+constexpr auto type_name() {
+  const std::string_view signature = __PRETTY_FUNCTION__;
+  const size_t start = signature.find("T = ") + 4;
+  return signature.substr(start, signature.size() - 1 - start);
+}
+
+}  // namespace reel::detail
