@@ -1,5 +1,5 @@
 reel_layer(autograd USES reel_compiler SOURCES
-  src/tape/anomaly.cpp src/tape/backward.cpp src/tape/compound_op.cpp src/tape/custom_op.cpp
+  src/tape/anomaly.cpp src/tape/backward.cpp src/tape/compound_op.cpp
   src/tape/dot.cpp src/tape/entry.cpp src/tape/forward.cpp src/tape/hidden_zeros.cpp
   src/tape/parameter_checks.cpp src/tape/subtape.cpp src/tape/variable.cpp
   src/rules/batching.cpp src/rules/decompositions.cpp src/rules/elementwise.cpp src/rules/layers.cpp
@@ -9,9 +9,13 @@ reel_layer(autograd USES reel_compiler SOURCES
   src/compile/fixed_paths.cpp src/compile/fixed_recorder.cpp src/compile/follower.cpp
   src/compile/path.cpp src/compile/recording.cpp src/compile/script.cpp src/compile/script_cache.cpp
   src/compile/script_recorder.cpp src/compile/script_runner.cpp src/compile/taped_call.cpp
-  src/scan/close_loop.cpp src/scan/dependence.cpp src/scan/loop.cpp src/scan/scan.cpp
-  src/scan/trace_step.cpp
-  src/vmap/batched_graph.cpp src/vmap/vmap.cpp
+  src/nested/batched_graph.cpp src/nested/dependence.cpp src/nested/host_function.cpp
+  src/nested/procedure.cpp
+  src/custom/custom_op.cpp src/custom/eager_op.cpp
+  src/scan/close_loop.cpp src/scan/loop.cpp src/scan/loop_dependence.cpp src/scan/odeint.cpp
+  src/scan/scan.cpp src/scan/taped_loop.cpp src/scan/trace_step.cpp src/scan/while_loop.cpp
+  src/implicit/implicit.cpp src/implicit/residuals.cpp
+  src/vmap/batcher.cpp src/vmap/guards.cpp src/vmap/vmap.cpp
   src/derivatives/functional.cpp src/derivatives/jacobians.cpp src/derivatives/matrix_functions.cpp
   src/derivatives/packing.cpp src/derivatives/sparsity.cpp
   src/gradcheck/checker.cpp src/gradcheck/differences.cpp src/gradcheck/gradcheck.cpp)

@@ -187,7 +187,7 @@ get_filename_component(shared ${PROJECT_SOURCE_DIR}/../shared ABSOLUTE)
 set(programs ${PROJECT_SOURCE_DIR}/examples/small_network.cpp)
 if(EXISTS ${shared}/acceptance)
   foreach(name armijo branches captures compile derivatives faults fitting minimize models reductions
-               scalars specs training transforms defaults)
+               scalars specs training transforms defaults loops solvers constrained science)
     list(APPEND programs ${shared}/acceptance/${name}.cpp)
   endforeach()
   set(cases ${shared}/conformance ${shared}/more-ops)

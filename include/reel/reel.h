@@ -22,6 +22,7 @@
 #include <reel/optim/gradient_optimizers.h>
 #include <reel/optim/least_squares.h>
 #include <reel/optim/minimize.h>
+#include <reel/optim/roots.h>
 #include <reel/optim/schedules.h>
 #include <reel/state_dict.h>
 #include <reel/version.h>

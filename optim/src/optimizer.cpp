@@ -183,6 +183,12 @@ void GradientOptimizer::add_slot(const std::string& name, const Function& initia
   }
 }
 
+const std::vector<Variable>& GradientOptimizer::slots(size_t parameter) const {
+  if (parameter >= members_.size())
+    fail("slots", "there is no parameter ", parameter, " among ", members_.size());
+  return members_[parameter].slots;
+}
+
 void GradientOptimizer::set_lr(double lr) {
   require_at_least_zero("set_lr", "the learning rate", lr);
   lr_.assign(scalar(lr));

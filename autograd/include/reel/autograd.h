@@ -7,6 +7,7 @@
 #include <reel/grad.h>
 #include <reel/gradcheck.h>
 #include <reel/matrix_functions.h>
+#include <reel/odeint.h>
 #include <reel/ops.h>
 #include <reel/profiler.h>
 #include <reel/scan.h>

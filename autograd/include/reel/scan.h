@@ -4,6 +4,7 @@
 #include <reel/detail/flat_call.h>
 #include <reel/detail/visibility.h>
 
+#include <limits>
 #include <memory>
 
 REEL_API_BEGIN
@@ -16,7 +17,19 @@ struct ScanOptions {
       false;  ///< from the last row of `xs` to the first; `ys` stays in the order of `xs`
 };
 
+/// When `while_loop` gives up.
+struct WhileOptions {
+  /// After so many, the loop ends as if the condition had failed.
+  int64_t max_iterations = std::numeric_limits<int64_t>::max();
+};
+
 namespace detail {
+
+using ListFunction = std::function<Tensors(const Tensors&)>;
+using ListCondition = std::function<Tensor(const Tensors&)>;
+
+Tensors call_while(const ListCondition& condition, const ListFunction& step, Tensors start,
+                   WhileOptions options);
 
 /// What goes into an iteration of a loop, or comes out of it; or the same with the rows of all
 /// iterations.
@@ -87,6 +100,36 @@ template <class F, class Carry = Tensors, class Xs = Tensors>
   };
   const Carried last = call_scan(on_lists, {as_list(start), as_list(xs)}, options);
   return Whole(from_list<Carry>(last.carries), from_list<Y>(last.rows));
+}
+
+/// `while (condition(carry)) carry = step(carry);` for a carry that is a Tensor or Tensors.
+///
+/// Both functions are recorded as a `scan`'s step is, so the loop is one program whatever its
+/// length. Under `vmap` each sample stops by itself, and then neither changes nor throws.
+/// Derivatives are of any order, in both modes, and their memory follows the iterations that ran. A
+/// condition that gives a C++ `bool` makes it a plain loop.
+template <class Condition, class Step, class Carry = Tensors>
+[[nodiscard]] detail::TensorOrList<Carry> while_loop(Condition condition, Step step,
+                                                     const Carry& start, WhileOptions options = {}) {
+  using namespace detail;
+  static_assert(TensorsLike<Carry>, "while_loop: the start must be a Tensor or Tensors");
+  using Value = TensorOrList<Carry>;
+  if constexpr (std::is_arithmetic_v<std::invoke_result_t<Condition&, const Value&>>) {
+    Value carry = from_list<Carry>(as_list(start));
+    for (int64_t k = 0; k < options.max_iterations && condition(std::as_const(carry)); ++k)
+      carry = step(std::as_const(carry));
+    return carry;
+  } else {
+    const auto holds = [&](const Tensors& list) -> Tensor {
+      const Value carry = from_list<Carry>(list);
+      return condition(carry);
+    };
+    const auto next = [&](const Tensors& list) {
+      const Value carry = from_list<Carry>(list);
+      return as_list<Value>(step(carry));
+    };
+    return from_list<Carry>(call_while(holds, next, as_list(start), options));
+  }
 }
 
 /// A function that saves nothing between its inputs and its results, as made by `checkpoint`.

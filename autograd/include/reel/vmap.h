@@ -77,8 +77,12 @@ class Mapped {
 ///
 ///     vmap([&](const Tensor& x, const Tensor& y) { return grad(loss(net(x), y), parameters); })
 ///
-/// gives per-sample gradients. Each sample makes its own random draws. Reading a mapped value on
-/// the host, or keeping one in a Variable or anywhere else, throws.
+/// gives per-sample gradients. Each sample makes its own random draws.
+///
+/// At a plain `if` or `while` on a mapped value, the samples that agree go on together, and `f` runs
+/// again for those that leave the path. A sample for which `f` reads a number on the host, as
+/// `minimize` does, runs alone. So the results are those of a loop, for any `f` with no side effect.
+/// Keeping a mapped value in a Variable, or anywhere else, throws.
 template <class F>
 [[nodiscard]] Mapped<F> vmap(F f, VmapOptions options = {}) {
   return Mapped<F>(std::move(f), options);

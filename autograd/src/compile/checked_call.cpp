@@ -56,7 +56,10 @@ class CheckedCall final : public ScriptRecorder {
     const Unobserved unobserved;
     if (trace_.error) end_with_error();
     // If the function has moved on to other data, the error of its first run must not get lost.
-    if (std::ranges::count(trace_.obstacles, Obstacle::Kind::bad_values, &Obstacle::kind) == 0) {
+    const auto may_explain = [](const Obstacle& each) {
+      return each.kind == Obstacle::Kind::bad_values || each.kind == Obstacle::Kind::custom_op;
+    };
+    if (std::ranges::none_of(trace_.obstacles, may_explain)) {
       roll_back();
       std::rethrow_exception(error);
     }
@@ -95,6 +98,9 @@ class CheckedCall final : public ScriptRecorder {
     }
     if (mode_ == Mode::recording) {
       if (const auto obstacle = obstacle_in(graph)) note(*obstacle);
+      // A later pass would call it again, when the variable may have changed.
+      if (!borrowing_op_.empty() && std::ranges::any_of(results.tensors, &Tensor::requires_grad))
+        note({Obstacle::Kind::custom_op, borrowing_op_});
     }
     mode_ == Mode::recording ? record_and_replay(results, replaces_tape) : end_eagerly();
   }
@@ -245,34 +251,52 @@ class CheckedCall final : public ScriptRecorder {
       Tracer::on_apply(call, outputs);
   }
 
-  const Graph::Op* match_scan(const Scan& scan, const Tensors& operands, bool is_taped) {
+  const Graph::Op* match_callee(const Callee& callee, const Tensors& operands, bool is_taped) {
     Inputs inputs;
     for (const Tensor& operand : operands) inputs.push_back(&operand);
-    return follower_.match({Prim::scan, {}, &scan, inputs, is_taped});
+    return follower_.match({Prim::nested, {}, &callee, inputs, is_taped});
   }
 
-  std::optional<Tensors> intercept_scan(const Scan& scan, const Tensors& operands,
-                                        bool is_taped) override {
+  std::optional<Tensors> intercept_nested_call(const Callee& callee, const Tensors& operands,
+                                               bool is_taped) override {
     if (mode_ != Mode::following || !follower_.member()) return {};
-    if (!follower_.member()->script->escapes().empty() && checks_values(scan.body)) return {};
-    deferred_scan_ = match_scan(scan, operands, is_taped);
-    if (!deferred_scan_) return {};
-    Tensors outputs(deferred_scan_->outputs.size());
-    follower_.defer(*deferred_scan_, outputs.data());
+    if (callee.checks_values() && !follower_.member()->script->escapes().empty()) return {};
+    deferred_call_ = match_callee(callee, operands, is_taped);
+    if (!deferred_call_) return {};
+    Tensors outputs(deferred_call_->outputs.size());
+    follower_.defer(*deferred_call_, outputs.data());
     return outputs;
   }
 
-  void on_scan(const ScanCall& call) override {
+  void on_nested_call(const NestedCall& call) override {
     if (mode_ == Mode::following) {
-      const Graph::Op* op = std::exchange(deferred_scan_, nullptr);
+      const Graph::Op* op = std::exchange(deferred_call_, nullptr);
       if (!op) {
-        op = match_scan(*call.scan, call.operands, call.whole.requires_grad());
-        if (op) follower_.accept(*op, call.outputs);
+        op = match_callee(*call.callee, call.operands, call.whole.requires_grad());
+        if (op && has_layouts_of(*op, call.outputs)) {
+          follower_.accept(*op, call.outputs);
+        } else if (op) {
+          return note({Obstacle::Kind::custom_op, call.callee->name()});
+        }
       }
       if (op) return add_routes(call, route_through(*op), follower_.position().op - 1);
       leave_scripts(false);
     }
-    if (mode_ == Mode::recording) Tracer::on_scan(call);
+    if (mode_ == Mode::recording) Tracer::on_nested_call(call);
+  }
+
+  /// Only a custom op can give other layouts for the same operands.
+  [[nodiscard]] bool has_layouts_of(const Graph::Op& op, const Tensors& outputs) const {
+    const Graph& recorded = follower_.member()->script->graph;
+    return std::ranges::equal(op.outputs, outputs, [&](size_t value, const Tensor& output) {
+      return same_layout(*recorded.values[value].layout, layout_of(output));
+    });
+  }
+
+  void on_custom_code(CustomCode& code) override {
+    FunctionTracer::on_custom_code(code);
+    if (mode_ == Mode::eager) code.may_be_recorded = false;
+    if (refers_to_stack(code.captures, nullptr)) borrowing_op_ = code.name;
   }
 
   std::optional<bool> intercept_condition(const Tensor& value) override {
@@ -322,8 +346,9 @@ class CheckedCall final : public ScriptRecorder {
   Mode mode_;
   Follower follower_;
   ScriptRunner runner_;
-  const Graph::Op* deferred_scan_ = nullptr;  // between `intercept_scan` and `on_scan`
+  const Graph::Op* deferred_call_ = nullptr;  // from its interception to `on_nested_call`
   const char* over_budget_ = nullptr;         // why the call is not recorded, if that is so
+  std::string borrowing_op_;  // a custom op that refers to a local variable of some caller
   bool has_branched_ = false, has_moving_slices_ = false;
 };
 
@@ -342,7 +367,9 @@ bool call_checked(ScriptCache& cache, const FlatCall& call, const CheckedBody& b
     std::rethrow_exception(error);
   } catch (const OutOfMemory&) {
     throw;
-  } catch (const Error&) {
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (...) {  // a custom op may throw anything
     CheckedCall(cache, nullptr, call, CheckedCall::Mode::eager).make_again(body, results, error);
   }
   return true;

@@ -125,8 +125,8 @@ class Recorder final : public FunctionTracer {
     if (!has_stopped_) Tracer::on_apply(call, outputs);
   }
 
-  void on_scan(const ScanCall& call) override {
-    if (!has_stopped_) Tracer::on_scan(call);
+  void on_nested_call(const NestedCall& call) override {
+    if (!has_stopped_) Tracer::on_nested_call(call);
   }
 
   void on_cell_read(const Cell& cell) override {

@@ -95,13 +95,13 @@ const Graph::Op* Follower::match(const OpCall& call) {
     if (script.event_at(at) != Script::Event::op) return false;
     const Graph::Op& op = script.graph.ops[at.op];
     if (op.prim != call.prim || op.inputs.size() != call.inputs.size()) return false;
-    if (call.scan
-            ? !are_same(*op.scan, *call.scan)
+    if (call.callee
+            ? !op.callee->is_same(*call.callee)
             : call.attributes.size > 0 && !same_attributes(op.prim, op.attributes, call.attributes))
       return false;
     const bool is_taped =
         call.is_taped &&
-        (call.scan || is_floating(script.graph.values[op.outputs[0]].layout->dtype));
+        (call.callee || is_floating(script.graph.values[op.outputs[0]].layout->dtype));
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (!match_use(script, op.inputs[i], *call.inputs[i], is_taped)) return false;
     }
@@ -232,7 +232,7 @@ void Follower::compute_pending_values() {
   for (const Graph::Op& op : ops | std::views::reverse) {
     const bool is_used = std::ranges::any_of(
         op.outputs, [&](size_t value) { return uses[value] > 0 || is_wanted(value); });
-    if (is_real(op.outputs[0]) || !(is_used || about(op.prim).fails == Fails::values)) continue;
+    if (is_real(op.outputs[0]) || !(is_used || checks_values(op))) continue;
     needed.push_back(&op);
     for (const Graph::Use& use : op.inputs) ++uses[use.value];
   }
@@ -258,7 +258,7 @@ void Follower::compute_pending_values() {
         if (uses[value] > 0) computed[value] = std::move(output);
       }
     };
-    op->scan ? keep(evaluate_scan(op->scan, std::move(operands))) : keep(apply_op(*op, operands));
+    op->callee ? keep(evaluate_unobserved(*op->callee, std::move(operands))) : keep(apply_op(*op, operands));
   }
   settled_ops_ = end;
 }

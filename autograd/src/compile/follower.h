@@ -26,7 +26,7 @@ class Follower final : public Deferrer {
   struct OpCall {
     Prim prim;
     Attributes attributes;
-    const Scan* scan;
+    const Callee* callee;
     std::span<const Tensor* const> inputs;
     bool is_taped;  // if its output is a float
   };

@@ -3,6 +3,7 @@
 #include <reel/detail/fail.h>
 #include <reel/detail/thread_state.h>
 
+#include <algorithm>
 #include <set>
 
 namespace reel::detail::replay {
@@ -17,6 +18,10 @@ std::shared_ptr<const TapedPath> taped_path(std::shared_ptr<const Graph> graph,
                                             std::vector<size_t> taped_results) {
   auto path = std::make_shared<TapedPath>();
   path->graph = std::move(graph);
+  constexpr int64_t most_small_elements = 256;
+  path->small_op_count = std::ranges::count_if(path->graph->ops, [&](const Graph::Op& op) {
+    return path->graph->values[op.outputs[0]].layout->numel <= most_small_elements;
+  });
   path->sources = std::move(sources);
   path->taped_results = std::move(taped_results);
   return path;

@@ -34,9 +34,9 @@ struct GradientProgram {
   Tensor unit;  // a cotangent of 1, if just one result has a cotangent and that has one element
 };
 
-/// A program for products with the Jacobian of one result in one source.
+/// A program for products with the Jacobian or a Hessian.
 struct ProductProgram {
-  std::tuple<size_t, size_t, int64_t> wanted;  // the result, the source, and the number of seeds
+  std::vector<int64_t> wanted;  // tells it from the others
   std::shared_ptr<const Program> program;
 };
 
@@ -49,6 +49,7 @@ struct TapedPath {
   std::shared_ptr<const Graph> graph;
   std::vector<Source> sources;
   std::vector<size_t> taped_results;
+  int64_t small_op_count = 0;
 
   mutable std::mutex mutex;                                                 // of what follows
   mutable std::vector<std::shared_ptr<const GradientProgram>> both_passes;  // the latest used first

@@ -91,13 +91,34 @@ class TapedCall final : public CompoundOp {
   }
 
   Tensors push_forward(Entry& entry, const Tensors& tangents) override {
-    return tape_again(entry).push_forward(tangents);
+    if (modes.taping || is_inspected()) return tape_again(entry).push_forward(tangents);
+    std::vector<int64_t> key{-1};
+    Tensors packed = tangents;
+    Inputs inputs = inputs_;
+    for (Tensor& tangent : packed) {
+      key.push_back(tangent.defined() ? 1 : 0);
+      if (tangent.defined()) tangent = contiguous(tangent);
+      inputs.push_back(&tangent);
+    }
+    const auto trace = [&](Tracer& tracer, const InnerTape& tape) {
+      Tensors seeds;
+      for (const Tensor& tangent : packed) seeds.push_back(tracer.add_input(tangent));
+      for (const Tensor& result : tape.push_forward(seeds)) tracer.add_result(result);
+    };
+    Tensors results(forward_count());
+    run_segment(*borrow_frame(*product_program(key, std::ref(trace))), 0, inputs.data(), results.data(), false);
+    return results;
   }
+  [[nodiscard]] int64_t compiled_op_count() const override { return path_->small_op_count; }
 
   Tensor products(const ProductsWanted& wanted) override {
-    const std::shared_ptr<const Program> program = product_program(wanted);
+    const std::shared_ptr<const Program> program = product_program(
+        {static_cast<int64_t>(wanted.output), static_cast<int64_t>(wanted.input),
+         wanted.seeds.defined() ? wanted.seeds.size(0) : 0, wanted.weights.defined() ? 1 : 0},
+        [&](Tracer& tracer, const InnerTape& tape) { trace_products(wanted, tracer, tape); });
     Inputs inputs = inputs_;
     inputs.push_back(&wanted.seeds);
+    inputs.push_back(&wanted.weights);
     Tensor result;
     run_segment(*borrow_frame(*program), 0, inputs.data(), &result, false);
     return result;
@@ -172,18 +193,22 @@ class TapedCall final : public CompoundOp {
     return interpreted(inputs, links);
   }
 
-  [[nodiscard]] std::shared_ptr<const Program> product_program(const ProductsWanted& wanted) const {
-    constexpr size_t most_kept = 4;
-    const std::tuple key(wanted.output, wanted.input,
-                         wanted.seeds.defined() ? wanted.seeds.size(0) : 0);
+  [[nodiscard]] std::shared_ptr<const Program> product_program(
+      const std::vector<int64_t>& key, const std::function<void(Tracer&, const InnerTape&)>& trace) const {
+    constexpr size_t most_kept = 8;
     const std::lock_guard lock(path_->mutex);
     std::vector<ProductProgram>& all = path_->products;
     if (const auto found = std::ranges::find(all, key, &ProductProgram::wanted); found != all.end())
       return found->program;
     const NoGrad no_grad;
     Tracer tracer;
-    const InnerTape tape = traced_by(tracer);
-    const Tensor seeds = tracer.add_input(wanted.seeds);
+    trace(tracer, traced_by(tracer));
+    if (all.size() == most_kept) all.pop_back();
+    return all.insert(all.begin(), {key, compiler::program_of(std::move(tracer.graph))})->program;
+  }
+
+  void trace_products(const ProductsWanted& wanted, Tracer& tracer, const InnerTape& tape) const {
+    const Tensor seeds = tracer.add_input(wanted.seeds), weights = tracer.add_input(wanted.weights);
     const Source source = path_->sources[wanted.input];
     const auto is_source = [&](const Graph::Use& use) {
       return source.is_input ? use.value == path_->graph->inputs[source.position]
@@ -194,11 +219,10 @@ class TapedCall final : public CompoundOp {
     };
     const Tensor root =
         Access::share(Access::array(wanted.x), Access::node(tape.sources[wanted.input]));
-    tracer.add_result(
-        contiguous(traced_products(tape.outputs[wanted.output], root, seeds,
-                                   std::ranges::none_of(path_->graph->ops, takes_whole))));
-    if (all.size() == most_kept) all.pop_back();
-    return all.insert(all.begin(), {key, compiler::program_of(std::move(tracer.graph))})->program;
+    Tensor y = tape.outputs[wanted.output];
+    if (weights.defined()) y = weighted_gradient({y}, {weights}, root);
+    tracer.add_result(contiguous(
+        traced_products(y, root, seeds, std::ranges::none_of(path_->graph->ops, takes_whole))));
   }
 
   [[nodiscard]] Graph graph_of_both_passes(const Tensors& cotangents,

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <unordered_set>
 
 #include "tape/compound_op.h"
 
@@ -110,27 +109,6 @@ Function gradient_of(const char* op, const Function& f) {
 /// Under so few rows or columns, the tape of a Jacobian is small.
 constexpr int64_t least_deferred_passes = 4;
 
-/// The tape entries outside of a linearization that it leads to: Variables, and all that is older.
-Tensors entries_around(const Linearization& at) {
-  const uint64_t first_inside = entry_of(at.input())->sequence;
-  Tensors around;
-  std::vector<Entry*> open;
-  std::unordered_set<const Entry*> seen{nullptr};
-  const auto visit = [&](const Tensor& each) {
-    Entry* entry = entry_of(each);
-    if (!seen.insert(entry).second) return;
-    entry->sequence < first_inside ? around.push_back(Access::share(nullptr, entry))
-                                   : open.push_back(entry);
-  };
-  visit(at.output());
-  while (!open.empty()) {
-    Entry* entry = open.back();
-    open.pop_back();
-    std::for_each_n(entry->inputs(), entry->input_count, visit);
-  }
-  return around;
-}
-
 /// The tape of a Jacobian's passes is large, and mostly nobody asks for it. This stands in its
 /// place, and takes the passes again when somebody does.
 class DeferredPasses final : public CompoundOp {
@@ -168,7 +146,7 @@ Tensor jacobian_with_deferred_tape(const std::shared_ptr<const Linearization>& a
     const NoGrad no_grad;
     matrix = at->jacobian();
   }
-  project(tape_compound(std::make_shared<DeferredPasses>(at), entries_around(*at)), 0, matrix);
+  project(tape_compound(std::make_shared<DeferredPasses>(at), entries_around(at->output(), at->input())), 0, matrix);
   return matrix;
 }
 

@@ -4,6 +4,8 @@
 #include <reel/internal/subtape.h>
 #include <reel/ops.h>
 
+#include <numeric>
+
 #include "tape/compound_op.h"
 #include "vmap/batched_call.h"
 
@@ -36,9 +38,9 @@ std::optional<OneOp> one_op_between(const Tensor& y, const Tensor& x) {
 }
 
 /// Undefined unless such an op has a way.
-Tensor direct_products(const Tensor& y, const Tensor& x, const Tensor& seeds) {
+Tensor direct_products(const Tensor& y, const Tensor& x, const Tensor& seeds, const Tensor& weights = {}) {
   const std::optional<OneOp> one = one_op_between(y, x);
-  return one ? one->entry.payload<SharedOp>()->products({one->output, one->input, x, seeds})
+  return one ? one->entry.payload<SharedOp>()->products({one->output, one->input, x, seeds, weights})
              : Tensor();
 }
 
@@ -46,10 +48,23 @@ Tensor unit_like(const Tensor& x, const Tensor& places, const Tensor& place) {
   return reshape((places == place).to(x.dtype()), x.shape());
 }
 
+/// A batched pass takes the ops of compiled calls one by one, where each single pass runs their
+/// programs.
+bool is_best_batched(const Subtape& pass, int64_t count, bool is_taped) {
+  constexpr int64_t gain_of_programs = 100;
+  if (count <= most_looped_passes || pass.transparency() != Transparency::primitives) return false;
+  int64_t compiled = 0;
+  for (const Subtape::Slot& slot : pass.slots()) {
+    if (slot.runs && slot.entry->kind == Entry::Kind::compound && !slot.entry->released)
+      compiled += slot.entry->payload<SharedOp>()->compiled_op_count();
+  }
+  const int64_t eager = std::ssize(pass.slots());
+  return is_taped || is_inspected() || count * (eager + compiled / gain_of_programs) > most_looped_passes * (eager + compiled);
+}
+
 /// A row for each of `rows`.
-Tensor lines_of(const std::function<Tensor(const Tensor&)>& line, const Tensor& rows,
-                Transparency transparency) {
-  if (rows.size(0) > most_looped_passes && transparency == Transparency::primitives) {
+Tensor lines_of(const std::function<Tensor(const Tensor&)>& line, const Tensor& rows, bool is_batched) {
+  if (is_batched) {
     const auto on_lists = [&](const Tensors& row) { return Tensors{flatten(line(row[0]))}; };
     return call_batched(on_lists, {rows}, std::nullopt)[0];
   }
@@ -84,15 +99,14 @@ Tensor pushed(const Subtape& pass, const Tensor& y, const Tensor& seed, bool is_
 }  // namespace
 
 Tensor jacobian_over(const Subtape& pass, const Tensor& y, const Tensor& x, bool is_taped) {
-  const Transparency transparency = pass.transparency();
-  const bool by_rows = y.numel() <= x.numel() || transparency == Transparency::opaque;
+  const bool by_rows = y.numel() <= x.numel() || pass.transparency() == Transparency::opaque;
   const Tensor& seeded = by_rows ? y : x;
   const Tensor places = arange(seeded.numel(), i64, seeded.device());
   const auto line = [&](const Tensor& place) {
     const Tensor unit = unit_like(seeded, places, place);
     return by_rows ? pass.gradients(unit, {true, is_taped})[0] : pushed(pass, y, unit, is_taped);
   };
-  const Tensor lines = lines_of(line, places, transparency);
+  const Tensor lines = lines_of(line, places, is_best_batched(pass, seeded.numel(), is_taped));
   return by_rows ? lines : transpose(lines);
 }
 
@@ -118,7 +132,7 @@ Tensor traced_products(const Tensor& y, const Tensor& x, const Tensor& seeds, bo
     const auto line = [&](const Tensor& seed) {
       return pushed(pass, y, reshape(seed, x.shape()), false);
     };
-    return lines_of(line, rows, Transparency::primitives);
+    return lines_of(line, rows, is_best_batched(pass, rows.size(0), false));
   }
   Tensors columns;
   for (const Tensor& row : rows) {
@@ -126,6 +140,34 @@ Tensor traced_products(const Tensor& y, const Tensor& x, const Tensor& seeds, bo
     columns.push_back(flatten(pushed(pass, y, seed, false, SparingRules(seed))));
   }
   return stack(columns);
+}
+
+Tensor weighted_gradient(const Tensors& ys, Tensors weights, const Tensor& x) {
+  const Tensor gradient = Subtape(op, ys, {&x, 1}, Subtape::Reach::through_targets)
+                              .reached_gradients(weights, {.retain_graph = true, .create_graph = true})[0];
+  return gradient.defined() ? gradient : zeros_like(x);
+}
+
+Tensor hessian_products(const Tensors& ys, Tensors weights, const Tensor& x, const Tensor& seeds) {
+  Tensors terms;
+  for (size_t k = 0; k < ys.size(); ++k) {
+    const Tensor term = direct_products(ys[k], x, seeds, contiguous(weights[k]));
+    if (!term.defined()) continue;
+    terms.push_back(term);
+    weights[k] = {};
+  }
+  if (terms.size() < ys.size()) {
+    // The Hessian is symmetric, and reverse mode asks less of a custom op.
+    const Tensor gradient = weighted_gradient(ys, std::move(weights), x);
+    const Subtape pass(op, gradient, {&x, 1});
+    const auto line = [&](const Tensor& seed) {
+      return pass.gradients(reshape(seed, x.shape()), {.retain_graph = true})[0];
+    };
+    terms.push_back(pass.transparency() == Transparency::primitives
+                        ? traced_products(gradient, x, seeds, false)
+                        : lines_of(line, seeds, false));
+  }
+  return std::accumulate(terms.begin() + 1, terms.end(), terms[0]);
 }
 
 Tensor last_gradient(const char* caller, const Tensor& y, const Tensor& x) {

@@ -44,10 +44,12 @@ class BodyBuilder {
     }
     for (size_t k = 0; k < varying_count; ++k) levels_[*step.inputs[k]] = Level::varying;
     for (const Graph::Op& op : step.ops) {
-      const bool is_foldable = !op.scan && is_small(*step.values[op.outputs[0]].layout);
+      const bool is_foldable = !op.callee && is_small(*step.values[op.outputs[0]].layout);
       Level level = is_foldable ? Level::fixed : Level::shared;
       for (const Graph::Use& use : op.inputs) level = std::max(level, level_of(use));
-      if (op.prim == Prim::random || spec.length == 1) level = Level::varying;
+      // A loop that may have no iterations must then not fail, or go round a loop inside.
+      const bool must_wait = spec.end != ScanShape::End::length && (op.callee || checks_values(op));
+      if (op.prim == Prim::random || spec.length == 1 || must_wait) level = Level::varying;
       for (const size_t output : op.outputs) levels_[output] = level;
     }
     for (const Graph::Result& result : step.results) is_needed_[result.use->value] = true;
@@ -85,7 +87,7 @@ class BodyBuilder {
 
   [[nodiscard]] bool is_in_body(const Graph::Op& op) const {
     return levels_[op.outputs[0]] != Level::shared &&
-           (about(op.prim).fails == Fails::values ||
+           (checks_values(op) ||
             std::ranges::any_of(op.outputs, [&](size_t output) { return is_needed_[output]; }));
   }
 
@@ -116,6 +118,28 @@ class BodyBuilder {
   std::map<std::tuple<size_t, bool, std::optional<size_t>>, size_t> lifted_;
 };
 
+void add_history(Loop& loop) {
+  Graph& body = loop.body;
+  const size_t first = body.results.size();
+  for (size_t k = 0; k < loop.shape.carry_count; ++k)
+    body.results.push_back({Graph::Use{*body.inputs[k], false}});
+  for (size_t k = 0; k < body.ops.size() && loop.shape.length > 1; ++k) {
+    const Loop* const inner = while_loop_of(body.ops[k]);
+    if (!inner || !inner->is_differentiable) continue;
+    loop.counted_ops.push_back(k);
+    body.results.push_back({Graph::Use{body.ops[k].outputs[count_carry], false}});
+  }
+  loop.history_count = body.results.size() - first;
+}
+
+size_t op_count_of(const Graph& body) {
+  size_t count = body.ops.size();
+  for (const Graph::Op& op : body.ops) {
+    if (scan_of(op)) count += static_cast<const Loop*>(scan_of(op))->op_count;
+  }
+  return count;
+}
+
 }  // namespace
 
 std::shared_ptr<const Loop> close_loop(const LoopSpec& spec, TracedStep& traced, size_t row_count,
@@ -128,7 +152,7 @@ std::shared_ptr<const Loop> close_loop(const LoopSpec& spec, TracedStep& traced,
     operands.push_back(traced.inputs[k]);
   }
   const auto loop = std::make_shared<Loop>();
-  loop->shape = {carry_count, operands.size() - carry_count, spec.length, spec.reverse};
+  loop->shape = {carry_count, operands.size() - carry_count, spec.length, spec.reverse, spec.end};
   builder.add_ops_and_results();
   // The body keeps its own constants. An outer tracer that meets one gets a copy that nobody else
   // holds, and so knows it for a constant too.
@@ -139,17 +163,23 @@ std::shared_ptr<const Loop> close_loop(const LoopSpec& spec, TracedStep& traced,
   const auto run_op = [&](const Graph::Op& op, Tensors& inputs) {
     return builder.is_varying(op) ? Outputs() : apply_op(op, inputs);
   };
-  const auto run_scan = [&](const Graph::Op& op, Tensors& inputs) {
-    return builder.is_varying(op) ? Tensors(op.outputs.size()) : apply_scan(op, inputs);
+  const auto run_callee = [&](const Graph::Op& op, Tensors& inputs) {
+    return builder.is_varying(op) ? Tensors(op.outputs.size()) : apply_callee(op, inputs);
   };
   operands = joined(std::move(operands),
-                    interpret(traced.graph, traced.inputs, builder.shared, run_op, run_scan));
+                    interpret(traced.graph, traced.inputs, builder.shared, run_op, run_callee));
   loop->body = std::move(builder.body);
+  if (spec.end == ScanShape::End::count) {
+    loop->body.inputs.emplace_back(loop->body.values.size());
+    loop->body.values.push_back({std::make_shared<Layout>(layout_of(spec.count)), {}});
+    operands.push_back(spec.count);
+  }
   loop->kind = spec.kind;
+  loop->generators = generators_of(loop->body);
   loop->epoch = spec.origin ? spec.origin->epoch : current_epoch.load(std::memory_order_relaxed);
-  loop->keeps_history = modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
-  for (size_t k = 0; loop->keeps_history && k < carry_count; ++k)
-    loop->body.results.push_back({Graph::Use{*loop->body.inputs[k], false}});
+  loop->op_count = spec.origin ? spec.origin->op_count : op_count_of(loop->body);
+  loop->is_differentiable = modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
+  if (loop->is_differentiable && !loop->is_while()) add_history(*loop);
   return loop;
 }
 

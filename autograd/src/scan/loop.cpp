@@ -1,13 +1,13 @@
-// A loop on the tape. Its derivatives are loops too.
+// Applies a loop, to one sample or to a batch.
 #include "scan/loop.h"
 
 #include <reel/detail/thread_state.h>
-#include <reel/internal/subtape.h>
+#include <reel/internal/checks.h>
 #include <reel/ops.h>
 
-#include <algorithm>
-#include <mutex>
+#include <random>
 
+#include "nested/batched_graph.h"
 #include "rules/batching.h"
 #include "tape/compound_op.h"
 #include "tape/tape_observer.h"
@@ -15,265 +15,49 @@
 namespace reel::detail {
 namespace {
 
-constexpr DependenceRule along_the_tape{.follows_tape = true};
-
-/// The gathers of a body from a shared table that has no other taped use. Summed iteration by
-/// iteration, the table's gradient would cost each iteration the table's size. So each iteration
-/// gives the gradients of its gathers as rows, and they are scattered once, after the loop.
-struct Lookups {
-  struct Lookup {
-    size_t table;  // among the operands
-    const Graph::Op* gather;
-  };
-
-  Lookups(const Loop& loop, const Dependence& live) : is_table(live.size()) {
-    constexpr int64_t least_gain = 8;
-    const Graph& body = loop.body;
-    for (size_t k = loop.first_shared(); k < live.size() && loop.shape.length > 1; ++k) {
-      if (!live[k] || !body.inputs[k]) continue;
-      const auto is_own = [&](const Graph::Use& use) {
-        return use.is_taped && use.value == *body.inputs[k];
-      };
-      const size_t first = all.size();
-      bool has_other_use = std::ranges::any_of(body.results, [&](const Graph::Result& result) {
-        return result.use && is_own(*result.use);
-      });
-      for (const Graph::Op& op : body.ops) {
-        if (std::ranges::none_of(op.inputs, is_own)) continue;
-        const Layout& picked = *body.values[op.outputs[0]].layout;
-        has_other_use |= op.prim != Prim::gather || picked.rank == max_rank ||
-                         least_gain * picked.numel > body.values[*body.inputs[k]].layout->numel;
-        all.push_back({k, &op});
-      }
-      if (has_other_use) all.resize(first);
-      is_table[k] = all.size() > first;
-    }
+/// The body's results for a batch. Each marked carry has the axis of the batch.
+Tensors iterate_batched(const Loop& loop, const Tensors& inputs, const LoopDependence& marks,
+                        const Chunk& chunk) {
+  Tensors results = interpret_batched(loop.body, inputs, loop.body.results, marks.values, chunk);
+  for (size_t k = 0; k < loop.shape.carry_count; ++k) {
+    if (marks.outputs[k] && !marks.values[loop.body.results[k].use->value])
+      results[k] = repeated(results[k], chunk);
   }
+  return results;
+}
 
-  /// Adds to the gradient of the table, from the rows of one gather's gradients and indices.
-  static Tensor scattered(const Lookup& lookup, Tensor total, const Tensor& gradients,
-                          const Tensor& indices) {
-    const auto& attrs = lookup.gather->attributes.as<IndexAttrs>();
-    const auto in_one_line = [&](const Tensor& rows) {
-      return flatten(with_axis_moved(rows, 0, attrs.axis), attrs.axis, attrs.axis + 1);
+/// For a `while_loop` whose samples each stop by themselves. It goes on while any of them does.
+Tensors run_until_all_stop(const Loop& loop, const Tensors& operands, const LoopDependence& marks,
+                           const Chunk& chunk) {
+  const size_t count = loop.shape.carry_count;
+  Tensors outputs = part_of(operands, 0, count);
+  if (chunk.size > 0) {
+    const Tensor& runs = operands[goes_on_carry];
+    const Tensors inputs = with_idle_samples_replaced(operands, marks.inputs, runs);
+    const auto iterate = [&](const Tensors& carries) {
+      return iterate_batched(loop, joined(carries, rest_of(inputs, count)), marks, chunk);
     };
-    return apply(Prim::scatter_add, attrs, std::move(total), in_one_line(indices),
-                 in_one_line(gradients));
-  }
-
-  std::vector<Lookup> all;
-  Dependence is_table;  // by operand
-};
-
-class TapedLoop final : public CompoundOp {
- public:
-  TapedLoop(std::shared_ptr<const Loop> loop, const Tensors& operands, const Tensors& outputs,
-            Dependence taped)
-      : loop_(std::move(loop)),
-        awaits_gradient_(std::move(taped)),
-        carry_count_(loop_->shape.carry_count),
-        result_count_(outputs.size() - carry_count_),
-        history_(part_of(outputs, result_count_, carry_count_)) {
-    for (const Tensor& operand : operands)
-      operands_.push_back(Access::share(Access::array(operand), nullptr));
-  }
-
-  [[nodiscard]] std::string name() const override { return loop_->derived_spec().op(); }
-  [[nodiscard]] Transparency transparency() const override { return Transparency::primitives; }
-
-  // From the last iteration to the first. It carries the gradients of the carries, and the sums for
-  // what the iterations share; a single iteration has nothing to sum, and gives those as rows.
-  Tensors pull_back(Entry& entry, Tensors gradients, const Dependence& needed) override {
-    const Scoped outside_rules(running_entry, nullptr);
-    const Tensors operands = operands_for(entry);
-    const Dependence live = live_inputs(gradients, needed);
-    const size_t first_shared = loop_->first_shared(), row_count = loop_->shape.row_count;
-    const bool sums = loop_->shape.length > 1;
-    const Lookups lookups(*loop_, live);
-    gradients.resize(result_count_);
-    Carried start{Tensors(operands.size()),
-                  joined(joined(history_for(operands), part_of(operands, carry_count_, row_count)),
-                         part_of(gradients, carry_count_, result_count_ - carry_count_))};
-    for (size_t k = 0; k < operands.size(); ++k) {
-      if (!live[k] || lookups.is_table[k] || (k >= carry_count_ && (k < first_shared || !sums)))
-        continue;
-      const bool is_given = k < carry_count_ && gradients[k].defined();
-      start.carries[k] = is_given ? gradients[k] : zeros_like(operands[k]);
+    const Tensors last = run_while(
+        loop.derived_spec(operands),
+        [](const Tensors& carries) { return any(carries[goes_on_carry]); },
+        [&](const Tensors& carries) { return masked_iteration(loop, carries, iterate); },
+        joined(part_of(inputs, 0, count), part_of(inputs, 0, count)));
+    for (size_t k = 0; k < count; ++k) {
+      if (marks.outputs[k]) outputs[k] = where_samples(runs, last[k], operands[k]);
     }
-    const auto step = [&](const Carried& at) {
-      const Tensors seeds =
-          joined(part_of(at.carries, 0, carry_count_), std::span(at.rows).subspan(first_shared));
-      const Tensors inputs =
-          joined(part_of(at.rows, 0, first_shared), std::span(operands).subspan(first_shared));
-      Carried next{at.carries, pull_back_iteration(inputs, live, seeds, lookups)};
-      for (size_t k = 0; k < operands.size(); ++k) {
-        if (!at.carries[k].defined()) continue;
-        const Tensor term = std::exchange(next.rows[k], {});
-        if (k < carry_count_) next.carries[k] = term.defined() ? term : zeros_like(at.carries[k]);
-        if (k >= carry_count_ && term.defined()) next.carries[k] = at.carries[k] + term;
-      }
-      return next;
-    };
-    LoopSpec spec = loop_->derived_spec();
-    spec.reverse = !spec.reverse;
-    auto [totals, rows] = run_loop(spec, step, std::move(start));
-    for (size_t k = carry_count_; k < totals.size(); ++k) {
-      if (rows[k].defined())
-        totals[k] = k < first_shared ? rows[k] : reshape(rows[k], operands[k].shape());
-    }
-    for (size_t i = 0; i < lookups.all.size(); ++i) {
-      const Tensor& picked = rows[operands.size() + i];
-      if (!picked.defined()) continue;
-      Tensor& total = totals[lookups.all[i].table];
-      total = Lookups::scattered(
-          lookups.all[i],
-          total.defined() ? std::move(total) : zeros_like(operands[lookups.all[i].table]), picked,
-          rows[operands.size() + lookups.all.size() + i]);
-    }
-    return totals;
   }
-
-  // Each carry and each row has its tangent beside it.
-  Tensors push_forward(Entry& entry, const Tensors& tangents) override {
-    const Scoped outside_rules(running_entry, nullptr);
-    const Tensors operands = operands_for(entry);
-    Dependence given;
-    for (const Tensor& tangent : tangents) given.push_back(tangent.defined());
-    const Dependence live = LoopDependence(*loop_, given, along_the_tape).inputs;
-    const size_t first_shared = loop_->first_shared(), row_count = loop_->shape.row_count;
-    Carried start{joined(part_of(operands, 0, carry_count_), part_of(tangents, 0, carry_count_)),
-                  joined(part_of(operands, carry_count_, row_count),
-                         part_of(tangents, carry_count_, row_count))};
-    for (size_t k = 0; k < carry_count_; ++k) {
-      if (live[k] && !given[k]) start.carries[carry_count_ + k] = zeros_like(operands[k]);
-    }
-    const auto step = [&](const Carried& at) {
-      const auto inputs_of = [&](size_t half, const Tensors& all) {
-        return joined(joined(part_of(at.carries, half * carry_count_, carry_count_),
-                             part_of(at.rows, half * row_count, row_count)),
-                      std::span(all).subspan(first_shared));
-      };
-      const InnerTape tape = tape_of_iteration(inputs_of(0, operands), live, nullptr);
-      const Tensors pushed = tape.push_forward(inputs_of(1, tangents));
-      Carried next{joined(part_of(tape.outputs, 0, carry_count_), part_of(pushed, 0, carry_count_)),
-                   part_of(pushed, carry_count_, result_count_ - carry_count_)};
-      for (size_t k = 0; k < carry_count_; ++k) {
-        if (!modes.taping) next.carries[k] = next.carries[k].detach();
-        if (live[k] && !pushed[k].defined())
-          next.carries[carry_count_ + k] = zeros_like(at.carries[k]);
-      }
-      return next;
-    };
-    const Carried last = run_loop(loop_->derived_spec(), step, std::move(start));
-    return joined(part_of(last.carries, carry_count_, carry_count_), last.rows);
+  // All samples share the generator, whose state must not depend on when they stop. So it goes on
+  // with another key, and one that no loop inside has used.
+  const auto jump = static_cast<int64_t>(std::mt19937_64(loop.op_count)() >> 32);
+  for (size_t k = 0; k < count; ++k) {
+    if (!marks.outputs[k]) outputs[k] = operands[k] + tensor({jump, int64_t{0}});
   }
-
-  // Only the last iteration can make one output from another.
-  Tensor pull_to_output(Entry& entry, Tensors gradients, size_t k) override {
-    const int64_t length = loop_->shape.length, last = loop_->shape.reverse ? 0 : length - 1;
-    if (k >= carry_count_ && !hides_outputs()) return {};
-    const Scoped outside_rules(running_entry, nullptr);
-    Tensors inputs = operands_for(entry);
-    std::ranges::copy(history_for(inputs), inputs.begin());
-    Dependence live;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (i < loop_->first_shared()) inputs[i] = inputs[i][last];
-      live.push_back(is_floating(inputs[i].dtype()));
-    }
-    for (size_t i = carry_count_; i < gradients.size(); ++i) {
-      if (gradients[i].defined()) gradients[i] = gradients[i][last];
-    }
-    return tape_of_iteration(std::move(inputs), live, nullptr)
-        .pull_to_output(std::move(gradients), k);
-  }
-
-  [[nodiscard]] bool hides_outputs() const override {
-    return loop_->kind == LoopSpec::Kind::checkpoint;
-  }
-
-  /// In a plain loop, a result that has taken no part in a pass may still have its own.
-  bool release() noexcept override {
-    const std::lock_guard lock(mutex_);
-    return std::ranges::count(awaits_gradient_, true) == 0;
-  }
-
- private:
-  /// Those of the body that lie between the needed operands and the given gradients.
-  Dependence live_inputs(const Tensors& gradients, const Dependence& needed) {
-    const std::lock_guard lock(mutex_);
-    Dependence seeded(loop_->body.results.size());
-    for (size_t k = 0; k < gradients.size(); ++k) {
-      seeded[k] = gradients[k].defined();
-      if (seeded[k]) awaits_gradient_[k] = false;
-    }
-    Dependence live = LoopDependence(*loop_, needed, along_the_tape).inputs;
-    const Dependence reached = inputs_behind(*loop_, std::move(seeded));
-    for (size_t k = 0; k < live.size(); ++k) live[k] = live[k] && reached[k];
-    return live;
-  }
-
-  [[nodiscard]] Tensors operands_for(Entry& entry) const {
-    Tensors operands = operands_;
-    for (size_t k = 0; modes.taping && k < operands.size(); ++k)
-      operands[k] = Access::share(Access::array(operands_[k]), Access::node(entry.inputs()[k]));
-    return operands;
-  }
-
-  /// A derivative that is itself taped needs the history on the tape.
-  [[nodiscard]] Tensors history_for(const Tensors& operands) const {
-    if (!modes.taping || carry_count_ == 0) return history_;
-    const auto step = [&](const Tensors& inputs) {
-      const std::span<const Graph::Result> carries(loop_->body.results.data(), carry_count_);
-      return joined(interpret(loop_->body, inputs, carries), part_of(inputs, 0, carry_count_));
-    };
-    return part_of(loop_->rerun(operands, step), carry_count_, carry_count_);
-  }
-
-  /// The gradients of one iteration's inputs; then those of its lookups, and then their indices.
-  [[nodiscard]] Tensors pull_back_iteration(const Tensors& inputs, Dependence live,
-                                            const Tensors& seeds, const Lookups& lookups) const {
-    const size_t count = lookups.all.size();
-    std::vector<Graph::Result> more;
-    more.reserve(2 * count);
-    for (const auto& lookup : lookups.all)
-      more.push_back({Graph::Use{lookup.gather->outputs[0], true}});
-    for (const auto& lookup : lookups.all) more.push_back({lookup.gather->inputs[1]});
-    InnerTape tape = tape_of_iteration(inputs, live, &seeds, more);
-    const Tensors indices = part_of(tape.outputs, result_count_ + count, count);
-    tape.sources = joined(std::move(tape.sources), part_of(tape.outputs, result_count_, count));
-    tape.outputs.resize(result_count_);
-    for (const auto& lookup : lookups.all) live[lookup.table] = false;
-    live.resize(live.size() + count, true);
-    return joined(tape.pull_back(seeds, live, false), indices);
-  }
-
-  /// Runs one iteration with the `live` inputs as its sources, for the results that have seeds, or
-  /// all, and then for `more`.
-  [[nodiscard]] InnerTape tape_of_iteration(Tensors inputs, const Dependence& live,
-                                            const Tensors* seeds,
-                                            std::span<const Graph::Result> more = {}) const {
-    Tensors sources(inputs.size());
-    for (size_t k = 0; k < inputs.size(); ++k) {
-      if (live[k]) sources[k] = inputs[k] = fresh_root(inputs[k]);
-    }
-    std::vector<Graph::Result> results(result_count_);
-    for (size_t k = 0; k < result_count_; ++k) {
-      if (!seeds || (*seeds)[k].defined()) results[k] = loop_->body.results[k];
-    }
-    results.insert(results.end(), more.begin(), more.end());
-    return {interpret(loop_->body, inputs, results), std::move(sources)};
-  }
-
-  std::shared_ptr<const Loop> loop_;
-  Dependence awaits_gradient_;  // by output
-  std::mutex mutex_;            // of that
-  size_t carry_count_, result_count_;
-  Tensors history_, operands_;  // off the tape
-};
+  return outputs;
+}
 
 }  // namespace
 
-Tensors Loop::apply(Tensors operands) const {
+Tensors Loop::apply_with_count(Tensors operands, const Tensor& count) const {
   for (size_t k = 0; k < first_shared(); ++k) operands[k] = contiguous(operands[k]);
   for (size_t k = first_shared(); k < operands.size(); ++k) {
     if (!has_same_strides(layout_of(operands[k]), *body.values[*body.inputs[k]].layout))
@@ -282,44 +66,80 @@ Tensors Loop::apply(Tensors operands) const {
   }
   std::optional<Tensors> outputs;
   if (TapeObserver* observer = TapeObserver::innermost())
-    outputs = observer->intercept_scan(*this, operands, is_taped_on(operands));
-  return conclude(operands,
-                  outputs ? std::move(*outputs) : evaluate_scan(shared_from_this(), operands));
+    outputs = observer->intercept_nested_call(*this, operands, is_taped_on(operands));
+  return conclude(operands, outputs ? std::move(*outputs) : evaluate_unobserved(*this, operands),
+                  count);
+}
+
+Tensors Loop::evaluate(const Tensors& operands) const {
+  if (!is_dry_run) return evaluate_scan(*this, operands);
+  Tensors outputs;
+  for (const Graph::Result& result : body.results) {
+    const Layout& one = *body.values[result.use->value].layout;
+    const int rows = outputs.size() < shape.carry_count ? 0 : 1;
+    outputs.push_back(
+        zeros(sub_shape({shape.length}, 0, rows, shape_of(one)), one.dtype, Device{one.device}));
+  }
+  return outputs;
 }
 
 bool Loop::is_taped_on(const Tensors& operands) const {
-  return keeps_history && modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
+  return is_differentiable && modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
 }
 
-Tensors Loop::conclude(const Tensors& operands, Tensors outputs) const {
+Tensors Loop::conclude(const Tensors& operands, Tensors outputs, const Tensor& count) const {
   Dependence taped;
   for (const Tensor& operand : operands) taped.push_back(operand.requires_grad());
   Tensor whole;
   if (is_taped_on(operands)) {
     taped = LoopDependence(*this, taped, along_the_tape).outputs;
-    whole = tape_compound(std::make_shared<TapedLoop>(shared_from_this(), operands, outputs, taped),
-                          operands);
+    Tensors history = rest_of(outputs, outputs.size() - history_count);
+    if (is_while()) history = {count.defined() ? count : outputs[count_carry]};
+    whole = tape_compound(taped_loop(shared_from_this(), operands, std::move(history), taped), operands);
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (taped[k]) project(whole, k, outputs[k]);
     }
   }
-  Observer::notify(&TapeObserver::on_scan, ScanCall{shared_from_this(), operands, whole, outputs});
+  Observer::notify(&TapeObserver::on_nested_call,
+                   NestedCall{shared_from_this(), operands, whole, outputs});
   return outputs;
 }
 
-Tensors Loop::rerun(const Tensors& operands,
-                    const std::function<Tensors(const Tensors&)>& step) const {
+Tensors Loop::rerun(const Tensors& operands, const ListFunction& step) const {
   const size_t carry_count = shape.carry_count;
   const auto on_parts = [&](const Carried& at) {
     const Tensors results =
         step(joined(joined(at.carries, at.rows), std::span(operands).subspan(first_shared())));
-    return Carried{part_of(results, 0, carry_count),
-                   part_of(results, carry_count, results.size() - carry_count)};
+    return Carried{part_of(results, 0, carry_count), rest_of(results, carry_count)};
   };
   const Carried last = run_loop(
-      derived_spec(), on_parts,
+      derived_spec(operands), on_parts,
       {part_of(operands, 0, carry_count), part_of(operands, carry_count, shape.row_count)});
   return joined(last.carries, last.rows);
+}
+
+// The batch goes inside: each iteration takes one row of all samples.
+Tensors Loop::apply_batched(Tensors operands, const Dependence& mapped, const Chunk& chunk) const {
+  const LoopDependence marks(*this, mapped, chunk.dependence_rule());
+  if (!has_any(marks.values)) return apply(std::move(operands));
+  const size_t carry_count = shape.carry_count;
+  if (!chunk.size && std::ranges::count(marks.outputs, false) == 0) return {};
+  for (size_t k = 0; k < operands.size(); ++k) {
+    if (!marks.inputs[k]) continue;
+    if (!mapped[k] || !chunk.size) {
+      operands[k] = repeated(operands[k], chunk);
+    } else if (k >= carry_count && k < first_shared()) {
+      operands[k] = with_axis_moved(operands[k], 0, 1);
+    }
+  }
+  if (is_while() && marks.inputs[goes_on_carry])
+    return run_until_all_stop(*this, operands, marks, chunk);
+  Tensors outputs = rerun(
+      operands, [&](const Tensors& inputs) { return iterate_batched(*this, inputs, marks, chunk); });
+  for (size_t k = carry_count; chunk.size && k < outputs.size(); ++k) {
+    if (marks.outputs[k]) outputs[k] = with_axis_moved(outputs[k], 1, 0);
+  }
+  return outputs;
 }
 
 }  // namespace reel::detail

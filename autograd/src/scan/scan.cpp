@@ -20,10 +20,12 @@ Carried plain_loop(const LoopSpec& spec, const Step& step, const Carried& start,
                    std::optional<Carried> first) {
   Tensors carries = start.carries;
   std::vector<Tensors> rows;
-  for (int64_t iteration = 0; iteration < spec.length; ++iteration) {
+  const int64_t length = spec.count.defined() ? spec.count.item<int64_t>() : spec.length;
+  const bool tests = spec.end == ScanShape::End::condition;
+  for (int64_t iteration = 0; tests ? static_cast<bool>(carries[goes_on_carry]) : iteration < length; ++iteration) {
     Carried given{std::move(carries), {}};
     for (const Tensor& all : start.rows)
-      given.rows.push_back(all[spec.reverse ? spec.length - 1 - iteration : iteration]);
+      given.rows.push_back(all[spec.reverse ? length - 1 - iteration : iteration]);
     Carried next = iteration == 0 && first ? std::move(*first) : step(given);
     carries = std::move(next.carries);
     rows.resize(next.rows.size());
@@ -71,7 +73,7 @@ Tensors known_outputs(const Loop& loop, const TracedStep& traced) {
   Tensors outputs = traced.results->carries;
   for (const auto& [cell, value] : traced.writes) outputs.push_back(value);
   outputs = joined(std::move(outputs), traced.results->rows);
-  if (loop.keeps_history)
+  if (loop.is_differentiable)
     outputs = joined(std::move(outputs), part_of(traced.inputs, 0, traced.carry_count));
   for (size_t k = 0; k < outputs.size(); ++k) {
     outputs[k] = contiguous(outputs[k].detach());
@@ -111,7 +113,7 @@ Carried run_iteration(const TracedStep& traced, const Carried& given) {
 /// this returns.
 std::optional<Carried> run_if_step_changes(const LoopSpec& spec, const Step& step,
                                            const Carried& start, const TracedStep& first) {
-  if (spec.origin || spec.length < 2) return {};
+  if (spec.is_repeatable || spec.length < 2) return {};
   const TracedStep second = trace_step(spec, step, start);
   if (second.obstacle) {
     fail(spec.op(), "the step cannot be recorded in its second iteration, because ",
@@ -121,7 +123,8 @@ std::optional<Carried> run_if_step_changes(const LoopSpec& spec, const Step& ste
     return std::ranges::equal(a, b, {}, &Cell::id, &Cell::id);
   };
   if (same_cells(first.written_cells, second.written_cells) &&
-      same_cells(first.read_cells, second.read_cells) && are_same(first.graph, second.graph))
+      same_cells(first.read_cells, second.read_cells) && are_same(first.graph, second.graph) &&
+      std::ranges::all_of(first.repeats, [](const auto& is_repeatable) { return is_repeatable(); }))
     return {};
   int64_t iteration = 0;
   const auto go_on = [&](const Carried& given) {
@@ -139,7 +142,8 @@ bool is_best_plain(const LoopSpec& spec) {
 }
 
 Carried run_on_defined(const LoopSpec& spec, const Step& step, Carried start) {
-  if (is_best_plain(spec)) return plain_loop(spec, step, start, {});
+  if (is_best_plain(spec) || (!is_observed() && is_over(spec, start)))
+    return plain_loop(spec, step, start, {});
   for (Tensor& carry : start.carries) carry = contiguous(carry);
   for (Tensor& rows : start.rows) rows = contiguous(rows);
   // What the step makes once and keeps, its second run captures. What it keeps on each run, the
@@ -173,24 +177,6 @@ Carried run_on_defined(const LoopSpec& spec, const Step& step, Carried start) {
   return last;
 }
 
-Dependence which_defined(const Tensors& list) {
-  Dependence marks;
-  for (const Tensor& each : list) marks.push_back(each.defined());
-  return marks;
-}
-
-Tensors only_defined(Tensors list) {
-  std::erase_if(list, [](const Tensor& each) { return !each.defined(); });
-  return list;
-}
-
-Tensors with_gaps(const Tensors& defined, const Dependence& marks) {
-  Tensors list;
-  for (size_t k = 0; const bool is_defined : marks)
-    list.push_back(is_defined ? defined[k++] : Tensor());
-  return list;
-}
-
 }  // namespace
 
 Carried run_loop(const LoopSpec& spec, const Step& step, Carried start) {
@@ -210,7 +196,7 @@ Carried run_loop(const LoopSpec& spec, const Step& step, Carried start) {
   const Carried last =
       run_on_defined(spec, on_defined,
                      {only_defined(std::move(start.carries)), only_defined(std::move(start.rows))});
-  return {with_gaps(last.carries, carries), with_gaps(last.rows, *ys)};
+  return {with_gaps(last.carries, carries), with_gaps(last.rows, ys.value_or(Dependence()))};
 }
 
 Carried call_scan(const Step& step, Carried start, ScanOptions options) {

@@ -41,6 +41,8 @@ class StepTracer final : public FunctionTracer {
     if (const Obstacle* obstacle = trace_.main_obstacle()) traced_.obstacle = *obstacle;
     if (!traced_.results && (traced_.obstacle || spec_.length == 0)) trace_.restore_flags();
     traced_.graph = std::move(graph);
+    for (auto& [name, is_repeatable] : trace_.recorded_code)
+      traced_.repeats.push_back(std::move(is_repeatable));
     return std::move(traced_);
   }
 
@@ -55,7 +57,7 @@ class StepTracer final : public FunctionTracer {
   /// An empty loop is traced on zeros.
   [[nodiscard]] Tensor first_row(const Tensor& rows) const {
     const Unobserved unobserved;
-    if (spec_.length > 0) return rows[spec_.reverse ? spec_.length - 1 : 0];
+    if (spec_.length > 0) return rows[spec_.reverse && !spec_.count.defined() ? spec_.length - 1 : 0];
     return zeros(sub_shape(rows.shape(), 1, rows.ndim()), rows.dtype(), rows.device());
   }
 
@@ -128,7 +130,7 @@ class StepTracer final : public FunctionTracer {
   }
 
   template <class Kind, class... Parameters>
-  void pass_on(void (Kind::*event)(Parameters...), const auto&... arguments) const {
+  void pass_on(void (Kind::*event)(Parameters...), auto&&... arguments) const {
     const ObservedBy outside(outside_);
     notify(event, arguments...);
   }
@@ -174,8 +176,25 @@ class StepTracer final : public FunctionTracer {
     if (!may_depend_on_values()) FunctionTracer::on_host_read(op, value);
   }
   void on_bad_values(const Call& call) override {
-    if (spec_.length == 0) return absorb();
+    if (is_dry_run) return absorb();
     if (!may_depend_on_values()) FunctionTracer::on_bad_values(call);
+  }
+
+  // A plain loop on values that are nonsense might never end.
+  void on_obstacle(const Obstacle& /*obstacle*/) override {
+    if (is_dry_run && spec_.length > 0 && !trace_.writes) fail(spec_.op(), "cannot record its step");
+  }
+
+  // The loop's gradient calls a custom op again. Unless an outer recording vouches for the caller's
+  // variables, any of them may be gone by then.
+  void on_custom_code(CustomCode& code) override {
+    pass_on(&TapeObserver::on_custom_code, code);
+    code.may_be_recorded = code.may_be_recorded.value_or(!refers_to_stack(code.captures, nullptr)) &&
+                           trace_.obstacles.empty() && spec_.kind != LoopSpec::Kind::checkpoint;
+  }
+  void on_recorded_code(const std::string& name, const std::function<bool()>& is_repeatable) override {
+    FunctionTracer::on_recorded_code(name, is_repeatable);
+    pass_on(&TapeObserver::on_recorded_code, name, is_repeatable);
   }
 
   const LoopSpec& spec_;
@@ -187,9 +206,15 @@ class StepTracer final : public FunctionTracer {
 
 }  // namespace
 
+bool is_over(const LoopSpec& spec, const Carried& start) {
+  const Unobserved unobserved;
+  return spec.end == ScanShape::End::condition && !start.carries[goes_on_carry];
+}
+
 TracedStep trace_step(const LoopSpec& spec, const Step& step, const Carried& start) {
   Observer* const outside = modes.observer;
   const Unobserved unobserved;
+  const Scoped dry(is_dry_run, is_dry_run || spec.length == 0 || is_over(spec, start));
   return StepTracer(spec, outside).trace(step, start);
 }
 

@@ -29,7 +29,12 @@ struct TracedStep {
   std::optional<Carried> results;
   Writes writes;
   Tensors kept;  // as from `Tracer::take_held`
+  /// For each custom op in the graph: whether it still gives what it gave.
+  std::vector<std::function<bool()>> repeats;
 };
+
+/// Whether it is a `while_loop` that ends before its first iteration. No observer sees the look.
+bool is_over(const LoopSpec& spec, const Carried& start);
 
 /// All of these tensors are defined, and row-major. It has no effects, unless the step throws.
 TracedStep trace_step(const LoopSpec& spec, const Step& step, const Carried& start);

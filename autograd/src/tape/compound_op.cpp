@@ -4,6 +4,9 @@
 #include <reel/detail/thread_state.h>
 #include <reel/internal/subtape.h>
 
+#include <algorithm>
+#include <unordered_set>
+
 namespace reel::detail {
 namespace {
 
@@ -44,6 +47,33 @@ void project(const Tensor& whole, size_t position, Tensor& output) {
   Entry* projection = Entry::make(Entry::Kind::projection, {&link, 1}, sizeof position);
   projection->payload<size_t>() = position;
   Access::node(output) = projection;
+}
+
+Tensors linked_to_inputs(Tensors saved, Entry& entry) {
+  for (size_t k = 0; modes.taping && k < saved.size(); ++k)
+    saved[k] = Access::share(Access::array(saved[k]), Access::node(entry.inputs()[k]));
+  return saved;
+}
+
+Tensors entries_around(const Tensor& y, const Tensor& root) {
+  const uint64_t first_inside = entry_of(root)->sequence;
+  Tensors around;
+  std::vector<Entry*> open;
+  std::unordered_set<const Entry*> seen{nullptr};
+  const auto visit = [&](const Tensor& each) {
+    Entry* entry = entry_of(each);
+    if (!seen.insert(entry).second) return;
+    entry->sequence < first_inside || entry->kind == Entry::Kind::leaf
+        ? around.push_back(Access::share(nullptr, entry))
+        : open.push_back(entry);
+  };
+  visit(y);
+  while (!open.empty()) {
+    Entry* entry = open.back();
+    open.pop_back();
+    std::for_each_n(entry->inputs(), entry->input_count, visit);
+  }
+  return around;
 }
 
 SharedOp barrier(const char* op, const char* cause) { return std::make_shared<Barrier>(op, cause); }

@@ -13,7 +13,8 @@ namespace reel::detail {
 enum class Transparency : uint8_t {
   primitives,  // they can be taped, traced and batched
   host_code,   // it can be taped, but takes one gradient at a time
-  opaque,      // host code that cannot be taped
+  first_order, // host code for both modes, which cannot be taped
+  opaque,      // the same for reverse mode alone
 };
 
 /// The tape inside a compound op. Passes over it end at the sources, which stand for the op's
@@ -27,11 +28,16 @@ struct InnerTape {
   [[nodiscard]] Tensors push_forward(const Tensors& tangents) const;
 };
 
+/// The values of `saved`, under the entries of an op's inputs if the caller is taping.
+Tensors linked_to_inputs(Tensors saved, Entry& entry);
+
 /// Products with the Jacobian of one output in one input.
 struct ProductsWanted {
   size_t output, input;
   const Tensor& x;      // with the input's shape
   const Tensor& seeds;  // as for `jacobian_products`; undefined for the identity
+  /// If defined, the products are with the Hessian of the output's inner product with this.
+  Tensor weights = {};
 };
 
 /// A custom op, a compiled call, or a Jacobian. Throughout, undefined tensors stand for zeros.
@@ -55,6 +61,8 @@ class CompoundOp {
   /// The gradient of an output with one element in one input, off the tape. It is empty unless the
   /// op has a faster way than `pull_back`.
   virtual std::optional<Tensor> gradient(size_t /*output*/, size_t /*input*/) { return {}; }
+  /// How many small ops a pass through it runs as a program, which a batched pass would undo.
+  [[nodiscard]] virtual int64_t compiled_op_count() const { return 0; }
   /// Its ops one by one, if it can show them.
   virtual std::optional<InnerTape> opened(Entry& /*entry*/) { return {}; }
   /// After a pass that retains nothing: whether no later pass may use it.
@@ -66,6 +74,10 @@ Tensor tape_compound(SharedOp op, std::span<const Tensor* const> inputs);
 Tensor tape_compound(SharedOp op, const Tensors& inputs);
 /// Puts `output`, which is off the tape, on it as the result at `position` of such an entry.
 void project(const Tensor& whole, size_t position, Tensor& output);
+
+/// The entries that y leads to outside of the tape that begins at `root`: those of Variables, and
+/// all that are older. The tensors have no values.
+Tensors entries_around(const Tensor& y, const Tensor& root);
 
 /// An op that only stands in the way: each pass through it throws an Error with that message.
 SharedOp barrier(const char* op, const char* cause);

@@ -9,7 +9,7 @@
 namespace reel::detail {
 
 struct HostCall;
-class Scan;
+class Callee;
 class Subtape;
 
 /// A call of a custom op.
@@ -21,8 +21,16 @@ struct CustomCall {
   CustomOpOptions options;
 };
 
-struct ScanCall {
-  std::shared_ptr<const Scan> scan;
+/// The forward function of a custom op, which a program might call later.
+struct CustomCode {
+  const std::string& name;
+  std::span<const std::byte> captures;      // the bytes of the function object
+  std::optional<bool> may_be_recorded = {};  // the answer, if some tracer gives one
+};
+
+/// A call of a loop, a solver or a recorded custom op.
+struct NestedCall {
+  std::shared_ptr<const Callee> callee;
   const Tensors& operands;
   const Tensor& whole;  // with its tape entry, if it has one
   Tensors& outputs;     // an observer may put equal ones in their places
@@ -58,9 +66,9 @@ class TapeObserver : public Observer {
   /// throws.
   virtual bool intercept_pass(const BackwardPass& /*pass*/) { return false; }
   virtual void on_pass_end(const BackwardPass& /*pass*/) {}
-  /// The innermost observer may give the outputs of a scan in place of its kernels. `on_scan`
+  /// The innermost observer may give the outputs of a callee in its place. `on_nested_call`
   /// follows.
-  virtual std::optional<Tensors> intercept_scan(const Scan& /*scan*/, const Tensors& /*operands*/,
+  virtual std::optional<Tensors> intercept_nested_call(const Callee& /*callee*/, const Tensors& /*operands*/,
                                                 bool /*is_taped*/) {
     return {};
   }
@@ -74,7 +82,12 @@ class TapeObserver : public Observer {
   /// Comes after the call.
   virtual void on_custom_op(const CustomCall& /*call*/) {}
   /// Comes after the call.
-  virtual void on_scan(const ScanCall& /*call*/) {}
+  virtual void on_nested_call(const NestedCall& /*call*/) {}
+  /// Comes before a custom op runs. `on_custom_op` follows only if it is not recorded.
+  virtual void on_custom_code(CustomCode& /*code*/) {}
+  /// A custom op has been recorded. `is_repeatable` calls it again, and tells whether that gives the
+  /// same outputs.
+  virtual void on_recorded_code(const std::string& /*name*/, const std::function<bool()>& /*is_repeatable*/) {}
   /// Comes before the call. Whoever absorbs it has made the call, and has set `outputs`.
   virtual void on_host_call(const HostCall& /*call*/, Tensors* /*outputs*/) {}
   /// The forward function of a custom op, whose ops are not observed, has used this tensor.

@@ -4,6 +4,7 @@
 #include <reel/detail/flat_call.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace reel::detail {
 
@@ -12,7 +13,8 @@ std::string Obstacle::text() const {
     case Kind::host_read:
       return join(op, " reads a value on the host", action);
     case Kind::custom_op:
-      return join("the custom op ", op, " runs code of its own on the host");
+      return join("the custom op ", op, 
+                  " refers to a local variable or to a tensor that is no input, or does not repeat its results");
     case Kind::bad_values:
       return "it catches an error that depends on values";
     case Kind::escaping_tensor:
@@ -38,7 +40,19 @@ void Trace::restore_flags() const {
   for (const auto& [flag, before] : written_flags) flag->value = before;
 }
 
+bool refers_to_stack(std::span<const std::byte> captures, const void* frame) {
+  constexpr uintptr_t largest_stack = uintptr_t{64} << 20;
+  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  const uintptr_t depth = frame ? reinterpret_cast<uintptr_t>(frame) - here : largest_stack;
+  for (uintptr_t word = 0; captures.size() >= sizeof word; captures = captures.subspan(sizeof word)) {
+    std::memcpy(&word, captures.data(), sizeof word);
+    if (word - here < depth) return true;
+  }
+  return false;
+}
+
 void FunctionTracer::run(const std::function<void()>& function) {
+  frame_ = __builtin_frame_address(0);
   if (!transaction_) transaction_.emplace();
   try {
     function();
@@ -46,6 +60,11 @@ void FunctionTracer::run(const std::function<void()>& function) {
     trace_.error = std::current_exception();
   }
   trace_.writes = &transaction_->lasting_writes();
+  // A program would call a custom op only now, when what that refers to may have changed.
+  for (const auto& [name, is_repeatable] : trace_.recorded_code) {
+    if (!trace_.error && trace_.obstacles.empty() && !is_repeatable())
+      note({Obstacle::Kind::custom_op, name});
+  }
   if (!trace_.reads.empty()) {
     std::erase_if(*trace_.writes, [&](const Transaction::Write& write) {
       const Trace::CellRead* const read = trace_.read_of(write.cell);
@@ -105,6 +124,15 @@ void FunctionTracer::on_bad_values(const Call& call) {
 }
 void FunctionTracer::on_custom_op(const CustomCall& call) {
   note({Obstacle::Kind::custom_op, call.name});
+}
+void FunctionTracer::on_custom_code(CustomCode& code) {
+  code.may_be_recorded = trace_.obstacles.empty() && !refers_to_stack(code.captures, frame_);
+}
+void FunctionTracer::on_recorded_code(const std::string& name, const std::function<bool()>& is_repeatable) {
+  trace_.recorded_code.emplace_back(name, is_repeatable);
+}
+void FunctionTracer::on_hidden_use(const Tensor& value) {
+  if (has_computed(value)) note(unsupported("has a custom op that captures a tensor which it computes; make that an input"));
 }
 
 int FunctionTracer::references_to(const Array& array) const {

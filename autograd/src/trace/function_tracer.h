@@ -41,7 +41,13 @@ struct Trace {
   std::vector<FlagWrite> written_flags;
   std::vector<Obstacle> obstacles;  // the first of each kind
   std::exception_ptr error;
+  /// The custom ops that it has recorded, as `on_recorded_code` tells of them.
+  std::vector<std::pair<std::string, std::function<bool()>>> recorded_code;
 };
+
+/// Whether those bytes hold an address on this thread's stack, between the caller and `frame`. That
+/// is how a lambda's `[&]` looks. With no frame, all of the stack counts.
+bool refers_to_stack(std::span<const std::byte> captures, const void* frame);
 
 class FunctionTracer : public Tracer {
  protected:
@@ -69,6 +75,9 @@ class FunctionTracer : public Tracer {
   void on_host_work(const char* op, const char* what) override;
   void on_bad_values(const Call& call) override;
   void on_custom_op(const CustomCall& call) override;
+  void on_custom_code(CustomCode& code) override;
+  void on_recorded_code(const std::string& name, const std::function<bool()>& is_repeatable) override;
+  void on_hidden_use(const Tensor& value) override;
   [[nodiscard]] int references_to(const Array& array) const override;
 
   Trace trace_;
@@ -77,6 +86,7 @@ class FunctionTracer : public Tracer {
  private:
   std::unordered_set<const void*> new_cells_;
   std::vector<LeafOwner> new_variables_;
+  const void* frame_ = nullptr;  // on the stack, just outside of the function's own
 };
 
 }  // namespace reel::detail

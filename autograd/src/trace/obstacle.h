@@ -17,7 +17,7 @@ struct Obstacle {
   enum class Kind : uint8_t {
     host_read,         // host code has seen the elements of a tensor
     host_state,        // an op has done work on the host that no program can repeat
-    custom_op,         // a user's own code has computed a tensor
+    custom_op,         // a user's own code, which no program may call, has computed a tensor
     bad_values,        // a kernel has refused its values, and the function may have caught that
     escaping_tensor,   // a computed tensor is kept outside of the results and the Variables
     lasting_variable,  // a Variable that the function has made outlives it

@@ -100,15 +100,15 @@ void Tracer::on_apply(const Call& call, std::span<const Tensor> outputs) {
   add_op(std::move(op), outputs);
 }
 
-void Tracer::add_routes(const ScanCall& call, Route route, size_t op) {
+void Tracer::add_routes(const NestedCall& call, Route route, size_t op) {
   if (call.whole.requires_grad()) routes_.add(call.whole, route, op);
   for (const Tensor& output : call.outputs) {
     if (output.requires_grad()) routes_.add(output, route, op);
   }
 }
 
-void Tracer::on_scan(const ScanCall& call) {
-  Graph::Op op{.prim = Prim::scan, .segment = segment_, .scan = call.scan};
+void Tracer::on_nested_call(const NestedCall& call) {
+  Graph::Op op{.prim = Prim::nested, .segment = segment_, .callee = call.callee};
   for (const Tensor& input : call.operands)
     op.inputs.push_back(use_of(input, call.whole.requires_grad()));
   add_routes(call, {std::ranges::any_of(op.inputs, &Graph::Use::is_taped)}, graph.ops.size());

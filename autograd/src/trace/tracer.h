@@ -40,7 +40,7 @@ class Tracer : public TapeObserver {
 
  protected:
   void on_apply(const Call& call, std::span<const Tensor> outputs) override;
-  void on_scan(const ScanCall& call) override;
+  void on_nested_call(const NestedCall& call) override;
   void on_root(const Tensor& root, const Tensor* source) override;
   // An exporter further out must not take the ops that this tracer hides for its own.
   void on_composite(Composite /*kind*/, const Tensors& /*inputs*/,
@@ -60,8 +60,8 @@ class Tracer : public TapeObserver {
   /// Which input x is, if it still has that one's tape entry.
   [[nodiscard]] std::optional<size_t> taped_input(const Tensor& x) const;
   Route route_of(const Tensor& x);
-  /// Notes the tape entries of a scan that is op number `op`.
-  void add_routes(const ScanCall& call, Route route, size_t op);
+  /// Notes the tape entries of a call that is op number `op`.
+  void add_routes(const NestedCall& call, Route route, size_t op);
   /// Lets x stand for a value that the graph has already, so that tracing can go on from there.
   void identify(const Tensor& x, size_t value);
   /// Frees the table of addresses, when tracing has ended.

@@ -1,14 +1,11 @@
 // vmap on flat lists, for the library's own use.
 #pragma once
 
-#include <reel/tensor.h>
+#include <reel/scan.h>
 
-#include <functional>
 #include <optional>
 
 namespace reel::detail {
-
-using ListFunction = std::function<Tensors(const Tensors&)>;
 
 /// Calls `f`, written for one sample, on arguments whose first axis is a batch. Some argument is
 /// defined, and all those have one batch size. It takes `chunk` samples at a time, or with none

@@ -50,7 +50,7 @@ class Matcher {
       return false;
     }
     for (size_t k = 0; k < a.outputs.size(); ++k) places[b.outputs[k]] = a.outputs[k];
-    if (a.scan) return are_same(*a.scan, *b.scan);
+    if (a.callee) return a.callee->is_same(*b.callee);
     return same_attributes(a.prim, a.attributes, b.attributes);
   }
 

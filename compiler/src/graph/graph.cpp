@@ -96,7 +96,8 @@ class Verifier {
     const Primitive& primitive = about(op.prim);
     for (const Graph::Use& input : op.inputs) check(input, op.segment);
     for (const size_t output : op.outputs) define(output, op.segment);
-    if (op.scan) return check(*op.scan, op);
+    if (scan_of(op)) return check(*scan_of(op), op);
+    if (op.callee) return;
     expect(!op.outputs.empty() && op.outputs.size() <= primitive.outputs, primitive.name, " has ",
            op.outputs.size(), " outputs");
     if (flaw || !is_elementwise(op.prim)) return;
@@ -125,10 +126,12 @@ size_t segment_count(const Graph& graph) {
   return last + 1;
 }
 
+bool checks_values(Prim prim, const Callee* callee) {
+  return callee ? callee->checks_values() : about(prim).fails == Fails::values;
+}
+
 bool checks_values(const Graph& graph) {
-  return std::ranges::any_of(graph.ops, [](const Graph::Op& op) {
-    return op.scan ? checks_values(op.scan->body) : about(op.prim).fails == Fails::values;
-  });
+  return std::ranges::any_of(graph.ops, [](const Graph::Op& op) { return checks_values(op); });
 }
 
 std::string to_text(const Graph& graph) {
@@ -144,11 +147,12 @@ std::string to_text(const Graph& graph) {
     if (std::exchange(segment, op.segment) != op.segment) text += join("segment ", segment, "\n");
     for (const size_t output : op.outputs)
       text += join(output == op.outputs[0] ? "" : ", ", declaration(graph, output));
-    text += join(" = ", about(op.prim).name);
+    text += join(" = ", op.callee ? op.callee->name() : about(op.prim).name);
     for (const Graph::Use& input : op.inputs) text += text_of(input);
-    text += op.scan
-                ? join(" over ", op.scan->shape.length, " rows {\n", to_text(op.scan->body), "}\n")
-                : "\n";
+    const Scan* const scan = scan_of(op);
+    if (scan && scan->shape.end != ScanShape::End::condition)
+      text += join(" over ", scan->shape.length, " rows");
+    text += scan ? join(" {\n", to_text(scan->body), "}\n") : "\n";
   }
   for (const auto& [segment, condition, next] : graph.guards) {
     text += join("after segment ", segment, ": if %", condition, " then ",

@@ -1,6 +1,8 @@
 #include <reel/detail/pooled_list.h>
 #include <reel/detail/thread_state.h>
 #include <reel/internal/graph.h>
+#include <reel/internal/observer.h>
+#include <reel/internal/pending.h>
 
 #include <algorithm>
 #include <cassert>
@@ -16,7 +18,7 @@ struct Demand {
 };
 
 bool must_run(const Graph::Op& op, const std::vector<Demand>& demands) {
-  return about(op.prim).fails == Fails::values ||
+  return checks_values(op) ||
          std::ranges::any_of(op.outputs, [&](size_t output) { return demands[output].uses > 0; });
 }
 
@@ -50,12 +52,22 @@ Outputs apply_op(const Graph::Op& op, Tensors& operands) {
   return outputs;
 }
 
-Tensors apply_scan(const Graph::Op& op, Tensors& operands) {
-  return op.scan->apply(std::move(operands));
+Tensors apply_callee(const Graph::Op& op, Tensors& operands) {
+  return op.callee->apply(std::move(operands));
+}
+
+Tensors evaluate_unobserved(const Callee& callee, Tensors operands) {
+  const Unobserved unobserved;
+  const Scoped untaped(modes.taping, false);
+  for (Tensor& operand : operands) {
+    if (operand.defined()) force(operand);
+    operand = Access::share(Access::array(operand), nullptr);
+  }
+  return callee.evaluate(operands);
 }
 
 Tensors interpret(const Graph& graph, Arguments arguments, std::span<const Graph::Result> results,
-                  const OpRule& rule, const ScanRule& scan_rule) {
+                  const OpRule& rule, const CalleeRule& callee_rule) {
   const std::span<const Tensor> inputs = arguments.inputs;
   const Tensors& entries = arguments.entries ? *arguments.entries : graph.entries;
   assert(!flaw_of(graph) && inputs.size() == graph.inputs.size());
@@ -86,7 +98,7 @@ Tensors interpret(const Graph& graph, Arguments arguments, std::span<const Graph
         if (demands[op.outputs[k]].uses > 0) values[op.outputs[k]] = std::move(outputs[k]);
       }
     };
-    op.scan ? keep(scan_rule(op, operands)) : keep(rule(op, operands));
+    op.callee ? keep(callee_rule(op, operands)) : keep(rule(op, operands));
   }
   Tensors tensors;
   for (const Graph::Result& result : results)

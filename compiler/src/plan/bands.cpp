@@ -264,7 +264,7 @@ class LoopBuilder {
   Plan& plan_;
   const Banding& banding_;
   Bands bands_;
-  PlanStep loop_{.kind = PlanStep::Kind::bands, .prim = Prim::scan};
+  PlanStep loop_{.kind = PlanStep::Kind::bands, .prim = Prim::nested};
   std::map<int, int> inner_buffers_;
   std::map<int, const PlanStep*> fills_;                             // by their buffers
   std::vector<BufferView> inputs_;                                   // of the body

@@ -42,7 +42,7 @@ class Lowering {
     }
     add_segments();
     for (Graph::Op& op : graph.ops) {
-      op.scan ? lower_scan(op) : lower(op);
+      op.callee ? lower_callee(op) : lower(op);
       op = {};  // the next steps can use its memory
     }
     for (const auto& [use, segment, replaces] : graph.results)
@@ -78,20 +78,25 @@ class Lowering {
         {.origin = origin, .parent = before, .repeats = plan.segments[before].repeats});
   }
 
-  // The host drives a scan, so it cannot be part of a GPU's graph.
-  void lower_scan(const Graph::Op& op) {
+  // The host drives a callee, so it cannot be part of a GPU's graph.
+  void lower_callee(const Graph::Op& op) {
+    if (op.callee->is_identity()) {
+      place(op.outputs[0], view_of(op.inputs[0].value));
+      return;
+    }
     if (plan.gpu >= 0) start_next_part(op.segment);
-    PlanStep step{.kind = PlanStep::Kind::scan,
+    const Scan* const scan = scan_of(op);
+    PlanStep step{.kind = scan ? PlanStep::Kind::scan : PlanStep::Kind::call,
                   .prim = op.prim,
                   .segment = last_parts_[op.segment],
-                  .scan = op.scan};
-    const size_t carry_count = op.scan->shape.carry_count;
+                  .callee = op.callee};
+    const size_t carry_count = scan ? scan->shape.carry_count : 0;
     for (const Graph::Use& input : op.inputs) step.inputs.push_back(view_of(input.value));
     for (size_t k = 0; k < op.outputs.size(); ++k) {
       const size_t value = op.outputs[k];
-      if (k >= std::max<size_t>(carry_count, 1) && !is_used_[value]) continue;
+      if (scan && k >= std::max<size_t>(carry_count, 1) && !is_used_[value]) continue;
       step.outputs.push_back(place(value, plan.add(Kind::temporary, *graph_.values[value].layout)));
-      step.body_results.push_back(op.scan->body.results[k]);
+      if (scan) step.body_results.push_back(scan->body.results[k]);
     }
     for (size_t k = 0; k < carry_count; ++k)
       step.outputs.push_back(plan.add(Kind::temporary, BufferView(step.outputs[k])));

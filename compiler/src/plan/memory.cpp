@@ -92,7 +92,7 @@ bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
 }
 
 bool may_fail(const PlanStep& step) {
-  if (step.scan || step.prim == Prim::put) return true;  // whose undo log takes memory
+  if (step.callee || step.prim == Prim::put) return true;  // whose undo log takes memory
   // A chain needs scratch space only for its reductions.
   const Fails chain_fails = step.folding.rows == 0 ? Fails::never : Fails::memory;
   const Fails fails = step.is_fused() ? chain_fails : about(step.prim).fails;

@@ -109,6 +109,7 @@ std::string name_of(const PlanStep& step) {
   constexpr size_t most_named = 8;
   std::string name;
   if (step.kind == PlanStep::Kind::bands) return "bands";
+  if (step.callee) return step.callee->name();
   if (step.prim == Prim::reduce) {
     name = facts_of(step.attributes.as<ReduceAttrs>().reducer).name;
     if (step.joins_pieces) name += " of pieces";

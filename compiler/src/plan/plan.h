@@ -69,6 +69,7 @@ struct PlanStep {
     block,                  // small steps of any shapes on the CPU, which run as straight-line code
     product_with_epilogue,  // a product, whose tiles go through a chain
     scan,
+    call,   // of a callee that is no loop
     bands,  // steps that take a few samples at a time
   };
   static constexpr Kind kind_of(Prim prim) {
@@ -86,13 +87,15 @@ struct PlanStep {
   bool packs_weights = false;  // its second input, which may then have any strides
   bool hides_product = false;  // nothing but its epilogue reads that
   bool rounds_to_bf16 = false;
-  /// Its outputs are followed by a spare one for each carry. It lacks the rows that nobody reads.
-  std::shared_ptr<const Scan> scan = {};
+  /// A scan's outputs are followed by a spare one for each carry. It lacks the rows that nobody
+  /// reads.
+  std::shared_ptr<const Callee> callee = {};
   std::vector<Graph::Result> body_results = {};  // of the outputs that it has
   std::shared_ptr<const Bands> bands = {};
 
-  /// Whether it runs a program of its own, on any number of operands.
-  [[nodiscard]] bool has_body() const { return kind == Kind::scan || kind == Kind::bands; }
+  /// Whether it runs a program or a callee, on any number of operands.
+  [[nodiscard]] bool has_body() const { return prim == Prim::nested; }
+  [[nodiscard]] const Scan& scan() const { return *callee->as_scan(); }
   [[nodiscard]] bool is_block() const { return kind == Kind::block; }
   /// Whether it consists of its members alone.
   [[nodiscard]] bool is_fused() const { return kind == Kind::chain || is_block(); }
@@ -123,7 +126,7 @@ struct Plan {
     std::optional<int> replaces;  // the position of an input
   };
 
-  /// One of the graph, or a part of one: on a GPU, each scan runs apart from the steps around it.
+  /// One of the graph, or a part of one: on a GPU, each callee runs apart from the steps around it.
   struct Segment {
     size_t origin = 0;  // in the graph
     size_t parent = 0;
@@ -164,7 +167,7 @@ struct Bands {
 
 /// Whether it runs before its segment's GPU steps, and outside of their graph.
 inline bool is_for_the_host(const PlanStep& step) {
-  return step.device() < 0 || step.prim == Prim::transfer || step.kind == PlanStep::Kind::scan;
+  return step.device() < 0 || step.prim == Prim::transfer || step.callee;
 }
 
 /// How a member of a chain reads one of its inputs, as the chain goes through its elements.

@@ -63,7 +63,7 @@ void precompute_constants(Graph& graph) {
   const Unobserved unobserved;
   const Scoped untimed(modes.timings, nullptr);
   std::erase_if(graph.ops, [&](const Graph::Op& op) {
-    if (op.scan) return false;
+    if (op.callee) return false;
     std::vector<const Tensor*> inputs;
     for (const Graph::Use& input : op.inputs) {
       if (!graph.values[input.value].constant.defined()) return false;
@@ -126,7 +126,7 @@ void merge_common_steps(Plan& plan) {
            plan.segments[plan.steps[alike.back()].segment].subtree_end <= step.segment)
       alike.pop_back();  // it is on another path
     const auto same = std::ranges::find_if(alike, [&](size_t at) {
-      if (step.kind == PlanStep::Kind::scan || key_of(plan.steps[at]) != key) return false;
+      if (step.callee || key_of(plan.steps[at]) != key) return false;
       return same_attributes(step.prim, step.attributes, plan.steps[at].attributes);
     });
     if (same == alike.end()) {
@@ -146,7 +146,7 @@ void drop_dead_steps(Plan& plan) {
   std::vector<bool> needed(plan.buffers.size());
   each_outward_view(plan, [&](const BufferView& view) { needed[view.buffer] = true; });
   for (PlanStep& step : plan.steps | std::views::reverse) {
-    bool lives = about(step.prim).fails == Fails::values;
+    bool lives = step.kind == PlanStep::Kind::bands || checks_values(step.prim, step.callee.get());
     each_output(step, [&](const BufferView& output) { lives = lives || needed[output.buffer]; });
     if (!lives) step = {};
     each_input(step, [&](const BufferView& input) { needed[input.buffer] = true; });

@@ -100,7 +100,7 @@ class PlanVerifier {
     using enum PlanStep::Kind;
     expect(step.is_fused() == step.outputs.empty() &&
                (step.is_fused() || step.kind == product_with_epilogue) != step.chain.empty() &&
-               (step.kind == scan) == (step.scan != nullptr) &&
+               (step.kind == scan || step.kind == call) == (step.callee != nullptr) &&
                (step.kind == bands) == (step.bands != nullptr) &&
                (step.is_fused() || (step.kind == copy) == (step.prim == Prim::convert)),
            "step ", at_, " is not what its kind says");

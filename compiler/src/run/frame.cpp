@@ -2,6 +2,7 @@
 //
 // The frame knows each pointer that leads into each input, result and workspace. A call moves those
 // whose memory has moved since the last call, and then goes through the steps of a segment.
+#include <reel/detail/pooled_list.h>
 #include <reel/internal/pending.h>
 
 #include <algorithm>
@@ -102,7 +103,7 @@ void Frame::run_steps(size_t begin, size_t end) const {
   if (!modes.timings) return run_tasks(begin, end);
   for (size_t at = begin; at < end; ++at) {
     std::optional<Timed> timed;  // the steps of a body are timed
-    if (!plan_.steps[at].has_body())
+    if (!program_.code[at].body)
       timed.emplace(program_.code[at].name.c_str(), plan_.steps[at].device());
     run_tasks(at, at + 1);
   }
@@ -135,8 +136,10 @@ void Frame::run_as_bound() {
 }
 
 bool Frame::outcome_of(size_t segment) const {
-  const BufferView& condition = *plan_.segments[segment].condition;
-  const void* element = conditions_[segment];
+  return is_true(*plan_.segments[segment].condition, conditions_[segment]);
+}
+
+bool is_true(const Layout& condition, const void* element) {
   alignas(8) char copy[8];
   if (condition.device >= 0) {
     ++gpu_counts[condition.device].host_reads;
@@ -245,6 +248,15 @@ bool run_to_guard(Frame& frame, size_t segment, const Tensor* const* inputs) {
 void run_segment(Frame& frame, size_t segment, const Tensor* const* inputs, Tensor* results,
                  bool in_place) {
   frame.run(frame.program().starts[segment], inputs, results, in_place);
+}
+
+Tensors run_program(const Program& program, const Tensors& inputs, size_t result_count) {
+  PooledList<const Tensor*> addresses;
+  addresses.reserve(inputs.size());
+  for (const Tensor& input : inputs) addresses.push_back(&input);
+  Tensors results(result_count);
+  run_segment(*borrow_frame(program), 0, addresses.data(), results.data(), false);
+  return results;
 }
 
 }  // namespace reel::detail::compiler

@@ -46,8 +46,8 @@ std::unique_ptr<FusedKernel> machine_code_for(const Routine& chain) {
 void add_body(Program::Code& code, const Plan& plan, const PlanStep& step) {
   if (step.bands) {
     code.body = std::make_unique<Program>(step.bands->body);
-  } else {
-    Graph body = step.scan->body;
+  } else if (step.kind == PlanStep::Kind::scan) {
+    Graph body = step.scan().body;
     body.results = step.body_results;
     body.rounds_to_bf16 = plan.rounds_to_bf16;
     code.body = std::make_unique<Program>(after_passes(simplified(std::move(body)), {settle_rows}));
@@ -115,6 +115,7 @@ Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& libra
       add_fused(code, plan, step, library);
       break;
     case PlanStep::Kind::scan:
+    case PlanStep::Kind::call:
     case PlanStep::Kind::bands:
       add_body(code, plan, step);
   }
@@ -173,8 +174,10 @@ std::string steps_of(const Program& program, const std::string& indent) {
       const Layout& made = (step.is_fused() ? step.chain[0] : step).outputs[0];
       text += join("\n", indent, "  ", code.name, "  ");
       if (step.kind == PlanStep::Kind::scan) {
-        text +=
-            join("over ", step.scan->shape.length, " rows:", steps_of(*code.body, indent + "  "));
+        const ScanShape& shape = step.scan().shape;
+        text += shape.end == ScanShape::End::condition ? "until it stops:"
+                                                       : join("over ", shape.length, " rows:");
+        text += steps_of(*code.body, indent + "  ");
       } else if (step.bands) {
         text += join(step.bands->count, " of them:", steps_of(*code.body, indent + "  "));
       } else {

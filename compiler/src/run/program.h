@@ -63,6 +63,9 @@ struct Program {
   mutable std::vector<std::unique_ptr<Frame>> idle_frames;
 };
 
+/// Whether the one element at that address, on any device, is other than 0.
+bool is_true(const Layout& condition, const void* element);
+
 /// Each step's arguments, laid out once. A call changes only the addresses that have moved.
 class Frame {
  public:

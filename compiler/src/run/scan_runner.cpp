@@ -1,10 +1,12 @@
 #include "run/scan_runner.h"
 
+#include "run/tasks.h"
+
 namespace reel::detail::compiler {
 
 ScanRunner::ScanRunner(const PlanStep& step, const Program& body) : step_(step), frame_(body) {
   const Plan& plan = body.plan;
-  const auto [carry_count, row_count, length, reverse] = step.scan->shape;
+  const size_t carry_count = step.scan().shape.carry_count, row_count = step.scan().shape.row_count;
   for (int number = 0; number < std::ssize(plan.buffers); ++number) {
     const Buffer& buffer = plan.buffers[number];
     if (buffer.kind != Buffer::Kind::input) continue;
@@ -24,9 +26,12 @@ ScanRunner::ScanRunner(const PlanStep& step, const Program& body) : step_(step),
 }
 
 // A carry goes to and fro between its output and a spare one, so that the last iteration writes the
-// output.
+// output. Only a loop that ends on a condition may have to copy it there.
 void ScanRunner::run(void* const* addresses) {
-  const auto [carry_count, row_count, length, reverse] = step_.scan->shape;
+  const auto [carry_count, row_count, capacity, reverse, end] = step_.scan().shape;
+  const int64_t length = end == ScanShape::End::count
+                             ? *static_cast<const int64_t*>(addresses[step_.inputs.size() - 1])
+                             : capacity;
   const auto address = [&](size_t operand) { return static_cast<char*>(addresses[operand]); };
   const size_t first_output = step_.inputs.size(),
                first_spare = first_output + step_.outputs.size() - carry_count;
@@ -43,13 +48,23 @@ void ScanRunner::run(void* const* addresses) {
   for (const auto& [buffer, carry, bytes] : carries_out_)
     moving_.push_back({buffer, {written_in(0, carry), written_in(1, carry)}, 0});
   for (const auto& [buffer, carry, bytes] : carries_in_) frame_.bind(buffer, address(carry));
-  for (int64_t iteration = 0; iteration < length; ++iteration) {
+  const auto read_in = [&](int64_t iteration, size_t carry) {
+    return iteration == 0 ? address(carry) : written_in(iteration - 1, carry);
+  };
+  const bool tests = end == ScanShape::End::condition;
+  int64_t iteration = 0;
+  for (; tests ? is_true(step_.inputs[0], read_in(iteration, 0)) : iteration < length;
+       ++iteration) {
     for (const auto& [buffer, starts, stride] : moving_)
       frame_.move(buffer, starts[iteration & 1] + iteration * stride);
     frame_.run_as_bound();
     if (iteration > 0) continue;
     for (const auto& [buffer, carry, bytes] : carries_in_)
       moving_.push_back({buffer, {written_in(1, carry), written_in(0, carry)}, 0});
+  }
+  for (size_t carry = 0; tests && carry < carry_count; ++carry) {
+    if (read_in(iteration, carry) != address(first_output + carry))
+      copy_row_major(step_.outputs[carry], address(first_output + carry), read_in(iteration, carry));
   }
   frame_.rest();
 }

@@ -1,4 +1,4 @@
-// Runs the program of a scan's body once for each row, on bare addresses.
+// Runs the program of a scan's body once for each iteration, on bare addresses.
 //
 // Between two iterations it only moves pointers: those of the rows advance, and those of a carry
 // swap.

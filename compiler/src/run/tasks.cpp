@@ -1,5 +1,10 @@
 #include "run/tasks.h"
 
+#include <reel/detail/fail.h>
+#include <reel/internal/observer.h>
+
+#include <cstring>
+
 #include "core/evaluate.h"
 #include "core/gpu.h"
 #include "run/band_runner.h"
@@ -69,7 +74,39 @@ std::unique_ptr<Task> kernel_task(const PlanStep& step, const Launch& launch, Fr
   return task_of([launch](void* const* /*addresses*/) { host::run(launch); });
 }
 
+/// The callee gets copies of its operands, since it may keep them.
+void call(const PlanStep& step, void* const* addresses) {
+  const Unobserved unobserved;
+  const Scoped untaped(modes.taping, false);
+  Tensors operands;
+  operands.reserve(step.inputs.size());
+  for (const BufferView& input : step.inputs) {
+    const Tensor& copy = operands.emplace_back(allocate_like(input, input.dtype, input.device));
+    copy_row_major(input, layout_of(copy).data, *addresses++);
+  }
+  const Tensors outputs = step.callee->evaluate(operands);
+  const auto fits = [](const Tensor& output, const BufferView& traced) {
+    const Layout& made = layout_of(output);
+    return made.dtype == traced.dtype && made.device == traced.device && same_sizes(made, traced);
+  };
+  if (!std::ranges::equal(outputs, step.outputs, fits))
+    fail(step.callee->name(), "its outputs must have the shapes and dtypes that were recorded");
+  for (const Tensor& output : outputs)
+    copy_row_major(layout_of(output), *addresses++, layout_of(output).data);
+}
+
 }  // namespace
+
+void copy_row_major(const Layout& layout, void* to, const void* from) {
+  if (layout.device < 0) {
+    if (layout.numel > 0) std::memcpy(to, from, static_cast<size_t>(bytes_of(layout)));
+    return;
+  }
+  Layout target = layout, source = layout;
+  target.data = to;
+  source.data = const_cast<void*>(from);
+  copy_elements(target, source);
+}
 
 std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
                                const Launch& launch, Frame& frame) {
@@ -77,6 +114,8 @@ std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
     case PlanStep::Kind::scan:
       return task_of([runner = std::make_unique<ScanRunner>(step, *code.body)](
                          void* const* addresses) { runner->run(addresses); });
+    case PlanStep::Kind::call:
+      return task_of([&step](void* const* addresses) { call(step, addresses); });
     case PlanStep::Kind::bands:
       return task_of([runner = std::make_unique<BandRunner>(step, *code.body, frame)](
                          void* const* addresses) { runner->run(addresses); });

@@ -11,6 +11,9 @@ namespace reel::detail::compiler {
 /// The addresses that it is given are those of the operands of the step's code.
 using Task = host::PreparedKernel;
 
+/// Copies the elements of a row-major layout between two addresses on its device.
+void copy_row_major(const Layout& layout, void* to, const void* from);
+
 /// `launch` has the layouts of the step's inputs and outputs.
 std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
                                const Launch& launch, Frame& frame);

@@ -73,7 +73,8 @@ bool read_condition(const Tensor& x, bool is_check) {
     const Unobserved unobserved;
     outcome = read_item("bool", x).as<double>() != 0;
   }
-  return !Observer::notify(&Observer::on_condition, x, *outcome, is_check) && *outcome;
+  const bool is_absorbed = Observer::notify(&Observer::on_condition, x, *outcome, is_check);
+  return *outcome && !(is_check && is_absorbed);
 }
 
 void read_bytes(const char* op, const Tensor& tensor, void* out) {

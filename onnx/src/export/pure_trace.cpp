@@ -32,7 +32,7 @@ std::vector<PureTrace::Step> needed_steps(const Graph& graph, const Composites& 
     for (; composite != composites.rend() && composite->first > k; ++composite)
       offer(composite->second);
     const Graph::Op& op = graph.ops[k];
-    PureTrace::Step step{op.prim, op.attributes, op.scan, {}, {}, {}, op.outputs};
+    PureTrace::Step step{op.prim, op.attributes, {op.callee, scan_of(op)}, {}, {}, {}, op.outputs};
     for (const Graph::Use& input : op.inputs) step.inputs.push_back(input.value);
     if (op.prim == Prim::random) step.inputs.clear();  // the generator stays behind
     offer(step);
@@ -64,6 +64,16 @@ PureTrace needed_part(const Graph& graph, const Composites& composites,
   for (const Graph::Result& result : graph.results)
     trace.results.push_back(number_of(result.use->value));
   return trace;
+}
+
+/// The first callee, in a loop's body too, that is no plain scan.
+const Callee* unexportable(const Callee& callee) {
+  const Scan* const scan = callee.as_scan();
+  if (!scan || scan->shape.end != ScanShape::End::length) return &callee;
+  for (const Graph::Op& op : scan->body.ops) {
+    if (const Callee* inner = op.callee ? unexportable(*op.callee) : nullptr) return inner;
+  }
+  return nullptr;
 }
 
 /// A Variable's value stays a constant, which the exporter stores as a weight.
@@ -109,6 +119,13 @@ class PureTracer final : public FunctionTracer {
     composites_.emplace(graph.ops.size(), std::move(step));
     absorb();
   }
+
+  void on_nested_call(const NestedCall& call) override {
+    FunctionTracer::on_nested_call(call);
+    if (const Callee* callee = unexportable(*call.callee))
+      note({Obstacle::Kind::unsupported, callee->name(), "has no form in ONNX"});
+  }
+  void on_custom_code(CustomCode& code) override { code.may_be_recorded = false; }
 
   void on_slice(int64_t bound, int64_t size) override {
     slices_.emplace_back(bound, size);

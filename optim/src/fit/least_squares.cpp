@@ -48,6 +48,7 @@ class Fit {
         start_(box_.clamped(x0.detach())),
         scales_(VectorXd::Zero(x0.numel())) {
     require_at_least_zero(op, "max_iterations", options.max_iterations);
+    require_at_least_zero(op, "tolerance", options.tolerance.value_or(0));
   }
 
   Result run() {
@@ -198,8 +199,14 @@ class Fit {
         radius_ = length / 4;
         continue;
       }
+      const double least_fall = options_.tolerance.value_or(0) * here_.sample.value;
+      if (tries > 0 && promised < least_fall) return Status::converged;
       Position trial = evaluate(target);
       const double fall = here_.sample.value - trial.sample.value;
+      // A step that only the radius has kept short says nothing of what is left to gain.
+      const bool is_cut_short = length > 0.9 * radius_ && fall > 0.75 * promised;
+      if (fall > 0 && std::max(fall, promised / 4) < least_fall && !is_cut_short && linearize(trial))
+        return accept(std::move(trial), length) == Status::stopped ? Status::stopped : Status::converged;
       const bool is_as_promised = fall > promised / 4 && fall < 4 * promised &&
                                   fall > 16 * objective_.noise(here_.sample.value);
       if (!is_as_promised && is_noise(std::max(promised, std::abs(fall) / 4), x)) {
@@ -256,7 +263,7 @@ class Fit {
                           box_.free_part(at.gradient - from.gradient, at.x, at.gradient),
                           at.value,
                           length,
-                          objective_.hvp_at(at.x)};
+                          hvp_of(objective_, box_, at)};
     return options_.callback(iterate) ? Status::running : Status::stopped;
   }
 
@@ -269,8 +276,35 @@ class Fit {
     return accept(std::move(trial), 1);
   }
 
+  /// The usual end of a fit of a few elements needs no second derivatives. A short move of each
+  /// element must change the value as the slopes say, and the slopes by a clearly positive Hessian.
+  bool is_in_a_clear_well(const VectorXd& x) {
+    constexpr Eigen::Index most_elements = 8;
+    const Eigen::ArrayXd lengths = here_.jacobian->lengths;
+    if (x.size() > most_elements || (here_.free.array() == 0).any() || (lengths == 0).any()) return false;
+    const double share = std::pow(objective_.epsilon(), 0.25);
+    const Eigen::ArrayXd sizes = (share * here_.jacobian->residuals.norm() / lengths).max(std::pow(share, 1.5) * x.array().abs());
+    if ((sizes > 1e-2 * step_scale().lengths_at(here_.sample.x).array()).any()) return false;
+    const VectorXd slopes = here_.jacobian->slopes;
+    MatrixXd hessian(x.size(), x.size());
+    for (Eigen::Index k = 0; k < x.size(); ++k) {
+      const Tensor target = like(here_.sample.x, x + sizes[k] * VectorXd::Unit(x.size(), k));
+      if (!box_.holds(target)) return false;
+      Position near = evaluate(target);
+      if (!linearize(near)) return false;
+      const double move = on_host(target)[k] - x[k], rise = near.sample.value - here_.sample.value;
+      if (!(std::abs(move * (slopes[k] + near.jacobian->slopes[k]) - rise) < 1e-2 * rise)) return false;
+      hessian.col(k) = (near.jacobian->slopes - slopes).array() / lengths / (move * lengths[k]);
+    }
+    const double doubt = (hessian - hessian.transpose()).norm() + 4 * share;
+    const double least = Eigensystem(hessian).values[0];
+    return least > 4 * doubt && is_noise((slopes.array() / lengths).square().sum() / least / 16, x);
+  }
+
   // With large residuals the linear model promises too much, and the true curvature decides.
   Status inspect(double promised) {
+    const VectorXd x = on_host(here_.sample.x);
+    if (is_noise(promised, x) && is_in_a_clear_well(x)) return Status::converged;
     ConvergenceCheck check(objective_, box_, here_.sample, step_scale());
     const bool is_stationary = promised <= 16 * check.noise() || check.is_at_precision();
     for (double share = 1; !is_stationary && share > 1e-3; share /= 8) {

@@ -6,13 +6,6 @@
 namespace reel::detail {
 namespace {
 
-using Rows = Eigen::Map<const Eigen::SparseMatrix<double, Eigen::RowMajor>>;
-
-Rows rows_of(const SparsePattern& pattern, const VectorXd& values) {
-  return {pattern.row_count(),           std::ssize(pattern.colours),    values.size(),
-          pattern.entries.starts.data(), pattern.entries.columns.data(), values.data()};
-}
-
 class SparseModel final : public LinearModel {
  public:
   SparseModel(SparsePattern& pattern, VectorXd values, VectorXd slopes)
@@ -56,7 +49,7 @@ class SparseModel final : public LinearModel {
     return step.dot(solved(step));
   }
   [[nodiscard]] double squared_change(const VectorXd& step) const override {
-    return (rows_of(pattern_, values_) * step).squaredNorm();
+    return (pattern_.matrix_of(values_) * step).squaredNorm();
   }
 
   SparsePattern& pattern_;
@@ -69,7 +62,7 @@ class SparseJacobian final : public Jacobian {
                  VectorXd weighted_residuals)
       : pattern_(std::move(pattern)), values_(std::move(values)) {
     residuals = std::move(weighted_residuals);
-    slopes = rows_of(*pattern_, values_).transpose() * residuals;
+    slopes = pattern_->matrix_of(values_).transpose() * residuals;
     lengths = VectorXd::Zero(slopes.size());
     for (Eigen::Index at = 0; at < values_.size(); ++at)
       lengths[pattern_->entries.columns[at]] += values_[at] * values_[at];
@@ -83,7 +76,7 @@ class SparseJacobian final : public Jacobian {
   }
   [[nodiscard]] VectorXd absolute_times(const VectorXd& sizes) const override {
     const VectorXd terms = scaled(sizes).cwiseAbs();
-    return rows_of(*pattern_, terms) * VectorXd::Ones(sizes.size());
+    return pattern_->matrix_of(terms) * VectorXd::Ones(sizes.size());
   }
 
  private:
@@ -101,38 +94,18 @@ class SparseJacobian final : public Jacobian {
   VectorXd values_;
 };
 
-/// Whether the entries give the product with the probe that the tape gives.
-bool explains(const SparsePattern& pattern, const VectorXd& values, const VectorXd& product,
-              double epsilon) {
-  const VectorXd sizes = values.cwiseAbs();
-  const Eigen::ArrayXd terms = rows_of(pattern, sizes) * pattern.probe.cwiseAbs();
-  const Eigen::ArrayXd errors = (rows_of(pattern, values) * pattern.probe - product).cwiseAbs();
-  return !(errors > std::sqrt(epsilon) * terms + epsilon * terms.mean()).any();
-}
-
 }  // namespace
 
 std::unique_ptr<Jacobian> sparse_jacobian(const std::shared_ptr<SparsePattern>& pattern,
                                           const Tensor& residuals, const Tensor& x,
                                           const VectorXd& values, const VectorXd& weights,
                                           bool checks) {
-  if (values.size() != pattern->row_count()) return nullptr;
-  const Tensor held = contiguous(jacobian_products(residuals, x, pattern->seeds).to(cpu).to(f64));
-  const Eigen::Map<const MatrixXd> products(held.data<double>().data(), held.size(1), held.size(0));
-  VectorXd entries(std::ssize(pattern->entries.columns));
-  for (int row = 0, at = 0; row < pattern->row_count(); ++row) {
-    const VectorXd whole =
-        pattern->is_long(row) ? on_host(jacobian_row(residuals, x, row)) : VectorXd();
-    for (const int column : pattern->columns_of(row))
-      entries[at++] = whole.size() > 0 ? whole[column] : products(row, pattern->colours[column]);
-  }
-  const double epsilon = residuals.dtype() == f32 || x.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON;
-  if (checks && !explains(*pattern, entries, products.col(products.cols() - 1), epsilon))
-    return nullptr;
+  std::optional<VectorXd> entries = pattern->values_at(residuals, x, checks);
+  if (!entries) return nullptr;
   for (int row = 0; row < weights.size(); ++row)
-    entries.segment(pattern->entries.starts[row], std::ssize(pattern->columns_of(row))) *=
+    entries->segment(pattern->entries.starts[row], std::ssize(pattern->columns_of(row))) *=
         weights[row];
-  return std::make_unique<SparseJacobian>(pattern, std::move(entries), values);
+  return std::make_unique<SparseJacobian>(pattern, std::move(*entries), values);
 }
 
 }  // namespace reel::detail

@@ -7,6 +7,7 @@
 #include <Eigen/QR>
 #include <cfloat>
 
+#include "minimize/box.h"
 #include "minimize/host_vectors.h"
 #include "settings.h"
 
@@ -18,6 +19,58 @@ using namespace detail;
 RobustLoss scaled(const char* op, double scale, Tensor (*rho)(const Tensor& z)) {
   require_positive(op, "the scale", scale);
   return [unit = scale * scale, rho](const Tensor& squares) { return unit * rho(squares / unit); };
+}
+
+constexpr const char* covariance_name = "covariance";
+
+/// The flat residuals, and their Jacobian in f64 on the CPU.
+std::pair<Tensor, Tensor> linearized_at(const Function& residuals, const Tensor& x) {
+  Tensor values;
+  const Tensor slopes = jacobian([&](const Tensor& at) { return values = flatten(residuals(at)); }, x);
+  return {values.detach(), reshape(slopes, {values.numel(), x.numel()}).to(cpu).to(f64)};
+}
+
+/// The positions of the elements that are not fixed. One with no effect is fixed if it has an effect
+/// once the others are off their bounds.
+Tensor free_elements(const Function& residuals, const Tensor& x, const Box& box, const Tensor& slopes) {
+  if (box.is_open()) return arange(x.numel());
+  const Tensor inwards = (x <= box.lower()).to(x.dtype()) - (x >= box.upper()).to(x.dtype());
+  Tensor is_fixed = flatten((x <= box.lower()) | (x >= box.upper())).to(cpu);
+  const Tensor is_silent = all(slopes == 0, 0) & ~is_fixed;
+  if (any(is_silent)) {
+    const Tensor freed = box.clamped(x + inwards * maximum(abs(x), 1) / 8);
+    is_fixed = is_fixed | (is_silent & any(linearized_at(residuals, freed).second != 0, 0));
+  }
+  return flatten(nonzero(~is_fixed));
+}
+
+/// sqrt(ρ' + 2 r² ρ''), which makes J'J the Gauss-Newton Hessian of the costs (Triggs et al. 2000).
+Tensor row_weights(const RobustLoss& loss, const Tensor& squares) {
+  const auto slopes = [&](const Tensor& z) {
+    return value_and_grad([&](const Tensor& at) { return sum(loss(at)); }, z).derivative;
+  };
+  const auto [first, second] = jvp(slopes, squares, squares);
+  return sqrt(maximum(first + 2 * second, DBL_EPSILON));
+}
+
+/// The inverse of J'J, for columns of length 1 that belong to the `free` elements. Unless that is
+/// well conditioned it comes from J P = Q R, since J'J would lose twice the digits.
+Tensor inverse_products(const Tensor& slopes, const Tensor& free, double epsilon) {
+  constexpr double most_inflation = 1e3;
+  const Tensor inverse = inv(matmul(transpose(slopes), slopes), {.check = false});
+  if (all(abs(inverse) < most_inflation)) return (inverse + transpose(inverse)) / 2;
+  const int64_t n = slopes.size(1);
+  Eigen::ColPivHouseholderQR<MatrixXd> qr(on_host(slopes).reshaped(n, slopes.size(0)).transpose());
+  qr.setThreshold(16 * epsilon);
+  if (qr.rank() < n) {
+    fail<NumericalError>(covariance_name, "the residuals do not determine x[",
+                         free[qr.colsPermutation().indices()[n - 1]].item<int64_t>(),
+                         "]: its effect is nil, or that of other parameters");
+  }
+  const MatrixXd root = qr.colsPermutation() *
+                        qr.matrixR().topRows(n).triangularView<Eigen::Upper>().solve(MatrixXd::Identity(n, n));
+  const Tensor turned = like(inverse, root.reshaped());
+  return matmul(transpose(turned), turned);
 }
 
 }  // namespace
@@ -33,40 +86,35 @@ RobustLoss soft_l1(double scale) {
 
 RobustLoss cauchy(double scale) { return scaled("cauchy", scale, log1p); }
 
-// From J P = Q R, with columns of length 1, since J'J would lose twice the digits.
-Tensor covariance(const Function& residuals, const Tensor& x) {
-  const char* op = "covariance";
+Tensor covariance(const Function& residuals, const Tensor& x, const LeastSquaresOptions& options) {
+  const char* op = covariance_name;
   if (!residuals) fail(op, "the function is empty");
   require_floating(op, x);
   const NoGrad no_grad;
   const Transaction dropped;
-  Tensor values;
-  const Tensor slopes =
-      jacobian([&](const Tensor& at) { return values = flatten(residuals(at)); }, x);
-  const int64_t m = values.numel(), n = x.numel();
-  if (m <= n) fail(op, "needs more residuals than parameters, got ", m, " and ", n);
-  if (n == 0) return zeros({0, 0}, x.dtype(), x.device());
-  const MatrixXd columns = on_host(slopes).reshaped(n, m).transpose();
-  if (!columns.allFinite() || !all(isfinite(values)))
+  const int64_t n = x.numel();
+  auto [values, slopes] = linearized_at(residuals, x);
+  const Tensor free = free_elements(residuals, x, Box(op, options.lower, options.upper, x), slopes);
+  const int64_t m = values.numel(), count = free.numel();
+  if (m <= count) fail(op, "needs more residuals than parameters, got ", m, " and ", count);
+  if (count == 0) return zeros({n, n}, x.dtype(), x.device());
+  if (count < n) slopes = index_select(slopes, 1, free);
+  if (!all(isfinite(slopes)) || !all(isfinite(values)))
     fail<NumericalError>(op, "the residuals or their derivatives are not finite");
-  const Eigen::ArrayXd lengths = columns.colwise().stableNorm();
-  const VectorXd factors = (lengths > 0).select(lengths.inverse(), 0);
-  Eigen::ColPivHouseholderQR<MatrixXd> qr(columns * factors.asDiagonal());
-  qr.setThreshold(16 * (values.dtype() == f32 || x.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON));
-  if (qr.rank() < n) {
-    fail<NumericalError>(op, "the residuals do not determine x[",
-                         qr.colsPermutation().indices()[n - 1],
-                         "]: its effect is nil, or that of other parameters");
+  const double epsilon = values.dtype() == f32 || x.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON;
+  Tensor costs = square(values.to(cpu).to(f64));
+  if (options.loss) {
+    slopes *= unsqueeze(row_weights(options.loss, costs), 1);
+    costs = options.loss(costs);
   }
-  const MatrixXd root =
-      factors.asDiagonal() *
-      (qr.colsPermutation() *
-       qr.matrixR().topRows(n).triangularView<Eigen::Upper>().solve(MatrixXd::Identity(n, n)));
-  const MatrixXd result =
-      on_host(values).squaredNorm() / static_cast<double>(m - n) * root * root.transpose();
-  return tensor(std::span(result.data(), static_cast<size_t>(n * n)), {n, n})
-      .to(x.dtype())
-      .to(x.device());
+  const Tensor lengths = vector_norm(slopes, 2, 0), factors = where(lengths > 0, 1 / lengths, 0);
+  Tensor result = inverse_products(slopes * factors, free, epsilon) * factors * unsqueeze(factors, 1) *
+                  (sum(costs) / (m - count));
+  if (count < n) {
+    const Tensor places = (unsqueeze(arange(n), 1) == free).to(f64);
+    result = matmul(places, matmul(result, transpose(places)));
+  }
+  return result.to(x.dtype()).to(x.device());
 }
 
 }  // namespace reel::optim

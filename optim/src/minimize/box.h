@@ -17,6 +17,9 @@ class Box {
   [[nodiscard]] bool is_closed() const {
     return !is_open() && all(isfinite(lower_) & isfinite(upper_));
   }
+  /// The bounds, unless it is open.
+  [[nodiscard]] const Tensor& lower() const { return lower_; }
+  [[nodiscard]] const Tensor& upper() const { return upper_; }
   [[nodiscard]] Tensor clamped(const Tensor& x) const;
   /// `v`, with zeros where x is at a bound that `push` presses it against.
   [[nodiscard]] Tensor unblocked(const Tensor& v, const Tensor& x, const Tensor& push) const;

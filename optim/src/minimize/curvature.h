@@ -36,6 +36,9 @@ class HessianProducts {
   bool may_evaluate_ = true;
 };
 
+/// For an `Iterate`: exact products, or differences where those fail.
+Function hvp_of(const Objective& objective, const Box& box, const Sample& here);
+
 /// Factors u for which the rows of diag(u) H diag(u) have a size of about 1, or 0 for a row of
 /// zeros. So u is the move that changes the value by about 1.
 VectorXd balancing_units(const MatrixXd& hessian, const VectorXd& lengths);

@@ -72,7 +72,7 @@ optim::Iterate Driver::iterate_at(const Problem& problem) const {
                     box.free_part(gradient_change_, here.x, here.gradient),
                     here.value,
                     numbers_.last_step,
-                    objective.hvp_at(here.x)};
+                    hvp_of(objective, box, here)};
   if (box.is_open()) return at;
   at.hvp = [box, x = here.x, g = here.gradient, whole = std::move(at.hvp)](const Tensor& v) {
     return box.free_part(whole(box.free_part(v, x, g)), x, g);

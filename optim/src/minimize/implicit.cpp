@@ -2,12 +2,15 @@
 // bound holds is that bound, and counts among the p.
 #include "minimize/implicit.h"
 
-#include <reel/custom_op.h>
 #include <reel/detail/fail.h>
 #include <reel/detail/thread_state.h>
+#include <reel/internal/implicit.h>
+#include <reel/internal/jacobians.h>
 #include <reel/internal/observer.h>
+#include <reel/internal/subtape.h>
 
 #include <cmath>
+#include <mutex>
 
 namespace reel::detail {
 namespace {
@@ -30,16 +33,21 @@ class InverseHessian {
         moves_(std::move(moves)),
         is_at_a_kink_(is_at_a_kink) {}
 
-  [[nodiscard]] const char* op() const { return op_; }
-
-  VectorXd times(const VectorXd& given) {
+  /// Forward mode does not know which elements the result depends on, and so `needs_all`.
+  VectorXd times(const VectorXd& given, bool needs_all) {
+    const std::lock_guard lock(mutex_);
     VectorXd v = (moves_.array() > 0).select(given, 0);
-    if (v.isZero(0)) return v;
+    if (needs_all ? moves_.isZero(0) : v.isZero(0)) return v;
     if (is_at_a_kink_) refuse("the objective has a kink there, or is flatter than a parabola");
     if (units_.size() == 0) prepare();
     if (!is_solution_)
       refuse("the gradient there is not near 0; see the result's status and its note");
     if ((units_.array() == 0 && v.array() != 0).any()) refuse_flat();
+    if (needs_all && !has_solved_all_) {
+      if ((units_.array() == 0 && moves_.array() != 0).any()) refuse_flat();
+      solved((units_.array() > 0).select(random_signs(v.size(), 0).cwiseProduct(moves_).cwiseQuotient(units_), 0), true);
+      has_solved_all_ = true;
+    }
     return solved(v, true);
   }
 
@@ -106,7 +114,8 @@ class InverseHessian {
   double epsilon_;
   HessianProducts hessian_;
   VectorXd gradient_, moves_;
-  bool is_at_a_kink_, is_solution_ = false;
+  bool is_at_a_kink_, is_solution_ = false, has_solved_all_ = false;
+  std::mutex mutex_;
   VectorXd units_;
   std::optional<Eigensystem> eigen_;
   double flat_ = 0;  // the largest eigenvalue that counts as 0
@@ -126,36 +135,18 @@ bool is_at_a_kink(const Objective& objective, const Box& box, const Tensor& x,
   return bend > 16 * std::abs(way.dot(hessian.times(way)));
 }
 
-/// -inverse(H) v as an op that is linear in v. H is symmetric, so the op is its own pullback.
-Tensor response_to(const Tensor& v, const std::shared_ptr<InverseHessian>& inverse) {
-  const auto forward = [&](const Tensors& inputs) {
-    // The Hessian depends on taped tensors, which `without_second_derivative` accounts for.
-    const Unobserved unobserved;
-    return Forward{{like(inputs[0], -inverse->times(on_host(inputs[0])))},
-                   [inverse](const Tensors& g) { return Tensors{response_to(g[0], inverse)}; }};
-  };
-  return custom_op(inverse->op(), {v}, forward, {.differentiable_pullback = true})[0];
-}
-
-/// Zeros that stand for how the Hessian changes with all that `gradient` depends on.
-Tensor without_second_derivative(const char* op, const Tensor& gradient) {
-  const auto forward = [op](const Tensors& inputs) {
-    return Forward{{zeros_like(inputs[0])}, [op](const Tensors& /*g*/) -> Tensors {
-                     fail(op,
-                          "{.differentiable = true} gives first derivatives of the solution alone");
-                   }};
-  };
-  return custom_op(op, {gradient}, forward)[0];
-}
-
 }  // namespace
 
 Tensor differentiable_solution(const Objective& objective, const Box& box, const Sample& solution,
                                const StepScale& step_scale) {
   if (!modes.taping || solution.x.empty()) return solution.x;
-  Tensor held = box.with_taped_bounds(solution.x, solution.x, solution.gradient);
-  const std::optional<Tensor> gradient = objective.gradient_for_others(held);
-  if (!gradient) return held;
+  const auto with_bounds = [&](const Tensor& x) {
+    return box.with_taped_bounds(x, solution.x, solution.gradient);
+  };
+  const Tensor root = fresh_root(solution.x);
+  const Sample taped = objective.evaluate(with_bounds(root), true);
+  if (!Subtape(objective.op(), taped.output, {&root, 1}).depends_on_others())
+    return with_bounds(solution.x);
 
   HessianProducts hessian(objective, box, solution, step_scale.lengths_at(solution.x));
   hessian.outlive_objective();
@@ -164,17 +155,15 @@ Tensor differentiable_solution(const Objective& objective, const Box& box, const
   const VectorXd slopes = (moves.array() > 0).select(on_host(solution.gradient), 0);
   const auto inverse =
       std::make_shared<InverseHessian>(objective, std::move(hessian), slopes, moves, has_kink);
-  const auto forward = [&](const Tensors& /*gradient*/) {
-    const auto pullback = [inverse, gradient](const Tensors& g) {
-      const Tensor response = response_to(g[0], inverse);
-      return Tensors{modes.taping ? response + without_second_derivative(inverse->op(), *gradient)
-                                  : response};
-    };
-    return Forward{{solution.x}, pullback};
+  const Tensor gradient = weighted_gradient({taped.output}, {ones_like(taped.output)}, taped.root);
+  const Residual residual =
+      residual_from_tape(objective.op(), where(like(root, moves) > 0, gradient, 0), root);
+  const auto solve = [inverse](const Tensors& /*operands*/, const Tensor& b, bool is_transposed) {
+    const VectorXd right = on_host(b);
+    const Unobserved unobserved;
+    return like(b, inverse->times(right, !is_transposed));
   };
-  const Tensor x =
-      custom_op(objective.op(), {*gradient}, forward, {.differentiable_pullback = true})[0];
-  return box.with_taped_bounds(x, solution.x, solution.gradient);
+  return with_bounds(implicit_solution(residual, solve, solution.x));
 }
 
 }  // namespace reel::detail

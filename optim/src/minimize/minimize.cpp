@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <ostream>
 
+#include "constrained/interior_point.h"
 #include "minimize/driver.h"
 #include "minimize/implicit.h"
 #include "minimize/trials.h"
@@ -64,6 +65,7 @@ Run better_of_two_runs(const Objective& objective, const Box& box, Driver driver
 
 Result run(const Objective& objective, const Tensor& x0, MinimizeOptions options) {
   require_floating(objective.op(), x0);
+  if (options.equalities || options.inequalities) return interior_point(objective, x0, options);
   const int limit = options.max_iterations;
   const bool is_differentiable = options.differentiable;
   Driver first(objective.op(), std::move(options));
@@ -96,7 +98,7 @@ Tensor sizes_of(const std::vector<Variable>& variables) {
 
 std::ostream& operator<<(std::ostream& out, Status status) {
   constexpr const char* names[] = {"running",     "converged",  "max_iterations", "no_progress",
-                                   "not_descent", "not_finite", "unbounded",      "stopped"};
+                                   "not_descent", "not_finite", "unbounded",      "stopped", "infeasible"};
   return out << names[static_cast<size_t>(status)];
 }
 
@@ -104,6 +106,7 @@ std::ostream& operator<<(std::ostream& out, const Result& result) {
   out << result.status << ": value " << result.value << " after " << result.iterations
       << " iterations, " << result.evaluations << " evaluations and " << result.gradient_evaluations
       << " gradients";
+  if (result.violation != 0) out << "; violation " << result.violation;
   return result.note.empty() ? out : out << "; " << result.note;
 }
 
@@ -120,7 +123,10 @@ Result minimize(const Closure& loss, const std::vector<Variable>& variables,
 
 Descent::Descent(std::vector<Variable> parameters, MinimizeOptions options)
     : Optimizer(std::move(parameters)),
-      driver_(std::make_shared<Driver>("Descent", std::move(options))) {}
+      driver_(std::make_shared<Driver>("Descent", options)) {
+  if (options.equalities || options.inequalities)
+    fail("Descent", "takes no equalities or inequalities; use minimize");
+}
 
 Tensor Descent::step(const Closure& loss) {
   const Objective objective("Descent", loss, parameters());

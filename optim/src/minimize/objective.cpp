@@ -29,7 +29,7 @@ void Objective::note_precision(DType dtype) const {
   shared_->epsilon = std::max(epsilon(), dtype == f32 ? FLT_EPSILON : DBL_EPSILON);
 }
 
-Sample Objective::evaluate(const Tensor& x, bool keeps_tape) const {
+Sample Objective::evaluate(const Tensor& x, bool keeps_tape, const std::function<void(const Tensor&)>& beside) const {
   require_floating(op(), x);
   note_precision(x.dtype());
   Sample sample;
@@ -41,6 +41,7 @@ Sample Objective::evaluate(const Tensor& x, bool keeps_tape) const {
   ++shared_->evaluations;
   try {
     sample.output = shared_->f(sample.root);
+    if (beside) beside(sample.root);
   } catch (const NumericalError&) {
     sample.output = full({}, NAN, x.dtype(), x.device());
     return sample;
@@ -77,13 +78,6 @@ Sample Objective::complete(const Tensor& x) const {
   differentiate(sample);
   sample.value = sample.output.item();
   return sample;
-}
-
-std::optional<Tensor> Objective::gradient_for_others(const Tensor& x) const {
-  const Sample sample = evaluate(x, true);
-  const Subtape pass(op(), sample.output, {&sample.root, 1});
-  if (!pass.depends_on_others() && !x.requires_grad()) return {};
-  return pass.gradients(ones_like(sample.output), {.create_graph = true})[0];
 }
 
 Function Objective::hvp_at(const Tensor& x) const {

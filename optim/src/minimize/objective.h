@@ -28,8 +28,9 @@ class Objective {
   Objective(const char* op, Closure loss, std::vector<Variable> variables);
 
   /// Reads nothing on the host. With `keeps_tape`, gradients pass on through the sample's root to
-  /// x.
-  [[nodiscard]] Sample evaluate(const Tensor& x, bool keeps_tape = false) const;
+  /// x. `beside` is called with the root, and sees the variables as the function does.
+  [[nodiscard]] Sample evaluate(const Tensor& x, bool keeps_tape = false,
+                                const std::function<void(const Tensor&)>& beside = {}) const;
   /// Makes the next evaluation throw if the loss uses none of the variables, and with
   /// `refuses_orphans` if it uses a parameter that nothing trains or saves.
   void check_next_loss(bool refuses_orphans) const {
@@ -39,9 +40,6 @@ class Objective {
   void differentiate(Sample& sample) const;
   /// With the value and the gradient.
   [[nodiscard]] Sample complete(const Tensor& x) const;
-  /// The gradient, on the tape of all that the function depends on beside x, and of x itself, if
-  /// there is anything.
-  [[nodiscard]] std::optional<Tensor> gradient_for_others(const Tensor& x) const;
   /// The function evaluates once, when it is first called.
   [[nodiscard]] Function hvp_at(const Tensor& x) const;
 

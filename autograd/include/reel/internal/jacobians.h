@@ -24,6 +24,10 @@ Tensor jacobian_products(const Tensor& y, const Tensor& x, const Tensor& seeds);
 /// Either of those two, by passes that suit a program: the columns if `seeds` is undefined.
 /// `is_split` says that x is used in parts alone, as the parameters of a formula are.
 Tensor traced_products(const Tensor& y, const Tensor& x, const Tensor& seeds, bool is_split);
+/// The gradient of the sum of each y's inner product with its weights. This one is on the tape.
+Tensor weighted_gradient(const Tensors& ys, Tensors weights, const Tensor& x);
+/// A row H v for each row v of `seeds`, where H is the Hessian of that sum.
+Tensor hessian_products(const Tensors& ys, Tensors weights, const Tensor& x, const Tensor& seeds);
 /// The gradient of a y of one element. This one releases the tape.
 Tensor last_gradient(const char* caller, const Tensor& y, const Tensor& x);
 /// The gradient of one element of y.

@@ -46,6 +46,9 @@ bool run_to_guard(Frame& frame, size_t segment, const Tensor* const* inputs);
 void run_segment(Frame& frame, size_t segment, const Tensor* const* inputs, Tensor* results,
                  bool in_place);
 
+/// Runs a program of one segment, which has so many results.
+Tensors run_program(const Program& program, const Tensors& inputs, size_t result_count);
+
 }  // namespace reel::detail::compiler
 
 REEL_INTERNAL_END

@@ -92,7 +92,7 @@ class Observer {
   /// Sends an event of this class or of `TapeObserver` to this thread's observers. Returns whether
   /// one absorbed it.
   template <std::derived_from<Observer> Kind, class... Parameters>
-  static bool notify(void (Kind::*event)(Parameters...), const auto&... arguments) {
+  static bool notify(void (Kind::*event)(Parameters...), auto&&... arguments) {
     Observer* const innermost = modes.observer;
     if (!innermost) [[likely]]
       return false;

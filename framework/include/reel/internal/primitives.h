@@ -124,7 +124,7 @@ enum class Prim : uint8_t {
 #define REEL_ENUMERATOR(name, ...) name,
   REEL_PRIMITIVES(REEL_ENUMERATOR)
 #undef REEL_ENUMERATOR
-      scan,  // no primitive, but the op of a graph that holds a graph; only `about` knows it
+      nested,  // no primitive, but an op of a graph that has a `Callee`; only `about` knows it
 };
 
 /// The list that a primitive stands in.
@@ -194,7 +194,7 @@ inline constexpr Primitive primitives[] = {
 #define REEL_MOVING_ROW(...) REEL_STRUCTURED(moving, __VA_ARGS__)
     REEL_ELEMENTWISE_PRIMITIVES(REEL_ELEMENTWISE) REEL_KERNEL_PRIMITIVES(REEL_KERNEL_ROW)
         REEL_HOST_PRIMITIVES(REEL_HOST_ROW) REEL_MOVING_PRIMITIVES(REEL_MOVING_ROW)
-            REEL_STRUCTURED(control, scan, NoAttrs, 0, any, 0, values, , )
+            REEL_STRUCTURED(control, nested, NoAttrs, 0, any, 0, values, , )
 #undef REEL_ELEMENTWISE
 #undef REEL_COST
 #undef REEL_STRUCTURED
@@ -203,7 +203,7 @@ inline constexpr Primitive primitives[] = {
 #undef REEL_MOVING_ROW
 };
 
-inline constexpr size_t primitive_count = static_cast<size_t>(Prim::scan);
+inline constexpr size_t primitive_count = static_cast<size_t>(Prim::nested);
 inline constexpr int max_outputs = 4;
 
 /// The place of a primitive in any table of them.

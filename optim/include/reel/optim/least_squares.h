@@ -26,6 +26,9 @@ struct LeastSquaresOptions {
   Tensor upper = {};            ///< likewise
   RobustLoss loss = {};         ///< in place of the plain squares
   bool differentiable = false;  ///< as for `minimize`
+  /// Stop once a step lowers the value by less than this share of it: for residuals that are only so
+  /// accurate. The status is then `converged`, with no inspection of the point.
+  std::optional<double> tolerance = {};
 };
 
 /// Minimizes the sum of the squared residuals, or of their costs, which is the result's value, by
@@ -41,7 +44,12 @@ Result least_squares(const Closure& residuals, const std::vector<Variable>& vari
 /// s² (JᵀJ)⁻¹ at x, with s² the sum of squares over the degrees of freedom, as NIST and SciPy's
 /// `curve_fit` give it. It has a row and a column for each element of x, and is off the tape.
 /// Throws a NumericalError if the residuals do not determine x.
-[[nodiscard]] Tensor covariance(const Function& residuals, const Tensor& x);
+///
+/// With the options of the fit, it knows the loss and the bounds. The costs then take the place of
+/// the squares, and the rows of J are weighted as SciPy's are. An element on its bound, or with no
+/// effect for that reason, counts as fixed: its row and column are 0.
+[[nodiscard]] Tensor covariance(const Function& residuals, const Tensor& x,
+                                const LeastSquaresOptions& options = {});
 
 }  // namespace reel::optim
 

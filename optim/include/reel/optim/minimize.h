@@ -28,6 +28,7 @@ enum class Status {
   not_finite,      ///< the value or the gradient at the start is not finite
   unbounded,       ///< the value falls without end
   stopped,         ///< by the callback
+  infeasible,      ///< at a local minimum of the constraints' violation, which is not 0
 };
 /// Prints the status's name.
 std::ostream& operator<<(std::ostream& out, Status status);
@@ -44,15 +45,20 @@ struct MinimizeOptions {
   std::optional<double> gradient_tolerance = {};
   std::function<bool(const Iterate&)> callback = {};  ///< after each step; false stops
   /// Puts `Result::x` on the tape, as a function of all that the objective captures and that takes
-  /// a gradient, and of the bounds, by the implicit function theorem. That gives first derivatives.
-  /// They are a NumericalError at a kink, far from a solution, and where the result depends on a
+  /// a gradient, of the bounds and of the constraints, by the implicit function theorem: to any
+  /// order, in both modes. Its derivatives are a NumericalError at a kink, far from a solution, and where the result depends on a
   /// direction in which the Hessian is singular. The objective need not outlive the call.
   bool differentiable = false;
+  /// Each element of its result must be 0. With this or the next, the method is an interior-point
+  /// line search on exact Hessians, in place of `direction` and `line_search`. It finds their
+  /// sparsity, and scales the problem, by itself. The start need not be feasible.
+  Function equalities = {};
+  Function inequalities = {};  ///< each element of its result must be at least 0
 };
 
 /// Where a minimizer ended.
 struct Result {
-  Tensor x;                         ///< the best finite point accepted
+  Tensor x;                         ///< the best finite point accepted; under constraints, the last
   Tensor gradient;                  ///< there
   double value = 0;                 ///< there
   Status status = Status::running;  ///< why it stopped
@@ -60,6 +66,11 @@ struct Result {
   int evaluations = 0;              ///< calls of the objective
   int gradient_evaluations = 0;     ///< backward passes
   std::string note = {};            ///< what stood in the way, when that is known
+  double violation = 0;             ///< the largest of any constraint, in its own units
+  /// In the shape of the constraints. At a solution, the objective's gradient is the sum of each
+  /// multiplier times its constraint's gradient, but for the elements on a bound.
+  Tensor equality_multipliers = {};
+  Tensor inequality_multipliers = {};  ///< likewise; they are at least 0
 };
 /// Prints the status, the value, the counts and the note.
 std::ostream& operator<<(std::ostream& out, const Result& result);
@@ -76,7 +87,7 @@ Result minimize(const Closure& loss, const std::vector<Variable>& variables,
 /// the evaluation before the move (running statistics, random draws) are kept, once a step.
 class Descent : public Optimizer {
  public:
-  /// L-BFGS by default.
+  /// L-BFGS by default. It takes bounds, and no other constraints.
   explicit Descent(std::vector<Variable> parameters, MinimizeOptions options = {});
   /// One iteration.
   Tensor step(const Closure& loss) override;

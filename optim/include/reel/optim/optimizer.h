@@ -126,6 +126,8 @@ class GradientOptimizer : public Optimizer {
   /// The same of any shape, which starts as `initial(parameter)`. It follows the parameter's dtype
   /// only if it starts with that.
   void add_slot(const std::string& name, const Function& initial);
+  /// The state of the parameter at that position, in the order of `add_slot`.
+  [[nodiscard]] const std::vector<Variable>& slots(size_t parameter) const;
   /// The rule. It runs under NoGrad.
   virtual void update(const Update& update) = 0;
 

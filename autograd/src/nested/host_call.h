@@ -7,7 +7,7 @@ namespace reel::detail {
 
 class LoopedOp;
 
-/// vmap cannot batch such a call, and so makes it once for each sample.
+/// vmap cannot batch such a call, and so makes it once for each sample, unless it takes batches.
 struct HostCall {
   const Tensors& inputs;
   /// The tape entries beside those of the inputs that its outputs may depend on.
@@ -16,6 +16,8 @@ struct HostCall {
   std::function<Tensors(const Tensors& inputs, size_t sample)> run;
   /// The looped call that this is a derivative of, if any.
   const LoopedOp* owner = nullptr;
+  /// It may be made once for a whole batch, as sample 0.
+  bool takes_batches = false;
 };
 
 Tensors call_on_host(const HostCall& call);

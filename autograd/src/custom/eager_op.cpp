@@ -1,4 +1,5 @@
-#include <reel/custom_op.h>
+#include "custom/eager_op.h"
+
 #include <reel/grad.h>
 #include <reel/internal/checks.h>
 #include <reel/internal/observer.h>
@@ -8,8 +9,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "nested/host_call.h"
 #include "tape/compound_op.h"
-#include "tape/host_call.h"
 
 namespace reel {
 namespace detail {
@@ -18,31 +19,21 @@ namespace {
 struct CustomOp final : CompoundOp, std::enable_shared_from_this<CustomOp> {
   [[nodiscard]] std::string name() const override { return label; }
   [[nodiscard]] Transparency transparency() const override {
-    return differentiable ? Transparency::host_code : Transparency::opaque;
+    if (differentiable) return Transparency::host_code;
+    return rules.pushforward ? Transparency::first_order : Transparency::opaque;
   }
   Tensors pull_back(Entry& entry, Tensors gradients, const std::vector<bool>& needed) override;
   Tensors push_forward(Entry& entry, const Tensors& tangents) override;
 
   std::string label;
-  std::function<Tensors(const Tensors&)> pullback;
+  Forward rules;  // with no outputs
   bool differentiable = false;
   std::vector<Blank> inputs, outputs;
   size_t sealed_inputs = 0;  // so many, from the first, have no derivative
 };
 using SharedCustomOp = std::shared_ptr<CustomOp>;
 
-std::vector<Blank> blanks_of(const Tensors& tensors) {
-  std::vector<Blank> blanks;
-  for (const Tensor& each : tensors) blanks.push_back({each.shape(), each.dtype(), each.device()});
-  return blanks;
-}
-
 Tensor zeros_of(const Blank& blank) { return zeros(blank.shape, blank.dtype, blank.device); }
-
-Tensors all_contiguous(Tensors tensors) {
-  for (Tensor& each : tensors) each = contiguous(each);
-  return tensors;
-}
 
 /// Puts the float `outputs` on the tape, as the results of `op` on `inputs`.
 void tape(SharedCustomOp op, const Tensors& inputs, Tensors& outputs) {
@@ -52,22 +43,24 @@ void tape(SharedCustomOp op, const Tensors& inputs, Tensors& outputs) {
   }
 }
 
-/// Calls the user's pullback, and checks what it returns.
-Tensors checked_pullback(const CustomOp& op, const Tensors& gradients) {
-  if (!op.pullback) fail(op.label, "a gradient is needed, but the op has no pullback");
-  Tensors results = op.pullback(gradients);
-  if (results.size() != op.inputs.size()) {
-    fail(op.label, "the pullback must return one gradient for each of ", op.inputs.size(),
-         " inputs, got ", results.size());
+/// Checks the result of a user's pullback or pushforward, and fills in its zeros.
+Tensors fitted(const std::string& name, std::string_view rule, Tensors results,
+               const std::vector<Blank>& models) {
+  const char* const model_name = rule == "pullback" ? "input" : "output";
+  if (results.size() != models.size()) {
+    fail(name, "the ", rule, " must return one ", rule == "pullback" ? "gradient" : "tangent",
+         " for each of ", models.size(), " ", model_name, "s, got ", results.size());
   }
   for (size_t i = 0; i < results.size(); ++i) {
-    const Blank& input = op.inputs[i];
-    if (!results[i].defined() || !is_floating(input.dtype)) results[i] = zeros_of(input);
-    if (results[i].shape() != input.shape) {
-      fail(op.label, "the pullback must return shape ", input.shape, " for input ", i, ", got ",
-           results[i].shape());
+    const Blank& model = models[i];
+    Tensor& result = results[i];
+    if (!result.defined() || !is_floating(model.dtype)) result = zeros_of(model);
+    if (result.shape() != model.shape) {
+      fail(name, "the ", rule, " must return shape ", model.shape, " for ", model_name, " ", i,
+           ", got ", result.shape());
     }
-    results[i] = results[i].to(input.device).to(input.dtype);
+    if (result.device() != model.device || result.dtype() != model.dtype)
+      result = result.to(model.device).to(model.dtype);
   }
   return results;
 }
@@ -102,17 +95,41 @@ Tensors opaque_pullback(const SharedCustomOp& op, Tensors inputs, const Tensors&
   Tensors results;
   {
     const NoGrad no_grad;
-    results = checked_pullback(*op, gradients);
+    results = checked_pullback(op->label, op->rules, op->inputs, gradients);
   }
   for (Tensor& result : results) result = result.detach();
   if (!modes.taping) return results;
   auto derived = std::make_shared<CustomOp>(*op);
-  derived->pullback = [op, inputs](const Tensors& g) { return transposed(op, inputs, g); };
+  derived->rules = {{}, [op, inputs](const Tensors& g) { return transposed(op, inputs, g); }};
   derived->differentiable = true;
   derived->sealed_inputs = inputs.size();
   derived->outputs = op->inputs;
   derived->inputs.insert(derived->inputs.end(), op->outputs.begin(), op->outputs.end());
   inputs.insert(inputs.end(), gradients.begin(), gradients.end());
+  tape(std::move(derived), inputs, results);
+  return results;
+}
+
+/// Calls the user's pushforward, as an op of its own on `inputs` and then `tangents`. It is linear
+/// in those, and its pullback there is the op's own.
+Tensors opaque_pushforward(const SharedCustomOp& op, Tensors inputs, const Tensors& tangents) {
+  Tensors results;
+  {
+    const NoGrad no_grad;
+    results = fitted(op->label, "pushforward", op->rules.pushforward(tangents), op->outputs);
+  }
+  for (Tensor& result : results) result = result.detach();
+  if (!modes.taping) return results;
+  auto derived = std::make_shared<CustomOp>(*op);
+  derived->rules = {{}, [op, inputs](const Tensors& g) {
+                      Tensors all(inputs.size());
+                      std::ranges::move(opaque_pullback(op, inputs, g), std::back_inserter(all));
+                      return all;
+                    }};
+  derived->differentiable = true;
+  derived->sealed_inputs = inputs.size();
+  derived->inputs.insert(derived->inputs.end(), op->inputs.begin(), op->inputs.end());
+  inputs.insert(inputs.end(), tangents.begin(), tangents.end());
   tape(std::move(derived), inputs, results);
   return results;
 }
@@ -130,13 +147,23 @@ Tensors CustomOp::pull_back(Entry& entry, Tensors gradients, const std::vector<b
   const Tensors links(entry.inputs(), entry.inputs() + entry.input_count);
   return call_on_host({gradients, links, [&](const Tensors& given, size_t /*sample*/) {
                          const Tensors packed = all_contiguous(given);
-                         return differentiable ? checked_pullback(*this, packed)
+                         return differentiable ? checked_pullback(label, rules, inputs, packed)
                                                : opaque_pullback(shared_from_this(), links, packed);
                        }});
 }
 
-// The pullback is linear in its gradients, and its derivative in those is the pushforward.
 Tensors CustomOp::push_forward(Entry& entry, const Tensors& tangents) {
+  if (rules.pushforward && !(differentiable && modes.taping)) {
+    Tensors all = tangents;
+    for (size_t k = 0; k < all.size(); ++k) {
+      if (!all[k].defined()) all[k] = zeros_of(inputs[k]);
+    }
+    const Tensors links(entry.inputs(), entry.inputs() + entry.input_count);
+    return call_on_host({all, links, [&](const Tensors& given, size_t /*sample*/) {
+                           return opaque_pushforward(shared_from_this(), links, all_contiguous(given));
+                         }});
+  }
+  // The pullback is linear in its gradients, and its derivative in those is the pushforward.
   std::vector<bool> needed;
   for (const Tensor& tangent : tangents) needed.push_back(tangent.defined());
   InnerTape pullback_tape;
@@ -166,12 +193,15 @@ class Fence final : public TapeObserver {
   }
 
   std::optional<Shape> captured;
+  bool uses_cells = false;
 
  private:
   void on_apply(const Call& call, std::span<const Tensor> /*outputs*/) override {
     for (const Tensor* input : call.inputs) report(*input);
   }
   void on_host_read(const char* /*op*/, const Tensor& value) override { report(value); }
+  void on_cell_read(const Cell& /*cell*/) override { uses_cells = true; }
+  void on_flag_read(const Flag& /*flag*/, bool /*value*/) override { uses_cells = true; }
   void on_root(const Tensor& root, const Tensor* /*source*/) override {
     allowed_.insert(entry_of(root));
   }
@@ -187,39 +217,14 @@ class Fence final : public TapeObserver {
   std::unordered_set<const Entry*> allowed_;  // the inputs, and the Variables that it makes itself
 };
 
-/// `originals` are the inputs as the caller has them, which the function may capture too.
-Forward run_hidden(const std::string& name, const std::function<Forward(const Tensors&)>& forward,
-                   const Tensors& inputs, const Tensors& originals) {
-  const bool is_taping = modes.taping;
-  const NoGrad no_grad;
-  Observer* const observer = modes.observer;
-  const Unobserved unobserved;
-  if (!observer && !is_taping) return forward(inputs);
-  Tensors allowed = inputs;
-  allowed.insert(allowed.end(), originals.begin(), originals.end());
-  Fence fence(observer, allowed);
-  Forward result = forward(inputs);
-  for (const Tensor& output : result.outputs) fence.note(output);
-  if (is_taping && fence.captured) {
-    fail(name, "the forward function uses a tensor of shape ", *fence.captured,
-         " that takes a gradient and is not among the inputs; pass it as an input, or detach() it");
-  }
-  return result;
-}
-
 Tensors run_and_tape(const std::string& name, const Tensors& inputs, const Tensors& originals,
                      const std::function<Forward(const Tensors&)>& forward,
                      CustomOpOptions options) {
-  Forward result = run_hidden(name, forward, inputs, originals);
-  for (Tensor& output : result.outputs) {
-    if (!output.defined()) fail(name, "the forward function returned an undefined tensor");
-    Observer::notify(&TapeObserver::on_hidden_use, output);
-    output = output.detach();
-  }
+  Forward result = run_hidden(name, forward, inputs, originals).result;
   if (modes.taping && std::ranges::any_of(inputs, &Tensor::requires_grad)) {
     auto op = std::make_shared<CustomOp>();
     op->label = name;
-    op->pullback = std::move(result.pullback);
+    op->rules = {{}, std::move(result.pullback), std::move(result.pushforward)};
     op->differentiable = options.differentiable_pullback;
     op->inputs = blanks_of(inputs);
     op->outputs = blanks_of(result.outputs);
@@ -231,6 +236,54 @@ Tensors run_and_tape(const std::string& name, const Tensors& inputs, const Tenso
 }
 
 }  // namespace
+
+std::vector<Blank> blanks_of(const Tensors& tensors) {
+  std::vector<Blank> blanks;
+  blanks.reserve(tensors.size());
+  for (const Tensor& each : tensors) blanks.push_back({each.shape(), each.dtype(), each.device()});
+  return blanks;
+}
+
+Tensors all_contiguous(Tensors tensors) {
+  for (Tensor& each : tensors) {
+    if (!each.is_contiguous()) each = contiguous(each);
+  }
+  return tensors;
+}
+
+Tensors checked_pullback(const std::string& name, const Forward& result,
+                         const std::vector<Blank>& inputs, const Tensors& gradients) {
+  if (!result.pullback) fail(name, "a gradient is needed, but the op has no pullback");
+  return fitted(name, "pullback", result.pullback(gradients), inputs);
+}
+
+HiddenRun run_hidden(const std::string& name, const ForwardFunction& forward, const Tensors& inputs,
+                     const Tensors& originals) {
+  const bool is_taping = modes.taping;
+  HiddenRun run;
+  if (Observer* const observer = modes.observer; observer || is_taping) {
+    const NoGrad no_grad;
+    const Unobserved unobserved;
+    Tensors allowed = inputs;
+    allowed.insert(allowed.end(), originals.begin(), originals.end());
+    Fence fence(observer, allowed);
+    run.result = forward(inputs);
+    run.uses_cells = fence.uses_cells;
+    for (const Tensor& output : run.result.outputs) fence.note(output);
+    if (is_taping && fence.captured) {
+      fail(name, "the forward function uses a tensor of shape ", *fence.captured,
+           " that takes a gradient and is not among the inputs; pass it as an input, or detach() it");
+    }
+  } else {
+    run.result = forward(inputs);
+  }
+  for (Tensor& output : run.result.outputs) {
+    if (!output.defined()) fail(name, "the forward function returned an undefined tensor");
+    Observer::notify(&TapeObserver::on_hidden_use, output);
+    if (output.requires_grad()) output = output.detach();
+  }
+  return run;
+}
 
 Tensors call_on_host(const HostCall& call) {
   Tensors outputs;
@@ -248,7 +301,7 @@ Tensors custom_op(const std::string& name, const Tensors& inputs,
   for (const Tensor& input : inputs) require_defined(name.c_str(), input);
   return call_on_host({inputs, {}, [&](const Tensors& given, size_t /*sample*/) {
                          return run_and_tape(name, all_contiguous(given), inputs, forward, options);
-                       }});
+                       }, nullptr, options.takes_batches});
 }
 
 }  // namespace reel
