@@ -16,16 +16,26 @@ PEERS = Path(__file__).with_name("peers")
 OWN = ["reel-eager", "reel-compiled", "reel-checked"]
 BY_HAND = "hand"  # with gradients written out, so a floor and no peer
 NATIVE = ["adept", "cppad", "eigen", "ceres-qr", "ceres-sparse", "ceres-tiny", "liblbfgs", BY_HAND]
+SCIENCE = {
+    "diffrax": ["ode_gradient", "neural_ode"],
+    "optimistix": ["pixel_fits"],
+    "jax-while": ["pixel_fits"],
+    "scipy": ["bratu"],
+    "ipopt": ["collocation"],
+    "jax-ffi": ["custom_rollout"],
+}
 # Every form that runs on a CPU, so that the fastest peer is the fastest there is. Eager reel is
 # compared with the first.
 ALL_PEERS = [
     *["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while", "jax-native"],
     "onnxruntime",
     *NATIVE,
+    *(peer for peer in SCIENCE if peer != "jax-while"),
 ]
 WORKLOADS = list(json.loads((PEERS / "checks.json").read_text()))
 NATIVE_WORKLOADS = list(json.loads((PEERS.with_name("native") / "checks.json").read_text()))
 JOBS = ["pinn_jacobian", "dp_sgd", "rollout", "trust_region", "resnet18", "decode"]
+SCIENCE_WORKLOADS = list(json.loads((PEERS / "science/checks.json").read_text()))
 Times = dict[tuple[str, str], float]
 
 
@@ -36,7 +46,8 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--native", type=Path, help="the folder of the native peers' programs")
     parser.add_argument("--peer", nargs="+", default=ALL_PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
-    parser.add_argument("--workload", nargs="+", default=[*WORKLOADS, *JOBS, *NATIVE_WORKLOADS])
+    workloads = [*WORKLOADS, *JOBS, *NATIVE_WORKLOADS, *SCIENCE_WORKLOADS]
+    parser.add_argument("--workload", nargs="+", default=workloads)
     parser.add_argument("--threads", default="1")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", default="1")
@@ -57,12 +68,15 @@ def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
         if args.device == "cpu":
             program = [*pinned, str(args.native / f"peer-{peer.split('-')[0]}")]
             programs = [([*program, "--peer", peer] if "-" in peer else program, args.workload)]
-    else:
+    elif peer not in SCIENCE or peer == "jax-while":
         options += ["--peer", peer]
         if peer not in ("jax-native", "onnxruntime"):
             programs += [([sys.executable, str(PEERS / "peers.py"), *options], WORKLOADS)]
         if peer not in ("jax-while", "torch-cudagraph") and args.device == "cpu":
             programs += [([sys.executable, str(PEERS / "jobs/peers.py"), *options], JOBS)]
+    if peer in SCIENCE and args.device == "cpu":
+        script = str(PEERS / "science/peers.py")
+        programs += [([sys.executable, script, "--peer", peer], SCIENCE[peer])]
     return [
         [*program, "--seconds", args.seconds, "--workload", *chosen]
         for program, known in programs

@@ -260,6 +260,7 @@ std::vector<Workload> workloads() {
                             {"decode", 1, decode},
                             {"infer_one", 1000, infer_one}};
   std::ranges::move(solver_workloads(), std::back_inserter(all));
+  std::ranges::move(science_workloads(), std::back_inserter(all));
   return all;
 }
 

@@ -32,6 +32,7 @@ struct Workload {
 
 std::vector<Workload> workloads();
 std::vector<Workload> solver_workloads();
+std::vector<Workload> science_workloads();
 
 Case pinn_jacobian(Setting setting);
 Case dp_sgd(Setting setting);

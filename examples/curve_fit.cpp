@@ -15,9 +15,7 @@ int main() {
   const auto residuals = [&](const Tensor& p) { return model(p) - measured; };
   const optim::Result fit = optim::least_squares(residuals, tensor({1.0, 0.1, 1.5, 0.0}));
 
-  const Tensor j = jacobian(residuals, fit.x);
-  const Tensor covariance = solve(matmul(transpose(j), j), eye(4, f64)) * fit.value / (200 - 4);
-  const Tensor errors = sqrt(diag(covariance));
+  const Tensor errors = sqrt(diag(optim::covariance(residuals, fit.x)));
   std::cout << fit << "\nparameters " << fit.x << "\nstandard errors " << errors << '\n';
   return fit.status == optim::Status::converged && all(abs(fit.x - truth) < 4 * errors) ? 0 : 1;
 }

@@ -254,7 +254,9 @@ TEST_P(Compile, RunsEagerlyWhatItCannotReplayAndSaysWhy) {
     return log(x);
   });
   expect_eager("the custom op twice", [](const Tensor& x) {
-    return custom_op("twice", {x}, [](const Tensors& xs) { return Forward{{2 * xs[0]}, {}}; })[0];
+    const double factor = 2;
+    const auto forward = [at = &factor](const Tensors& xs) { return Forward{{*at * xs[0]}, {}}; };
+    return custom_op("twice", {x}, forward)[0];
   });
   EXPECT_ERROR("returns something other", compile([] { return 1; }, strict())());
   EXPECT_ERROR("an argument is no tensor", compile([](const optim::SGD&) {}, strict())(sgd));

@@ -63,11 +63,14 @@ TEST(RandomPrograms, AgreeWithBranchesLoopsAndAllTransforms) {
     const auto inputs = [&] {
       return Tensors{randn({}, f64, device()), randn(shape, f64, device())};
     };
-    const auto program = [=](bool is_plain) -> Program {
-      return [=](const Tensors& xs) { return RandomProgram(seed, xs, {2, is_plain}, 12).results; };
+    const auto program = [=](bool is_plain, bool parts_ways = false) -> Program {
+      return [=](const Tensors& xs) {
+        return RandomProgram(seed, xs, {2, is_plain, false, parts_ways}, 12).results;
+      };
     };
     expect_agreement(program(true), inputs, 1e-8, program(false));
-    expect_agreement(program(false), inputs, 1e-8);
+    expect_agreement(program(true, true), inputs, 1e-8, program(false, true));
+    ASSERT_NO_THROW(expect_agreement(program(false), inputs, 1e-8));
   }
 }
 

@@ -174,8 +174,6 @@ TEST(Vmap, RefusesWhatWouldDifferFromALoopAndChangesNothing) {
   const Tensor xs = draw({4, 3});
   const Variable w(ones({3}, f64, device()));
   Tensor kept;
-  EXPECT_ERROR("where()", vmap([](X x) { return x[0] > 0 ? x : -x; })(xs));
-  EXPECT_ERROR("nonzero reads a value", vmap(nonzero)(xs));
   EXPECT_ERROR("in a Variable", vmap([&](X x) { return w += x, x; })(xs));
   EXPECT_ERROR("as from grad()", vmap([&](X x) { return sum(w * x).backward(), x; })(xs));
   EXPECT_ERROR("keeps a tensor", vmap([&](X x) { return kept = exp(x); })(xs));

@@ -43,14 +43,19 @@ TEST(ThroughASolution, NoneIsMadeUpAtAKinkOrOnTheWay) {
   EXPECT_ERROR("no derivative", slope([&](X x) { return square(x - a) / 2 + 3 * abs(x); }));
 }
 
-TEST(ThroughASolution, ASecondDerivativeIsRefused) {
+TEST(ThroughASolution, DerivativesAreOfAnyOrderInBothModes) {
   const auto root = [](X a) {
     return least_squares([&](X x) { return a * x * x + x - 6; }, scalar(1.0),
                          {.differentiable = true})
         .x;
   };
   EXPECT_CLOSE(gradient_at(root, scalar(1.0)), scalar(-0.8), 1e-9);
-  EXPECT_ERROR("first derivatives of the solution alone", hessian(root, scalar(1.0)));
+  const Function exact = [](X a) { return (sqrt(1 + 24 * a) - 1) / (2 * a); };
+  const auto third = [](const Function& f) {
+    return jvp([&](X a) { return hessian(f, a); }, scalar(1.0), scalar(1.0));
+  };
+  EXPECT_CLOSE(third(root).value, third(exact).value, 1e-8);
+  EXPECT_CLOSE(third(root).derivative, third(exact).derivative, 1e-8);
 }
 
 }  // namespace

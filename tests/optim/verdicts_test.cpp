@@ -157,13 +157,14 @@ TEST(Differentiable, GivesTheGradientOfRidgeRegressionInItsPenaltyAndItsData) {
   }
 }
 
-TEST(Differentiable, HoldsABoundedElementAndRefusesASecondDerivative) {
+TEST(Differentiable, HoldsABoundedElementAtEachOrder) {
   const Variable goal(tensor({0.5, 3.0}));
   const Function f = [&](X x) { return sum(cosh(x - goal)); };
   EXPECT_FALSE(minimize(f, zeros({2}, f64)).x.requires_grad());
   const Tensor x = minimize(f, zeros({2}, f64), {.upper = scalar(1.0), .differentiable = true}).x;
   EXPECT_CLOSE(grad(sum(x), goal, {.retain_graph = true}), tensor({1.0, 0.0}), 1e-7);
-  EXPECT_ERROR("minimize", grad(sum(grad(sum(x * x), goal, {.create_graph = true})), goal));
+  EXPECT_CLOSE(grad(sum(grad(sum(x * x), goal, {.create_graph = true})), goal), tensor({2.0, 0.0}),
+               1e-7);
 }
 
 TEST(AdamSLS, TrainsAtAnyScaleOfTheParametersAndResumes) {

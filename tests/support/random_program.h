@@ -9,9 +9,10 @@ namespace reel::test {
 
 /// What a random program may hold beside plain ops.
 struct Liberties {
-  int depth = 0;           // of branches, loops and transforms inside each other
-  bool is_plain = false;   // with plain loops and calls for scan, vmap, checkpoint and compile
-  bool is_mapped = false;  // so that it neither branches nor draws
+  int depth = 0;            // of branches, loops and transforms inside each other
+  bool is_plain = false;    // with plain loops and calls for scan, vmap, checkpoint and compile
+  bool is_mapped = false;   // so that it does not draw
+  bool parts_ways = false;  // with plain branches under vmap too
 };
 
 /// Grows a list of tensors by ops that a seed picks. All are smooth or have kinks of measure 0.
@@ -47,7 +48,7 @@ class RandomProgram {
   /// Another random program, which keeps the shape of its argument and has captured some value.
   Function inner_program(bool is_mapped = false) {
     const Liberties inner{liberties_.depth - 1, liberties_.is_plain,
-                          liberties_.is_mapped || is_mapped};
+                          liberties_.is_mapped || is_mapped, liberties_.parts_ways};
     return
         [inner, seed = static_cast<uint32_t>(random_()), captured = any_value()](const Tensor& x) {
           return tanh(x / 2 + mean(sin(RandomProgram(seed, {captured, x}, inner, 6).results[0])));
@@ -55,7 +56,8 @@ class RandomProgram {
   }
 
   Tensor nest(const Tensor& x) {
-    const int kind = below(liberties_.is_mapped ? 6 : 8);
+    // A strict program cannot hold samples that part ways.
+    const int kind = below(liberties_.is_mapped && !liberties_.parts_ways ? 10 : 12);
     const Function f = inner_program(kind == 0);
     const bool is_plain = liberties_.is_plain;
     const Tensor rows = stack({x, cos(x), x / 3});
@@ -73,14 +75,45 @@ class RandomProgram {
         return tanh(vjp(f, x, cos(x)).derivative);
       case 5:
         return tanh(jvp(f, x, cos(x)).derivative);
-      case 6: {
+      case 10: {
         const Function other = inner_program();
         return mean(x) > 0.0123 ? f(x) : other(x);
       }
+      case 7:
+      case 8:
+        return looped(f, x);
+      case 9:
+        return is_plain ? sin(x) : custom_sine(x);
+      case 6:
+        return solved(f, x);
       default:
         for (Tensor left = 1.3 + sin(mean(x)); left > 0; left -= 1) y = f(y);
         return y;
     }
+  }
+
+  /// For up to three iterations, or none.
+  [[nodiscard]] Tensor looped(const Function& f, const Tensor& x) const {
+    const auto goes_on = [](const Tensors& c) { return c[1] > 0; };
+    const auto step = [&](const Tensors& c) { return Tensors{f(c[0]) + c[1], c[1] - 1}; };
+    Tensors carry{x, 0.9 + 2 * sin(3 * mean(x))};
+    if (!liberties_.is_plain) return while_loop(goes_on, step, carry)[0];
+    while (goes_on(carry)) carry = step(carry);
+    return carry[0];
+  }
+
+  static Tensor custom_sine(const Tensor& x) {
+    const auto forward = [](const Tensors& in) {
+      return Forward{{sin(in[0])}, [=](const Tensors& g) { return Tensors{g[0] * cos(in[0])}; }};
+    };
+    return custom_op("sine", {x}, forward, {.differentiable_pullback = true})[0];
+  }
+
+  /// asinh(f(x)), as a root.
+  [[nodiscard]] Tensor solved(const Function& f, const Tensor& x) const {
+    const Tensor y = f(x);
+    if (liberties_.is_plain) return asinh(y);
+    return optim::root([&](const Tensor& z) { return sinh(z) - y; }, y).x;
   }
 
   Tensor scanned(const Function& f, Tensor carry, const Tensor& rows) {

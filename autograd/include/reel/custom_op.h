@@ -63,10 +63,9 @@ Tensors call_custom(const std::string& name, const Tensors& inputs, const void* 
 
 /// A `std::function` and a `std::ref` hide what they refer to.
 template <class F>
-concept VisibleForward =
-    std::is_class_v<F> && std::copy_constructible<F> &&
-    std::is_invocable_r_v<Forward, const F&, const Tensors&> &&
-    !requires { typename F::type; } && !requires { typename F::result_type; };
+concept VisibleForward = std::is_class_v<F> && std::copy_constructible<F> &&
+                         std::is_invocable_r_v<Forward, const F&, const Tensors&> &&
+                         !requires { typename F::type; } && !requires { typename F::result_type; };
 
 }  // namespace detail
 
@@ -85,14 +84,16 @@ concept VisibleForward =
 template <detail::VisibleForward F>
 [[nodiscard]] Tensors custom_op(const std::string& name, const Tensors& inputs, const F& forward,
                                 CustomOpOptions options = {}) {
-  return detail::call_custom(name, inputs, std::addressof(forward), detail::forward_type<F>, options);
+  return detail::call_custom(name, inputs, std::addressof(forward), detail::forward_type<F>,
+                             options);
 }
 
 /// The same for a plain function.
 [[nodiscard]] inline Tensors custom_op(const std::string& name, const Tensors& inputs,
                                        Forward (&forward)(const Tensors&),
                                        CustomOpOptions options = {}) {
-  return custom_op(name, inputs, [f = &forward](const Tensors& given) { return f(given); }, options);
+  return custom_op(
+      name, inputs, [f = &forward](const Tensors& given) { return f(given); }, options);
 }
 
 }  // namespace reel

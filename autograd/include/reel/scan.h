@@ -110,7 +110,8 @@ template <class F, class Carry = Tensors, class Xs = Tensors>
 /// condition that gives a C++ `bool` makes it a plain loop.
 template <class Condition, class Step, class Carry = Tensors>
 [[nodiscard]] detail::TensorOrList<Carry> while_loop(Condition condition, Step step,
-                                                     const Carry& start, WhileOptions options = {}) {
+                                                     const Carry& start,
+                                                     WhileOptions options = {}) {
   using namespace detail;
   static_assert(TensorsLike<Carry>, "while_loop: the start must be a Tensor or Tensors");
   using Value = TensorOrList<Carry>;

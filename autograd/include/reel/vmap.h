@@ -79,10 +79,10 @@ class Mapped {
 ///
 /// gives per-sample gradients. Each sample makes its own random draws.
 ///
-/// At a plain `if` or `while` on a mapped value, the samples that agree go on together, and `f` runs
-/// again for those that leave the path. A sample for which `f` reads a number on the host, as
-/// `minimize` does, runs alone. So the results are those of a loop, for any `f` with no side effect.
-/// Keeping a mapped value in a Variable, or anywhere else, throws.
+/// At a plain `if` or `while` on a mapped value, the samples that agree go on together, and `f`
+/// runs again for those that leave the path. A sample for which `f` reads a number on the host, as
+/// `minimize` does, runs alone. So the results are those of a loop, for any `f` with no side
+/// effect. Keeping a mapped value in a Variable, or anywhere else, throws.
 template <class F>
 [[nodiscard]] Mapped<F> vmap(F f, VmapOptions options = {}) {
   return Mapped<F>(std::move(f), options);

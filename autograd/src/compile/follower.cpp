@@ -258,7 +258,8 @@ void Follower::compute_pending_values() {
         if (uses[value] > 0) computed[value] = std::move(output);
       }
     };
-    op->callee ? keep(evaluate_unobserved(*op->callee, std::move(operands))) : keep(apply_op(*op, operands));
+    op->callee ? keep(evaluate_unobserved(*op->callee, std::move(operands)))
+               : keep(apply_op(*op, operands));
   }
   settled_ops_ = end;
 }

@@ -19,7 +19,8 @@ bool same_value(const Script& a, const Script& b, size_t value) {
 bool same_op(const Graph::Op& a, const Graph::Op& b) {
   if (a.prim != b.prim || a.segment != b.segment || a.inputs != b.inputs || a.outputs != b.outputs)
     return false;
-  return a.callee ? a.callee->is_same(*b.callee) : same_attributes(a.prim, a.attributes, b.attributes);
+  return a.callee ? a.callee->is_same(*b.callee)
+                  : same_attributes(a.prim, a.attributes, b.attributes);
 }
 
 bool same_guard(const Graph::Guard& a, const Graph::Guard& b) {

@@ -106,7 +106,8 @@ class TapedCall final : public CompoundOp {
       for (const Tensor& result : tape.push_forward(seeds)) tracer.add_result(result);
     };
     Tensors results(forward_count());
-    run_segment(*borrow_frame(*product_program(key, std::ref(trace))), 0, inputs.data(), results.data(), false);
+    run_segment(*borrow_frame(*product_program(key, std::ref(trace))), 0, inputs.data(),
+                results.data(), false);
     return results;
   }
   [[nodiscard]] int64_t compiled_op_count() const override { return path_->small_op_count; }
@@ -194,7 +195,8 @@ class TapedCall final : public CompoundOp {
   }
 
   [[nodiscard]] std::shared_ptr<const Program> product_program(
-      const std::vector<int64_t>& key, const std::function<void(Tracer&, const InnerTape&)>& trace) const {
+      const std::vector<int64_t>& key,
+      const std::function<void(Tracer&, const InnerTape&)>& trace) const {
     constexpr size_t most_kept = 8;
     const std::lock_guard lock(path_->mutex);
     std::vector<ProductProgram>& all = path_->products;

@@ -1,7 +1,8 @@
 // A custom op in a recording. The program keeps a copy of its forward function.
 //
-// The pullback is a second op, on the inputs and the gradients. It takes the closure from the latest
-// forward call if that had the same inputs, and otherwise calls the forward function again.
+// The pullback is a second op, on the inputs and the gradients. It takes the closure from the
+// latest forward call if that had the same inputs, and otherwise calls the forward function again.
+#include <reel/detail/foreign.h>
 #include <reel/detail/thread_state.h>
 #include <reel/internal/transaction.h>
 #include <reel/ops.h>
@@ -47,8 +48,9 @@ class KeptForward {
 
   /// Two copies that are alive and have the same bytes hold the same numbers and the same objects.
   [[nodiscard]] Identity identity(CustomOpOptions options) const {
-    Identity own{name_, {reinterpret_cast<intptr_t>(type_.call), options.differentiable_pullback,
-                         options.takes_batches}};
+    Identity own{name_,
+                 {reinterpret_cast<intptr_t>(type_.call), options.differentiable_pullback,
+                  options.takes_batches}};
     for (const std::byte each : captures()) own.words.push_back(static_cast<int64_t>(each));
     return own;
   }
@@ -66,7 +68,10 @@ class KeptForward {
       if (latest_ && have_same_bits(latest_->inputs, inputs)) return latest_;
     }
     auto made = std::make_shared<Call>();
-    made->inputs.assign(inputs.begin(), inputs.end());
+    made->inputs.reserve(inputs.size());
+    // A tracer must be the last to hold its own values.
+    for (const Tensor& input : inputs)
+      made->inputs.push_back(owns_alone(input) ? input : packed_copy("custom_op", input));
     made->result = run_hidden(name_, function(), made->inputs, {}).result;
     std::shared_ptr<const Call> earlier = made;
     const std::lock_guard lock(mutex_);
@@ -100,7 +105,8 @@ class RecordedPullback final : public HostFunction {
     Tensors gradients;
     gradients.reserve(outputs.size());
     for (size_t k = 0, given = needed_.size(); k < outputs.size(); ++k)
-      gradients.push_back(k < seeded_.size() && seeded_[k] ? operands[given++] : zeros_like(outputs[k]));
+      gradients.push_back(k < seeded_.size() && seeded_[k] ? operands[given++]
+                                                           : zeros_like(outputs[k]));
     Tensors results =
         checked_pullback(identity.name, call->result, blanks_of(call->inputs), gradients);
     size_t count = 0;
@@ -120,12 +126,14 @@ class RecordedPullback final : public HostFunction {
 
 class RecordedOp final : public HostFunction {
  public:
-  RecordedOp(const std::string& name, const std::shared_ptr<KeptForward>& kept, CustomOpOptions options)
-      : HostFunction(kept->identity(options),
-                     [name, kept, options](const Tensors& inputs) {
-                       return custom_op(name, inputs, kept->function(), options);
-                     },
-                     options.takes_batches),
+  RecordedOp(const std::string& name, const std::shared_ptr<KeptForward>& kept,
+             CustomOpOptions options)
+      : HostFunction(
+            kept->identity(options),
+            [name, kept, options](const Tensors& inputs) {
+              return custom_op(name, inputs, kept->function(), options);
+            },
+            options.takes_batches),
         kept_(kept) {}
 
   [[nodiscard]] Tensors evaluate(const Tensors& operands) const override {
@@ -148,7 +156,8 @@ class RecordedOp final : public HostFunction {
 
 /// Nothing if no program may call the function.
 std::optional<Tensors> record_custom(const std::string& name, const Tensors& inputs,
-                                     const std::shared_ptr<KeptForward>& kept, CustomOpOptions options) {
+                                     const std::shared_ptr<KeptForward>& kept,
+                                     CustomOpOptions options) {
   CustomCode code{name, kept->captures()};
   Observer::notify(&TapeObserver::on_custom_code, code);
   if (code.may_be_recorded != true) return {};
@@ -160,7 +169,8 @@ std::optional<Tensors> record_custom(const std::string& name, const Tensors& inp
   Transaction transaction;
   const Tensors copies = hidden_copies(operands);
   HiddenRun run = run_hidden(name, kept->function(), copies, inputs);
-  if (run.uses_cells || run.result.outputs.empty() || !transaction.lasting_writes().empty()) return {};
+  if (run.uses_cells || run.result.outputs.empty() || !transaction.lasting_writes().empty())
+    return {};
   // The run may have shown that the function captures a tensor which the caller has computed.
   Observer::notify(&TapeObserver::on_custom_code, code);
   if (code.may_be_recorded != true) return {};
@@ -168,7 +178,8 @@ std::optional<Tensors> record_custom(const std::string& name, const Tensors& inp
   const auto is_repeatable = [name, kept, copies, first = hidden_copies(outputs)] {
     const Unobserved unobserved;
     const Scoped untaped(modes.taping, false);
-    return have_same_bits(all_contiguous(run_hidden(name, kept->function(), copies, {}).result.outputs), first);
+    return have_same_bits(
+        all_contiguous(run_hidden(name, kept->function(), copies, {}).result.outputs), first);
   };
   kept->keep_traced({copies, std::move(run.result)});
   Observer::notify(&TapeObserver::on_recorded_code, name, std::function<bool()>(is_repeatable));

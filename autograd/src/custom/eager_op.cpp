@@ -160,7 +160,8 @@ Tensors CustomOp::push_forward(Entry& entry, const Tensors& tangents) {
     }
     const Tensors links(entry.inputs(), entry.inputs() + entry.input_count);
     return call_on_host({all, links, [&](const Tensors& given, size_t /*sample*/) {
-                           return opaque_pushforward(shared_from_this(), links, all_contiguous(given));
+                           return opaque_pushforward(shared_from_this(), links,
+                                                     all_contiguous(given));
                          }});
   }
   // The pullback is linear in its gradients, and its derivative in those is the pushforward.
@@ -272,7 +273,8 @@ HiddenRun run_hidden(const std::string& name, const ForwardFunction& forward, co
     for (const Tensor& output : run.result.outputs) fence.note(output);
     if (is_taping && fence.captured) {
       fail(name, "the forward function uses a tensor of shape ", *fence.captured,
-           " that takes a gradient and is not among the inputs; pass it as an input, or detach() it");
+           " that takes a gradient and is not among the inputs; pass it as an input, or detach() "
+           "it");
     }
   } else {
     run.result = forward(inputs);
@@ -299,9 +301,13 @@ Tensors custom_op(const std::string& name, const Tensors& inputs,
   using namespace detail;
   if (!forward) fail(name, "the forward function is empty");
   for (const Tensor& input : inputs) require_defined(name.c_str(), input);
-  return call_on_host({inputs, {}, [&](const Tensors& given, size_t /*sample*/) {
+  return call_on_host({inputs,
+                       {},
+                       [&](const Tensors& given, size_t /*sample*/) {
                          return run_and_tape(name, all_contiguous(given), inputs, forward, options);
-                       }, nullptr, options.takes_batches});
+                       },
+                       nullptr,
+                       options.takes_batches});
 }
 
 }  // namespace reel

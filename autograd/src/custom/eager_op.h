@@ -10,8 +10,8 @@ using ForwardFunction = std::function<Forward(const Tensors&)>;
 
 /// What a forward function has given, when it ran out of the observers' sight.
 struct HiddenRun {
-  Forward result;            // whose outputs are defined, and off the tape
-  bool uses_cells = false;   // such as a Variable or the generator
+  Forward result;           // whose outputs are defined, and off the tape
+  bool uses_cells = false;  // such as a Variable or the generator
 };
 /// `originals` are the inputs as the caller has them, which the function may capture too.
 HiddenRun run_hidden(const std::string& name, const ForwardFunction& forward, const Tensors& inputs,

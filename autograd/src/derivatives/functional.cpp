@@ -146,7 +146,9 @@ Tensor jacobian_with_deferred_tape(const std::shared_ptr<const Linearization>& a
     const NoGrad no_grad;
     matrix = at->jacobian();
   }
-  project(tape_compound(std::make_shared<DeferredPasses>(at), entries_around(at->output(), at->input())), 0, matrix);
+  project(tape_compound(std::make_shared<DeferredPasses>(at),
+                        entries_around(at->output(), at->input())),
+          0, matrix);
   return matrix;
 }
 

@@ -38,9 +38,11 @@ std::optional<OneOp> one_op_between(const Tensor& y, const Tensor& x) {
 }
 
 /// Undefined unless such an op has a way.
-Tensor direct_products(const Tensor& y, const Tensor& x, const Tensor& seeds, const Tensor& weights = {}) {
+Tensor direct_products(const Tensor& y, const Tensor& x, const Tensor& seeds,
+                       const Tensor& weights = {}) {
   const std::optional<OneOp> one = one_op_between(y, x);
-  return one ? one->entry.payload<SharedOp>()->products({one->output, one->input, x, seeds, weights})
+  return one ? one->entry.payload<SharedOp>()->products(
+                   {one->output, one->input, x, seeds, weights})
              : Tensor();
 }
 
@@ -59,11 +61,13 @@ bool is_best_batched(const Subtape& pass, int64_t count, bool is_taped) {
       compiled += slot.entry->payload<SharedOp>()->compiled_op_count();
   }
   const int64_t eager = std::ssize(pass.slots());
-  return is_taped || is_inspected() || count * (eager + compiled / gain_of_programs) > most_looped_passes * (eager + compiled);
+  return is_taped || is_inspected() ||
+         count * (eager + compiled / gain_of_programs) > most_looped_passes * (eager + compiled);
 }
 
 /// A row for each of `rows`.
-Tensor lines_of(const std::function<Tensor(const Tensor&)>& line, const Tensor& rows, bool is_batched) {
+Tensor lines_of(const std::function<Tensor(const Tensor&)>& line, const Tensor& rows,
+                bool is_batched) {
   if (is_batched) {
     const auto on_lists = [&](const Tensors& row) { return Tensors{flatten(line(row[0]))}; };
     return call_batched(on_lists, {rows}, std::nullopt)[0];
@@ -143,8 +147,9 @@ Tensor traced_products(const Tensor& y, const Tensor& x, const Tensor& seeds, bo
 }
 
 Tensor weighted_gradient(const Tensors& ys, Tensors weights, const Tensor& x) {
-  const Tensor gradient = Subtape(op, ys, {&x, 1}, Subtape::Reach::through_targets)
-                              .reached_gradients(weights, {.retain_graph = true, .create_graph = true})[0];
+  const Tensor gradient =
+      Subtape(op, ys, {&x, 1}, Subtape::Reach::through_targets)
+          .reached_gradients(weights, {.retain_graph = true, .create_graph = true})[0];
   return gradient.defined() ? gradient : zeros_like(x);
 }
 

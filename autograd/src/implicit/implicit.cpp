@@ -63,13 +63,15 @@ class Solution final : public Procedure {
     }
     const size_t count = at.size();
     const auto residual = [f = residual_, count, is_transposed](const Tensors& operands) {
-      return linearized(f, part_of(operands, 1, count), operands[0], is_transposed) - operands.back();
+      return linearized(f, part_of(operands, 1, count), operands[0], is_transposed) -
+             operands.back();
     };
     const auto solve = [inner = solve_, count, is_transposed](const Tensors& operands,
                                                               const Tensor& right, bool again) {
       return inner(part_of(operands, 1, count), right, again != is_transposed);
     };
-    return std::make_shared<Solution>(identity.with({derivation::linearized, is_transposed}), residual, solve)
+    return std::make_shared<Solution>(identity.with({derivation::linearized, is_transposed}),
+                                      residual, solve)
         ->of(joined(joined({u}, at), Tensors{b}));
   }
 
@@ -79,9 +81,8 @@ class Solution final : public Procedure {
     Dependence mapped = given;
     if (!mapped[0]) operands[0] = repeated(operands[0], chunk);
     mapped[0] = true;
-    const auto residual = [f = batched(with_one_result(residual_), mapped, chunk)](const Tensors& all) {
-      return f(all)[0];
-    };
+    const auto residual = [f = batched(with_one_result(residual_), mapped, chunk)](
+                              const Tensors& all) { return f(all)[0]; };
     mapped.push_back(true);
     const auto solve = [inner = solve_, mapped, chunk](const Tensors& all, const Tensor& b,
                                                        bool is_transposed) {
@@ -91,8 +92,9 @@ class Solution final : public Procedure {
       };
       return batched(for_one, mapped, chunk)(joined(all, Tensors{b}))[0];
     };
-    return {std::make_shared<Solution>(identity.with({derivation::batched}, mapped), residual, solve)
-                ->of(operands)};
+    return {
+        std::make_shared<Solution>(identity.with({derivation::batched}, mapped), residual, solve)
+            ->of(operands)};
   }
 
   ListCondition residual_;

@@ -29,7 +29,8 @@ class Rebased final : public CompoundOp {
                    [&](const Tensors& seeds) { return tape_.pull_back(seeds, needed, true); });
   }
   Tensors push_forward(Entry& entry, const Tensors& tangents) override {
-    return derived(entry, tangents, [&](const Tensors& seeds) { return tape_.push_forward(seeds); });
+    return derived(entry, tangents,
+                   [&](const Tensors& seeds) { return tape_.push_forward(seeds); });
   }
   std::optional<InnerTape> opened(Entry& /*entry*/) override { return tape_; }
 
@@ -60,7 +61,8 @@ Tensors rebased(InnerTape tape, const Tensors& links) {
 }  // namespace
 
 // The function is traced as the step of a loop whose carry is z.
-std::optional<Residual> recorded_residual(const char* op, const Function& f, const Tensor& example) {
+std::optional<Residual> recorded_residual(const char* op, const Function& f,
+                                          const Tensor& example) {
   if (modes.widening || !Observer::are_all<Tracer>()) return {};
   const bool is_taping = modes.taping;
   const Scoped taping(modes.taping, true);

@@ -22,7 +22,8 @@ ListFunction one_by_one(ListFunction f, Dependence mapped, int64_t size) {
         fail("vmap", "a custom op must give each sample the same number of outputs");
       for (size_t k = 0; k < parts.size(); ++k) {
         parts[k].push_back(outputs[k]);
-        require_shape("vmap", "each sample's output of a custom op", outputs[k], parts[k][0].shape());
+        require_shape("vmap", "each sample's output of a custom op", outputs[k],
+                      parts[k][0].shape());
       }
     }
     Tensors batches;

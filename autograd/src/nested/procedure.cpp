@@ -63,7 +63,8 @@ ListFunction pulled_back(ListFunction f, Dependence needed, Dependence seeded) {
         tape.pull_back(with_gaps(std::span(given).subspan(needed.size()), seeded), needed, false);
     Tensors results;
     for (size_t k = 0; k < needed.size(); ++k) {
-      if (needed[k]) results.push_back(gradients[k].defined() ? gradients[k] : zeros_like(given[k]));
+      if (needed[k])
+        results.push_back(gradients[k].defined() ? gradients[k] : zeros_like(given[k]));
     }
     std::ranges::copy_if(tape.outputs, std::back_inserter(results),
                          [](const Tensor& output) { return !is_floating(output.dtype()); });
@@ -97,9 +98,9 @@ Tensors Procedure::apply(Tensors operands) const {
   }
   if (std::optional<Tensors> known = intercepted(operands))
     return conclude(operands, std::move(*known));
-  if (!is_observed()) return conclude(operands, evaluate_unobserved(*this, operands));
-  // It may keep what it takes and gives, and a tracer must be the last to hold its own values.
-  return conclude(operands, hidden_copies(evaluate_unobserved(*this, hidden_copies(operands))));
+  Tensors outputs = evaluate_unobserved(*this, operands);
+  // It may keep what it gives, and a tracer must be the last to hold its own values.
+  return conclude(operands, is_observed() ? hidden_copies(std::move(outputs)) : std::move(outputs));
 }
 
 std::optional<Tensors> Procedure::intercepted(const Tensors& operands) const {

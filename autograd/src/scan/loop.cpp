@@ -95,7 +95,8 @@ Tensors Loop::conclude(const Tensors& operands, Tensors outputs, const Tensor& c
     taped = LoopDependence(*this, taped, along_the_tape).outputs;
     Tensors history = rest_of(outputs, outputs.size() - history_count);
     if (is_while()) history = {count.defined() ? count : outputs[count_carry]};
-    whole = tape_compound(taped_loop(shared_from_this(), operands, std::move(history), taped), operands);
+    whole = tape_compound(taped_loop(shared_from_this(), operands, std::move(history), taped),
+                          operands);
     for (size_t k = 0; k < outputs.size(); ++k) {
       if (taped[k]) project(whole, k, outputs[k]);
     }
@@ -134,8 +135,9 @@ Tensors Loop::apply_batched(Tensors operands, const Dependence& mapped, const Ch
   }
   if (is_while() && marks.inputs[goes_on_carry])
     return run_until_all_stop(*this, operands, marks, chunk);
-  Tensors outputs = rerun(
-      operands, [&](const Tensors& inputs) { return iterate_batched(*this, inputs, marks, chunk); });
+  Tensors outputs = rerun(operands, [&](const Tensors& inputs) {
+    return iterate_batched(*this, inputs, marks, chunk);
+  });
   for (size_t k = carry_count; chunk.size && k < outputs.size(); ++k) {
     if (marks.outputs[k]) outputs[k] = with_axis_moved(outputs[k], 1, 0);
   }

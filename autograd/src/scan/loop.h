@@ -68,8 +68,9 @@ class Loop final : public NestedOp, public Scan, public std::enable_shared_from_
 
   [[nodiscard]] LoopSpec derived_spec(const Tensors& operands) const {
     const bool is_counted = shape.end == ScanShape::End::count;
-    return {kind, shape.length, shape.reverse, this, shape.end,
-            is_counted ? operands.back() : Tensor(), true};
+    return {kind, shape.length, shape.reverse,
+            this, shape.end,    is_counted ? operands.back() : Tensor(),
+            true};
   }
   [[nodiscard]] bool is_while() const { return shape.end == ScanShape::End::condition; }
   [[nodiscard]] bool is_taped_on(const Tensors& operands) const;
@@ -82,7 +83,8 @@ class Loop final : public NestedOp, public Scan, public std::enable_shared_from_
   bool is_differentiable = false;  // it was traced with an operand on the tape
   size_t history_count = 0;
   std::vector<size_t> counted_ops;  // the positions in the body of those that the history counts
-  /// Of the loop that it is derived from, with those inside. It is larger than that of each of them.
+  /// Of the loop that it is derived from, with those inside. It is larger than that of each of
+  /// them.
   size_t op_count = 0;
 };
 

@@ -36,14 +36,14 @@ Tensor combined(const Weights& weights, const Tensors& terms) {
 Trial dormand_prince(const Field& f, const Tensor& t, const Tensor& y, const Tensor& slope,
                      const Tensor& h) {
   const Weights nodes{1.0 / 5, 3.0 / 10, 4.0 / 5, 8.0 / 9, 1, 1};
-  const Weights rows[] = {
-      {1.0 / 5},
-      {3.0 / 40, 9.0 / 40},
-      {44.0 / 45, -56.0 / 15, 32.0 / 9},
-      {19372.0 / 6561, -25360.0 / 2187, 64448.0 / 6561, -212.0 / 729},
-      {9017.0 / 3168, -355.0 / 33, 46732.0 / 5247, 49.0 / 176, -5103.0 / 18656},
-      {35.0 / 384, 0, 500.0 / 1113, 125.0 / 192, -2187.0 / 6784, 11.0 / 84}};
-  const Weights errors{71.0 / 57600, 0, -71.0 / 16695, 71.0 / 1920, -17253.0 / 339200, 22.0 / 525, -1.0 / 40};
+  const Weights rows[] = {{1.0 / 5},
+                          {3.0 / 40, 9.0 / 40},
+                          {44.0 / 45, -56.0 / 15, 32.0 / 9},
+                          {19372.0 / 6561, -25360.0 / 2187, 64448.0 / 6561, -212.0 / 729},
+                          {9017.0 / 3168, -355.0 / 33, 46732.0 / 5247, 49.0 / 176, -5103.0 / 18656},
+                          {35.0 / 384, 0, 500.0 / 1113, 125.0 / 192, -2187.0 / 6784, 11.0 / 84}};
+  const Weights errors{71.0 / 57600,      0,          -71.0 / 16695, 71.0 / 1920,
+                       -17253.0 / 339200, 22.0 / 525, -1.0 / 40};
   Tensors slopes{slope};
   Tensor end;
   for (size_t k = 0; k < nodes.size(); ++k) {
@@ -69,11 +69,13 @@ Trial rosenbrock(const Field& f, const Tensor& t, const Tensor& y, const Tensor&
       {-2.430093356833875, -0.2063599157091915},
       {-0.1073529058151375, -9.594562251023355, -20.47028614809616},
       {7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160},
-      {8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054}};
+      {8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136,
+       -6.058818238834054}};
   const auto of_flat = [&](const Tensor& flat) { return flatten(f(t, reshape(flat, y.shape()))); };
   const Tensor matrix =
       eye(y.numel(), y.dtype(), y.device()) / (gamma * h) - jacobian(of_flat, flatten(y));
-  const Tensor drift = h * jvp([&](const Tensor& time) { return f(time, y); }, t, ones_like(t)).derivative;
+  const Tensor drift =
+      h * jvp([&](const Tensor& time) { return f(time, y); }, t, ones_like(t)).derivative;
   const auto solved = [&](const Tensor& right) {
     return reshape(solve(matrix, flatten(right), {.check = false}), y.shape());
   };
@@ -99,8 +101,10 @@ struct Progress {
 
 class Integrator {
  public:
-  Integrator(const Field& f, const OdeOptions& options)
-      : options_(options), is_stiff_(options.method == OdeMethod::rosenbrock) {
+  Integrator(const Field& f, const OdeOptions& options, const Tensor& span)
+      : options_(options),
+        longest_at_rest_(span.detach() / 100),
+        is_stiff_(options.method == OdeMethod::rosenbrock) {
     f_ = [&f](const Tensor& t, const Tensor& y) {
       const Tensor slope = f(t, y);
       require_shape(ode_name, "the result of f", slope, y.shape());
@@ -135,7 +139,11 @@ class Integrator {
     const Tensor squares = mean_square(trial.error.detach(), allowed.detach());
     const Tensor is_good = squares <= 1, arrives = is_good & is_last;
     const Tensor factor = minimum(0.9 * exp(-0.5 * exponent() * log(squares)), is_stiff_ ? 6 : 10);
-    const Tensor next_h = h.detach() * where(factor > 0.2, factor, 0.2);
+    const Tensor proposed = h.detach() * where(factor > 0.2, factor, 0.2);
+    // At rest, y has no error however long the step is, but its derivatives do.
+    const Tensor is_at_rest = mean_square((trial.y - at.y).detach(), allowed.detach()) <
+                              0.01 / std::max(options_.rtol, 1e-12);
+    const Tensor next_h = where(is_at_rest, minimum(proposed, longest_at_rest_), proposed);
     return {where(arrives, target, where(is_good, at.t + h, at.t)), where(is_good, trial.y, at.y),
             where(is_good, trial.slope, at.slope), where(arrives, maximum(next_h, at.h), next_h),
             where(arrives, at.steps, at.steps + 1)};
@@ -151,6 +159,7 @@ class Integrator {
 
   Field f_;
   const OdeOptions& options_;
+  Tensor longest_at_rest_;
   bool is_stiff_;
 };
 
@@ -160,7 +169,8 @@ void check_ode_arguments(const Tensor& y0, const Tensor& times, const OdeOptions
     fail(ode_name, "needs a vector of at least one time, got shape ", times.shape());
   if (!(options.rtol >= 0 && options.atol >= 0 && options.rtol + options.atol > 0))
     fail(ode_name, "rtol and atol must be at least 0, and one of them above 0");
-  if (options.max_steps < 1) fail(ode_name, "needs max_steps of at least 1, got ", options.max_steps);
+  if (options.max_steps < 1)
+    fail(ode_name, "needs max_steps of at least 1, got ", options.max_steps);
   require_all({ode_name, "the times must be finite and ascending", false},
               all(isfinite(times)) & all(times[slice(1)] >= times[slice(0, -1)]));
 }
@@ -172,8 +182,8 @@ Tensor odeint(const Field& f, const Tensor& y0, const Tensor& times, OdeOptions 
   check_ode_arguments(y0, times, options);
   if (times.numel() == 1 || y0.empty())
     return expand(y0, sub_shape({times.numel()}, 0, 1, y0.shape()));
-  const Integrator integrator(f, options);
   const Tensor all_times = times.to(f64).to(y0.device()), targets = all_times[slice(1)];
+  const Integrator integrator(f, options, all_times[-1] - all_times[0]);
   const auto advance = [&](const Carried& given) {
     const Tensor& target = given.rows[0];
     const Progress at = Progress::of(while_loop(

@@ -22,7 +22,8 @@ Carried plain_loop(const LoopSpec& spec, const Step& step, const Carried& start,
   std::vector<Tensors> rows;
   const int64_t length = spec.count.defined() ? spec.count.item<int64_t>() : spec.length;
   const bool tests = spec.end == ScanShape::End::condition;
-  for (int64_t iteration = 0; tests ? static_cast<bool>(carries[goes_on_carry]) : iteration < length; ++iteration) {
+  for (int64_t iteration = 0;
+       tests ? static_cast<bool>(carries[goes_on_carry]) : iteration < length; ++iteration) {
     Carried given{std::move(carries), {}};
     for (const Tensor& all : start.rows)
       given.rows.push_back(all[spec.reverse ? length - 1 - iteration : iteration]);

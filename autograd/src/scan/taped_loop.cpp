@@ -100,11 +100,12 @@ class TapedLoop final : public CompoundOp {
       start.carries[k] = is_given ? gradients[k] : zeros_like(operands[k]);
     }
     const auto step = [&](const Carried& at) {
-      const Tensors seeds =
-          joined(part_of(at.carries, 0, carry_count_), part_of(at.rows, first_shared, first_count - first_shared));
+      const Tensors seeds = joined(part_of(at.carries, 0, carry_count_),
+                                   part_of(at.rows, first_shared, first_count - first_shared));
       const Tensors inputs =
           joined(part_of(at.rows, 0, first_shared), std::span(operands).subspan(first_shared));
-      Carried next{at.carries, pull_back_iteration({inputs, rest_of(at.rows, first_count)}, live, seeds, lookups)};
+      Carried next{at.carries, pull_back_iteration({inputs, rest_of(at.rows, first_count)}, live,
+                                                   seeds, lookups)};
       for (size_t k = 0; k < operands.size(); ++k) {
         if (!at.carries[k].defined()) continue;
         const Tensor term = std::exchange(next.rows[k], {});
@@ -235,12 +236,15 @@ class TapedLoop final : public CompoundOp {
     for (const Tensor& operand : operands) live.push_back(is_floating(operand.dtype()));
     const auto step = [&](const Carried& at) {
       const InnerTape tape = tape_of_iteration(
-          {joined(part_of(at.carries, 0, carry_count_), rest_of(operands, carry_count_))}, live, nullptr);
+          {joined(part_of(at.carries, 0, carry_count_), rest_of(operands, carry_count_))}, live,
+          nullptr);
       const Tensor term = tape.pull_to_output(gradients, k);
       return Carried{joined(modes.taping ? tape.outputs : detached(tape.outputs),
-                            Tensors{term.defined() ? term : at.carries.back()}), {}};
+                            Tensors{term.defined() ? term : at.carries.back()}),
+                     {}};
     };
-    const Tensors start = joined(part_of(operands, 0, carry_count_), Tensors{zeros_like(operands[k])});
+    const Tensors start =
+        joined(part_of(operands, 0, carry_count_), Tensors{zeros_like(operands[k])});
     return run_loop(loop_->derived_spec(operands), step, {start, {}}).carries.back();
   }
 
@@ -269,8 +273,8 @@ class TapedLoop final : public CompoundOp {
   }
 
   /// The gradients of one iteration's inputs; then those of its lookups, and then their indices.
-  [[nodiscard]] Tensors pull_back_iteration(Iteration at, Dependence live,
-                                            const Tensors& seeds, const Lookups& lookups) const {
+  [[nodiscard]] Tensors pull_back_iteration(Iteration at, Dependence live, const Tensors& seeds,
+                                            const Lookups& lookups) const {
     const size_t count = lookups.all.size();
     std::vector<Graph::Result> more;
     more.reserve(2 * count);
@@ -322,7 +326,8 @@ class TapedLoop final : public CompoundOp {
 
 std::shared_ptr<CompoundOp> taped_loop(std::shared_ptr<const Loop> loop, const Tensors& operands,
                                        Tensors history, Dependence taped) {
-  return std::make_shared<TapedLoop>(std::move(loop), operands, std::move(history), std::move(taped));
+  return std::make_shared<TapedLoop>(std::move(loop), operands, std::move(history),
+                                     std::move(taped));
 }
 
 }  // namespace reel::detail

@@ -57,7 +57,8 @@ class StepTracer final : public FunctionTracer {
   /// An empty loop is traced on zeros.
   [[nodiscard]] Tensor first_row(const Tensor& rows) const {
     const Unobserved unobserved;
-    if (spec_.length > 0) return rows[spec_.reverse && !spec_.count.defined() ? spec_.length - 1 : 0];
+    if (spec_.length > 0)
+      return rows[spec_.reverse && !spec_.count.defined() ? spec_.length - 1 : 0];
     return zeros(sub_shape(rows.shape(), 1, rows.ndim()), rows.dtype(), rows.device());
   }
 
@@ -182,17 +183,20 @@ class StepTracer final : public FunctionTracer {
 
   // A plain loop on values that are nonsense might never end.
   void on_obstacle(const Obstacle& /*obstacle*/) override {
-    if (is_dry_run && spec_.length > 0 && !trace_.writes) fail(spec_.op(), "cannot record its step");
+    if (is_dry_run && spec_.length > 0 && !trace_.writes)
+      fail(spec_.op(), "cannot record its step");
   }
 
   // The loop's gradient calls a custom op again. Unless an outer recording vouches for the caller's
   // variables, any of them may be gone by then.
   void on_custom_code(CustomCode& code) override {
     pass_on(&TapeObserver::on_custom_code, code);
-    code.may_be_recorded = code.may_be_recorded.value_or(!refers_to_stack(code.captures, nullptr)) &&
-                           trace_.obstacles.empty() && spec_.kind != LoopSpec::Kind::checkpoint;
+    code.may_be_recorded =
+        code.may_be_recorded.value_or(!refers_to_stack(code.captures, nullptr)) &&
+        may_record_code() && spec_.kind != LoopSpec::Kind::checkpoint;
   }
-  void on_recorded_code(const std::string& name, const std::function<bool()>& is_repeatable) override {
+  void on_recorded_code(const std::string& name,
+                        const std::function<bool()>& is_repeatable) override {
     FunctionTracer::on_recorded_code(name, is_repeatable);
     pass_on(&TapeObserver::on_recorded_code, name, is_repeatable);
   }

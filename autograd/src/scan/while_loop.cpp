@@ -77,14 +77,20 @@ class Replay final : public FunctionProcedure {
 
   [[nodiscard]] Tensors on_batch(Tensors operands, const Dependence& mapped,
                                  const Chunk& chunk) const override {
+    Tensor runs;
     if (mapped[count_position_]) {
-      const Tensor runs = any(reshape(operands[count_position_], {*chunk.size, -1}) > 0, 1);
+      runs = any(reshape(operands[count_position_], {*chunk.size, -1}) > 0, 1);
       operands = with_idle_samples_replaced(std::move(operands), mapped, runs);
     }
     const auto transform = [=](ListFunction f) { return batched(std::move(f), mapped, chunk); };
     const int64_t draws = has_any(generators) && chunk.dependence_rule().marks_draws_of(epoch);
-    return apply_transformed(identity.with({derivation::batched, chunk.first, *chunk.size, draws}, mapped),
-                             transform, std::move(operands));
+    Tensors outputs = apply_transformed(
+        identity.with({derivation::batched, chunk.first, *chunk.size, draws}, mapped), transform,
+        std::move(operands));
+    // A sample with no iterations has stood in for another.
+    for (size_t k = 0; runs.defined() && k < outputs.size(); ++k)
+      outputs[k] = where_samples(runs, outputs[k], zeros_like(outputs[k]));
+    return outputs;
   }
 
   [[nodiscard]] Tensors apply_transformed(Identity own, const Transform& transform,
@@ -116,7 +122,8 @@ CountedFunction as_scan(const std::shared_ptr<const Loop>& loop) {
       const auto step = [&](const Carried& at) {
         return Carried{masked_iteration(*loop, at.carries, iterate), {}};
       };
-      const LoopSpec spec{loop->kind, capacity, false, loop.get(), ScanShape::End::count, count, true};
+      const LoopSpec spec{loop->kind, capacity, false, loop.get(), ScanShape::End::count,
+                          count,      true};
       Tensors outputs =
           capacity == 0 ? start : run_loop(spec, step, {joined(start, start), {}}).carries;
       const Tensor goes_on = outputs[goes_on_carry];
@@ -163,7 +170,7 @@ Tensors pull_back_while(const std::shared_ptr<const Loop>& loop, const Tensors& 
   const Replay replay({while_name, {}, loop}, as_scan(loop), operands.size(), *loop);
   Tensors totals = replay.pull_back(joined(operands, Tensors{count}), seeds, wanted);
   totals.pop_back();
-  // In a batch, a sample with no iterations has stood in for another.
+  // With no iterations, a batch of replays gives zeros.
   for (size_t k = 0; k < totals.size(); ++k) {
     if (!totals[k].defined()) continue;
     const bool is_given = k < gradients.size() && gradients[k].defined();
@@ -185,7 +192,8 @@ Tensors run_while(LoopSpec spec, const ListCondition& condition, const ListFunct
     const Tensors next = step(rest_of(at.carries, first_own_carry));
     const Tensor count = at.carries[count_carry] + 1;
     Tensor goes_on = as_condition(condition(next));
-    if (max_iterations < INT64_MAX) goes_on = goes_on & (count < static_cast<double>(max_iterations));
+    if (max_iterations < INT64_MAX)
+      goes_on = goes_on & (count < static_cast<double>(max_iterations));
     return Carried{joined({goes_on, count}, next), {}};
   };
   const Carried last =

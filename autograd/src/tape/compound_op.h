@@ -11,10 +11,10 @@ namespace reel::detail {
 
 /// What the rules of an op are made of, from the most to the least that can be done with them.
 enum class Transparency : uint8_t {
-  primitives,  // they can be taped, traced and batched
-  host_code,   // it can be taped, but takes one gradient at a time
-  first_order, // host code for both modes, which cannot be taped
-  opaque,      // the same for reverse mode alone
+  primitives,   // they can be taped, traced and batched
+  host_code,    // it can be taped, but takes one gradient at a time
+  first_order,  // host code for both modes, which cannot be taped
+  opaque,       // the same for reverse mode alone
 };
 
 /// The tape inside a compound op. Passes over it end at the sources, which stand for the op's

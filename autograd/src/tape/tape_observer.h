@@ -24,7 +24,7 @@ struct CustomCall {
 /// The forward function of a custom op, which a program might call later.
 struct CustomCode {
   const std::string& name;
-  std::span<const std::byte> captures;      // the bytes of the function object
+  std::span<const std::byte> captures;       // the bytes of the function object
   std::optional<bool> may_be_recorded = {};  // the answer, if some tracer gives one
 };
 
@@ -68,8 +68,9 @@ class TapeObserver : public Observer {
   virtual void on_pass_end(const BackwardPass& /*pass*/) {}
   /// The innermost observer may give the outputs of a callee in its place. `on_nested_call`
   /// follows.
-  virtual std::optional<Tensors> intercept_nested_call(const Callee& /*callee*/, const Tensors& /*operands*/,
-                                                bool /*is_taped*/) {
+  virtual std::optional<Tensors> intercept_nested_call(const Callee& /*callee*/,
+                                                       const Tensors& /*operands*/,
+                                                       bool /*is_taped*/) {
     return {};
   }
 
@@ -85,9 +86,10 @@ class TapeObserver : public Observer {
   virtual void on_nested_call(const NestedCall& /*call*/) {}
   /// Comes before a custom op runs. `on_custom_op` follows only if it is not recorded.
   virtual void on_custom_code(CustomCode& /*code*/) {}
-  /// A custom op has been recorded. `is_repeatable` calls it again, and tells whether that gives the
-  /// same outputs.
-  virtual void on_recorded_code(const std::string& /*name*/, const std::function<bool()>& /*is_repeatable*/) {}
+  /// A custom op has been recorded. `is_repeatable` calls it again, and tells whether that gives
+  /// the same outputs.
+  virtual void on_recorded_code(const std::string& /*name*/,
+                                const std::function<bool()>& /*is_repeatable*/) {}
   /// Comes before the call. Whoever absorbs it has made the call, and has set `outputs`.
   virtual void on_host_call(const HostCall& /*call*/, Tensors* /*outputs*/) {}
   /// The forward function of a custom op, whose ops are not observed, has used this tensor.

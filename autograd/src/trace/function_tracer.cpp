@@ -13,8 +13,9 @@ std::string Obstacle::text() const {
     case Kind::host_read:
       return join(op, " reads a value on the host", action);
     case Kind::custom_op:
-      return join("the custom op ", op, 
-                  " refers to a local variable or to a tensor that is no input, or does not repeat its results");
+      return join("the custom op ", op,
+                  " refers to a local variable or to a tensor that is no input, or does not repeat "
+                  "its results");
     case Kind::bad_values:
       return "it catches an error that depends on values";
     case Kind::escaping_tensor:
@@ -44,7 +45,8 @@ bool refers_to_stack(std::span<const std::byte> captures, const void* frame) {
   constexpr uintptr_t largest_stack = uintptr_t{64} << 20;
   const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   const uintptr_t depth = frame ? reinterpret_cast<uintptr_t>(frame) - here : largest_stack;
-  for (uintptr_t word = 0; captures.size() >= sizeof word; captures = captures.subspan(sizeof word)) {
+  for (uintptr_t word = 0; captures.size() >= sizeof word;
+       captures = captures.subspan(sizeof word)) {
     std::memcpy(&word, captures.data(), sizeof word);
     if (word - here < depth) return true;
   }
@@ -126,13 +128,14 @@ void FunctionTracer::on_custom_op(const CustomCall& call) {
   note({Obstacle::Kind::custom_op, call.name});
 }
 void FunctionTracer::on_custom_code(CustomCode& code) {
-  code.may_be_recorded = trace_.obstacles.empty() && !refers_to_stack(code.captures, frame_);
+  code.may_be_recorded = may_record_code() && !refers_to_stack(code.captures, frame_);
 }
-void FunctionTracer::on_recorded_code(const std::string& name, const std::function<bool()>& is_repeatable) {
+void FunctionTracer::on_recorded_code(const std::string& name,
+                                      const std::function<bool()>& is_repeatable) {
   trace_.recorded_code.emplace_back(name, is_repeatable);
 }
 void FunctionTracer::on_hidden_use(const Tensor& value) {
-  if (has_computed(value)) note(unsupported("has a custom op that captures a tensor which it computes; make that an input"));
+  has_hidden_use_ = has_hidden_use_ || has_computed(value);
 }
 
 int FunctionTracer::references_to(const Array& array) const {

@@ -57,6 +57,10 @@ class FunctionTracer : public Tracer {
   [[nodiscard]] bool has_made(const Cell& cell) const { return new_cells_.contains(cell.id()); }
   using Tracer::has_made;
 
+  [[nodiscard]] bool may_record_code() const {
+    return trace_.obstacles.empty() && !has_hidden_use_;
+  }
+
   /// Whether a cell with that value becomes an input. Otherwise its value is a constant.
   [[nodiscard]] virtual bool becomes_input(const Tensor& /*value*/) const { return true; }
   /// Is told of the first obstacle of each kind.
@@ -76,7 +80,8 @@ class FunctionTracer : public Tracer {
   void on_bad_values(const Call& call) override;
   void on_custom_op(const CustomCall& call) override;
   void on_custom_code(CustomCode& code) override;
-  void on_recorded_code(const std::string& name, const std::function<bool()>& is_repeatable) override;
+  void on_recorded_code(const std::string& name,
+                        const std::function<bool()>& is_repeatable) override;
   void on_hidden_use(const Tensor& value) override;
   [[nodiscard]] int references_to(const Array& array) const override;
 
@@ -86,6 +91,7 @@ class FunctionTracer : public Tracer {
  private:
   std::unordered_set<const void*> new_cells_;
   std::vector<LeafOwner> new_variables_;
+  bool has_hidden_use_ = false;  // a custom op has used a computed tensor, so it is an obstacle
   const void* frame_ = nullptr;  // on the stack, just outside of the function's own
 };
 

@@ -1,6 +1,6 @@
 // The function runs on the first sample, and the ops that depend on that are traced. What all
-// samples share is simply computed meanwhile. Then the graph runs on the samples that agree with the
-// first at each plain `if` and `while`.
+// samples share is simply computed meanwhile. Then the graph runs on the samples that agree with
+// the first at each plain `if` and `while`.
 #include "vmap/batcher.h"
 
 #include <reel/internal/checks.h>
@@ -324,8 +324,8 @@ class Batcher final : public Tracer {
     size_ == 0 ? absorb() : give_up(is_alone_);
   }
 
-  // Samples that leave are traced again, and would then draw other numbers than those that sent them
-  // off. After bad values, the condition may be nonsense.
+  // Samples that leave are traced again, and would then draw other numbers than those that sent
+  // them off. After bad values, the condition may be nonsense.
   void on_condition(const Tensor& value, bool outcome, bool is_check) override {
     constexpr size_t most_guards_on_zeros = 1000;
     if (is_looping_) return on_hidden_use(value);
@@ -361,7 +361,8 @@ class Batcher final : public Tracer {
     const Tensor whole = tape_compound(looped, sources);
     const ObservedBy outside(outer());
     for (size_t k = 0; k < looped->tapes[0].outputs.size(); ++k) {
-      const Tensor batch = looped->is_whole ? looped->tapes[0].outputs[k] : stacked(looped->tapes, k);
+      const Tensor batch =
+          looped->is_whole ? looped->tapes[0].outputs[k] : stacked(looped->tapes, k);
       Tensor link;
       if (batch.requires_grad()) project(whole, k, link);
       outputs->push_back(
@@ -389,7 +390,8 @@ class Batcher final : public Tracer {
       Tensors inputs = call.inputs;
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (batches[i].defined()) {
-          inputs[i] = looped.is_whole ? batches[i] : sample_of(batches[i], static_cast<int64_t>(at));
+          inputs[i] =
+              looped.is_whole ? batches[i] : sample_of(batches[i], static_cast<int64_t>(at));
         } else if (looped.is_whole && inputs[i].defined()) {
           inputs[i] = repeated(inputs[i], {epoch_, 0, size_});
         }

@@ -15,13 +15,15 @@ namespace {
 constexpr const char* vmap_name = "vmap";
 
 [[noreturn]] void refuse_other_results() {
-  fail(vmap_name, "the function must return as many tensors for each sample, defined in the same places");
+  fail(vmap_name,
+       "the function must return as many tensors for each sample, defined in the same places");
 }
 
 /// Collects the results of a batch whose samples part ways.
 class Groups {
  public:
-  Groups(const ListFunction& f, const Tensors& arguments, int64_t size, std::optional<int64_t> chunk)
+  Groups(const ListFunction& f, const Tensors& arguments, int64_t size,
+         std::optional<int64_t> chunk)
       : f_(f), arguments_(arguments), chunk_(chunk), places_(static_cast<size_t>(size)) {}
 
   Tensors finish(BatchOutcome first) {
@@ -34,16 +36,16 @@ class Groups {
         continue;
       }
       const Tensor index = tensor(group);
-      const Tensors members = picked([&](const Tensor& batch) {
-        return index_select(batch, 0, index.to(batch.device()));
-      });
+      const Tensors members = picked(
+          [&](const Tensor& batch) { return index_select(batch, 0, index.to(batch.device())); });
       take_up(run_together(f_, members, std::ssize(group), chunk_), &group);
     }
     const Scoped taping(modes.taping, true);
     const Tensor index = tensor(places_);
     Tensors results;
     for (const Tensors& parts : parts_)
-      results.push_back(parts[0].defined() ? index_select(cat(parts), 0, index.to(parts[0].device())) : Tensor());
+      results.push_back(
+          parts[0].defined() ? index_select(cat(parts), 0, index.to(parts[0].device())) : Tensor());
     return results;
   }
 
@@ -51,7 +53,8 @@ class Groups {
   [[nodiscard]] Tensors picked(const Function& pick) const {
     const Scoped taping(modes.taping, true);
     Tensors parts;
-    for (const Tensor& batch : arguments_) parts.push_back(batch.defined() ? pick(batch) : Tensor());
+    for (const Tensor& batch : arguments_)
+      parts.push_back(batch.defined() ? pick(batch) : Tensor());
     return parts;
   }
 
@@ -110,7 +113,8 @@ Tensors call_batched(const ListFunction& f, const Tensors& arguments,
   const bool has_one_path = first.results && first.groups.empty();
   Tensors results = has_one_path ? std::move(*first.results)
                                  : Groups(f, arguments, size, chunk).finish(std::move(first));
-  // The function has run several times, so a write would depend on how the samples fell into groups.
+  // The function has run several times, so a write would depend on how the samples fell into
+  // groups.
   for (const Transaction::Write& write : transaction.lasting_writes()) {
     if (!has_one_path && write.cell.id() != generator().id()) refuse_mapped_write();
   }
@@ -120,7 +124,8 @@ Tensors call_batched(const ListFunction& f, const Tensors& arguments,
 
 void call_mapped(const FlatCall& call, const FlatBody& body, VmapOptions options,
                  FlatResults& results) {
-  if (options.chunk < 0) fail(vmap_name, "needs a chunk of at least 0 samples, got ", options.chunk);
+  if (options.chunk < 0)
+    fail(vmap_name, "needs a chunk of at least 0 samples, got ", options.chunk);
   Tensors batches;
   std::optional<int64_t> size;
   for (const Tensor* argument : call.tensors) {

@@ -64,7 +64,8 @@ void ScanRunner::run(void* const* addresses) {
   }
   for (size_t carry = 0; tests && carry < carry_count; ++carry) {
     if (read_in(iteration, carry) != address(first_output + carry))
-      copy_row_major(step_.outputs[carry], address(first_output + carry), read_in(iteration, carry));
+      copy_row_major(step_.outputs[carry], address(first_output + carry),
+                     read_in(iteration, carry));
   }
   frame_.rest();
 }

@@ -28,7 +28,8 @@ class Filter {
   [[nodiscard]] bool accepts(Merit from, Merit trial, double share, double slope, double noise) {
     trial.value -= noise;
     if (!allows(trial)) return false;
-    const bool aims_down = slope < 0 && share * std::pow(-slope, 2.3) > std::pow(from.violation, 1.1);
+    const bool aims_down =
+        slope < 0 && share * std::pow(-slope, 2.3) > std::pow(from.violation, 1.1);
     const bool goes_down = trial.value <= from.value + 1e-8 * share * slope;
     if (aims_down && from.violation <= 1e-4 * unit_) return goes_down;
     const Merit least = improved(from);
@@ -47,7 +48,9 @@ class Filter {
   }
 
  private:
-  static Merit improved(Merit at) { return {(1 - 1e-5) * at.violation, at.value - 1e-8 * at.violation}; }
+  static Merit improved(Merit at) {
+    return {(1 - 1e-5) * at.violation, at.value - 1e-8 * at.violation};
+  }
 
   double unit_;
   std::vector<Merit> entries_;

@@ -9,9 +9,11 @@ double& diagonal_of(SparseColumns& lower, Eigen::Index k) {
 
 }  // namespace
 
-void KktSystem::assemble(const SparseRows& hessian, const SparseRows& jacobian, const Eigen::ArrayXd& free) {
+void KktSystem::assemble(const SparseRows& hessian, const SparseRows& jacobian,
+                         const Eigen::ArrayXd& free) {
   n_ = jacobian.cols();
   free_ = free;
+  curvature_size_ = hessian.nonZeros() > 0 ? hessian.coeffs().abs().maxCoeff() : 0;
   const Eigen::Index size = n_ + jacobian.rows();
   const SparseColumns columns = jacobian;
   plain_.resize(size, size);
@@ -23,7 +25,8 @@ void KktSystem::assemble(const SparseRows& hessian, const SparseRows& jacobian, 
     if (k < hessian.rows()) {
       for (SparseRows::InnerIterator entry(hessian, k); entry; ++entry) {
         if (entry.col() == k) diagonal_of(plain_, k) = entry.value();
-        if (entry.col() > k && free[entry.col()] > 0) plain_.insertBack(entry.col(), k) = entry.value();
+        if (entry.col() > k && free[entry.col()] > 0)
+          plain_.insertBack(entry.col(), k) = entry.value();
       }
     }
     for (SparseColumns::InnerIterator entry(columns, k); entry; ++entry)
@@ -35,7 +38,20 @@ void KktSystem::assemble(const SparseRows& hessian, const SparseRows& jacobian, 
 // Ruiz's iteration, which brings the largest entry of each row near 1.
 void KktSystem::balance() {
   units_.setOnes(balanced_.cols());
-  for (int pass = 0; pass < 4; ++pass) {
+  const auto scale_by = [&](const Eigen::ArrayXd& factors) {
+    for (Eigen::Index k = 0; k < balanced_.cols(); ++k) {
+      for (SparseColumns::InnerIterator entry(balanced_, k); entry; ++entry)
+        entry.valueRef() *= factors[k] * factors[entry.row()];
+    }
+    units_.array() *= factors;
+  };
+  // A W that is small throughout would be lost beside J, which no row shows.
+  if (curvature_size_ > 0 && curvature_size_ < 1e-3) {
+    Eigen::ArrayXd factors = Eigen::ArrayXd::Constant(units_.size(), std::sqrt(curvature_size_));
+    factors.head(n_) = factors.head(n_).inverse();
+    scale_by(factors);
+  }
+  for (int pass = 0; pass < 3; ++pass) {
     Eigen::ArrayXd sizes = Eigen::ArrayXd::Zero(units_.size());
     for (Eigen::Index k = 0; k < balanced_.cols(); ++k) {
       for (SparseColumns::InnerIterator entry(balanced_, k); entry; ++entry) {
@@ -43,12 +59,7 @@ void KktSystem::balance() {
         sizes[entry.row()] = std::max(sizes[entry.row()], std::abs(entry.value()));
       }
     }
-    const Eigen::ArrayXd factors = (sizes > 0).select(sizes.rsqrt(), 1);
-    for (Eigen::Index k = 0; k < balanced_.cols(); ++k) {
-      for (SparseColumns::InnerIterator entry(balanced_, k); entry; ++entry)
-        entry.valueRef() *= factors[k] * factors[entry.row()];
-    }
-    units_.array() *= factors;
+    scale_by((sizes > 0).select(sizes.rsqrt(), 1));
   }
 }
 
@@ -56,7 +67,8 @@ bool KktSystem::factor(const VectorXd& diagonal, double relaxation) {
   constexpr double shift = 1e-9;
   balanced_ = plain_;
   const Eigen::Index size = balanced_.cols();
-  for (Eigen::Index k = 0; k < size; ++k) diagonal_of(balanced_, k) += k < n_ ? diagonal[k] : -relaxation;
+  for (Eigen::Index k = 0; k < size; ++k)
+    diagonal_of(balanced_, k) += k < n_ ? diagonal[k] : -relaxation;
   balance();
   SparseColumns shifted = balanced_;
   for (Eigen::Index k = 0; k < size; ++k) diagonal_of(shifted, k) += k < n_ ? shift : -shift;

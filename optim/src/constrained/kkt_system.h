@@ -34,7 +34,7 @@ class KktSystem {
   SparseColumns plain_, balanced_;  // lower triangles, whose columns start with the diagonal
   VectorXd units_;
   SymmetricFactor factor_;
-  double last_addition_ = 0;
+  double curvature_size_ = 0, last_addition_ = 0;
 };
 
 }  // namespace reel::detail

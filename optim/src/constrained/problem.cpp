@@ -37,12 +37,16 @@ ArrayXd largest_in_rows(const SparseRows& matrix, Eigen::Index column_count) {
 
 ConstrainedProblem::ConstrainedProblem(const Objective& function, const Tensor& x0,
                                        const optim::MinimizeOptions& options)
-    : objective(function), box(function.op(), options.lower, options.upper, x0), n(x0.numel()),
-      options_(options), x0_(box.clamped(x0.detach())) {
+    : objective(function),
+      box(function.op(), options.lower, options.upper, x0),
+      n(x0.numel()),
+      options_(options),
+      x0_(box.clamped(x0.detach())) {
   if (n == 0) fail(objective.op(), "the start has no elements");
   lower = box.is_open() ? VectorXd::Constant(n, -HUGE_VAL) : on_host(box.lower());
   upper = box.is_open() ? VectorXd::Constant(n, HUGE_VAL) : on_host(box.upper());
-  free = (upper - lower > 1e-13 * lower.abs().min(upper.abs()) || lower.isInf() || upper.isInf()).cast<double>();
+  free = (upper - lower > 1e-13 * lower.abs().min(upper.abs()) || lower.isInf() || upper.isInf())
+             .cast<double>();
   lower = (free > 0).select(lower, -HUGE_VAL);
   upper = (free > 0).select(upper, HUGE_VAL);
 }
@@ -111,10 +115,12 @@ NlpPoint ConstrainedProblem::start(bool& is_usable) {
 
 // A gradient may be small at the start by chance, and so one nearby must be small too.
 void ConstrainedProblem::choose_scales(NlpPoint& at) {
-  const ArrayXd aside = 0.1 * free * at.w.array().abs().max(1) * random_signs(at.w.size(), 0).array();
+  const ArrayXd aside =
+      0.1 * free * at.w.array().abs().max(1) * random_signs(at.w.size(), 0).array();
   NlpPoint near = evaluate(pushed_inside(at.w.array() + aside, lower, upper));
   const NlpPoint& other = near.is_finite() && differentiate(near) ? near : at;
-  const ArrayXd slopes = largest_in_rows(at.jacobian, n), nearby = largest_in_rows(other.jacobian, n);
+  const ArrayXd slopes = largest_in_rows(at.jacobian, n),
+                nearby = largest_in_rows(other.jacobian, n);
   for (Eigen::Index k = 0; k < slopes.size(); ++k) c_scales[k] = scale_for(slopes[k], nearby[k]);
   f_scale = scale_for(largest_of(at.gradient), largest_of(other.gradient));
 }
@@ -143,7 +149,8 @@ bool ConstrainedProblem::differentiate(NlpPoint& at) {
       for (Eigen::Index own = 0; own < part.rows(); ++own, ++row) {
         at.jacobian.startVec(row);
         for (SparseRows::InnerIterator entry(part, own); entry; ++entry) {
-          if (free[entry.col()] > 0) at.jacobian.insertBack(row, entry.col()) = c_scales[row] * entry.value();
+          if (free[entry.col()] > 0)
+            at.jacobian.insertBack(row, entry.col()) = c_scales[row] * entry.value();
         }
         if (row >= equality_count) at.jacobian.insertBack(row, n + row - equality_count) = -1;
       }
@@ -156,7 +163,8 @@ bool ConstrainedProblem::differentiate(NlpPoint& at) {
   return at.gradient.allFinite() && at.jacobian.coeffs().allFinite();
 }
 
-Tensors ConstrainedProblem::weights_for(const NlpPoint& at, double weight, const VectorXd& y) const {
+Tensors ConstrainedProblem::weights_for(const NlpPoint& at, double weight,
+                                        const VectorXd& y) const {
   const VectorXd scaled = c_scales * y.array();
   Tensors weights{full_like(at.sample.output, weight * f_scale)};
   for (Eigen::Index first = 0; const Tensor& values : at.constraints) {
@@ -183,7 +191,8 @@ SparseRows ConstrainedProblem::curvature(const NlpPoint& at, double weight, cons
   return hessian;
 }
 
-SparseRows ConstrainedProblem::curvature_by_differences(const NlpPoint& at, double weight, const VectorXd& y) {
+SparseRows ConstrainedProblem::curvature_by_differences(const NlpPoint& at, double weight,
+                                                        const VectorXd& y) {
   require_room_for_dense(objective.op(), n, n);
   const auto slopes_at = [&](const NlpPoint& point) -> VectorXd {
     return (weight * point.gradient + point.jacobian.transpose() * y).head(n);
@@ -203,7 +212,8 @@ SparseRows ConstrainedProblem::curvature_by_differences(const NlpPoint& at, doub
 
 double ConstrainedProblem::violation(const NlpPoint& at) const {
   if (!at.raw.allFinite() || at.raw.size() != c_scales.size()) return NAN;
-  return std::max(largest_of(at.raw.head(equality_count)), largest_of(at.raw.tail(slack_count).cwiseMin(0)));
+  return std::max(largest_of(at.raw.head(equality_count)),
+                  largest_of(at.raw.tail(slack_count).cwiseMin(0)));
 }
 
 }  // namespace reel::detail

@@ -29,7 +29,8 @@ struct NlpPoint {
 
 class ConstrainedProblem {
  public:
-  ConstrainedProblem(const Objective& objective, const Tensor& x0, const optim::MinimizeOptions& options);
+  ConstrainedProblem(const Objective& objective, const Tensor& x0,
+                     const optim::MinimizeOptions& options);
 
   /// The start, just inside the bounds, with its derivatives if `is_usable`. It sets the scales.
   NlpPoint start(bool& is_usable);
@@ -48,7 +49,7 @@ class ConstrainedProblem {
 
   const Objective& objective;
   const Box box;
-  const Eigen::Index n;        // of x
+  const Eigen::Index n;  // of x
   Eigen::Index equality_count = 0, slack_count = 0;
   ArrayXd lower, upper;  // of w; infinite for an element whose two bounds are equal
   ArrayXd free;          // 0 for such an element, and else 1
@@ -70,6 +71,8 @@ class ConstrainedProblem {
 };
 
 /// The largest size among the elements, or 0 if there are none.
-inline double largest_of(const VectorXd& v) { return v.size() == 0 ? 0 : v.lpNorm<Eigen::Infinity>(); }
+inline double largest_of(const VectorXd& v) {
+  return v.size() == 0 ? 0 : v.lpNorm<Eigen::Infinity>();
+}
 
 }  // namespace reel::detail

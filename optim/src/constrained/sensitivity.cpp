@@ -20,15 +20,18 @@ LinearSolver kkt_solver(ConstrainedProblem& problem, const NlpPoint& at, const V
   const bool is_minimum = system->factor(VectorXd::Zero(problem.n), 0) && has_converged;
   const double most_error = std::cbrt(problem.objective.epsilon());
   const bool is_unique =
-      is_minimum && system->solve(random_signs(problem.n, 0), VectorXd::Zero(y.size())).error < most_error;
-  return [=, op = problem.objective.op(), n = problem.n](const Tensors& /*operands*/, const Tensor& b, bool is_transposed) {
+      is_minimum &&
+      system->solve(random_signs(problem.n, 0), VectorXd::Zero(y.size())).error < most_error;
+  return [=, op = problem.objective.op(), n = problem.n](const Tensors& /*operands*/,
+                                                         const Tensor& b, bool is_transposed) {
     const VectorXd right = on_host(b);
     if (is_transposed && right.isZero(0)) return zeros_like(b);
     const auto refuse = [&](const char* cause) {
       fail<NumericalError>(op, "the solution has no derivative, as ", cause);
     };
     if (!is_minimum) refuse("it is no minimum; see the result's status and its note");
-    const auto [step, multipliers, error] = system->solve(right.head(n), right.tail(is_active.size()).array() * is_active);
+    const auto [step, multipliers, error] =
+        system->solve(right.head(n), right.tail(is_active.size()).array() * is_active);
     if (!(error < most_error) || (!is_transposed && !is_unique))
       refuse("the objective and the active constraints do not determine it");
     VectorXd both(right.size());
@@ -71,8 +74,10 @@ Tensor differentiable_kkt_point(ConstrainedProblem& problem, const NlpPoint& at,
     Tensors parts;
     for (const Tensor& values : taped.constraints) parts.push_back(flatten(values).to(x.dtype()));
     const Tensor c = where(is_kept, as_vector(problem.c_scales) * cat(parts), 0);
-    const Tensor lagrangian = problem.f_scale * sum(taped.sample.output) + sum(c * narrow(z, 0, n, y.size()));
-    return std::pair(weighted_gradient({lagrangian}, {ones_like(lagrangian)}, taped.sample.root), c);
+    const Tensor lagrangian =
+        problem.f_scale * sum(taped.sample.output) + sum(c * narrow(z, 0, n, y.size()));
+    return std::pair(weighted_gradient({lagrangian}, {ones_like(lagrangian)}, taped.sample.root),
+                     c);
   };
   // An element whose bounds are equal belongs to the one that the gradient presses it against.
   if ((problem.free == 0).any()) {
@@ -81,8 +86,9 @@ Tensor differentiable_kkt_point(ConstrainedProblem& problem, const NlpPoint& at,
   }
   const auto [gradient, c] = gradients_at();
   const Tensor equations = cat({where(as_vector(moves.head(n)) > 0, flatten(gradient), 0), c});
-  return with_bounds(implicit_solution(residual_from_tape(problem.objective.op(), equations, z),
-                                       kkt_solver(problem, at, y, moves.head(n), is_active, has_converged), z));
+  return with_bounds(
+      implicit_solution(residual_from_tape(problem.objective.op(), equations, z),
+                        kkt_solver(problem, at, y, moves.head(n), is_active, has_converged), z));
 }
 
 }  // namespace reel::detail

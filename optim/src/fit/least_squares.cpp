@@ -205,8 +205,10 @@ class Fit {
       const double fall = here_.sample.value - trial.sample.value;
       // A step that only the radius has kept short says nothing of what is left to gain.
       const bool is_cut_short = length > 0.9 * radius_ && fall > 0.75 * promised;
-      if (fall > 0 && std::max(fall, promised / 4) < least_fall && !is_cut_short && linearize(trial))
-        return accept(std::move(trial), length) == Status::stopped ? Status::stopped : Status::converged;
+      if (fall > 0 && std::max(fall, promised / 4) < least_fall && !is_cut_short &&
+          linearize(trial))
+        return accept(std::move(trial), length) == Status::stopped ? Status::stopped
+                                                                   : Status::converged;
       const bool is_as_promised = fall > promised / 4 && fall < 4 * promised &&
                                   fall > 16 * objective_.noise(here_.sample.value);
       if (!is_as_promised && is_noise(std::max(promised, std::abs(fall) / 4), x)) {
@@ -281,9 +283,11 @@ class Fit {
   bool is_in_a_clear_well(const VectorXd& x) {
     constexpr Eigen::Index most_elements = 8;
     const Eigen::ArrayXd lengths = here_.jacobian->lengths;
-    if (x.size() > most_elements || (here_.free.array() == 0).any() || (lengths == 0).any()) return false;
+    if (x.size() > most_elements || (here_.free.array() == 0).any() || (lengths == 0).any())
+      return false;
     const double share = std::pow(objective_.epsilon(), 0.25);
-    const Eigen::ArrayXd sizes = (share * here_.jacobian->residuals.norm() / lengths).max(std::pow(share, 1.5) * x.array().abs());
+    const Eigen::ArrayXd sizes = (share * here_.jacobian->residuals.norm() / lengths)
+                                     .max(std::pow(share, 1.5) * x.array().abs());
     if ((sizes > 1e-2 * step_scale().lengths_at(here_.sample.x).array()).any()) return false;
     const VectorXd slopes = here_.jacobian->slopes;
     MatrixXd hessian(x.size(), x.size());
@@ -293,7 +297,8 @@ class Fit {
       Position near = evaluate(target);
       if (!linearize(near)) return false;
       const double move = on_host(target)[k] - x[k], rise = near.sample.value - here_.sample.value;
-      if (!(std::abs(move * (slopes[k] + near.jacobian->slopes[k]) - rise) < 1e-2 * rise)) return false;
+      if (!(std::abs(move * (slopes[k] + near.jacobian->slopes[k]) - rise) < 1e-2 * rise))
+        return false;
       hessian.col(k) = (near.jacobian->slopes - slopes).array() / lengths / (move * lengths[k]);
     }
     const double doubt = (hessian - hessian.transpose()).norm() + 4 * share;

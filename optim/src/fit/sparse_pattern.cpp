@@ -20,7 +20,8 @@ void SparsePattern::lay_out_system() {
     later.push_back(column);
     for (int at = rows.starts[column]; at < rows.starts[column + 1]; ++at) {
       for (const int other : columns_of(rows.columns[at])) {
-        if (other > column && std::exchange(seen_for[other], column) != column) later.push_back(other);
+        if (other > column && std::exchange(seen_for[other], column) != column)
+          later.push_back(other);
       }
     }
     std::ranges::sort(later);

@@ -26,13 +26,15 @@ constexpr const char* covariance_name = "covariance";
 /// The flat residuals, and their Jacobian in f64 on the CPU.
 std::pair<Tensor, Tensor> linearized_at(const Function& residuals, const Tensor& x) {
   Tensor values;
-  const Tensor slopes = jacobian([&](const Tensor& at) { return values = flatten(residuals(at)); }, x);
+  const Tensor slopes =
+      jacobian([&](const Tensor& at) { return values = flatten(residuals(at)); }, x);
   return {values.detach(), reshape(slopes, {values.numel(), x.numel()}).to(cpu).to(f64)};
 }
 
-/// The positions of the elements that are not fixed. One with no effect is fixed if it has an effect
-/// once the others are off their bounds.
-Tensor free_elements(const Function& residuals, const Tensor& x, const Box& box, const Tensor& slopes) {
+/// The positions of the elements that are not fixed. One with no effect is fixed if it has an
+/// effect once the others are off their bounds.
+Tensor free_elements(const Function& residuals, const Tensor& x, const Box& box,
+                     const Tensor& slopes) {
   if (box.is_open()) return arange(x.numel());
   const Tensor inwards = (x <= box.lower()).to(x.dtype()) - (x >= box.upper()).to(x.dtype());
   Tensor is_fixed = flatten((x <= box.lower()) | (x >= box.upper())).to(cpu);
@@ -67,8 +69,9 @@ Tensor inverse_products(const Tensor& slopes, const Tensor& free, double epsilon
                          free[qr.colsPermutation().indices()[n - 1]].item<int64_t>(),
                          "]: its effect is nil, or that of other parameters");
   }
-  const MatrixXd root = qr.colsPermutation() *
-                        qr.matrixR().topRows(n).triangularView<Eigen::Upper>().solve(MatrixXd::Identity(n, n));
+  const MatrixXd root =
+      qr.colsPermutation() *
+      qr.matrixR().topRows(n).triangularView<Eigen::Upper>().solve(MatrixXd::Identity(n, n));
   const Tensor turned = like(inverse, root.reshaped());
   return matmul(transpose(turned), turned);
 }
@@ -108,8 +111,8 @@ Tensor covariance(const Function& residuals, const Tensor& x, const LeastSquares
     costs = options.loss(costs);
   }
   const Tensor lengths = vector_norm(slopes, 2, 0), factors = where(lengths > 0, 1 / lengths, 0);
-  Tensor result = inverse_products(slopes * factors, free, epsilon) * factors * unsqueeze(factors, 1) *
-                  (sum(costs) / (m - count));
+  Tensor result = inverse_products(slopes * factors, free, epsilon) * factors *
+                  unsqueeze(factors, 1) * (sum(costs) / (m - count));
   if (count < n) {
     const Tensor places = (unsqueeze(arange(n), 1) == free).to(f64);
     result = matmul(places, matmul(result, transpose(places)));

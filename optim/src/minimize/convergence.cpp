@@ -137,7 +137,8 @@ bool ConvergenceCheck::has_wrong_gradient() {
   if (span.least < here_.value - probe_rise * noise())
     way_down_ = on_host(span.rise < 0 ? way : -way);
   const double mismatch = std::abs(span.rise - span.simpson);
-  return mismatch > (std::abs(span.rise) + std::abs(span.simpson)) / 20 + span.bend() / 2 &&
+  // A kink explains up to two thirds of the change of the slope.
+  return mismatch > (std::abs(span.rise) + std::abs(span.simpson)) / 20 + 0.7 * span.bend() &&
          mismatch > 16 * noise();
 }
 

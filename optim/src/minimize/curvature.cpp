@@ -96,14 +96,16 @@ VectorXd HessianProducts::times(const VectorXd& v) {
 
 Function hvp_of(const Objective& objective, const Box& box, const Sample& here) {
   return [objective, box, here = Sample{here.x, {}, here.gradient, {}, {}, {}},
-          exact = objective.hvp_at(here.x), rough = std::shared_ptr<HessianProducts>()](const Tensor& v) mutable {
+          exact = objective.hvp_at(here.x),
+          rough = std::shared_ptr<HessianProducts>()](const Tensor& v) mutable {
     require_shape("hvp", "v", v, here.x.shape());
     try {
       if (!rough) return exact(v);
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error&) {  // as at a custom op with no second derivative
-      rough = std::make_shared<HessianProducts>(objective, box, here, on_host(where(here.x == 0, 1, abs(here.x))));
+      rough = std::make_shared<HessianProducts>(objective, box, here,
+                                                on_host(where(here.x == 0, 1, abs(here.x))));
     }
     return like(here.x, rough->times(on_host(v)));
   };

@@ -45,7 +45,9 @@ class InverseHessian {
     if ((units_.array() == 0 && v.array() != 0).any()) refuse_flat();
     if (needs_all && !has_solved_all_) {
       if ((units_.array() == 0 && moves_.array() != 0).any()) refuse_flat();
-      solved((units_.array() > 0).select(random_signs(v.size(), 0).cwiseProduct(moves_).cwiseQuotient(units_), 0), true);
+      solved((units_.array() > 0)
+                 .select(random_signs(v.size(), 0).cwiseProduct(moves_).cwiseQuotient(units_), 0),
+             true);
       has_solved_all_ = true;
     }
     return solved(v, true);

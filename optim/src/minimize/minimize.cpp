@@ -97,8 +97,9 @@ Tensor sizes_of(const std::vector<Variable>& variables) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, Status status) {
-  constexpr const char* names[] = {"running",     "converged",  "max_iterations", "no_progress",
-                                   "not_descent", "not_finite", "unbounded",      "stopped", "infeasible"};
+  constexpr const char* names[] = {"running",     "converged",   "max_iterations",
+                                   "no_progress", "not_descent", "not_finite",
+                                   "unbounded",   "stopped",     "infeasible"};
   return out << names[static_cast<size_t>(status)];
 }
 
@@ -122,8 +123,7 @@ Result minimize(const Closure& loss, const std::vector<Variable>& variables,
 }
 
 Descent::Descent(std::vector<Variable> parameters, MinimizeOptions options)
-    : Optimizer(std::move(parameters)),
-      driver_(std::make_shared<Driver>("Descent", options)) {
+    : Optimizer(std::move(parameters)), driver_(std::make_shared<Driver>("Descent", options)) {
   if (options.equalities || options.inequalities)
     fail("Descent", "takes no equalities or inequalities; use minimize");
 }

@@ -29,7 +29,8 @@ void Objective::note_precision(DType dtype) const {
   shared_->epsilon = std::max(epsilon(), dtype == f32 ? FLT_EPSILON : DBL_EPSILON);
 }
 
-Sample Objective::evaluate(const Tensor& x, bool keeps_tape, const std::function<void(const Tensor&)>& beside) const {
+Sample Objective::evaluate(const Tensor& x, bool keeps_tape,
+                           const std::function<void(const Tensor&)>& beside) const {
   require_floating(op(), x);
   note_precision(x.dtype());
   Sample sample;

@@ -17,14 +17,16 @@ constexpr const char* root_name = "root";
 
 Tensor solved_densely(const Tensor& matrix, const Tensor& b, bool is_transposed) {
   if (b.numel() == 1) return b / reshape(matrix, b.shape());
-  return reshape(solve(is_transposed ? transpose(matrix) : matrix, flatten(b), {.check = false}), b.shape());
+  return reshape(solve(is_transposed ? transpose(matrix) : matrix, flatten(b), {.check = false}),
+                 b.shape());
 }
 
 /// For a few elements. It is made of tensor ops, and so takes a batch at once.
 LinearSolver dense_solver(const ListCondition& f) {
   return [f](const Tensors& operands, const Tensor& b, bool is_transposed) {
     const auto of_x = [&](const Tensor& x) { return f(joined({x}, rest_of(operands, 1))); };
-    return solved_densely(reshape(jacobian(of_x, operands[0]), {b.numel(), b.numel()}), b, is_transposed);
+    return solved_densely(reshape(jacobian(of_x, operands[0]), {b.numel(), b.numel()}), b,
+                          is_transposed);
   };
 }
 
@@ -55,7 +57,8 @@ LinearSolver host_solver(const Identity& identity, const std::shared_ptr<LargeSo
     const auto on_host = [solver, is_transposed](const Tensors& all) {
       return Tensors{(*solver)(part_of(all, 0, all.size() - 1), all.back(), is_transposed)};
     };
-    return call_host_function(identity.with({is_transposed}), on_host, joined(operands, Tensors{b}))[0];
+    return call_host_function(identity.with({is_transposed}), on_host,
+                              joined(operands, Tensors{b}))[0];
   };
 }
 
@@ -66,19 +69,26 @@ class Newton {
 
   [[nodiscard]] RootSearch search_from(const Tensor& x0) const {
     const Tensor first = f(x0), is_root = all(first == 0);
-    const State start{x0, first, zeros_like(x0), ~is_root & all(isfinite(first)), is_root,
+    const State start{x0,
+                      first,
+                      zeros_like(x0),
+                      ~is_root & all(isfinite(first)),
+                      is_root,
                       zeros({}, f64, x0.device())};
-    const State last = State::of(repeat_while(
-        [](const Tensors& c) { return State::of(c).goes_on; },
-        [&](const Tensors& c) { return step(State::of(c)).list(); }, start.list(), options_.max_iterations));
-    // A tiny step that does not help has met rounding, if the residual turns round far beyond it. At
-    // a kink or a cusp, it does not.
-    const Tensor is_stuck = ~last.goes_on & ~last.is_solved & is_tiny(last.move, last.x) & any(last.move != 0);
+    const State last =
+        State::of(repeat_while([](const Tensors& c) { return State::of(c).goes_on; },
+                               [&](const Tensors& c) { return step(State::of(c)).list(); },
+                               start.list(), options_.max_iterations));
+    // A tiny step that does not help has met rounding, if the residual turns round far beyond it.
+    // At a kink or a cusp, it does not.
+    const Tensor is_stuck =
+        ~last.goes_on & ~last.is_solved & is_tiny(last.move, last.x) & any(last.move != 0);
     const Tensor beyond = f(where(is_stuck, last.x - 1024 * last.move, last.x));
     const Tensor is_at_precision =
         is_stuck & ((sum(beyond * (last.r / amax(abs(last.r)))) < 0) |
                     all(abs(last.move) <= 4 * epsilon_of_root(x0) * abs(last.x)));
-    return {where(is_at_precision, last.x - last.move, last.x), last.is_solved | is_at_precision, last.count};
+    return {where(is_at_precision, last.x - last.move, last.x), last.is_solved | is_at_precision,
+            last.count};
   }
 
  private:
@@ -101,7 +111,8 @@ class Newton {
 
   [[nodiscard]] State step(const State& at) const {
     constexpr int64_t most_halvings = 30;
-    const Tensor move = solve_(residual_.operands_at(at.x), at.r, false), length = vector_norm(at.r);
+    const Tensor move = solve_(residual_.operands_at(at.x), at.r, false),
+                 length = vector_norm(at.r);
     const Tensor is_finite = all(isfinite(move)), way = where(is_finite, move, 0);
     const Tensor may_shorten = is_finite & ~is_tiny(way, at.x);
     const auto falls = [&](const Tensors& c) {
@@ -113,8 +124,8 @@ class Newton {
       const Tensor share = minimum(c[0] / 2, longest);
       return Tensors{share, f(at.x - share * way)};
     };
-    const Tensors trial = repeat_while([&](const Tensors& c) { return may_shorten & ~falls(c); }, shorten,
-                                       {ones_like(length), f(at.x - way)}, most_halvings);
+    const Tensors trial = repeat_while([&](const Tensors& c) { return may_shorten & ~falls(c); },
+                                       shorten, {ones_like(length), f(at.x - way)}, most_halvings);
     const Tensor is_good = falls(trial), x = where(is_good, at.x - trial[0] * way, at.x);
     const Tensor is_small = (trial[0] == 1) & all(abs(way) <= step_tolerance(x, options_));
     const Tensor is_solved = is_good & (is_small | all(trial[1] == 0));
@@ -133,7 +144,8 @@ Solution root(const Function& f, const Tensor& x0, RootOptions options) {
   std::shared_ptr<LargeSolver> large;
   const auto solver_for = [&](const Residual& residual) {
     if (x0.numel() < least_sparse_elements) return dense_solver(residual.f);
-    if (!large || !residual.identity.is_recordable) large = std::make_shared<LargeSolver>(residual.f);
+    if (!large || !residual.identity.is_recordable)
+      large = std::make_shared<LargeSolver>(residual.f);
     return host_solver(residual.identity, large);
   };
   const auto search = [&](const Residual& residual) {

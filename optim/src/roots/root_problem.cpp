@@ -37,14 +37,16 @@ RootProblem::RootProblem(const char* op, const Function& f, const Tensor& x0,
   };
   recorded_ = recorded_residual(op, f_, x0);
   if (!recorded_) return;
-  recorded_->identity = recorded_->identity.with({std::bit_cast<int64_t>(options.rtol),
-                                                  std::bit_cast<int64_t>(options.atol), options.max_iterations});
+  recorded_->identity =
+      recorded_->identity.with({std::bit_cast<int64_t>(options.rtol),
+                                std::bit_cast<int64_t>(options.atol), options.max_iterations});
 }
 
 optim::Solution RootProblem::solve(
     const std::function<RootSearch(const Residual&)>& search,
     const std::function<LinearSolver(const Residual&)>& solver_for) const {
-  const Residual direct{{.name = op_, .is_recordable = false}, [&](const Tensors& x) { return f_(x[0]); }, {}};
+  const Residual direct{
+      {.name = op_, .is_recordable = false}, [&](const Tensors& x) { return f_(x[0]); }, {}};
   Residual residual = recorded_.value_or(direct);
   const RootSearch found = [&] {
     const NoGrad no_grad;
@@ -55,7 +57,8 @@ optim::Solution RootProblem::solve(
     residual = residual_from_tape(op_, f_(root), root);
   }
   const Tensor x = implicit_solution(residual, solver_for(residual), found.x);
-  return {x * where(found.converged, 1.0, NAN).to(x.dtype()), found.converged, found.iterations.to(i64)};
+  return {x * where(found.converged, 1.0, NAN).to(x.dtype()), found.converged,
+          found.iterations.to(i64)};
 }
 
 }  // namespace reel::detail

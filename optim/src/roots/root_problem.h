@@ -21,8 +21,8 @@ class RootProblem {
   RootProblem(const char* op, const Function& f, const Tensor& x0,
               const optim::RootOptions& options, bool is_fixed_point);
 
-  /// Searches with the residual, whose operands are then off the tape. `solver_for` makes the linear
-  /// solver for some form of that residual.
+  /// Searches with the residual, whose operands are then off the tape. `solver_for` makes the
+  /// linear solver for some form of that residual.
   [[nodiscard]] optim::Solution solve(
       const std::function<RootSearch(const Residual&)>& search,
       const std::function<LinearSolver(const Residual&)>& solver_for) const;

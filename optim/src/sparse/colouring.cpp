@@ -65,7 +65,8 @@ std::optional<Colouring> Colouring::of(const Tensor& y, const Tensor& x) {
 }
 
 std::optional<VectorXd> Colouring::values_from(const Tensor& products,
-                                               const std::function<Tensor(int)>& long_row, bool checks) const {
+                                               const std::function<Tensor(int)>& long_row,
+                                               bool checks) const {
   const Tensor held = contiguous(products.to(cpu).to(f64));
   const Eigen::Map<const MatrixXd> columns(held.data<double>().data(), held.size(1), held.size(0));
   VectorXd values(std::ssize(entries.columns));
@@ -75,17 +76,20 @@ std::optional<VectorXd> Colouring::values_from(const Tensor& products,
       values[at++] = whole.size() > 0 ? whole[column] : columns(row, colours[column]);
   }
   if (!checks) return values;
-  const double epsilon = products.dtype() == f32 || seeds.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON;
+  const double epsilon =
+      products.dtype() == f32 || seeds.dtype() == f32 ? FLT_EPSILON : DBL_EPSILON;
   const VectorXd sizes = values.cwiseAbs();
   const Eigen::ArrayXd terms = matrix_of(sizes) * probe_.cwiseAbs();
-  const Eigen::ArrayXd errors = (matrix_of(values) * probe_ - columns.col(columns.cols() - 1)).cwiseAbs();
+  const Eigen::ArrayXd errors =
+      (matrix_of(values) * probe_ - columns.col(columns.cols() - 1)).cwiseAbs();
   if ((errors > std::sqrt(epsilon) * terms + epsilon * terms.mean()).any()) return {};
   return values;
 }
 
 std::optional<VectorXd> Colouring::values_at(const Tensor& y, const Tensor& x, bool checks) const {
   if (y.numel() != row_count()) return {};
-  return values_from(jacobian_products(y, x, seeds), [&](int row) { return jacobian_row(y, x, row); }, checks);
+  return values_from(
+      jacobian_products(y, x, seeds), [&](int row) { return jacobian_row(y, x, row); }, checks);
 }
 
 }  // namespace reel::detail

@@ -32,15 +32,18 @@ class Colouring {
   /// The short rows that each column has an entry in.
   [[nodiscard]] Sparsity transposed() const;
   [[nodiscard]] Eigen::Map<const SparseRows> matrix_of(const VectorXd& values) const {
-    return {row_count(), column_count(), values.size(), entries.starts.data(), entries.columns.data(), values.data()};
+    return {row_count(),           column_count(),         values.size(),
+            entries.starts.data(), entries.columns.data(), values.data()};
   }
 
   /// The entries, from a row of `products` for each of the seeds, and from the long rows. With
   /// `checks`, nothing if the pattern does not hold here.
   [[nodiscard]] std::optional<VectorXd> values_from(const Tensor& products,
-                                                    const std::function<Tensor(int)>& long_row, bool checks) const;
+                                                    const std::function<Tensor(int)>& long_row,
+                                                    bool checks) const;
   /// The same from the tape between y and its root x.
-  [[nodiscard]] std::optional<VectorXd> values_at(const Tensor& y, const Tensor& x, bool checks) const;
+  [[nodiscard]] std::optional<VectorXd> values_at(const Tensor& y, const Tensor& x,
+                                                  bool checks) const;
 
   Sparsity entries;
   std::vector<int> colours;  // by column

@@ -53,7 +53,9 @@ SparseRows SparseDerivatives::hessian(const char* op, const Tensors& ys, const T
   const auto row = [&](int k) {
     return times(reshape((arange(n, i64, x.device()) == k).to(x.dtype()), {1, n}));
   };
-  const auto read = [&](bool checks) { return pattern_->values_from(times(pattern_->seeds), row, checks); };
+  const auto read = [&](bool checks) {
+    return pattern_->values_from(times(pattern_->seeds), row, checks);
+  };
   if (std::optional<SparseRows> sparse = by_pattern(find, read)) return std::move(*sparse);
   require_room_for_dense(op, n, n);
   return from_columns(times(eye(n, x.dtype(), x.device())));

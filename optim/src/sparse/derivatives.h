@@ -16,7 +16,8 @@ class SparseDerivatives {
 
  private:
   using Reader = std::function<std::optional<VectorXd>(bool checks)>;
-  std::optional<SparseRows> by_pattern(const std::function<std::optional<Colouring>()>& find, const Reader& read);
+  std::optional<SparseRows> by_pattern(const std::function<std::optional<Colouring>()>& find,
+                                       const Reader& read);
 
   bool has_looked_ = false;
   std::optional<Colouring> pattern_;

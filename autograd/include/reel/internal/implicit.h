@@ -1,4 +1,5 @@
-// Derivatives of the z with F(z, p) = 0, by the implicit function theorem: dz = -inverse(F_z) F_p dp.
+// Derivatives of the z with F(z, p) = 0, by the implicit function theorem: dz = -inverse(F_z) F_p
+// dp.
 #pragma once
 
 #include <reel/functional.h>

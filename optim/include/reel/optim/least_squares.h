@@ -26,8 +26,8 @@ struct LeastSquaresOptions {
   Tensor upper = {};            ///< likewise
   RobustLoss loss = {};         ///< in place of the plain squares
   bool differentiable = false;  ///< as for `minimize`
-  /// Stop once a step lowers the value by less than this share of it: for residuals that are only so
-  /// accurate. The status is then `converged`, with no inspection of the point.
+  /// Stop once a step lowers the value by less than this share of it: for residuals that are only
+  /// so accurate. The status is then `converged`, with no inspection of the point.
   std::optional<double> tolerance = {};
 };
 

@@ -46,8 +46,9 @@ struct MinimizeOptions {
   std::function<bool(const Iterate&)> callback = {};  ///< after each step; false stops
   /// Puts `Result::x` on the tape, as a function of all that the objective captures and that takes
   /// a gradient, of the bounds and of the constraints, by the implicit function theorem: to any
-  /// order, in both modes. Its derivatives are a NumericalError at a kink, far from a solution, and where the result depends on a
-  /// direction in which the Hessian is singular. The objective need not outlive the call.
+  /// order, in both modes. Its derivatives are a NumericalError at a kink, far from a solution, and
+  /// where the result depends on a direction in which the Hessian is singular. The objective need
+  /// not outlive the call.
   bool differentiable = false;
   /// Each element of its result must be 0. With this or the next, the method is an interior-point
   /// line search on exact Hessians, in place of `direction` and `line_search`. It finds their

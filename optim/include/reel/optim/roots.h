@@ -26,11 +26,11 @@ struct Solution {
 };
 
 /// x with f(x) = 0, for an `f` that keeps the shape, by Newton's method with a line search. It
-/// factors the Jacobian itself, and finds out whether that is sparse. `f` is recorded as the step of
-/// a `scan` is. All its evaluations make the same random draws, and none has a lasting effect.
+/// factors the Jacobian itself, and finds out whether that is sparse. `f` is recorded as the step
+/// of a `scan` is. All its evaluations make the same random draws, and none has a lasting effect.
 [[nodiscard]] Solution root(const Function& f, const Tensor& x0, RootOptions options = {});
-/// x with f(x) = x, by Anderson's acceleration. Neither it nor its derivatives form a Jacobian: they
-/// iterate too, and are NaN if that does not converge. `f` is called as by `root`.
+/// x with f(x) = x, by Anderson's acceleration. Neither it nor its derivatives form a Jacobian:
+/// they iterate too, and are NaN if that does not converge. `f` is called as by `root`.
 [[nodiscard]] Solution fixed_point(const Function& f, const Tensor& x0, RootOptions options = {});
 
 }  // namespace reel::optim
