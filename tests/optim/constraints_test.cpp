@@ -142,6 +142,28 @@ TEST(Constraints, ALongChainAndALongRowStaySparse) {
                                          {.equalities = [](X x) { return x[0]; }}));
 }
 
+// The least time in which a bounded force moves a mass by 1, from rest to rest, is 2.
+TEST(Constraints, AFineGridTakesFewIterations) {
+  const int64_t n = 4000;
+  const auto defects = [&](X z) {
+    const Tensor rows = reshape(z[slice(1)], {n + 1, 3}), states = narrow(rows, 1, 0, 2),
+                 rates = narrow(rows, 1, 1, 2);
+    const Tensor steps = states[slice(1)] - states[slice(0, n)] -
+                         z[0] / (2 * n) * (rates[slice(1)] + rates[slice(0, n)]);
+    return cat({flatten(steps), states[0], states[n] - tensor({1.0, 0.0})});
+  };
+  const Tensor limits = repeat(tensor({HUGE_VAL, HUGE_VAL, 1.0}), {n + 1});
+  const Tensor start =
+      cat({tensor({3.0}), flatten(outer(linspace(0, 1, n + 1, f64), tensor({1.0, 0.0, 0.0})))});
+  const Result result = minimize([](X z) { return z[0]; }, start,
+                                 {.lower = cat({tensor({0.1}), -limits}),
+                                  .upper = cat({tensor({9.0}), limits}),
+                                  .max_iterations = 80,
+                                  .equalities = defects});
+  EXPECT_EQ(result.status, Status::converged) << result;
+  EXPECT_NEAR(result.value, 2, 1e-5);
+}
+
 TEST(Constraints, TheCallbackAndTheLimitStopIt) {
   MinimizeOptions options{.max_iterations = 2, .equalities = off_unit_sphere};
   const auto run = [&] { return minimize([](X x) { return x[0]; }, tensor({3.0, 4.0}), options); };

@@ -2,6 +2,9 @@
 #include <reel/internal/jacobians.h>
 #include <reel/internal/subtape.h>
 
+#include <reel/internal/jacobians.h>
+#include <reel/internal/subtape.h>
+
 #include "optim/minima.h"
 
 namespace reel::test {
@@ -127,6 +130,64 @@ TEST_F(SparseFit, NoticesABranchThatChangesThePattern) {
   const Tensor far = remainder(arange(n) + 37, n);
   expect_to_invert(
       [&](X x) { return cat({x + pow(x, 3), 5 * x[amax(x) > 0.1 ? far : next] - x}); });
+}
+
+TEST(Covariance, KnowsTheLossAndTheBounds) {
+  const Tensor t = linspace(0, 1, 20, f64);
+  Tensor y = 2 * exp(-3 * t) + 0.01 * cos(40 * t);
+  y.set({5}, 9);
+  const Function misfit = [&](const Tensor& p) { return p[0] * exp(p[1] * t) - y; };
+  const optim::LeastSquaresOptions robust{.loss = optim::huber(0.05)};
+  const Tensor best = optim::least_squares(misfit, tensor({1.0, -1.0}), robust).x;
+  // From SciPy's least_squares.
+  EXPECT_CLOSE(optim::covariance(misfit, best, robust),
+               tensor({{0.02151007145, -0.03244093195}, {-0.03244093195, 0.1214741191}}), 1e-6);
+
+  // The bound holds the height at 0, and then the rate has no effect.
+  const Function with_offset = [&](const Tensor& p) { return misfit(p) + p[2]; };
+  const optim::LeastSquaresOptions bounded{.upper = tensor({0.0, 9.0, 9.0})};
+  EXPECT_CLOSE(optim::covariance(with_offset, stack({0, -3, mean(y)}), bounded),
+               diag(stack({0, 0, sum(square(y - mean(y))) / (19 * 20)})));
+}
+
+TEST(Fits, StopEarlyAtATolerance) {
+  const Tensor t = linspace(0, 1, 20, f64);
+  const Function rough = [&](const Tensor& p) {
+    return p[0] * exp(p[1] * t) - 2 * exp(-3 * t) + 0.1 * cos(40 * t) +
+           1e-7 * sin(1e9 * p[0]).detach();
+  };
+  const optim::Result fit = optim::least_squares(rough, tensor({1e-3, -1.0}), {.tolerance = 1e-5});
+  EXPECT_EQ(fit.status, optim::Status::converged);
+  EXPECT_CLOSE(fit.x, tensor({2.0, -3.0}), 0.03);
+  EXPECT_LT(fit.evaluations, 25);
+  EXPECT_ERROR("tolerance", optim::least_squares(rough, ones({2}, f64), {.tolerance = -1}));
+}
+
+TEST(Fits, SeeSparsityThroughLoops) {
+  const auto advance = [](const Tensor& s, const Tensor& /*row*/) {
+    return std::pair(s + 0.1 * sin(s), Tensor());
+  };
+  const Tensor x = detail::fresh_root(rand({100}, f64));
+  const Tensor scanned = scan(advance, x, arange(5)).first;
+  const Tensor looped = while_loop([](const Tensor& s) { return sum(s) < 200; },
+                                   [](const Tensor& s) { return 2 * s; }, x);
+  for (const Tensor& y : {scanned, looped})
+    EXPECT_EQ(detail::sparsity_of(y, x, 1000).value_or(detail::Sparsity()).columns.size(), 100);
+}
+
+TEST(GradientOptimizer, ShowsTheSlotsOfEachParameter) {
+  struct Summing : optim::GradientOptimizer {
+    explicit Summing(const std::vector<Variable>& all) : GradientOptimizer(all, 1) {
+      add_slot("total");
+    }
+    void update(const Update& each) override { each.slots[0] += each.gradient; }
+    using GradientOptimizer::slots;
+  };
+  const Variable a(scalar(1.0)), b(scalar(2.0));
+  Summing summing({a, b});
+  summing.step([&] { return a + 3 * b; });
+  EXPECT_SAME(summing.slots(1)[0], scalar(3.0));
+  EXPECT_ERROR("no parameter 2", summing.slots(2));
 }
 
 }  // namespace

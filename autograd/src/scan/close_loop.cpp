@@ -27,6 +27,7 @@ class BodyBuilder {
  public:
   BodyBuilder(const Graph& step, size_t varying_count, const LoopSpec& spec)
       : step_(step),
+        is_backward_(spec.origin && spec.reverse != spec.origin->shape.reverse),
         levels_(step.values.size(), Level::shared),
         is_needed_(levels_.size()),
         places_(levels_.size()) {
@@ -87,7 +88,7 @@ class BodyBuilder {
 
   [[nodiscard]] bool is_in_body(const Graph::Op& op) const {
     return levels_[op.outputs[0]] != Level::shared &&
-           (checks_values(op) ||
+           ((!is_backward_ && checks_values(op)) ||
             std::ranges::any_of(op.outputs, [&](size_t output) { return is_needed_[output]; }));
   }
 
@@ -112,22 +113,46 @@ class BodyBuilder {
   }
 
   const Graph& step_;
+  bool is_backward_;           // so that the loop which it comes from has made all checks
   std::vector<Level> levels_;  // by the step's value, as are the next two
   Dependence is_needed_;
   std::vector<std::optional<size_t>> places_;
   std::map<std::tuple<size_t, bool, std::optional<size_t>>, size_t> lifted_;
 };
 
-void add_history(Loop& loop) {
+/// The positions of the ops whose outputs take less time to keep than to compute again, or none if
+/// they would take much memory.
+std::vector<size_t> costly_ops(const Graph& body, int64_t length) {
+  constexpr int64_t least_elements = 512, most_bytes = int64_t{32} << 20;
+  std::vector<size_t> costly;
+  Dependence feeds_series(body.values.size());
+  int64_t bytes = 0;
+  for (size_t k = body.ops.size(); k-- > 0;) {
+    const Graph::Op& op = body.ops[k];
+    const Layout& output = *body.values[op.outputs[0]].layout;
+    const bool is_series = is_elementwise(op.prim) && about(op.prim).cost != Cost::simple;
+    if (output.numel < least_elements || !output.contiguous || !is_floating(output.dtype)) continue;
+    if (is_series) feeds_series[op.inputs[0].value] = true;
+    if (!is_series && (op.prim != Prim::matmul || feeds_series[op.outputs[0]])) continue;
+    costly.push_back(k);
+    bytes += length * output.numel * static_cast<int64_t>(size_of(output.dtype));
+  }
+  return bytes <= most_bytes ? costly : std::vector<size_t>();
+}
+
+void add_history(Loop& loop, bool keeps_costly_values) {
   Graph& body = loop.body;
   const size_t first = body.results.size();
   for (size_t k = 0; k < loop.shape.carry_count; ++k)
     body.results.push_back({Graph::Use{*body.inputs[k], false}});
+  if (keeps_costly_values) loop.saved_ops = costly_ops(body, loop.shape.length);
   for (size_t k = 0; k < body.ops.size() && loop.shape.length > 1; ++k) {
     const Loop* const inner = while_loop_of(body.ops[k]);
-    if (!inner || !inner->is_differentiable) continue;
-    loop.counted_ops.push_back(k);
-    body.results.push_back({Graph::Use{body.ops[k].outputs[count_carry], false}});
+    if (inner && inner->is_differentiable) loop.saved_ops.push_back(k);
+  }
+  for (const size_t k : loop.saved_ops) {
+    const Graph::Op& op = body.ops[k];
+    body.results.push_back({Graph::Use{op.outputs[op.callee ? count_carry : 0], false}});
   }
   loop.history_count = body.results.size() - first;
 }
@@ -179,7 +204,7 @@ std::shared_ptr<const Loop> close_loop(const LoopSpec& spec, TracedStep& traced,
   loop->epoch = spec.origin ? spec.origin->epoch : current_epoch.load(std::memory_order_relaxed);
   loop->op_count = spec.origin ? spec.origin->op_count : op_count_of(loop->body);
   loop->is_differentiable = modes.taping && std::ranges::any_of(operands, &Tensor::requires_grad);
-  if (loop->is_differentiable && !loop->is_while()) add_history(*loop);
+  if (loop->is_differentiable && !loop->is_while()) add_history(*loop, spec.keeps_costly_values);
   return loop;
 }
 

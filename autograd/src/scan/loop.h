@@ -25,6 +25,8 @@ struct LoopSpec {
   End end = End::length;
   Tensor count = {};           // for `End::count`
   bool is_repeatable = false;  // the step does the same on each call, as a derived one does
+  /// Its history has what large products and series give, as far as that takes little memory.
+  bool keeps_costly_values = false;
 };
 
 /// Runs the step for each row, as one op where that can be done. Undefined tensors stay so.
@@ -38,8 +40,9 @@ inline constexpr size_t goes_on_carry = 0, count_carry = 1, first_own_carry = 2;
 Tensors run_while(LoopSpec spec, const ListCondition& condition, const ListFunction& step,
                   Tensors start, int64_t max_iterations = INT64_MAX);
 
-/// Its last results are its history: the carries that each iteration starts from, and then the
-/// count of each `while_loop` in its body. The backward pass runs each iteration again from those.
+/// Its last results are its history: the carries that each iteration starts from, and then what
+/// some ops give, such as the count of a `while_loop`. The backward pass runs each iteration again
+/// from those.
 class Loop final : public NestedOp, public Scan, public std::enable_shared_from_this<Loop> {
  public:
   [[nodiscard]] std::string name() const override { return LoopSpec{kind, 0}.op(); }
@@ -82,7 +85,7 @@ class Loop final : public NestedOp, public Scan, public std::enable_shared_from_
   LoopSpec::Kind kind = LoopSpec::Kind::scan;
   bool is_differentiable = false;  // it was traced with an operand on the tape
   size_t history_count = 0;
-  std::vector<size_t> counted_ops;  // the positions in the body of those that the history counts
+  std::vector<size_t> saved_ops;  // the positions of those ops in the body
   /// Of the loop that it is derived from, with those inside. It is larger than that of each of
   /// them.
   size_t op_count = 0;

@@ -91,7 +91,7 @@ class TapedLoop final : public CompoundOp {
     Carried start{Tensors(operands.size()),
                   joined(joined(history_for(operands), part_of(operands, carry_count_, row_count)),
                          part_of(gradients, carry_count_, result_count_ - carry_count_))};
-    const size_t first_count = start.rows.size();
+    const size_t first_saved = start.rows.size();
     start.rows = joined(std::move(start.rows), rest_of(history_, carry_count_));
     for (size_t k = 0; k < operands.size(); ++k) {
       if (!live[k] || lookups.is_table[k] || (k >= carry_count_ && (k < first_shared || !sums)))
@@ -101,10 +101,10 @@ class TapedLoop final : public CompoundOp {
     }
     const auto step = [&](const Carried& at) {
       const Tensors seeds = joined(part_of(at.carries, 0, carry_count_),
-                                   part_of(at.rows, first_shared, first_count - first_shared));
+                                   part_of(at.rows, first_shared, first_saved - first_shared));
       const Tensors inputs =
           joined(part_of(at.rows, 0, first_shared), std::span(operands).subspan(first_shared));
-      Carried next{at.carries, pull_back_iteration({inputs, rest_of(at.rows, first_count)}, live,
+      Carried next{at.carries, pull_back_iteration({inputs, rest_of(at.rows, first_saved)}, live,
                                                    seeds, lookups)};
       for (size_t k = 0; k < operands.size(); ++k) {
         if (!at.carries[k].defined()) continue;
@@ -224,9 +224,9 @@ class TapedLoop final : public CompoundOp {
   }
 
  private:
-  /// The inputs of the body, and the counts of its loops if those are known.
+  /// The inputs of the body, and the rest of the iteration's history if that is known.
   struct Iteration {
-    Tensors inputs, counts = {};
+    Tensors inputs, saved = {};
   };
 
   /// Nobody knows which iteration of a `while_loop` is the last, so each one takes that pass.
@@ -305,14 +305,28 @@ class TapedLoop final : public CompoundOp {
       if (!seeds || (*seeds)[k].defined()) results[k] = loop_->body.results[k];
     }
     results.insert(results.end(), more.begin(), more.end());
-    const auto run_callee = [&](const Graph::Op& op, Tensors& operands) {
-      for (size_t k = 0; k < at.counts.size(); ++k) {
-        if (&op == &loop_->body.ops[loop_->counted_ops[k]])
-          return while_loop_of(op)->apply_with_count(std::move(operands), at.counts[k]);
-      }
-      return apply_callee(op, operands);
+    const auto saved_for = [&](const Graph::Op& op) {
+      const auto found = std::ranges::find(loop_->saved_ops, &op - loop_->body.ops.data());
+      return found == loop_->saved_ops.end() || at.saved.empty()
+                 ? Tensor()
+                 : at.saved[found - loop_->saved_ops.begin()];
     };
-    return {interpret(loop_->body, inputs, results, apply_op, run_callee), std::move(sources)};
+    // The op still makes its tape entry. Nobody reads its output, so the loop's body drops it.
+    const auto run_op = [&, is_taped = modes.taping](const Graph::Op& op, Tensors& operands) {
+      Outputs outputs = apply_op(op, operands);
+      const Tensor saved = is_taped ? Tensor() : saved_for(op);
+      if (!saved.defined()) return outputs;
+      Entry* const entry = entry_of(outputs[0]);
+      if (entry && entry->output_count > 0) entry->outputs()[0] = saved;
+      outputs[0] = Access::share(Access::array(saved), entry);
+      return outputs;
+    };
+    const auto run_callee = [&](const Graph::Op& op, Tensors& operands) {
+      const Loop* const inner = while_loop_of(op);
+      return inner ? inner->apply_with_count(std::move(operands), saved_for(op))
+                   : apply_callee(op, operands);
+    };
+    return {interpret(loop_->body, inputs, results, run_op, run_callee), std::move(sources)};
   }
 
   std::shared_ptr<const Loop> loop_;

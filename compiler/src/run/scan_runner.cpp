@@ -22,7 +22,7 @@ ScanRunner::ScanRunner(const PlanStep& step, const Program& body) : step_(step),
         .push_back(
             {number, k < carry_count ? k : step.inputs.size() + k, plan.buffers[number].bytes()});
   }
-  moving_.reserve(carries_in_.size() + carries_out_.size() + rows_.size());
+  moving_.resize(rows_.size() + carries_out_.size() + carries_in_.size());
 }
 
 // A carry goes to and fro between its output and a spare one, so that the last iteration writes the
@@ -36,17 +36,23 @@ void ScanRunner::run(void* const* addresses) {
   const size_t first_output = step_.inputs.size(),
                first_spare = first_output + step_.outputs.size() - carry_count;
   const auto written_in = [&](int64_t iteration, size_t carry) {
-    return address(((length - 1 - iteration) % 2 == 0 ? first_output : first_spare) + carry);
+    return address((((length - 1 - iteration) & 1) == 0 ? first_output : first_spare) + carry);
   };
   frame_.allocate_workspaces();
-  moving_.clear();
+  MovingBuffer* last = moving_.data();
+  const auto add = [&](int buffer, char* even, char* odd, int64_t stride) {
+    last->buffer = buffer;
+    last->starts[0] = even;
+    last->starts[1] = odd;
+    last++->stride = stride;
+  };
   for (const auto& [buffer, operand, bytes] : shared_) frame_.bind(buffer, address(operand));
   for (const auto& [buffer, operand, bytes] : rows_) {
     char* const first = address(operand) + (reverse ? (length - 1) * bytes : 0);
-    moving_.push_back({buffer, {first, first}, reverse ? -bytes : bytes});
+    add(buffer, first, first, reverse ? -bytes : bytes);
   }
   for (const auto& [buffer, carry, bytes] : carries_out_)
-    moving_.push_back({buffer, {written_in(0, carry), written_in(1, carry)}, 0});
+    add(buffer, written_in(0, carry), written_in(1, carry), 0);
   for (const auto& [buffer, carry, bytes] : carries_in_) frame_.bind(buffer, address(carry));
   const auto read_in = [&](int64_t iteration, size_t carry) {
     return iteration == 0 ? address(carry) : written_in(iteration - 1, carry);
@@ -55,12 +61,12 @@ void ScanRunner::run(void* const* addresses) {
   int64_t iteration = 0;
   for (; tests ? is_true(step_.inputs[0], read_in(iteration, 0)) : iteration < length;
        ++iteration) {
-    for (const auto& [buffer, starts, stride] : moving_)
+    for (const auto& [buffer, starts, stride] : std::span(moving_.data(), last))
       frame_.move(buffer, starts[iteration & 1] + iteration * stride);
     frame_.run_as_bound();
     if (iteration > 0) continue;
     for (const auto& [buffer, carry, bytes] : carries_in_)
-      moving_.push_back({buffer, {written_in(1, carry), written_in(0, carry)}, 0});
+      add(buffer, written_in(1, carry), written_in(0, carry), 0);
   }
   for (size_t carry = 0; tests && carry < carry_count; ++carry) {
     if (read_in(iteration, carry) != address(first_output + carry))

@@ -103,6 +103,12 @@ void substitute(const Block& a, const Block& x, TriangularAttrs attrs) {
   for (int64_t step = 0; step < n; ++step) {
     const int64_t i = attrs.upper ? n - 1 - step : step, first = attrs.upper ? i + 1 : 0;
     double* const row = x.row(i);
+    if (x.columns == 1) {  // in a register
+      double rest = *row;
+      for (int64_t k = first; k < first + step; ++k) rest -= a(i, k) * *x.row(k);
+      *row = attrs.unit_diagonal ? rest : rest / a(i, i);
+      continue;
+    }
     for (int64_t k = first; k < first + step; ++k) subtract_row(row, a(i, k), x.row(k), x.columns);
     if (!attrs.unit_diagonal) divide_row(row, a(i, i), x.columns);
   }
@@ -134,6 +140,26 @@ void eliminate_panel(const Block& a, int64_t begin, int64_t end) {
       subtract_row(columns.row(j) + k + 1, columns(j, k), column + k + 1, height - k - 1);
   }
   simd().doubles.transpose(&a(begin, begin), a.row_stride, columns.first, height, width, height);
+}
+
+/// `load` and `eliminate` for a matrix so small that their calls would take longer than its work.
+template <int64_t n>
+void eliminate_tiny(const Block& to, const auto& from) {
+  double a[n][n];
+  for (int64_t i = 0; i < n * n; ++i) a[i / n][i % n] = from(i / n, i % n);
+  for (int64_t k = 0; k < n; ++k) {
+    int64_t pivot = k;
+    for (int64_t i = k + 1; i < n; ++i)
+      pivot = std::abs(a[i][k]) > std::abs(a[pivot][k]) ? i : pivot;
+    to(k, n) = static_cast<double>(pivot);
+    if (a[pivot][k] == 0) continue;
+    std::swap(a[k], a[pivot]);
+    for (int64_t i = k + 1; i < n; ++i) {
+      a[i][k] /= a[k][k];
+      for (int64_t j = k + 1; j < n; ++j) a[i][j] -= a[k][j] * a[i][k];
+    }
+  }
+  for (int64_t i = 0; i < n * n; ++i) to(i / n, i % n) = a[i / n][i % n];
 }
 
 /// Factors columns [begin, end) of a as L U, with partial pivoting. The place after each row takes
@@ -354,8 +380,17 @@ void substitute_column(const T* a, const T* b, T* x, int64_t n, TriangularAttrs 
 void lu(const Launch& launch) {
   for (int64_t index = 0, count = matrix_count(launch.out()); index < count; ++index) {
     const Factors factors(launch.out(), index);
-    load(factors, launch.in(0), index);
-    eliminate(factors, 0, factors.rows);
+    if (factors.rows >= 2 && factors.rows <= 4) {
+      with_real(launch.in(0).dtype, [&]<class T>(T) {
+        const StridedMatrix<T> a(launch.in(0), index);
+        if (factors.rows == 2) eliminate_tiny<2>(factors, a);
+        if (factors.rows == 3) eliminate_tiny<3>(factors, a);
+        if (factors.rows == 4) eliminate_tiny<4>(factors, a);
+      });
+    } else {
+      load(factors, launch.in(0), index);
+      eliminate(factors, 0, factors.rows);
+    }
     factors.replace_zero_pivots();
   }
 }

@@ -24,8 +24,13 @@ LogBarrier::LogBarrier(const ConstrainedProblem& problem, const VectorXd& start,
 }
 
 double LogBarrier::value(const VectorXd& w) const {
-  return weight * ((pull_ * w.array()).sum() - sides[0].distances(w).log().sum() -
-                   sides[1].distances(w).log().sum());
+  double total = (pull_ * w.array()).sum();
+  for (const Side& side : sides) {
+    for (Eigen::Index k = 0; k < w.size(); ++k) {
+      if (side.exists[k] > 0) total -= std::log(side.sign * (w[k] - side.bounds[k]));
+    }
+  }
+  return weight * total;
 }
 
 VectorXd LogBarrier::gradient(const VectorXd& w) const {

@@ -27,6 +27,11 @@ class InteriorPoint {
         tolerance_(std::max(1e-10, 8 * epsilon_)),
         start_(here.w),
         filter_(here.c.lpNorm<1>()) {
+    // A barrier that is too weak costs many short steps, and one that is too strong next to
+    // nothing. So it starts as it would have for an objective that had not been scaled up.
+    strength_ = std::clamp(problem.f_scale, 1.0, 1e4);
+    barrier.weight *= strength_;
+    for (LogBarrier::Side& side : barrier.sides) side.multipliers *= strength_;
     estimate_multipliers();
   }
 
@@ -36,13 +41,14 @@ class InteriorPoint {
     const double error = std::max({errors.dual, errors.primal, gap(0)});
     if (options_.gradient_tolerance && meets_given_tolerance(errors)) return Status::converged;
     if (iterations >= options_.max_iterations) return Status::max_iterations;
-    while (barrier.weight > tolerance_ / 10 &&
-           std::max({errors.dual, errors.primal, gap(barrier.weight)}) <= 10 * barrier.weight)
-      set_weight(std::min(barrier.weight / 5, std::pow(barrier.weight, 1.5)));
+    // While bounds cut the steps short, a weaker barrier would make them shorter still.
+    const double weight = barrier.weight;
+    if (weight > tolerance_ / 10 && last_share_ > 0.5 &&
+        std::max({errors.dual, errors.primal, barrier.gap(here.w, weight)}) <= 10 * weight)
+      set_weight(weight * std::min(0.2, std::sqrt(weight / strength_)));
 
     system_.assemble(hessian, here.jacobian, problem_.free);
-    const std::optional<double> addition = system_.factor_convex(barrier.curvatures(here.w), 0);
-    if (!addition) return recover();
+    if (!system_.factor_convex(barrier.curvatures(here.w), 0)) return recover();
     const KktSystem::Solution newton = newton_step(here.c);
     if (falls_without_end(newton.step)) return Status::unbounded;
 
@@ -55,9 +61,9 @@ class InteriorPoint {
     if (is_stationary && !has_settled) ++polishing_steps_;
     if ((is_stationary && (has_settled || polishing_steps_ > 30)) ||
         (!is_stationary && idle_steps_ >= 10))
-      return inspect(newton.step, *addition > 0);
+      return inspect(newton.step);
     if (const std::optional<Status> status = search(newton)) return *status;
-    return is_near ? inspect(newton.step, *addition > 0) : recover();
+    return is_near ? inspect(newton.step) : recover();
   }
 
   NlpPoint here;
@@ -116,7 +122,7 @@ class InteriorPoint {
   }
 
   /// Its multipliers are the change of y.
-  [[nodiscard]] KktSystem::Solution newton_step(const VectorXd& c) const {
+  [[nodiscard]] KktSystem::Solution newton_step(const VectorXd& c) {
     return system_.solve(-here.gradient - here.jacobian.transpose() * y - barrier.gradient(here.w),
                          -c);
   }
@@ -171,6 +177,7 @@ class InteriorPoint {
     const Filter::Merit from = merit_of(here), reached = merit_of(to);
     const bool has_moved = std::abs(reached.violation - from.violation) > 1e-6 * from.violation ||
                            std::abs(reached.value - from.value) > noise();
+    last_share_ = share;
     stuck_steps_ = has_moved ? 0 : stuck_steps_ + 1;
     barrier.follow(here.w, newton.step, to.w);
     // Where the linearized constraints contradict each other, their multipliers mean nothing.
@@ -278,7 +285,7 @@ class InteriorPoint {
   }
 
   /// Tells a minimum from a bad scale, a saddle, an inflection and a plateau.
-  Status inspect(const VectorXd& step, bool is_indefinite) {
+  Status inspect(const VectorXd& step) {
     if (const double factor = problem_.rescale_objective(here); factor > 1) {
       y *= factor;
       for (LogBarrier::Side& side : barrier.sides) side.multipliers *= factor;
@@ -288,13 +295,14 @@ class InteriorPoint {
     }
     constexpr int most_jumps = 3;
     const bool may_leave = here.sample.value < left_value_;  // it has not come back from a jump
-    if (is_indefinite) {
+    if (system_.may_be_indefinite(barrier.curvatures(here.w))) {
       VectorXd way = system_.flattest_way();
       way *= 0.1 * std::max(1.0, largest_of(way.cwiseProduct(here.w)));
       const double bend =
           system_.curvature_along(way) + barrier.curvatures(here.w).dot(way.cwiseAbs2());
       const bool keeps_constraints = largest_of(here.jacobian * way) <= 1e-4 * largest_of(way);
       if (keeps_constraints && bend < -200 * tolerance_ * error_unit()) {
+        system_.stay_wary();
         if (!(lagrangian(point_along(way)) <= lagrangian(point_along(-way)))) way = -way;
         if (const auto status = may_leave ? jump_by(way, false) : std::nullopt) return *status;
         note = "the point is a saddle, which it cannot leave";
@@ -316,6 +324,7 @@ class InteriorPoint {
   VectorXd start_;
   Filter filter_;
   KktSystem system_;
+  double strength_ = 1, last_share_ = 1;
   double least_error_ = HUGE_VAL;  // since it came near a solution
   double left_value_ = HUGE_VAL;   // just below that of the last point that it has jumped from
   int idle_steps_ = 0, stuck_steps_ = 0, jumps_ = 0, polishing_steps_ = 0, fresh_starts_ = 0;

@@ -1,5 +1,7 @@
 #include "constrained/kkt_system.h"
 
+#include <reel/detail/thread_state.h>
+
 namespace reel::detail {
 namespace {
 
@@ -64,15 +66,24 @@ void KktSystem::balance() {
 }
 
 bool KktSystem::factor(const VectorXd& diagonal, double relaxation) {
-  constexpr double shift = 1e-9;
   balanced_ = plain_;
   const Eigen::Index size = balanced_.cols();
   for (Eigen::Index k = 0; k < size; ++k)
     diagonal_of(balanced_, k) += k < n_ ? diagonal[k] : -relaxation;
   balance();
+  is_pivoted_ = false;
   SparseColumns shifted = balanced_;
-  for (Eigen::Index k = 0; k < size; ++k) diagonal_of(shifted, k) += k < n_ ? shift : -shift;
-  return factor_.compute(shifted) == size - n_;
+  for (Eigen::Index k = 0; k < n_; ++k) diagonal_of(shifted, k) += 1e-6;
+  // The constraints of a fine grid are nearly dependent, and bear no shift. Those that are
+  // dependent need one.
+  std::optional<Eigen::Index> negative;
+  for (const double shift : {1e-14, 1e-7}) {
+    for (Eigen::Index k = n_; k < size; ++k) diagonal_of(shifted, k) -= shift;
+    if (is_wary_ && shift < 1e-7) continue;
+    negative = factor_.compute(shifted, size - n_);
+    if (negative >= size - n_) break;
+  }
+  return negative == size - n_;
 }
 
 // As in Wächter and Biegler's algorithm IC.
@@ -87,29 +98,73 @@ std::optional<double> KktSystem::factor_convex(const VectorXd& diagonal, double 
   return last_addition_ = addition;
 }
 
-KktSystem::Solution KktSystem::solve(const VectorXd& upper, const VectorXd& lower) const {
-  constexpr int most_refinements = 20;
-  VectorXd right(units_.size());
+// Generalized conjugate residuals, as plain refinement is slow where a shift is not small.
+double KktSystem::refine(const std::function<VectorXd(const VectorXd&)>& inverse,
+                         const VectorXd& right, VectorXd& solution) const {
+  constexpr size_t most_refinements = 10;
+  const auto matrix = balanced_.selfadjointView<Eigen::Lower>();
+  solution = inverse(right);
+  VectorXd residual = right - matrix * solution;
+  const double size = right.norm();
+  std::vector<std::pair<VectorXd, VectorXd>> ways;  // each with its product, and those orthonormal
+  for (int slow = 0;
+       slow < 3 && ways.size() < most_refinements && residual.norm() > 1e-12 * size;) {
+    VectorXd way = inverse(residual), product = matrix * way;
+    for (const auto& [earlier, its_product] : ways) {
+      const double overlap = its_product.dot(product);
+      way -= overlap * earlier;
+      product -= overlap * its_product;
+    }
+    const double length = product.norm(), gain = product.dot(residual) / length;
+    if (!(length > 1e-14 * way.norm())) break;  // the matrix is singular along it
+    slow = std::abs(gain) < 0.1 * residual.norm() ? slow + 1 : 0;
+    ways.emplace_back(way / length, product / length);
+    solution += gain * ways.back().first;
+    residual -= gain * ways.back().second;
+  }
+  return size > 0 ? residual.norm() / size : 0;
+}
+
+// With dependent constraints, rounding decides the sign of a pivot, and that may hide a negative
+// one.
+bool KktSystem::may_be_indefinite(const VectorXd& diagonal) {
+  const Scoped wary(is_wary_, true);
+  return factor_convex(diagonal, 0) > 0;
+}
+
+KktSystem::Solution KktSystem::solve(const VectorXd& upper, const VectorXd& lower) {
+  constexpr double enough = 1e-10;
+  VectorXd right(units_.size()), solution, pivoted;
   right.head(n_) = (free_ > 0).select(upper, 0);
   right.tail(lower.size()) = lower;
   right.array() *= units_.array();
-  const auto residual_of = [&](const VectorXd& v) -> VectorXd {
-    return right - balanced_.selfadjointView<Eigen::Lower>() * v;
+  const auto with_pivots = [&] {
+    if (!std::exchange(is_pivoted_, true)) {
+      SparseColumns shifted = balanced_;
+      for (Eigen::Index k = 0; k < shifted.cols(); ++k)
+        diagonal_of(shifted, k) += k < n_ ? 1e-18 : -1e-24;
+      general_.compute(shifted.selfadjointView<Eigen::Lower>());
+    }
+    return refine([&](const VectorXd& v) { return general_.solve(v, false); }, right, pivoted);
   };
-  VectorXd solution = factor_.solve(right), residual = residual_of(solution);
-  const double size = right.norm();
-  for (int k = 0; k < most_refinements && residual.norm() > 1e-13 * size; ++k) {
-    VectorXd better = solution + factor_.solve(residual), rest = residual_of(better);
-    if (!(rest.norm() < 0.9 * residual.norm())) break;
-    solution.swap(better);
-    residual.swap(rest);
+  const auto without = [&] {
+    return refine([&](const VectorXd& v) { return factor_.solve(v); }, right, solution);
+  };
+  // Where the system is singular, the shifted factors give the more moderate step.
+  double error = needs_pivots_ ? HUGE_VAL : without();
+  if (!(error <= enough)) {
+    const double other = with_pivots();
+    const bool is_better = other < 1e3 * enough && !(error < other);
+    if (!is_better && needs_pivots_) error = without();
+    if (is_better) error = other, solution = std::move(pivoted);
+    needs_pivots_ = is_better;
   }
   solution.array() *= units_.array();
-  return {solution.head(n_), solution.tail(lower.size()), size > 0 ? residual.norm() / size : 0};
+  return {solution.head(n_), solution.tail(lower.size()), error};
 }
 
 // Inverse iteration.
-VectorXd KktSystem::flattest_way() const {
+VectorXd KktSystem::flattest_way() {
   VectorXd way = random_signs(n_, 0);
   for (int k = 0; k < 30; ++k) {
     way = solve(way, VectorXd::Zero(units_.size() - n_)).step;

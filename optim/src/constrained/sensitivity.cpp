@@ -6,6 +6,8 @@
 #include <reel/internal/implicit.h>
 #include <reel/internal/subtape.h>
 
+#include <mutex>
+
 #include "constrained/kkt_system.h"
 
 namespace reel::detail {
@@ -14,6 +16,7 @@ namespace {
 LinearSolver kkt_solver(ConstrainedProblem& problem, const NlpPoint& at, const VectorXd& y,
                         const ArrayXd& moves, const ArrayXd& is_active, bool has_converged) {
   const auto system = std::make_shared<KktSystem>();
+  const auto mutex = std::make_shared<std::mutex>();
   const SparseRows rows = is_active.matrix().asDiagonal() * at.jacobian.leftCols(problem.n);
   const SparseRows hessian = problem.curvature(at, 1, y.array() * is_active);
   system->assemble(hessian, rows, moves);
@@ -25,6 +28,7 @@ LinearSolver kkt_solver(ConstrainedProblem& problem, const NlpPoint& at, const V
   return [=, op = problem.objective.op(), n = problem.n](const Tensors& /*operands*/,
                                                          const Tensor& b, bool is_transposed) {
     const VectorXd right = on_host(b);
+    const std::lock_guard lock(*mutex);
     if (is_transposed && right.isZero(0)) return zeros_like(b);
     const auto refuse = [&](const char* cause) {
       fail<NumericalError>(op, "the solution has no derivative, as ", cause);

@@ -55,14 +55,21 @@ Tensor row_weights(const RobustLoss& loss, const Tensor& squares) {
   return sqrt(maximum(first + 2 * second, DBL_EPSILON));
 }
 
-/// The inverse of J'J, for columns of length 1 that belong to the `free` elements. Unless that is
-/// well conditioned it comes from J P = Q R, since J'J would lose twice the digits.
+/// The inverse of J'J, whose columns belong to the `free` elements. Unless that is well conditioned
+/// it comes from J P = Q R, with columns of length 1, since J'J would lose twice the digits.
 Tensor inverse_products(const Tensor& slopes, const Tensor& free, double epsilon) {
   constexpr double most_inflation = 1e3;
-  const Tensor inverse = inv(matmul(transpose(slopes), slopes), {.check = false});
-  if (all(abs(inverse) < most_inflation)) return (inverse + transpose(inverse)) / 2;
+  Tensor products = matmul(transpose(slopes), slopes);
+  const Tensor units = 1 / sqrt(diag(products));
+  products *= units;
+  products *= unsqueeze(units, 1);
+  Tensor inverse = inv(std::move(products), {.check = false});
+  if (amax(units) < 1e100 && amin(units) > 1e-100 && all(abs(diag(inverse)) < most_inflation))
+    return std::move(inverse) * units * unsqueeze(units, 1);
+  const Tensor lengths = vector_norm(slopes, 2, 0), factors = where(lengths > 0, 1 / lengths, 0);
   const int64_t n = slopes.size(1);
-  Eigen::ColPivHouseholderQR<MatrixXd> qr(on_host(slopes).reshaped(n, slopes.size(0)).transpose());
+  Eigen::ColPivHouseholderQR<MatrixXd> qr(
+      on_host(slopes * factors).reshaped(n, slopes.size(0)).transpose());
   qr.setThreshold(16 * epsilon);
   if (qr.rank() < n) {
     fail<NumericalError>(covariance_name, "the residuals do not determine x[",
@@ -72,7 +79,7 @@ Tensor inverse_products(const Tensor& slopes, const Tensor& free, double epsilon
   const MatrixXd root =
       qr.colsPermutation() *
       qr.matrixR().topRows(n).triangularView<Eigen::Upper>().solve(MatrixXd::Identity(n, n));
-  const Tensor turned = like(inverse, root.reshaped());
+  const Tensor turned = like(inverse, root.reshaped()) * factors;
   return matmul(transpose(turned), turned);
 }
 
@@ -110,9 +117,8 @@ Tensor covariance(const Function& residuals, const Tensor& x, const LeastSquares
     slopes *= unsqueeze(row_weights(options.loss, costs), 1);
     costs = options.loss(costs);
   }
-  const Tensor lengths = vector_norm(slopes, 2, 0), factors = where(lengths > 0, 1 / lengths, 0);
-  Tensor result = inverse_products(slopes * factors, free, epsilon) * factors *
-                  unsqueeze(factors, 1) * (sum(costs) / (m - count));
+  Tensor result = inverse_products(slopes, free, epsilon);
+  result = (result + transpose(result)) * (sum(costs) / (2 * (m - count)));
   if (count < n) {
     const Tensor places = (unsqueeze(arange(n), 1) == free).to(f64);
     result = matmul(places, matmul(result, transpose(places)));

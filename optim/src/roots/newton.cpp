@@ -74,7 +74,8 @@ class Newton {
                       zeros_like(x0),
                       ~is_root & all(isfinite(first)),
                       is_root,
-                      zeros({}, f64, x0.device())};
+                      zeros({}, f64, x0.device()),
+                      x0};
     const State last =
         State::of(repeat_while([](const Tensors& c) { return State::of(c).goes_on; },
                                [&](const Tensors& c) { return step(State::of(c)).list(); },
@@ -93,10 +94,11 @@ class Newton {
 
  private:
   struct State {
-    static State of(const Tensors& c) { return {c[0], c[1], c[2], c[3], c[4], c[5]}; }
-    [[nodiscard]] Tensors list() const { return {x, r, move, goes_on, is_solved, count}; }
+    static State of(const Tensors& c) { return {c[0], c[1], c[2], c[3], c[4], c[5], c[6]}; }
+    [[nodiscard]] Tensors list() const { return {x, r, move, goes_on, is_solved, count, base}; }
 
     Tensor x, r, move, goes_on, is_solved, count;
+    Tensor base;  // where the Jacobian is taken
   };
 
   [[nodiscard]] Tensor f(const Tensor& x) const {
@@ -111,7 +113,7 @@ class Newton {
 
   [[nodiscard]] State step(const State& at) const {
     constexpr int64_t most_halvings = 30;
-    const Tensor move = solve_(residual_.operands_at(at.x), at.r, false),
+    const Tensor move = solve_(residual_.operands_at(at.base), at.r, false),
                  length = vector_norm(at.r);
     const Tensor is_finite = all(isfinite(move)), way = where(is_finite, move, 0);
     const Tensor may_shorten = is_finite & ~is_tiny(way, at.x);
@@ -129,7 +131,13 @@ class Newton {
     const Tensor is_good = falls(trial), x = where(is_good, at.x - trial[0] * way, at.x);
     const Tensor is_small = (trial[0] == 1) & all(abs(way) <= step_tolerance(x, options_));
     const Tensor is_solved = is_good & (is_small | all(trial[1] == 0));
-    return {x, where(is_good, trial[1], at.r), move, is_good & ~is_solved, is_solved, at.count + 1};
+    const Tensor r = where(is_good, trial[1], at.r);
+    if (x.numel() < least_sparse_elements)
+      return {x, r, move, is_good & ~is_solved, is_solved, at.count + 1, x};
+    // A large Jacobian serves again for as long as it makes the residual fall fast.
+    const Tensor is_fast = 30 * vector_norm(r) < length, is_old = any(at.base != at.x);
+    const Tensor ends = is_solved & (is_fast | ~is_old);
+    return {x, r, move, (is_good | is_old) & ~ends, ends, at.count + 1, where(is_fast, at.base, x)};
   }
 
   const Residual& residual_;
