@@ -54,17 +54,31 @@ void two_loop_recursion(const LbfgsMemory& pairs, auto& d, const auto& elements_
     add_scaled(d, shares[k] - inner(elements_of(changes[k]), d), elements_of(moves[k]));
 }
 
-/// With no tensor in between. Nothing else holds d.
-template <class T>
+/// With no tensor in between. Nothing else holds d. A `Count` that is known keeps d in registers.
+template <class T, size_t Count = std::dynamic_extent>
 void two_loop_on_arrays(const LbfgsMemory& pairs, const Tensor& d) {
-  const std::span elements(layout_of(d).as<T>(), static_cast<size_t>(d.numel()));
-  two_loop_recursion(
-      pairs, elements,
-      [&](const Tensor& x) { return std::span<const T>(layout_of(x).as<T>(), elements.size()); },
-      [&](const LazyNumber& number) {
-        const auto divisor = static_cast<T>(number.item());
-        for (T& each : elements) each /= divisor;
-      });
+  const std::span<T, Count> elements(layout_of(d).as<T>(), static_cast<size_t>(d.numel()));
+  const auto run = [&](std::span<T, Count> way) {
+    two_loop_recursion(
+        pairs, way,
+        [&](const Tensor& x) {
+          return std::span<const T, Count>(layout_of(x).as<T>(), way.size());
+        },
+        [&](const LazyNumber& number) {
+          const auto divisor = static_cast<T>(number.item());
+          for (T& each : way) each /= divisor;
+        });
+  };
+  if constexpr (Count == std::dynamic_extent) {
+    if (elements.size() == 2) return two_loop_on_arrays<T, 2>(pairs, d);
+    if (elements.size() == 3) return two_loop_on_arrays<T, 3>(pairs, d);
+    run(elements);
+  } else {
+    std::array<T, Count> way;
+    std::ranges::copy(elements, way.begin());
+    run(way);
+    std::ranges::copy(way, elements.begin());
+  }
 }
 
 }  // namespace
@@ -111,12 +125,19 @@ void BFGS::load_state_dict(const StateDict& state) {
 Tensor LBFGS::operator()(const Iterate& at) {
   auto& [moves, changes] = internal;
   if (history < 1) fail("LBFGS", "needs a history of at least 1, got ", history);
+  // Once d is plain, only the order of a pair's elements can keep that from being so too.
+  const auto is_in_order = [&](const Tensor& x) {
+    return layout_of(x).contiguous && !x.requires_grad() && !is_pending(layout_of(x));
+  };
+  bool are_in_order = true;
   for (Tensors* kept : {&moves, &changes}) {
     for (Tensor& each : *kept) {
       if (!are_alike(each, at.x)) follow("LBFGS", each, at.x, at.x.shape());
+      are_in_order = are_in_order && is_in_order(each);
     }
   }
   if (Tensor s, y; secant_pair(at, s, y)) {
+    are_in_order = are_in_order && is_in_order(s) && is_in_order(y);
     moves.push_back(std::move(s));
     changes.push_back(std::move(y));
   }
@@ -125,13 +146,8 @@ Tensor LBFGS::operator()(const Iterate& at) {
   }
   Tensor d = divided(at.gradient, -1);
   if (moves.empty()) return d;
-  // Once d is plain, only the order of a pair's elements can keep that from being so too.
-  const auto is_in_order = [&](const Tensor& x) {
-    return layout_of(x).contiguous && !x.requires_grad() && !is_pending(layout_of(x));
-  };
-  if (is_plain_array(d) && are_alike(d, moves.back()) && are_alike(d, changes.back()) &&
-      are_alike(d, at.x) && std::ranges::all_of(moves, is_in_order) &&
-      std::ranges::all_of(changes, is_in_order)) {
+  if (are_in_order && is_plain_array(d) && are_alike(d, moves.back()) &&
+      are_alike(d, changes.back()) && are_alike(d, at.x)) {
     d.dtype() == f32 ? two_loop_on_arrays<float>(internal, d)
                      : two_loop_on_arrays<double>(internal, d);
   } else {  // on a GPU, where its numbers then stay

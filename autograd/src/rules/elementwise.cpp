@@ -131,6 +131,7 @@ constexpr Rule atan2_rule = elementwise({in0 | in1, in0 | in1}, angle);
 constexpr Rule logaddexp_rule = elementwise({in0 | in1, in0 | in1}, pull_logaddexp);
 constexpr Rule multiply_add_rule = elementwise({in1, in0}, [](Pull& s) { return s.input == 2 ? s.take() : strong_mul(s.take(), s.in(1 - s.input)); });
 constexpr Rule hardsigmoid_rule = elementwise({in0}, [](Pull& s) { return where(abs(s.in(0).detach()) < 3, s.take() * (1. / 6), 0); });
+constexpr Rule hardswish_rule = elementwise({in0}, [](Pull& s) { return fused(Prim::hardswish_grad, s.take(), s.in(0)); });
 constexpr Rule leaky_relu_rule = elementwise({in0 | in1, in0}, [](Pull& s) {
   return strong_mul(s.take(), s.input == 0 ? where(s.in(0) > 0, 1, s.in(1)) : where(s.in(0) > 0, 0, s.in(0))); });
 // The later inputs of these three are numbers.
@@ -151,6 +152,8 @@ constexpr Rule tanh_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
   return s.input == 0 ? fused(Prim::tanh_grad, s.take(), s.in(1)) : strong_mul(both(s), -2 * s.in(1)); });
 constexpr Rule sigmoid_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
   return s.input == 0 ? fused(Prim::sigmoid_grad, s.take(), s.in(1)) : strong_mul(both(s), 1 - 2 * s.in(1)); });
+constexpr Rule hardswish_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
+  return s.input == 0 ? fused(Prim::hardswish_grad, s.take(), s.in(1)) : where(abs(s.in(1).detach()) < 3, both(s) * (1. / 3), 0); });
 constexpr Rule gelu_grad_rule = elementwise({in1, in0 | in1}, [](Pull& s) {
   return s.input == 0 ? fused(Prim::gelu_grad, s.take(), s.in(1)) : strong_mul(both(s), gelu_curvature(s.in(1))); });
 // clang-format on

@@ -39,8 +39,8 @@ void attach_epilogues(Plan& plan) {
     PlanStep& step = plan.steps[at];
     int latest = -1,
         source = -1;  // of the steps that it reads from, and of the products among them
-    const bool is_map =
-        step.kind == PlanStep::Kind::chain && step.device() < 0 && step.folding.rows == 0;
+    const bool is_map = step.kind == PlanStep::Kind::chain && step.device() < 0 &&
+                        step.folding.rows == 0 && !step.chain.back().is_update;
     each_input(step, [&](const BufferView& input) {
       const int writer = writers[input.buffer];
       if (!is_map || writer == at) return;

@@ -42,7 +42,6 @@ R"(
 namespace f {
 enum class Prim {};
 #define REEL_FORMULA_PRIMITIVES(X) )" REEL_FORMULA_PRIMITIVES(REEL_ROW_TEXT) "\n"
-#include <reel/internal/transaction.h>
 #include "functions_text.inc"
                                 R"(
 template <class T, class Bits> REEL_FN T from_bits(Bits bits) {

@@ -63,8 +63,11 @@ void lay_out_small_products(Plan& plan) {
     const BufferView out = step.outputs[0];
     const int64_t lanes = host::lanes_of(out.dtype);
     MatmulAttrs attrs = step.attributes.as<MatmulAttrs>();
-    if (4 * p.n <= lanes && step.inputs.size() == 2 &&
-        has_short_code({p.n, p.m, p.k, p.b_column, p.b_step, p.a_step, p.a_row}, lanes)) {
+    const bool is_deep = 2 * p.n <= lanes && p.m >= 4 * lanes && p.k >= 128 && p.a_row == 1;
+    if (step.inputs.size() == 2 &&
+        (is_deep ||
+         (4 * p.n <= lanes &&
+          has_short_code({p.n, p.m, p.k, p.b_column, p.b_step, p.a_step, p.a_row}, lanes)))) {
       // So few columns would leave most lanes empty.
       std::swap(step.inputs[0], step.inputs[1]);
       step.attributes = Attributes(MatmulAttrs{!attrs.transpose_b, !attrs.transpose_a, false});

@@ -87,6 +87,7 @@ struct PlanStep {
   bool packs_weights = false;  // its second input, which may then have any strides
   bool hides_product = false;  // nothing but its epilogue reads that
   bool rounds_to_bf16 = false;
+  bool is_update = false;  // part of an optimizer's, which must stay after all that may fail
   /// A scan's outputs are followed by a spare one for each carry. It lacks the rows that nobody
   /// reads.
   std::shared_ptr<const Callee> callee = {};
@@ -237,6 +238,8 @@ void choose_rounded_products(Plan& plan);
 /// Makes steps that treat each sample of a large batch on its own into a loop over bands of
 /// samples. Its body goes through the passes that follow.
 void cut_into_bands(Plan& plan);
+/// Replaces the CPU's updates of up to so many elements by elementwise steps.
+void spell_out_updates(Plan& plan, int64_t most_elements);
 /// Gives each result a buffer that its own segment writes.
 void settle_results(Plan& plan);
 /// The same for the body of a scan, where each is all of a row-major buffer of its own.

@@ -38,6 +38,11 @@ Plan simplified(Graph graph) {
        absorb_addends, merge_thin_products, choose_packed_weights, choose_rounded_products});
 }
 
+/// They gain where the call of a kernel would take as long as its work.
+void spell_out_small_updates(Plan& plan) {
+  if (machine_vector_bytes() > 0) spell_out_updates(plan, 4096);
+}
+
 std::unique_ptr<FusedKernel> machine_code_for(const Routine& chain) {
   return fits_machine_code(chain) ? as_machine_code(chain) : nullptr;
 }
@@ -245,8 +250,8 @@ std::shared_ptr<const Program> program_of(Graph graph) {
   assert(!flaw_of(graph));
   // What the traced run has left in the cache is of no use to the passes or to a large workspace.
   if (graph.ops.size() >= least_long_graph) release_cached_memory(cpu);
-  auto program = std::make_shared<const Program>(
-      after_passes(simplified(std::move(graph)), {cut_into_bands, settle_results}));
+  auto program = std::make_shared<const Program>(after_passes(
+      simplified(std::move(graph)), {cut_into_bands, spell_out_small_updates, settle_results}));
   if (program->plan.workspace_bytes[0] >= least_large_workspace) release_cached_memory(cpu);
   return program;
 }

@@ -48,6 +48,12 @@ void for_each_indexed(const IndexLoops& plan, Table* table, Other* other, int64_
         const int64_t* index = plan.index + starts[1];
         for (; n > 0 && count == 1; --n, a += table_step, index += index_step, b += other_step)
           combine(a[slot(*index)], *b);
+        if constexpr (std::is_const_v<Table> &&
+                      !std::is_const_v<Other>) {  // a gather, whose long rows are plain copies
+          const bool copies = count >= 64 && table_across == 1 && other_across == 1;
+          for (; n > 0 && copies; --n, a += table_step, index += index_step, b += other_step)
+            std::copy_n(a + slot(*index), count, b);
+        }
         for (; n > 0; --n, a += table_step, index += index_step, b += other_step) {
           Table* __restrict const picked = a + slot(*index);
           if (count >= 8 && table_across == 1 && other_across == 1) {

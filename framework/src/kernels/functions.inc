@@ -58,6 +58,7 @@ template <class V> REEL_FN V maximum(V a, V b) { return pick(b < a || a != a, a,
 template <class V> REEL_FN V minimum(V a, V b) { return pick(a < b || a != a, a, b); }
 template <class V> REEL_FN V clamp(V x, V low, V high) { return minimum(maximum(x, low), high); }
 template <class V> REEL_FN V hardsigmoid(V x) { return clamp(x + V(3), V(0), V(6)) * V(1. / 6); }
+template <class V> REEL_FN V hardswish(V x) { return x * hardsigmoid(x); }
 template <class V> REEL_FN uint8_t eq(V a, V b) { return a == b; }
 template <class V> REEL_FN uint8_t ne(V a, V b) { return a != b; }
 template <class V> REEL_FN uint8_t lt(V a, V b) { return a < b; }
@@ -73,6 +74,7 @@ template <class V> REEL_FN V zero_wins(V a, V b) { return pick(a == V(0) || b ==
 /// For an x of at most 0. On packs it has a form that stays fast where the result is subnormal.
 template <class V> REEL_FN V exp_of_negative(V x) { return exp(x); }
 template <class V> REEL_FN V relu_grad(V g, V y) { return pick(y <= V(0), V(0), g); }
+template <class V> REEL_FN V hardswish_grad(V g, V x) { return strong_mul(g, pick(x <= V(-3), V(0), pick(V(3) <= x, V(1), x * V(1. / 3) + V(0.5)))); }
 template <class V> REEL_FN V tanh_grad(V g, V y) { return strong_mul(g, V(1) - y * y); }
 template <class V> REEL_FN V sigmoid_grad(V g, V y) { return strong_mul(g, y * (V(1) - y)); }
 // clang-format on

@@ -358,4 +358,39 @@ REEL_FN Pack<T> erfinv(Pack<T> x) {
   return mended<Prim::erfinv>(x * fit, fabs(x), V(0.999), x);
 }
 
+/// From 0.5 to 8, Chebyshev fits of lgamma(x) / ((x - 1) (x - 2)) in log(x / 2), so that it keeps
+/// its digits at the two zeros. Below that it takes one step up, and above it Stirling's series.
+template <class T>
+REEL_FN Pack<T> lgamma(Pack<T> x) {
+  using V = Pack<T>;
+  static constexpr double coarse[] = {
+      0.42278433509846713,     -0.20063459712675116,   0.031542698741145306,
+      -0.0006527005104478811,  -7.346629858860263e-05, -5.2355656301169494e-05,
+      -9.382607816566842e-06,  6.743263307848213e-06,  -8.623317286290982e-10,
+      -3.8956522398992666e-07, 4.264423281029278e-08};
+  static constexpr double fine[] = {
+      0.42278433509846713,     -0.20063460334870784,    0.03154270081026951,
+      -0.0006526356204648538,  -7.348804213435864e-05,  -5.2545756735128023e-05,
+      -9.317655911288964e-06,  6.971615998173433e-06,   -8.20375608520397e-08,
+      -5.105228148034246e-07,  8.955545665615586e-08,   2.3623619328948022e-08,
+      -1.1892097489278086e-08, 1.8959321586361444e-10,  1.072194757193417e-09,
+      -2.120393625844051e-10,  -7.044456718795514e-11,  3.2530022200257275e-11,
+      2.5530280561372704e-12,  -3.4928294735555854e-12, 7.432981833793972e-14,
+      2.7466415609206953e-13,  -1.2080240703407297e-14, -1.2148060468149761e-14};
+  static constexpr double stirling[] = {1. / 12,   -1. / 360,      1. / 1260, -1. / 1680,
+                                        1. / 1188, -691. / 360360, 1. / 156,  -3617. / 122400};
+  const LogParts<T> parts(x);
+  const auto is_small = x < V(0.5);
+  const V logarithm = parts.log(), inverse = V(1) / x;
+  const V t = LogParts<T>(V(0.5) * lesser(pick(is_small, x + V(1), x), V(8))).log();
+  const V fit =
+      sizeof(T) == 4 ? polynomial(t, leading<11>(coarse)) : polynomial(t, leading<24>(fine));
+  const V near =
+      fma((x - V(1)) * pick(is_small, x, x - V(2)), fit, pick(is_small, -logarithm, V(0)));
+  const V tail =
+      inverse * polynomial(inverse * inverse, leading < sizeof(T) == 4 ? 3 : 8 > (stirling));
+  const V far = fma(x - V(0.5), logarithm - V(1), V(0.41893853320467274178) + tail);
+  return mended<Prim::lgamma>(pick(x < V(8), near, far), fabs(parts.exponent), V(parts.limit), x);
+}
+
 #include "kernels/circular_series.inc"

@@ -85,7 +85,13 @@ LazyNumber length_of(const Tensor& x) {
 LazyNumber largest(const Tensor& x) {
   if (!is_plain(x)) return x.empty() ? LazyNumber(0) : amax(abs(x));
   return with_real(layout_of(x).dtype, [&]<class T>(T) {
-    return host::real_loops<T>(host::simd()).largest_size(layout_of(x).as<T>(), layout_of(x).numel);
+    const std::span<const T> all(layout_of(x).as<T>(), static_cast<size_t>(layout_of(x).numel));
+    if (all.size() > most_few_elements)
+      return host::real_loops<T>(host::simd()).largest_size(all.data(), std::ssize(all));
+    double size = 0;
+    for (const double each : all)
+      size = std::abs(each) > size || std::isnan(each) ? std::abs(each) : size;
+    return size;
   });
 }
 

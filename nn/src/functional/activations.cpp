@@ -50,7 +50,7 @@ Tensor relu6(const Tensor& x) {
 }
 
 Tensor hardsigmoid(const Tensor& x) { return unary("hardsigmoid", Prim::hardsigmoid, x); }
-Tensor hardswish(const Tensor& x) { return x * unary("hardswish", Prim::hardsigmoid, x); }
+Tensor hardswish(const Tensor& x) { return unary("hardswish", Prim::hardswish, x); }
 Tensor mish(const Tensor& x) {
   return x * apply(Prim::tanh, {}, binary("mish", Prim::logaddexp, x, 0));
 }

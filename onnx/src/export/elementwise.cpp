@@ -85,6 +85,9 @@ Symbol composed(Exporter& e, Symbol a, Symbol b, Symbol c) {
     case Prim::hardsigmoid:
       if (a.dtype == f32) return call("HardSigmoid", {a}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
       return combine("Min", of("Relu", a + 3), 6) / 6;
+    case Prim::hardswish:
+      if (a.dtype == f32) return a * call("HardSigmoid", {a}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+      return a * combine("Min", of("Relu", a + 3), 6) / 6;
     case Prim::maximum:
       return combine("Max", a, b);
     case Prim::minimum:
@@ -120,6 +123,8 @@ Symbol composed(Exporter& e, Symbol a, Symbol b, Symbol c) {
       return a * b * (1 - b);
     case Prim::gelu_grad:
       return a * (twice_normal_cdf(b) * 0.5 + b * of("Exp", b * b * -0.5) * (inv_sqrtpi / sqrt2));
+    case Prim::hardswish_grad:
+      return choose(is_less(b, 3), choose(is_less(-3, b), a * (b / 3 + 0.5), 0), a);
     case Prim::eq:
       return is_equal(a, b);
     case Prim::ne:

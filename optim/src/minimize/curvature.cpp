@@ -95,19 +95,20 @@ VectorXd HessianProducts::times(const VectorXd& v) {
 }
 
 Function hvp_of(const Objective& objective, const Box& box, const Sample& here) {
-  return [objective, box, here = Sample{here.x, {}, here.gradient, {}, {}, {}},
-          exact = objective.hvp_at(here.x),
+  // Few directions call it, so it makes nothing before then.
+  return [objective, box, x = here.x, gradient = here.gradient, exact = Function(),
           rough = std::shared_ptr<HessianProducts>()](const Tensor& v) mutable {
-    require_shape("hvp", "v", v, here.x.shape());
+    if (!exact) exact = objective.hvp_at(x);
+    require_shape("hvp", "v", v, x.shape());
     try {
       if (!rough) return exact(v);
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error&) {  // as at a custom op with no second derivative
-      rough = std::make_shared<HessianProducts>(objective, box, here,
-                                                on_host(where(here.x == 0, 1, abs(here.x))));
+      rough = std::make_shared<HessianProducts>(objective, box, Sample{x, {}, gradient, {}, {}, {}},
+                                                on_host(where(x == 0, 1, abs(x))));
     }
-    return like(here.x, rough->times(on_host(v)));
+    return like(x, rough->times(on_host(v)));
   };
 }
 

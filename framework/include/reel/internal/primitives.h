@@ -19,7 +19,7 @@
   X(asinh, 1, real, series, std::asinh(x))   X(acosh, 1, real, series, std::acosh(x))         \
   X(atanh, 1, real, series, std::atanh(x))   X(erfc, 1, real, series, std::erfc(x))           \
   X(log2, 1, real, series, std::log2(x))     X(log10, 1, real, series, std::log10(x))         \
-  X(erfinv, 1, real, series, inverse_erf(x)) X(lgamma, 1, real, libm, log_gamma(x))           \
+  X(erfinv, 1, real, series, inverse_erf(x)) X(lgamma, 1, real, series, log_gamma(x))         \
   X(log_ndtr, 1, real, libm, log_normal_cdf(x))
 
 // X(name, arity, Signature, Cost). The inputs have one dtype, and one shape or rank 0.
@@ -41,6 +41,7 @@
   X(strong_mul, 2, real, simple) X(strong_div, 2, real, simple) X(zero_wins, 2, real, simple) \
   X(relu_grad, 2, real, simple) X(tanh_grad, 2, real, simple)                                 \
   X(sigmoid_grad, 2, real, simple) X(gelu_grad, 2, real, series)                              \
+  X(hardswish, 1, real, simple) X(hardswish_grad, 2, real, simple)                            \
   X(eq, 2, comparison, simple) X(ne, 2, comparison, simple)                                   \
   X(lt, 2, comparison, simple) X(le, 2, comparison, simple) X(where, 3, selection, simple)
 

@@ -54,16 +54,16 @@ template <class T>
 REEL_API void add_scaled_to_many(T* to, const T* y, T factor, const T* x, int64_t n);
 inline constexpr size_t most_few_elements = 8;
 
-template <class T>
-double inner(std::span<const T> a, std::span<T> b) {
+template <class T, size_t Count = std::dynamic_extent>
+double inner(std::span<const T, Count> a, std::span<T, Count> b) {
   if (a.size() > most_few_elements) return inner_of_many<T>(a.data(), b.data(), std::ssize(a));
   double total = 0;
   for (size_t i = 0; i < a.size(); ++i) total += double{a[i]} * b[i];
   return total;
 }
 
-template <class T>
-void add_scaled(std::span<T> y, double factor, std::span<const T> x) {
+template <class T, size_t Count>
+void add_scaled(std::span<T, Count> y, double factor, std::span<const T, Count> x) {
   if (y.size() > most_few_elements)
     return add_scaled_to_many(y.data(), y.data(), static_cast<T>(factor), x.data(), std::ssize(y));
   for (size_t i = 0; i < y.size(); ++i) y[i] += static_cast<T>(factor) * x[i];
