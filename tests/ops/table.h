@@ -32,7 +32,7 @@ struct OpCase {
   /// So many inputs, from the first, may be emptied along axis 0; -1 if they take any one shape.
   int batched = 0;
   double low = -2, high = 2;  // of the inputs
-  bool reads_values = false;  // on the host, so that it neither compiles nor maps
+  bool reads_values = false;  // on the host, so that it does not compile
 
   /// Then it runs on the CPU, so a GPU's values cross the host.
   [[nodiscard]] bool factorizes() const {

@@ -164,10 +164,6 @@ TEST_P(Ops, GivesTheSameBatchedWhicheverInputsAreMapped) {
       const Tensors inputs = mixed(x, samples[0]);
       return std::pair(GetParam().op(inputs), gradients_of(inputs));
     };
-    if (GetParam().reads_values) {
-      EXPECT_ERROR("differs between samples", vmap(with_gradients)(batches));
-      continue;
-    }
     const auto [results, gradients] = vmap(with_gradients)(batches);
     for (int at = 0; at < 3; ++at) {
       const auto [result, wanted] = with_gradients(samples[at]);
