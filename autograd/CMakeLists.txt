@@ -14,6 +14,7 @@ reel_layer(autograd USES reel_compiler SOURCES
   src/custom/custom_op.cpp src/custom/eager_op.cpp
   src/scan/close_loop.cpp src/scan/loop.cpp src/scan/loop_dependence.cpp src/scan/odeint.cpp
   src/scan/scan.cpp src/scan/taped_loop.cpp src/scan/trace_step.cpp src/scan/while_loop.cpp
+  src/standalone/all_paths.cpp src/standalone/path_tracer.cpp src/standalone/standalone.cpp
   src/implicit/implicit.cpp src/implicit/residuals.cpp
   src/vmap/batcher.cpp src/vmap/guards.cpp src/vmap/vmap.cpp
   src/derivatives/functional.cpp src/derivatives/jacobians.cpp src/derivatives/matrix_functions.cpp

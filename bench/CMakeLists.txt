@@ -9,7 +9,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS peers/checks.json
 file(CONFIGURE OUTPUT generated/checks.h CONTENT
      "#pragma once\nnamespace bench {\ninline constexpr const char* checks = R\"([@checks@, @job_checks@, @science_checks@, @native_checks@, @own_checks@])\";\n}\n" @ONLY)
 
-reel_program(reel-bench inference.cpp jobs.cpp main.cpp science.cpp solvers.cpp workloads.cpp)
+reel_program(reel-bench inference.cpp jobs.cpp main.cpp science.cpp solvers.cpp standalone.cpp workloads.cpp)
 reel_unity(reel-bench main.cpp)
 target_include_directories(reel-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(reel-bench SYSTEM PRIVATE native)

@@ -14,6 +14,7 @@ PEERS = Path(__file__).with_name("peers")
 # reel-compiled is compile with {.fixed = true}, which is the contract of jax.jit, and reel-checked
 # is its default.
 OWN = ["reel-eager", "reel-compiled", "reel-checked"]
+STANDALONE = ["reel-realtime", "reel-source"]  # which only the small networks have
 BY_HAND = "hand"  # with gradients written out, so a floor and no peer
 NATIVE = ["adept", "cppad", "eigen", "ceres-qr", "ceres-sparse", "ceres-tiny", "liblbfgs", BY_HAND]
 SCIENCE = {
@@ -59,7 +60,7 @@ def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
     """One for each of the peer's programs that has some of the workloads."""
     options = ["--threads", args.threads, "--device", args.device]
     programs: list[tuple[list[str], list[str]]] = []
-    if peer in OWN:
+    if peer in OWN + STANDALONE:
         programs = [([args.reel, "--peer", peer, *options], args.workload)]
     elif peer == "libtorch":
         programs = [([args.libtorch, *options], WORKLOADS)]
@@ -133,7 +134,8 @@ def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
         )
         gains[workload] = eager, compiled
         measured = (f"{each} {written(times[each])}" for each in peers if each in times)
-        others.append(f"{workload}: {', '.join(measured)}")
+        alone = (f"{each} {times[each]:.3f}" for each in STANDALONE if each in times)
+        others.append(f"{workload}: {', '.join([*measured, *alone])}")
     print("", *others, sep="\n")
     if chart_file:
         labels = f"eager, over {first}", "compiled as fixed, over the fastest peer"
@@ -142,7 +144,8 @@ def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
 
 def main() -> None:
     args = parse_args()
-    report(measure([*OWN, *args.peer], args), args.peer, args.chart)
+    standalone = STANDALONE if args.device == "cpu" else []
+    report(measure([*OWN, *standalone, *args.peer], args), args.peer, args.chart)
 
 
 if __name__ == "__main__":

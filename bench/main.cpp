@@ -24,6 +24,12 @@ struct Settings {
   bool stock_malloc = false, profile = false;
 };
 
+std::map<std::string, bench::Mode> modes() {
+  using enum bench::Mode;
+  return {{"reel-eager", eager}, {"reel-compiled", fixed},    {"reel-checked", checked},
+          {"reel-bf16", bf16},   {"reel-realtime", realtime}, {"reel-source", source}};
+}
+
 double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
@@ -39,11 +45,7 @@ void pin_to_last_cpus(int count) {
 /// Whether its check agrees.
 bool measure(const bench::Workload& workload, const Settings& settings) {
   const reel::Device device = settings.device == "cuda" ? reel::gpu() : reel::cpu;
-  using enum bench::Mode;
-  const bench::Mode mode = settings.peer == "reel-eager"      ? eager
-                           : settings.peer == "reel-compiled" ? fixed
-                           : settings.peer == "reel-bf16"     ? bf16
-                                                              : checked;
+  const bench::Mode mode = modes().at(settings.peer);
   const bench::Case work = workload.build({device, mode});
   const double built = now();
   double last = work.unit();
@@ -75,7 +77,7 @@ bool measure(const bench::Workload& workload, const Settings& settings) {
   for (const auto& file : nlohmann::json::parse(bench::checks)) all.update(file);
   const auto& agreed = all.at(workload.name);
   const double value = agreed.at("value"),
-               rtol = mode == bf16 ? bf16_rtol : agreed.at("rtol").get<double>();
+               rtol = mode == bench::Mode::bf16 ? bf16_rtol : agreed.at("rtol").get<double>();
   const bool agrees = std::abs(check - value) <= rtol * std::abs(value) + agreed.value("atol", 0.0);
   std::cerr << workload.name << " " << settings.variant << ": " << median << " us, first call "
             << 1e3 * first_call << " ms, check " << check << (agrees ? "\n" : " DISAGREES\n");
@@ -99,8 +101,7 @@ int main(int argc, char** argv) try {
   Settings settings;
   CLI::App app("Times reel on the benchmark workloads.");
   app.option_defaults()->always_capture_default();
-  app.add_option("--peer", settings.peer)
-      ->check(CLI::IsMember({"reel-eager", "reel-compiled", "reel-checked", "reel-bf16"}));
+  app.add_option("--peer", settings.peer)->check(CLI::IsMember(modes()));
   app.add_option("--workload", settings.workloads, "Default: all")->check(CLI::IsMember(names));
   app.add_option("--threads", settings.threads, "Pins the process to its last N CPUs")
       ->check(CLI::PositiveNumber);
@@ -122,6 +123,7 @@ int main(int argc, char** argv) try {
   for (const bench::Workload& workload : bench::workloads()) {
     if (!settings.workloads.empty() && std::ranges::count(settings.workloads, workload.name) == 0)
       continue;
+    if (modes().at(settings.peer) >= bench::Mode::realtime && !workload.stands_alone) continue;
     all_agree = measure(workload, settings) && all_agree;
   }
   return all_agree ? 0 : 1;

@@ -17,6 +17,12 @@ template <class Optimizer>
 Case training(Setting setting, const std::shared_ptr<nn::Module>& net, Optimizer given,
               const Tensor& x, const Tensor& y, const Loss& loss) {
   const auto optimizer = std::make_shared<Optimizer>(std::move(given));
+  if (setting.mode >= Mode::realtime) {
+    const auto step = [&](const Tensors& xy) {
+      return optimizer->step([&] { return loss(xy[0], xy[1]); });
+    };
+    return standing_alone(setting, step, {x, y}, 1);
+  }
   const auto build = [&](const auto& step) -> Case {
     return {[=] { return step(x, y).item(); },
             [=, weights = net->state_dict(), state = optimizer->state_dict()] {
@@ -67,6 +73,9 @@ Case armijo(Setting setting) {
 Case infer_one(Setting setting) {
   const auto net = mlp<nn::Tanh>({16, 64, 64, 4}, f32, setting.device);
   const auto input = uniform(1, {16}, -1, 1, cpu).to_vector<float>();
+  if (setting.mode >= Mode::realtime)
+    return standing_alone(
+        setting, [&](const Tensors& x) { return (*net)(x[0]); }, {tensor(input, {1, 16})}, 4);
   const auto build = [&](const auto& predict) {
     return Case{[=, device = setting.device] {
       const NoGrad no_grad;
@@ -76,6 +85,34 @@ Case infer_one(Setting setting) {
     }};
   };
   return with(setting, build, [=](const Tensor& x) { return (*net)(x); });
+}
+
+/// One sample of audio through LSTM(1, 32) and a linear layer, whose state goes on.
+Case lstm_sample(Setting setting) {
+  const Device device = setting.device;
+  const auto cell = std::make_shared<nn::LSTM>(1, 32);
+  for (uint32_t seed = 100; const Variable& parameter : cell->parameters())
+    parameter.assign(uniform(seed++, parameter.shape(), -0.25, 0.25, cpu));
+  cell->to(device);
+  const auto head = mlp<nn::Tanh>({32, 1}, f32, device);
+  const Variable h(zeros({1, 32}, f32, device), false), c(h.value(), false);
+  const auto step = [=](const Tensor& x) {
+    const auto [y, state] = (*cell)(x, {h, c});
+    h.assign(state.h);
+    c.assign(state.c);
+    return (*head)(y);
+  };
+  const std::vector<float> input{0.5F};
+  if (setting.mode >= Mode::realtime)
+    return standing_alone(
+        setting, [&](const Tensors& x) { return step(x[0]); }, {tensor(input, {1, 1})}, 1);
+  const auto build = [&](const auto& run) {
+    return Case{[=] {
+      const NoGrad no_grad;
+      return run(tensor(input, {1, 1}).to(device)).item();
+    }};
+  };
+  return with(setting, build, step);
 }
 
 Case mlp_tiny(Setting setting) {
@@ -243,7 +280,7 @@ Case gradient_check(Setting setting) {
 std::vector<Workload> workloads() {
   std::vector<Workload> all{{"scalar_chain", 10, scalar_chain},
                             {"armijo", 1, armijo},
-                            {"mlp_tiny", 100, mlp_tiny},
+                            {"mlp_tiny", 100, mlp_tiny, true},
                             {"mlp_mnist", 20, mlp_mnist},
                             {"cnn", 10, cnn},
                             {"pinn", 10, pinn},
@@ -258,7 +295,8 @@ std::vector<Workload> workloads() {
                             {"trust_region", 5, trust_region},
                             {"resnet18", 1, resnet18},
                             {"decode", 1, decode},
-                            {"infer_one", 1000, infer_one}};
+                            {"infer_one", 1000, infer_one, true},
+                            {"lstm_sample", 1000, lstm_sample, true}};
   std::ranges::move(solver_workloads(), std::back_inserter(all));
   std::ranges::move(science_workloads(), std::back_inserter(all));
   return all;

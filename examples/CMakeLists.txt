@@ -1,6 +1,6 @@
 # Each checks its own result, and exits with 0 if that is right.
-set(reel_examples armijo bundle_adjustment curve_fit custom_op eigen_simulator gradient_check
-                  many_fits neural_ode own_search pinn predictive_control
+set(reel_examples armijo audio_effect bundle_adjustment curve_fit custom_op eigen_simulator
+                  gradient_check many_fits neural_ode own_search pinn predictive_control
                   search_picture shampoo small_network trust_region)
 if(REEL_DLPACK_INCLUDE)
   list(APPEND reel_examples dlpack_exchange)

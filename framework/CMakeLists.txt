@@ -17,7 +17,8 @@ reel_layer(framework APART src/core/blocks.cpp SOURCES
   src/core/cell_sharing.cpp src/core/checks.cpp src/core/counters.cpp src/core/cpu_quota.cpp
   src/core/evaluate.cpp src/core/fail.cpp src/core/foreign.cpp src/core/gpu.cpp
   src/core/lifetime.cpp src/core/outputs.cpp src/core/pending.cpp src/core/print.cpp
-  src/core/profiler.cpp src/core/tensor.cpp src/core/thread_pool.cpp src/core/transaction.cpp
+  src/core/profiler.cpp src/core/scratch.cpp src/core/tensor.cpp
+  src/core/thread_pool.cpp src/core/transaction.cpp
   src/cpu/decompositions.cpp
   src/ops/copies.cpp src/ops/decompositions.cpp src/ops/einsum.cpp src/ops/elementwise.cpp
   src/ops/factories.cpp src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp

@@ -17,6 +17,30 @@ DType dtype_for(const StateDict& scaling, const std::string& prefix) {
   return any(rounding > scaling.at(prefix + "scale") / 1000) ? f64 : f32;
 }
 
+/// The name of the file, as an identifier of C.
+std::string identifier_of(const fs::path& file) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  std::string name = file.stem().string();
+  std::ranges::replace_if(name, [&](char c) { return !is_letter(c) && (c < '0' || c > '9'); }, '_');
+  return is_letter(name[0]) ? name : "model" + name;
+}
+
+SourceOptions source_options(const fs::path& file, const Encoding& encoding) {
+  SourceOptions options{.name = identifier_of(file)};
+  if (encoding.has_classes()) options.labels["class_name"] = encoding.class_names;
+  if (!encoding.table) return options;
+  options.labels["column_name"] = encoding.feature_names;
+  const Json table = Json::parse(encoding.table->to_json());
+  for (const Json& column : table.at("columns")) {
+    const std::vector<std::string>& names = encoding.feature_names;
+    const auto place = std::ranges::find(names, column.at("name").get<std::string>());
+    if (place != names.end() && !column.at("categories").empty())
+      options.labels["column" + std::to_string(place - names.begin()) + "_category"] =
+          column.at("categories").get<std::vector<std::string>>();
+  }
+  return options;
+}
+
 }  // namespace
 
 int run_export(const Settings& settings) {
@@ -40,9 +64,18 @@ int run_export(const Settings& settings) {
   const auto whole = [&](const Tensor& raw) {
     return encoding.decoded(net(encoding.inputs(raw, f32))).to(given);
   };
-  onnx::save(settings.out, whole, {example}, options);
+  const bool is_header =
+      std::ranges::count(std::array{".h", ".H", ".hpp"}, settings.out.extension()) > 0;
+  if (is_header) {
+    save_source(
+        settings.out, [&](const Tensor& raw) { return whole(unsqueeze(raw, 0))[0]; }, {blank},
+        source_options(settings.out, encoding));
+  } else {
+    onnx::save(settings.out, whole, {example}, options);
+  }
   std::cerr << "Wrote " << settings.out.string() << ": input0 takes " << taken
-            << " samples of shape " << blank.shape() << ", and output0 gives "
+            << (is_header ? " values of one sample, of shape " : " samples of shape ")
+            << blank.shape() << ", and output0 gives "
             << (encoding.has_classes() ? "a logit for each class" : "the target") << '\n';
   return 0;
 }

@@ -111,9 +111,9 @@ int run_command(int argc, char** argv) {
   CLI::App* predict = app.add_subcommand("predict", "Applies a run to new data, and writes a CSV.");
   CLI::App* evaluate = app.add_subcommand(
       "evaluate", "Scores a run on data with targets, beside a constant predictor.");
-  CLI::App* to_onnx =
-      app.add_subcommand("export", "Writes a run as an ONNX file, with its scaling inside.");
-  for (CLI::App* each : {predict, evaluate, to_onnx})
+  CLI::App* to_file = app.add_subcommand(
+      "export", "Writes a run as an ONNX file or a C header, with its scaling inside.");
+  for (CLI::App* each : {predict, evaluate, to_file})
     each->add_option("--checkpoint,checkpoint", settings.checkpoint,
                      "The file, or its run's folder")
         ->required();
@@ -131,8 +131,8 @@ int run_command(int argc, char** argv) {
                    "As for training; of arrays with a test part, that part is used")
       ->required()
       ->default_str("");
-  to_onnx->add_option("--out", settings.out, "The .onnx file")->required();
-  for (CLI::App* each : {&app, predict, to_onnx})
+  to_file->add_option("--out", settings.out, "The .onnx file, or the .h file")->required();
+  for (CLI::App* each : {&app, predict, to_file})
     each->add_flag("--overwrite", settings.overwrite, "Replaces what is at --out");
   for (CLI::App* each : {&app, predict, evaluate}) {
     each->add_option("--device", settings.device)->transform(one_of({"cpu", "cuda"}));
@@ -181,7 +181,7 @@ int run_command(int argc, char** argv) {
   if (recipe.image_size.size() == 1) recipe.image_size.push_back(recipe.image_size[0]);
   if (*predict) return run_prediction(settings);
   if (*evaluate) return run_evaluation(settings);
-  if (*to_onnx) return run_export(settings);
+  if (*to_file) return run_export(settings);
   const auto job = [&](const Team& team) { return run_training(settings, team); };
   return settings.distributed ? run_on_ranks(argv, job) : job(Team());
 }

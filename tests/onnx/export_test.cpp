@@ -11,7 +11,7 @@
 namespace reel::test {
 namespace {
 
-using ListFunction = detail::onnx::ListFunction;
+using ListFunction = detail::ListFunction;
 
 /// The examples with other rows along each axis that the file leaves open.
 Tensors at_other_sizes(const onnx::Model& model, Tensors examples) {
@@ -38,7 +38,7 @@ onnx::Model round_trip(const std::string& name, const ListFunction& f, const Ten
   onnx::Model model = onnx::load(path);
   model.to(device());
   const Tensors inputs = at_other_sizes(model, examples), wanted = f(inputs);
-  const Tensors got = detail::onnx::call_with(model, inputs);
+  const Tensors got = detail::call_with("test", model, inputs);
   StateDict run;
   for (size_t k = 0; k < inputs.size(); ++k) run[model.input_names()[k]] = inputs[k];
   EXPECT_EQ(got.size(), wanted.size());
@@ -59,7 +59,7 @@ bool has_dynamic_batch(const onnx::Model& model) { return (*model.input_shape("i
 template <class F>
 void expect_export(const std::string& name, const F& f, const Tensors& examples,
                    const onnx::SaveOptions& options = {}) {
-  const auto on_list = [&](const Tensors& x) { return detail::onnx::call_with(f, x); };
+  const auto on_list = [&](const Tensors& x) { return detail::call_with("test", f, x); };
   EXPECT_TRUE(has_dynamic_batch(round_trip(name, on_list, examples, options))) << name;
 }
 
@@ -184,12 +184,12 @@ TEST(OnnxExport, LayersWithNone) {
 TEST(OnnxExport, RecurrentLayersTakeAnyLengthOrBatch) {
   manual_seed(0);
   nn::LSTM lstm(3, 4, {.num_layers = 2, .bidirectional = true});
-  expect_module("LSTM", lstm, [&](const Tensors& x) { return detail::onnx::call_with(lstm, x); },
+  expect_module("LSTM", lstm, [&](const Tensors& x) { return detail::call_with("test", lstm, x); },
                 {drawn({5, 2, 3})});
   expect_export("LSTM_unbatched", lstm, {drawn({5, 3})});
   expect_export("LSTM_both_axes", lstm, {drawn({5, 2, 3})}, {.dynamic_axes = {0, 1}});
   nn::GRU gru(3, 4, {.bias = false, .batch_first = true, .bidirectional = true});
-  expect_module("GRU", gru, [&](const Tensors& x) { return detail::onnx::call_with(gru, x); },
+  expect_module("GRU", gru, [&](const Tensors& x) { return detail::call_with("test", gru, x); },
                 {drawn({6, 5, 3}), drawn({2, 6, 4}), randint(1, 6, {6}, i64, device())});
 }
 

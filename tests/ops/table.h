@@ -34,6 +34,11 @@ struct OpCase {
   double low = -2, high = 2;  // of the inputs
   bool reads_values = false;  // on the host, so that it does not compile
 
+  /// Then it has no form in C, and none for a deadline.
+  [[nodiscard]] bool allocates() const {
+    return std::ranges::any_of(std::array{"eigh", "lstsq", "matrix_exp", "pinv", "qr", "svd"},
+                               [&](const char* start) { return name.starts_with(start); });
+  }
   /// Then it runs on the CPU, so a GPU's values cross the host.
   [[nodiscard]] bool factorizes() const {
     return std::ranges::any_of(std::array{"cholesky", "det", "eigh", "inv", "lstsq", "matrix_exp",

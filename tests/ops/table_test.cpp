@@ -6,6 +6,10 @@
 
 #include "cpu/kernels.h"
 #include "support/helpers.h"
+#include "support/realtime_call.h"
+#ifndef REEL_EMULATED
+#include "support/c_function.h"
+#endif
 
 namespace reel::test {
 
@@ -145,6 +149,54 @@ TEST_P(Ops, GivesTheSameCompiled) {
     EXPECT_CLOSE(1 + inside[k], 1 + wanted[k]);
     EXPECT_CLOSE(1 + through[k], 1 + wanted[k]);
   }
+}
+
+#ifndef REEL_EMULATED
+TEST_P(Ops, GivesTheSameAsSource) {
+  if (device().is_gpu()) GTEST_SKIP() << "save_source is for the CPU";
+  const auto in_both_dtypes = [](const Tensors& inputs) {
+    Tensors narrow, results;
+    for (const Tensor& input : inputs) narrow.push_back(input.to(f32));
+    for (const Tensors& each : {inputs, narrow}) {
+      results.push_back(GetParam().op(each));
+      for (const Tensor& gradient : gradients_of(each)) results.push_back(1 + gradient);
+    }
+    return results;
+  };
+  const Tensors examples = inputs_of(GetParam().shapes, f64, 2),
+                inputs = inputs_of(GetParam().shapes);
+  const Tensors wanted = in_both_dtypes(inputs);
+  const char* const flags = ways_to_build[GetParam().name.size() % ways_to_build.size()];
+  if (GetParam().reads_values || GetParam().allocates()) {
+    EXPECT_ERROR(GetParam().reads_values ? "reads a value" : "has no form in C",
+                 CFunction(in_both_dtypes, examples, wanted));
+    return;
+  }
+  const Tensors got =
+      CFunction(in_both_dtypes, examples, wanted, flags)(inputs).value_or(Tensors());
+  ASSERT_EQ(got.size(), wanted.size());
+  for (size_t k = 0; k < got.size(); ++k)
+    EXPECT_CLOSE(got[k], wanted[k], 2 * k < got.size() ? 1e-12 : 1e-5) << k;
+}
+#endif
+
+TEST_P(Ops, GivesTheSameUnderADeadline) {
+  if (device().is_gpu()) GTEST_SKIP() << "realtime is for the CPU";
+  const Tensors inputs = inputs_of(GetParam().shapes, f32);
+  const Function f = [&](const Tensor& row) {
+    Tensors results = gradients_of(split_like(row, inputs));
+    results.push_back(GetParam().op(split_like(row, inputs)));
+    return in_one_row(results);
+  };
+  const Tensor example = in_one_row(inputs_of(GetParam().shapes, f32, 2)),
+               wanted = f(in_one_row(inputs));
+  if (GetParam().reads_values || GetParam().allocates()) {
+    EXPECT_ERROR(GetParam().reads_values ? "reads a value" : "needs new memory",
+                 realtime(f, {example}));
+    return;
+  }
+  Realtime live = realtime(f, {example});
+  EXPECT_CLOSE(called(live, in_one_row(inputs), wanted.shape()).value_or(zeros({})), wanted, 1e-5);
 }
 
 TEST_P(Ops, GivesTheSameBatchedWhicheverInputsAreMapped) {

@@ -18,7 +18,7 @@ void run_in(const std::filesystem::path& folder) {
   Tensors arguments;
   for (const std::string& name : model.input_names()) arguments.push_back(inputs.at(name));
   const auto compiled =
-      compile([&](const Tensors& list) { return detail::onnx::call_with(model, list); });
+      compile([&](const Tensors& list) { return detail::call_with("test", model, list); });
   compiled(arguments);
   StateDict outputs;
   for (size_t k = 0; const Tensor& output : compiled(arguments))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,40 @@ def test_names_what_does_not_fit(tmp_path: Path) -> None:
     arguments = ["--data", tmp_path / "set.npz", "--out", tmp_path / "run", "--model"]
     assert "4], got [2, 5]" in refusal(TRAIN, *arguments, foreign(tmp_path / "net.onnx"))
     assert "dynamic first axis" in refusal(TRAIN, *arguments, foreign(tmp_path / "one.onnx", "1"))
+
+
+def test_a_header_predicts_and_keeps_names_as_text(tmp_path: Path) -> None:
+    names = ['say "hi" */ ??/', "back\\slash %s", "caf\u00e9"]
+    sizes = np.random.default_rng(0).normal(size=90)
+    data, run = tmp_path / "table.csv", tmp_path / "run"
+    with data.open("w", newline="", encoding="utf-8") as file:
+        rows = [(size, "xy"[k % 2], names[k % 2 + (size > 0)]) for k, size in enumerate(sizes)]
+        csv.writer(file).writerows([("size\\", "kind", "label"), *rows])
+    output(TRAIN, "--data", data, "--target", "label", "--epochs", 50, "--out", run)
+    output(TRAIN, "export", run, "--out", tmp_path / "2-net.h")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "2-net.h"
+        int main(void) {
+          static model2_net_state state;
+          float values[model2_net_input0_size], logits[model2_net_output0_size];
+          char kind[2];
+          model2_net_reset(&state);
+          puts(model2_net_column_name(0));
+          while (scanf("%f %1s", values, kind) == 2) {
+            int best = 0;
+            values[1] = strcmp(model2_net_column1_category(0), kind) != 0;
+            if (model2_net_run(&state, values, logits)) return 1;
+            for (int k = 1; model2_net_class_name(k); ++k) best = logits[k] > logits[best] ? k : best;
+            puts(model2_net_class_name(best));
+          }
+          return 0;
+        }
+    """)
+    build = ["cc", "-std=c99", "-Wall", "-Werror", "main.c", "-o", "main", "-lm"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    given = "".join(f"{size} {kind}\n" for size, kind, _ in rows)
+    printed = subprocess.check_output(tmp_path / "main", input=given, encoding="utf-8")
+    wanted = csv.DictReader(output(TRAIN, "predict", run, data).splitlines())
+    assert printed.splitlines() == ["size\\", *(row["prediction"] for row in wanted)]
+    assert set(names) < set(printed.splitlines())

@@ -27,6 +27,8 @@ class Planner {
       plan_nested();
     } else if (family == "onnx") {
       plan_onnx();
+    } else if (family == "source" || family == "realtime") {
+      plan_standalone(family == "source" ? as_source : in_realtime);
     } else if (family == "sparse") {
       style_ = {.integers = false,
                 .is_smooth = dice_.chance(50),
@@ -145,6 +147,17 @@ class Planner {
     // Chunks are a plain loop, which cannot follow a dynamic size.
     if (c_.resizes && c_.layers.back().transform == mapped) c_.layers.back().option = 0;
     c_.layers.push_back({exported, 0, dice_.chance(30)});
+  }
+
+  void plan_standalone(Transform transform) {
+    maybe(30, dice_.of({by_arguments, by_weights, trained}));
+    maybe(30, has(trained) ? scanned : dice_.of({scanned, scanned, mapped}));
+    c_.layers.push_back({transform, 0, dice_.below(4)});
+    style_.specials = c_.layers.size() == 1 && dice_.chance(30);
+    if (has(mapped)) return;
+    style_.draws = dice_.chance(30);
+    style_.writes = dice_.chance(40);
+    style_.branches = c_.branches = !has(scanned) && dice_.chance(30);
   }
 
   Dice dice_;

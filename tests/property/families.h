@@ -5,9 +5,9 @@
 
 namespace reel::property {
 
-inline constexpr const char* families[] = {"compile", "specials", "state", "branches",
-                                           "packed",  "vmap",     "scan",  "jvp",
-                                           "nested",  "onnx",     "sparse"};
+inline constexpr const char* families[] = {"compile", "specials", "state",   "branches", "packed",
+                                           "vmap",    "scan",     "jvp",     "nested",   "onnx",
+                                           "sparse",  "source",   "realtime"};
 
 Case case_of(const std::string& family, uint64_t seed);
 

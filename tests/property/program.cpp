@@ -13,9 +13,9 @@ constexpr const char* role_names[] = {"", "argument", "captured", "weight", "sta
 constexpr const char* fill_names[] = {"plain", "whole", "special", "places"};
 constexpr const char* layout_names[] = {"dense",   "reversed_axes", "every_second",
                                         "flipped", "shifted",       "repeated"};
-constexpr const char* transform_names[] = {"compile", "vmap",    "scan",          "checkpoint",
-                                           "SGD",     "vjp",     "grad(weights)", "jvp",
-                                           "onnx",    "backward"};
+constexpr const char* transform_names[] = {"compile",  "vmap", "scan",          "checkpoint",
+                                           "SGD",      "vjp",  "grad(weights)", "jvp",
+                                           "backward", "onnx", "save_source",   "realtime"};
 
 double edge_case(DType dtype, Dice& dice) {
   const bool narrow = dtype == f32;

@@ -46,7 +46,7 @@ struct Step {
   int cell = -1;  // the step whose Variable it uses, if any
 };
 
-/// Those from `by_arguments` on take a derivative, except for `exported`.
+/// Those from `by_arguments` on take a derivative, except for the three that export.
 enum Transform {
   compiled,
   mapped,
@@ -56,14 +56,17 @@ enum Transform {
   by_arguments,
   by_weights,
   forward,
+  backward,
   exported,
-  backward
+  as_source,
+  in_realtime
 };
 
 struct Layer {
   Transform transform;
   int size = 0;    // of a batch or a loop
-  int option = 0;  // a batch's chunk, whether a loop is reversed, or whether a model is compiled
+  int option = 0;  // a batch's chunk, whether a loop is reversed, whether a model is compiled, or
+                   // how C is built
 };
 
 struct Case {

@@ -1,10 +1,13 @@
 #include "transforms.h"
 
+#include <reel/internal/transaction.h>
 #include <reel/onnx.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "support/c_function.h"
+#include "support/realtime_call.h"
 #include "text.h"
 
 namespace reel::property {
@@ -168,6 +171,46 @@ Lists through_onnx(const Lists& f, Layer layer, const Case& c) {
   };
 }
 
+/// Makes two calls from the first state, and lists the results and the Variables after each. A
+/// Realtime takes and gives one row of f32.
+Lists standing_alone(const Lists& f, Layer layer, Store& store, bool is_plain) {
+  struct Built {
+    std::optional<test::CFunction> source;
+    std::optional<Realtime> live;
+  };
+  return [=, &store, built = std::make_shared<Built>()](const Tensors& xs) {
+    const bool is_source = layer.transform == as_source;
+    const Lists whole = [&](const Tensors& given) {
+      Tensors ys = f(is_source ? given : test::split_like(given[0], xs));
+      for (const auto& [k, cell] : store.cells) ys.push_back(cell.value());
+      return is_source ? ys : Tensors{test::in_one_row(ys)};
+    };
+    const Tensors inputs = is_source ? xs : Tensors{test::in_one_row(xs)};
+    const auto twice = [&](const Lists& call) {
+      const detail::Transaction dropped;
+      manual_seed(0);
+      const Tensors first = call(inputs);
+      return first + call(inputs);
+    };
+    if (is_plain) return twice(whole);
+    Tensors like = twice(whole);
+    like.resize(like.size() / 2);
+    if (built->source) built->source->reset();
+    if (built->live) built->live->reset();
+    return twice([&](const Tensors& given) -> Tensors {
+      if (is_source) {
+        if (!built->source)
+          built->source.emplace(whole, given, like, test::ways_to_build[layer.option]);
+        if (const auto ys = (*built->source)(given)) return *ys;
+      } else {
+        if (!built->live) built->live = realtime(whole, given);
+        if (const auto y = test::called(*built->live, given[0], like[0].shape())) return {*y};
+      }
+      detail::fail("call", "it has failed");
+    });
+  };
+}
+
 /// The results, and then the gradients in the arguments and in the weights.
 Lists with_backward_pass(const Lists& f, Store& store) {
   return [=, &store](const Tensors& xs) {
@@ -199,6 +242,9 @@ Lists wrapped(const Lists& f, Layer layer, const Case& c, Store& store, bool is_
       return under_jvp(f, is_plain);
     case exported:
       return is_plain ? f : through_onnx(f, layer, c);
+    case as_source:
+    case in_realtime:
+      return standing_alone(f, layer, store, is_plain);
     case backward:
       return with_backward_pass(f, store);
   }
@@ -231,7 +277,7 @@ Lists function_of(const Case& c, Store& store, bool is_plain) {
   for (size_t k = 0; k < c.layers.size(); ++k) {
     const bool keeps_tape = std::any_of(
         c.layers.begin() + static_cast<ptrdiff_t>(k) + 1, c.layers.end(),
-        [](Layer each) { return each.transform >= by_arguments && each.transform != exported; });
+        [](Layer each) { return each.transform >= by_arguments && each.transform < exported; });
     f = wrapped(f, c.layers[k], c, store, is_plain, keeps_tape);
   }
   return f;

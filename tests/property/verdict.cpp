@@ -62,7 +62,7 @@ Outcome outcome_of(const Case& c, const Lists& f, Store& store, const Tensors& x
 bool is_documented(const std::string& error) {
   for (const char* words :
        {"ONNX cannot express", "at most 8", "runs on into the tape of an argument",
-        "with the size of a dynamic axis", "along a dynamic axis"}) {
+        "with the size of a dynamic axis", "along a dynamic axis", "too many paths", "has no form in C", "needs new memory"}) {
     if (error.find(words) != std::string::npos) return true;
   }
   return false;
@@ -106,10 +106,11 @@ std::string verdict_of(const Case& c) {
   set_num_threads(c.threads);
   Store tested(c, true), eager(c, false);
   const Lists f = function_of(c, tested, false), g = function_of(c, eager, true);
-  const bool is_exported = std::ranges::count(c.layers, exported, &Layer::transform) > 0;
-  const bool has_f32 = std::ranges::any_of(c.steps, [](const Step& step) {
-    return step.is_live && step.dtype == f32 && step.role != computed;
-  });
+  const bool is_exported = !c.layers.empty() && c.layers.back().transform >= exported;
+  const bool has_f32 = (is_exported && c.layers.back().transform == in_realtime) ||
+                       std::ranges::any_of(c.steps, [](const Step& step) {
+                         return step.is_live && step.dtype == f32 && step.role != computed;
+                       });
   Witnesses kept;
   for (int round = 0; round < c.rounds; ++round) {
     std::map<int, Tensor> before;

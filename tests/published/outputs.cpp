@@ -54,7 +54,7 @@ static StateDict onnx_model(const char* file, const StateDict& in, const std::st
   Tensors arguments;
   for (const std::string& name : model.input_names()) arguments.push_back(in.at(name));
   onnx::save(again, model, arguments);
-  const auto first = [&](const Tensors& list) { return detail::onnx::call_with(model, list)[0]; };
+  const auto first = [&](const Tensors& list) { return detail::call_with("test", model, list)[0]; };
   const auto compiled = compile(first, {.strict = true});
   compiled(arguments);
   StateDict out{{"eager", first(arguments).detach()}, {"compiled", compiled(arguments).detach()}};

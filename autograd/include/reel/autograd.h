@@ -10,6 +10,8 @@
 #include <reel/odeint.h>
 #include <reel/ops.h>
 #include <reel/profiler.h>
+#include <reel/realtime.h>
+#include <reel/save_source.h>
 #include <reel/scan.h>
 #include <reel/variable.h>
 #include <reel/vmap.h>

@@ -25,7 +25,6 @@ struct WhileOptions {
 
 namespace detail {
 
-using ListFunction = std::function<Tensors(const Tensors&)>;
 using ListCondition = std::function<Tensor(const Tensors&)>;
 
 Tensors call_while(const ListCondition& condition, const ListFunction& step, Tensors start,

@@ -2,7 +2,7 @@
 //
 // It copies the constants and the loads into an array of registers, calls one scalar function for
 // each instruction, and copies the stores out.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 #include <cstring>

@@ -2,7 +2,7 @@
 //
 // For `tanh(a * b + c)` on a million floats, each op takes 1,024 elements in turn. The values in
 // between stay in the first-level cache, and threads share the tiles.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include "codegen/fold.h"
 #include "codegen/fused_kernel.h"

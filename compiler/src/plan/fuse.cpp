@@ -124,7 +124,7 @@ class Fuser {
         add_small(std::move(step));
         continue;
       }
-      if (step.prim == Prim::reduce && add_reduction(step)) continue;
+      if (step.prim == Prim::reduce && plan.folds_in_chains && add_reduction(step)) continue;
       if (is_mappable(step)) {
         add_map(std::move(step));
         continue;

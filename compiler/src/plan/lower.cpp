@@ -192,6 +192,15 @@ Layout bytes_on(int device, int64_t count) {
   return layout;
 }
 
+/// By buffer.
+std::vector<size_t> writing_segments(const Plan& plan) {
+  std::vector<size_t> segments(plan.buffers.size());
+  for (const PlanStep& step : plan.steps) {
+    each_output(step, [&](const BufferView& output) { segments[output.buffer] = step.segment; });
+  }
+  return segments;
+}
+
 /// Rewrites the GPU steps of one segment, and adds the steps that feed them to `host`.
 void stage_segment(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep>& device) {
   constexpr int64_t slot_bytes = 16;  // a number, or the generator's state
@@ -233,10 +242,7 @@ Plan lower(Graph graph) {
 }
 
 void settle_results(Plan& plan) {
-  std::vector<size_t> segment_of(plan.buffers.size());
-  for (const PlanStep& step : plan.steps) {
-    each_output(step, [&](const BufferView& output) { segment_of[output.buffer] = step.segment; });
-  }
+  std::vector<size_t> segment_of = writing_segments(plan);
   for (Plan::Result& result : plan.results) {
     if (!result.view) continue;
     int& buffer = result.view->buffer;
@@ -254,10 +260,11 @@ void settle_results(Plan& plan) {
 }
 
 void settle_rows(Plan& plan) {
+  const std::vector<size_t> segment_of = writing_segments(plan);
   for (auto& [result, segment, replaces] : plan.results) {
     BufferView& view = *result;
     if (plan.buffers[view.buffer].kind != Kind::temporary || !view.contiguous ||
-        !plan.covers(view)) {
+        !plan.covers(view) || (plan.gpu < 0 && segment_of[view.buffer] != segment)) {
       Layout packed = view;
       packed.contiguous = true;
       reshaped_layout(Layout(packed), shape_of(view), packed);
@@ -267,6 +274,7 @@ void settle_rows(Plan& plan) {
     }
     plan.buffers[view.buffer].kind = Kind::result;
   }
+  sort_by_segment(plan.steps);
 }
 
 // A graph freezes the arguments of its kernels, so numbers that change must lie in device memory.

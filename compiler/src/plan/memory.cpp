@@ -91,7 +91,8 @@ bool may_share(const Plan& plan, const PlanStep& step, int to, int from) {
   return false;
 }
 
-bool may_fail(const PlanStep& step) {
+bool may_fail(const Plan& plan, const PlanStep& step) {
+  if (plan.is_standalone) return !step.is_fused() && checks_values(step.prim, step.callee.get());
   if (step.callee || step.prim == Prim::put) return true;  // whose undo log takes memory
   // A chain needs scratch space only for its reductions.
   const Fails chain_fails = step.folding.rows == 0 ? Fails::never : Fails::memory;
@@ -178,7 +179,7 @@ class Planner {
     each_outward_view(plan_, [&](const BufferView& view) { is_shown[view.buffer] = true; });
     std::vector<int> safe_from(plan_.segments.size());
     for (int at = 0; at < std::ssize(plan_.steps); ++at) {
-      if (may_fail(plan_.steps[at])) safe_from[plan_.steps[at].segment] = at + 1;
+      if (may_fail(plan_, plan_.steps[at])) safe_from[plan_.steps[at].segment] = at + 1;
     }
     for (const auto& [result, segment, replaces] : plan_.results) {
       if (!result || !replaces || !inputs.contains({0, *replaces})) continue;
@@ -191,7 +192,7 @@ class Planner {
       // The undo log takes back a write into the variable itself, and no other.
       const bool is_logged = at >= 0 && plan_.steps[at].prim == Prim::put && read != inputs.end() &&
                              plan_.steps[at].inputs[0].buffer == read->second;
-      const bool is_safe = at >= safe_from[segment] || is_logged;
+      const bool is_safe = at >= safe_from[segment] || (is_logged && !plan_.is_standalone);
       if (buffer.kind != Kind::result || buffer.input || !is_safe || !plan_.covers(view) ||
           !same_view(old, view) || old.dtype != view.dtype || old.device != view.device) {
         continue;

@@ -4,11 +4,45 @@
 #include <reel/internal/building_blocks.h>
 
 #include <algorithm>
+#include <cassert>
 
 #include "core/array.h"
 #include "kernels/reducers.h"
 
 namespace reel::detail::compiler {
+
+std::pair<int64_t, int64_t> extent_of(const Layout& layout) {
+  const auto size = static_cast<int64_t>(size_of(layout.dtype));
+  int64_t first = 0, last = size - 1;
+  for (int axis = 0; axis < layout.rank; ++axis)
+    (layout.strides[axis] < 0 ? first : last) +=
+        (layout.sizes[axis] - 1) * layout.strides[axis] * size;
+  return {first, last};
+}
+
+Plan after_passes(Plan plan, std::initializer_list<void (*)(Plan&)> passes) {
+  assert(!flaw_of(plan));
+  for (const auto pass : passes) {
+    pass(plan);
+    assert(!flaw_of(plan));
+  }
+  return plan;
+}
+
+Plan simplified(Graph graph) {
+  precompute_constants(graph);
+  return after_passes(
+      lower(std::move(graph)),
+      {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
+       absorb_addends, merge_thin_products, choose_packed_weights, choose_rounded_products});
+}
+
+Plan body_of(const Plan& plan, const PlanStep& scan) {
+  Graph body = scan.scan().body;
+  body.results = scan.body_results;
+  body.rounds_to_bf16 = plan.rounds_to_bf16;
+  return after_passes(simplified(std::move(body)), {settle_rows});
+}
 
 BufferView Plan::add(Buffer::Kind kind, const Layout& layout, Tensor constant) {
   buffers.push_back({kind, layout, std::move(constant)});

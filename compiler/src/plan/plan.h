@@ -17,6 +17,9 @@ inline int64_t bytes_of(const Layout& x) {
   return x.numel * static_cast<int64_t>(size_of(x.dtype));
 }
 
+/// The first and the last byte of a layout that has elements, from its element at index 0, 0, ...
+std::pair<int64_t, int64_t> extent_of(const Layout& layout);
+
 /// Memory that one step writes, or that is there from the start.
 struct Buffer {
   enum class Kind : uint8_t {
@@ -146,6 +149,8 @@ struct Plan {
   bool has_offsets = false;               // its temporaries have been placed in those
   size_t first_lasting_input = SIZE_MAX;  // as in the graph
   bool rounds_to_bf16 = false;            // likewise
+  bool is_standalone = false;             // it has all its memory, so only values can make it fail
+  bool folds_in_chains = true;            // or else each reduction stays a step of its own
 
   /// All of a new buffer.
   BufferView add(Buffer::Kind kind, const Layout& layout, Tensor constant = {});
@@ -212,6 +217,13 @@ std::string to_text(const Plan& plan);
 /// lie within their buffers, and temporaries that are in use do not overlap.
 std::optional<std::string> flaw_of(const Plan& plan);
 
+/// Runs the passes in turn.
+Plan after_passes(Plan plan, std::initializer_list<void (*)(Plan&)> passes);
+/// The plan of a graph, after the passes up to `choose_rounded_products`.
+Plan simplified(Graph graph);
+/// The plan of the body of a scan in that plan, with its results settled.
+Plan body_of(const Plan& plan, const PlanStep& scan);
+
 // The passes, in the order in which they run.
 
 /// Runs the small ops that depend on constants alone, and makes constants of their results.
@@ -242,7 +254,8 @@ void cut_into_bands(Plan& plan);
 void spell_out_updates(Plan& plan, int64_t most_elements);
 /// Gives each result a buffer that its own segment writes.
 void settle_results(Plan& plan);
-/// The same for the body of a scan, where each is all of a row-major buffer of its own.
+/// The same for the body of a scan, or a standalone function, where each is all of a row-major
+/// buffer of its own.
 void settle_rows(Plan& plan);
 // `lay_out_small_products`, in codegen/routine.h, comes here.
 /// Joins elementwise steps to each other and to the reductions that follow them, and small steps

@@ -34,16 +34,6 @@ std::string text_of(const PlanStep& step, const std::string& indent) {
   return text;
 }
 
-/// The first and the last byte of a view that has elements, from the start of its buffer.
-std::pair<int64_t, int64_t> extent_of(const Layout& layout, int64_t offset) {
-  const auto size = static_cast<int64_t>(size_of(layout.dtype));
-  int64_t first = offset, last = offset + size - 1;
-  for (int axis = 0; axis < layout.rank; ++axis)
-    (layout.strides[axis] < 0 ? first : last) +=
-        (layout.sizes[axis] - 1) * layout.strides[axis] * size;
-  return {first, last};
-}
-
 class PlanVerifier {
  public:
   explicit PlanVerifier(const Plan& plan) : plan_(plan), lives_(plan.buffers.size()) {
@@ -78,9 +68,10 @@ class PlanVerifier {
         nested.numel == 0)
       return {};
     const BufferView view = plan_.outermost(nested);
-    const auto [first, last] = extent_of(view, view.offset);
-    const auto [least, most] = extent_of(plan_.buffers[view.buffer].layout, 0);
-    expect(first >= least && last <= most, "a view of b", nested.buffer, " reaches outside of it");
+    const auto [first, last] = extent_of(view);
+    const auto [least, most] = extent_of(plan_.buffers[view.buffer].layout);
+    expect(view.offset + first >= least && view.offset + last <= most, "a view of b", nested.buffer,
+           " reaches outside of it");
     return view.buffer;
   }
 

@@ -1,6 +1,7 @@
 #include "run/band_runner.h"
 
 #include <reel/detail/thread_state.h>
+#include <reel/internal/scratch.h>
 
 #include "core/thread_pool.h"
 #include "cpu/simd/table.h"

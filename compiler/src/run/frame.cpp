@@ -20,9 +20,10 @@ using Kind = Buffer::Kind;
 
 }  // namespace
 
-Frame::Frame(const Program& program)
+Frame::Frame(const Program& program, Deadline* deadline)
     : program_(program),
       plan_(program.plan),
+      deadline_(deadline),
       regions_(plan_.buffers.size() + 2),
       conditions_(program.segments.size()),
       graphs_(program.segments.size()) {
@@ -53,6 +54,7 @@ Frame::Frame(const Program& program)
       Launch launch{step.prim, static_cast<int>(step.inputs.size()),
                     step.attributes.words().data()};
       launch.rounds_to_bf16 = step.rounds_to_bf16;
+      launch.has_failed = deadline ? &deadline->has_failed : nullptr;
       if (!step.has_body()) {
         std::ranges::transform(step.inputs, launch.inputs, laid_out);
         std::ranges::transform(step.outputs, launch.outputs, laid_out);
@@ -64,6 +66,7 @@ Frame::Frame(const Program& program)
   for (size_t k = 0; k < conditions_.size(); ++k) {
     if (const auto& condition = plan_.segments[k].condition) watch(conditions_[k], *condition);
   }
+  if (deadline) rehearse();
 }
 
 Frame::~Frame() = default;
@@ -83,20 +86,9 @@ void Frame::watch(void*& pointer, const BufferView& nested) {
 }
 
 void Frame::rest() {
-  if (plan_.workspace_bytes[0] <= 64 << 10) return;
+  if (plan_.workspace_bytes[0] <= 64 << 10 || deadline_) return;
   workspaces_[0] = {};
   has_workspaces_ = false;
-}
-
-inline void Frame::run_tasks(size_t begin, size_t end) const {
-  for (const Runner *each = runners_.data() + begin, *last = runners_.data() + end; each != last;
-       ++each) {
-    if (each->machine_code) [[likely]] {
-      each->machine_code(each->addresses);
-    } else {
-      each->task->run(each->addresses);
-    }
-  }
 }
 
 void Frame::run_steps(size_t begin, size_t end) const {
@@ -132,6 +124,7 @@ void Frame::run_gpu_steps(size_t segment) {
 }
 
 void Frame::run_as_bound() {
+  if (deadline_) return run_tasks(0, runners_.size());
   for (size_t segment = 0; segment < program_.segments.size(); ++segment) run_segment(segment);
 }
 

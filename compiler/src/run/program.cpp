@@ -21,23 +21,6 @@ constexpr size_t most_idle_frames = 64;
 constexpr size_t least_long_graph = 10'000;  // ops
 constexpr int64_t least_large_workspace = int64_t{16} << 20;
 
-Plan after_passes(Plan plan, std::initializer_list<void (*)(Plan&)> passes) {
-  assert(!flaw_of(plan));
-  for (const auto pass : passes) {
-    pass(plan);
-    assert(!flaw_of(plan));
-  }
-  return plan;
-}
-
-Plan simplified(Graph graph) {
-  precompute_constants(graph);
-  return after_passes(
-      lower(std::move(graph)),
-      {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
-       absorb_addends, merge_thin_products, choose_packed_weights, choose_rounded_products});
-}
-
 /// They gain where the call of a kernel would take as long as its work.
 void spell_out_small_updates(Plan& plan) {
   if (machine_vector_bytes() > 0) spell_out_updates(plan, 4096);
@@ -52,10 +35,7 @@ void add_body(Program::Code& code, const Plan& plan, const PlanStep& step) {
   if (step.bands) {
     code.body = std::make_unique<Program>(step.bands->body);
   } else if (step.kind == PlanStep::Kind::scan) {
-    Graph body = step.scan().body;
-    body.results = step.body_results;
-    body.rounds_to_bf16 = plan.rounds_to_bf16;
-    code.body = std::make_unique<Program>(after_passes(simplified(std::move(body)), {settle_rows}));
+    code.body = std::make_unique<Program>(body_of(plan, step));
   }
   code.operands = step.inputs;
   code.operands.insert(code.operands.end(), step.outputs.begin(), step.outputs.end());
@@ -245,6 +225,12 @@ Program::Program(Plan settled)
 }
 
 Program::~Program() { delete latest_frame.load(); }
+
+std::unique_ptr<const Program> standalone_program_of(Graph graph) {
+  Plan plan = after_passes(simplified(std::move(graph)), {spell_out_small_updates, settle_rows});
+  plan.is_standalone = true;
+  return std::make_unique<const Program>(std::move(plan));
+}
 
 std::shared_ptr<const Program> program_of(Graph graph) {
   assert(!flaw_of(graph));

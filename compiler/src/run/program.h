@@ -4,7 +4,7 @@
 // workspace and the arguments of every kernel, and binds the addresses of its inputs and results.
 #pragma once
 
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 #include <reel/internal/undo_log.h>
 
 #include <atomic>
@@ -63,13 +63,24 @@ struct Program {
   mutable std::vector<std::unique_ptr<Frame>> idle_frames;
 };
 
+/// For the graph of a standalone function. It has no bands and no packed weights.
+std::unique_ptr<const Program> standalone_program_of(Graph graph);
+
+/// What the frames of calls with a deadline have in place of exceptions and of the allocator.
+struct Deadline {
+  bool has_failed = false;
+  ScratchReserve reserve;
+  size_t margin = 0;  // for the kernels that need more scratch space for some values
+};
+
 /// Whether the one element at that address, on any device, is other than 0.
 bool is_true(const Layout& condition, const void* element);
 
 /// Each step's arguments, laid out once. A call changes only the addresses that have moved.
 class Frame {
  public:
-  explicit Frame(const Program& program);
+  /// With a deadline, it keeps its memory, and a step that fails skips those that follow.
+  explicit Frame(const Program& program, Deadline* deadline = nullptr);
   ~Frame();
 
   // These do what the functions in reel/internal/program.h do, with the plan's segments.
@@ -79,6 +90,7 @@ class Frame {
   /// Gives a large workspace back to the allocator's cache, where other programs can use it.
   void rest();
   [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] Deadline* deadline() const { return deadline_; }
   /// Of the run at hand.
   [[nodiscard]] const Tensor& input(int position) const { return *inputs_[position]; }
   /// Holds what the `put`s of the segment at hand have written over in Variables.
@@ -87,6 +99,7 @@ class Frame {
  private:
   friend class BandRunner;
   friend class GraphReplay;
+  friend class RealtimeRunner;
   friend class ScanRunner;
 
   /// What runs one step. Machine code is called directly, which spares a virtual call.
@@ -110,6 +123,9 @@ class Frame {
     for (const auto& [pointer, offset] : regions_[region].pointers) *pointer = start + offset;
   }
   void allocate_workspaces();
+  /// Runs each kernel once on zeros, so that the deadline's reserve learns what it needs.
+  void rehearse();
+  [[nodiscard]] bool has_failed() const { return deadline_ && deadline_->has_failed; }
   void make_results(size_t segment, const Tensor* const* inputs, Tensor* results, bool in_place);
   void show_results(size_t segment, const Tensor* const* inputs, Tensor* results) const;
   /// Runs a program with no guards, all of whose inputs and results have been bound.
@@ -118,12 +134,23 @@ class Frame {
   void run_segment(size_t segment);
   [[nodiscard]] bool outcome_of(size_t segment) const;
   void run_gpu_steps(size_t segment);
-  void run_tasks(size_t begin, size_t end) const;
+  void run_tasks(size_t begin, size_t end) const {
+    for (const Runner *each = runners_.data() + begin, *last = runners_.data() + end; each != last;
+         ++each) {
+      if (each->machine_code) [[likely]] {
+        each->machine_code(each->addresses);
+      } else {
+        each->task->run(each->addresses);
+        if (has_failed()) return;
+      }
+    }
+  }
   /// The same, and timed if there is a profiler.
   void run_steps(size_t begin, size_t end) const;
 
   const Program& program_;
   const Plan& plan_;
+  Deadline* deadline_;
   std::vector<Layout> layouts_;
   std::vector<void*> addresses_;
   std::optional<Scratch<char>> spills_;  // for the machine code of any one step

@@ -4,7 +4,8 @@
 
 namespace reel::detail::compiler {
 
-ScanRunner::ScanRunner(const PlanStep& step, const Program& body) : step_(step), frame_(body) {
+ScanRunner::ScanRunner(const PlanStep& step, const Program& body, Deadline* deadline)
+    : step_(step), frame_(body, deadline) {
   const Plan& plan = body.plan;
   const size_t carry_count = step.scan().shape.carry_count, row_count = step.scan().shape.row_count;
   for (int number = 0; number < std::ssize(plan.buffers); ++number) {
@@ -64,6 +65,7 @@ void ScanRunner::run(void* const* addresses) {
     for (const auto& [buffer, starts, stride] : std::span(moving_.data(), last))
       frame_.move(buffer, starts[iteration & 1] + iteration * stride);
     frame_.run_as_bound();
+    if (frame_.has_failed()) return;
     if (iteration > 0) continue;
     for (const auto& [buffer, carry, bytes] : carries_in_)
       add(buffer, written_in(1, carry), written_in(0, carry), 0);

@@ -10,7 +10,7 @@ namespace reel::detail::compiler {
 
 class ScanRunner {
  public:
-  ScanRunner(const PlanStep& step, const Program& body);
+  ScanRunner(const PlanStep& step, const Program& body, Deadline* deadline);
 
   /// `addresses` are those of the step's inputs, and then of its outputs.
   void run(void* const* addresses);

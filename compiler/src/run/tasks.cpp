@@ -65,7 +65,7 @@ std::unique_ptr<Task> kernel_task(const PlanStep& step, const Launch& launch, Fr
   if (step.device() >= 0)
     return task_of(
         [launch](void* const* /*addresses*/) { launch_on_gpu(launch.out().device, launch); });
-  if (step.prim == Prim::put && plan.buffers[step.outputs[0].buffer].input) {
+  if (step.prim == Prim::put && plan.buffers[step.outputs[0].buffer].input && !frame.deadline()) {
     return task_of([launch, &frame](void* const* /*addresses*/) {
       frame.undo_log().note(launch.out(), launch.in(1));
       host::run(launch);
@@ -112,7 +112,7 @@ std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
                                const Launch& launch, Frame& frame) {
   switch (step.kind) {
     case PlanStep::Kind::scan:
-      return task_of([runner = std::make_unique<ScanRunner>(step, *code.body)](
+      return task_of([runner = std::make_unique<ScanRunner>(step, *code.body, frame.deadline())](
                          void* const* addresses) { runner->run(addresses); });
     case PlanStep::Kind::call:
       return task_of([&step](void* const* addresses) { call(step, addresses); });

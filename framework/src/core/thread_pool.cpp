@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <reel/detail/fail.h>
+#include <reel/internal/scratch.h>
 #include <sched.h>
 
 #include <atomic>
@@ -178,7 +179,7 @@ void run_tasks(int count, void (*task)(const void*, int), const void* context) {
 
 int task_count(double nanoseconds) {
   const int threads = num_threads();
-  if (threads == 1) return 1;
+  if (threads == 1 || ScratchReserve::in_use()) return 1;
   // Waking a worker and moving data to its core must pay. Once it is at work, its half of the data
   // is best left with it, even for a short kernel.
   if (nanoseconds < 60e3)

@@ -4,6 +4,8 @@
 //
 // Each head is read and written where it lies. The scores have a row for each key, so a softmax
 // needs no sums across the lanes of a pack.
+#include <reel/internal/scratch.h>
+
 #include <algorithm>
 
 #include "core/thread_pool.h"
@@ -39,12 +41,14 @@ class FiniteRows {
   FiniteRows(const Head<T>& given, bool checks) : head(given), flaws_(checks ? given.rows : 0) {
     if (!checks) return;
     const auto [first, rows, width, row_stride, stride] = given;
-    const Scratch<T> zeros(width);
-    std::fill_n(zeros.data(), width, T(0));
-    multiply<T>({rows, 1, width, first, row_stride, stride, zeros.data(), 1, 1, flaws_.data(), 1});
+    {
+      const Scratch<T> zeros(width);
+      std::fill_n(zeros.data(), width, T(0));
+      multiply<T>(
+          {rows, 1, width, first, row_stride, stride, zeros.data(), 1, 1, flaws_.data(), 1});
+    }
     if (real_loops<T>(simd()).largest_size(flaws_.data(), rows) == 0) return;
-    copy_.resize(static_cast<size_t>(rows * width));
-    head.first = copy_.data();
+    head.first = copy_.take(rows * width);
     head.row_stride = width;
     head.stride = 1;
     for (int64_t i = 0; i < rows; ++i) {
@@ -54,7 +58,7 @@ class FiniteRows {
   }
 
   void for_each_flaw(int64_t rows, const auto& visit) const {
-    for (int64_t i = 0; !copy_.empty() && i < rows; ++i) {
+    for (int64_t i = 0; copy_.data() && i < rows; ++i) {
       if (flaws_[i] != 0) visit(i);
     }
   }
@@ -63,7 +67,7 @@ class FiniteRows {
 
  private:
   Scratch<T> flaws_;
-  PooledList<T> copy_;
+  Scratch<T> copy_;
 };
 
 /// Goes through the bands of queries of one head after another.

@@ -1,5 +1,5 @@
 // Batch, group and instance norm: one pass that sums each channel, and one that maps it.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include "cpu/conditioning.h"
 
 #include <reel/detail/fail.h>
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 #include <cmath>
@@ -51,7 +51,7 @@ bool is_condition_above(double limit, int64_t n, const double* rows, const doubl
 }
 
 template <class T>
-void symmetrize(const char* op, T* a, int64_t n, int64_t stride, double epsilon) {
+std::optional<double> symmetrize(T* a, int64_t n, int64_t stride, double epsilon) {
   T largest = 0, widest = 0;
   for (int64_t i = 0; i < n; ++i) {
     for (int64_t j = 0; j <= i; ++j) {
@@ -62,13 +62,14 @@ void symmetrize(const char* op, T* a, int64_t n, int64_t stride, double epsilon)
       below = above = below / 2 + above / 2;
     }
   }
-  if (widest > std::sqrt(epsilon) * largest) {
-    fail(op, "needs a symmetric matrix, got one whose triangles differ by ", widest,
-         "; pass (a + transpose(a)) / 2, or tril(a) + transpose(tril(a, -1)) for its lower "
-         "triangle");
-  }
+  return widest > std::sqrt(epsilon) * largest ? std::optional<double>(widest) : std::nullopt;
 }
-template void symmetrize(const char* op, float* a, int64_t n, int64_t stride, double epsilon);
-template void symmetrize(const char* op, double* a, int64_t n, int64_t stride, double epsilon);
+template std::optional<double> symmetrize(float* a, int64_t n, int64_t stride, double epsilon);
+template std::optional<double> symmetrize(double* a, int64_t n, int64_t stride, double epsilon);
+
+void refuse_asymmetry(const char* op, double gap) {
+  fail(op, "needs a symmetric matrix, got one whose triangles differ by ", gap,
+       "; pass (a + transpose(a)) / 2, or tril(a) + transpose(tril(a, -1)) for its lower triangle");
+}
 
 }  // namespace reel::detail::host

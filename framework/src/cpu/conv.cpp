@@ -2,6 +2,8 @@
 // transforms.
 #include "cpu/conv.h"
 
+#include <reel/internal/scratch.h>
+
 #include <algorithm>
 
 #include "core/array.h"

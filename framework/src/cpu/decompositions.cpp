@@ -1,6 +1,6 @@
 // Decompositions, and the exponential of a matrix. Eigen's work in f64. LAPACK takes large
 // matrices, in their own dtype.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <Eigen/Eigenvalues>
 #include <Eigen/QR>
@@ -81,7 +81,8 @@ void for_each_matrix(const Launch& launch, const auto&... options) {
 
 struct Eigh {
   void operator()(MatrixXd& a, MatrixXd& result, double epsilon) {
-    symmetrize("eigh", a.data(), a.rows(), a.rows(), epsilon);
+    if (const auto gap = symmetrize(a.data(), a.rows(), a.rows(), epsilon))
+      refuse_asymmetry("eigh", *gap);
     solver.compute(a);
     result.topRows(a.rows()) = solver.eigenvectors();
     result.row(a.rows()) = solver.eigenvalues();

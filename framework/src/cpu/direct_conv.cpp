@@ -1,6 +1,6 @@
 // Convolution on channels-last images. The matrix product's tile reads each patch in place from a
 // padded copy of the image, so no matrix of patches is built.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 // so that nearly all the work is in matrix products: Gustavson, "Recursion leads to automatic
 // variable blocking for dense linear-algebra algorithms" (1997).
 #include <reel/detail/fail.h>
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 #include <cfloat>
@@ -281,7 +281,9 @@ int64_t matrix_count(const Layout& all) {
   return all.numel / (all.sizes[all.rank - 2] * row_length(all));
 }
 
-[[noreturn]] void refuse(const char* op, const Layout& all, int64_t index, const char* flaw) {
+void refuse(const char* op, const Launch& launch, int64_t index, const char* flaw) {
+  if (fails_quietly(launch)) return;
+  const Layout& all = launch.out();
   fail<NumericalError>(
       op, matrix_count(all) == 1 ? join("the matrix") : join("matrix ", index, " of the batch"),
       " is ", flaw);
@@ -338,9 +340,8 @@ bool is_singular(const auto& a, const Factors& factors, double limit) {
     subtract_row(columns, -rows[i], sizes, n);
   }
   for (int64_t j = 0; j < n; ++j) columns[j] = 1 / std::max(columns[j], DBL_MIN);
-  return is_condition_above(limit, n, rows, columns, 1, [&](double* x, bool transposes) {
-    factors.solve({x, n, 1, 1}, transposes);
-  });
+  const auto inverse = [&](double* x, bool transposes) { factors.solve({x, n, 1, 1}, transposes); };
+  return is_condition_above(limit, n, rows, columns, 1, std::ref(inverse));
 }
 
 /// The same for a = U' U, which is scaled to a diagonal of ones. Its determinant is then at most e
@@ -358,10 +359,11 @@ bool is_singular(const Block& a, const Block& u, double limit) {
     for (int64_t j = 0; j < n; ++j) sizes[j] = std::abs(a(i, j));
     norm = std::max(norm, scales[i] * simd().doubles.inner_product(sizes, scales, n));
   }
-  return is_condition_above(limit, n, scales, scales, norm, [&](double* x, bool /*transposes*/) {
+  const auto inverse = [&](double* x, bool /*transposes*/) {
     substitute(u.transposed(), {x, n, 1, 1}, {.upper = false, .unit_diagonal = false});
     substitute(u, {x, n, 1, 1}, {.upper = true, .unit_diagonal = false});
-  });
+  };
+  return is_condition_above(limit, n, scales, scales, norm, std::ref(inverse));
 }
 
 /// x = a^-1 b for one column, which is too little work to pay for a copy of a.
@@ -404,7 +406,7 @@ void solve(const Launch& launch) {
       if (attrs.limit == 0 ||
           !is_singular(StridedMatrix<T>(launch.in(0), index), factors, attrs.limit))
         return;
-      refuse(attrs.op, launch.out(), index, attrs.flaw);
+      refuse(attrs.op, launch, index, attrs.flaw);
     });
     load(x.block, launch.in(1), index);
     factors.solve(x.block, attrs.transposes_a);
@@ -450,11 +452,13 @@ void cholesky(const Launch& launch) {
     bool is_same = true;
     for (int64_t i = 0; i < n && is_same; ++i)
       is_same = std::memcmp(l.row(i), u.row(i), static_cast<size_t>(i) * sizeof(double)) == 0;
-    if (!is_same) symmetrize("cholesky", u.first, n, u.row_stride, checks ? epsilon : HUGE_VAL);
+    const std::optional<double> gap =
+        is_same ? std::nullopt : symmetrize(u.first, n, u.row_stride, checks ? epsilon : HUGE_VAL);
+    if (gap && !fails_quietly(launch)) refuse_asymmetry("cholesky", *gap);
     const bool has_factor = factor(u);
-    if (checks && !has_factor) refuse("cholesky", launch.out(), index, "not positive definite");
-    if (checks && is_singular(l, u, 1 / epsilon)) {
-      refuse("cholesky", launch.out(), index,
+    if (checks && !has_factor) refuse("cholesky", launch, index, "not positive definite");
+    if (checks && has_factor && is_singular(l, u, 1 / epsilon)) {
+      refuse("cholesky", launch, index,
              "singular to within rounding; add to its diagonal, or pass {.check = false}");
     }
     simd().doubles.transpose(l.first, l.row_stride, u.first, u.row_stride, n, n);

@@ -1,6 +1,6 @@
 // Gathering, scattering and running sums and products.
 #include <reel/detail/fail.h>
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 #include <numeric>
@@ -70,6 +70,20 @@ void for_each_indexed(const IndexLoops& plan, Table* table, Other* other, int64_
       });
 }
 
+/// Looks at the indices beforehand if the kernel may not throw.
+bool has_refused(const Launch& launch, const IndexLoops& plan) {
+  const Layout& index = launch.in(1);
+  if (!launch.has_failed || index.numel == 0) return false;
+  const Loops<1> loops = loops_over<1>({&index});
+  const int64_t stride = loops.inner_stride(0);
+  bool is_bad = false;
+  for_each_run(loops, 0, index.numel, [&](const int64_t* starts, int64_t /*done*/, int64_t n) {
+    for (int64_t k = 0; k < (stride == 0 ? 1 : n); ++k)
+      is_bad = is_bad || plan.resolve(plan.index[starts[0] + k * stride]) < 0;
+  });
+  return is_bad && fails_quietly(launch);
+}
+
 /// So many f32 terms add up in one element with an error that does not matter.
 constexpr int64_t most_f32_terms = 1 << 12;
 
@@ -106,6 +120,7 @@ bool may_get_many_terms(const Launch& launch) {
 void gather(const Launch& launch) {
   const Layout &table = launch.in(0), &out = launch.out();
   const IndexLoops plan(launch.attrs<IndexAttrs>(), table, launch.in(1), out);
+  if (has_refused(launch, plan)) return;
   const int64_t row = plan.loops.depth > 1 ? plan.loops.inner_size() : 1;
   with_bits(out.dtype, [&]<class T>(T) {
     parallel_for(out.numel / row, 0.3 * static_cast<double>(row), [&](int64_t begin, int64_t end) {
@@ -118,6 +133,7 @@ void gather(const Launch& launch) {
 void scatter_add(const Launch& launch) {
   const Layout &table = launch.out(), &source = launch.in(2);
   const IndexLoops plan(launch.attrs<IndexAttrs>(), table, launch.in(1), source);
+  if (has_refused(launch, plan)) return;
   if (plan.attrs.replaces) {
     return with_bits(table.dtype, [&]<class T>(T) {
       for_each_indexed(plan, table.as<T>(), source.as<const T>(), 0, source.numel,

@@ -113,7 +113,7 @@ void run(const Launch& launch) {
 void check(const Launch& launch) {
   const auto& [op, cause, is_numerical] = launch.attrs<CheckAttrs>();
   const std::span holds(launch.in(0).as<uint8_t>(), static_cast<size_t>(launch.in(0).numel));
-  if (std::ranges::count(holds, 0) == 0) return;
+  if (std::ranges::count(holds, 0) == 0 || fails_quietly(launch)) return;
   is_numerical ? fail<NumericalError>(op, cause) : fail(op, cause);
 }
 
@@ -158,6 +158,7 @@ void cross_entropy(const Launch& launch) {
   for (int64_t row = 0; row < launch.in(1).numel; ++row) {
     const int64_t target = launch.in(1).as<int64_t>()[row];
     if (target != ignored && (target < 0 || target >= classes)) {
+      if (fails_quietly(launch)) return;
       fail("cross_entropy", "index ", target, " is out of range for size ", classes);
     }
   }

@@ -25,6 +25,12 @@ class PreparedKernel {
 /// Runs the kernel of any primitive that has one.
 void run(const Launch& launch);
 
+/// For a kernel that refuses its values. If this is true, it returns, and else it throws.
+inline bool fails_quietly(const Launch& launch) {
+  if (launch.has_failed) *launch.has_failed = true;
+  return launch.has_failed != nullptr;
+}
+
 using Kernel = void (*)(const Launch&);
 inline constexpr size_t dtype_count = 6;
 

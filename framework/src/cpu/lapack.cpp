@@ -1,7 +1,7 @@
 #include "cpu/lapack.h"
 
 #include <dlfcn.h>
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 #include <sys/mman.h>
 
 #include <cfloat>
@@ -73,7 +73,7 @@ bool lapack_eigh(const T* a, int64_t n, double epsilon, T* result) {
   const Scratch<T> vectors(n * n);
   const Scratch<int> integers(integer_count);
   std::copy_n(a, n * n, vectors.data());
-  symmetrize("eigh", vectors.data(), n, n, epsilon);
+  if (const auto gap = symmetrize(vectors.data(), n, n, epsilon)) refuse_asymmetry("eigh", *gap);
   if (!with_work_space<T>([&](T* work, int length) {
         return call_lapack<T>("syevd", 'V', 'L', size, vectors.data(), size, result + n * n, work,
                               length, integers.data(), integer_count);

@@ -1,4 +1,6 @@
 // Packs weights for the products that read them many times.
+#include <reel/internal/scratch.h>
+
 #include <cstring>
 
 #include "core/array.h"

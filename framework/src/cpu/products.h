@@ -2,7 +2,7 @@
 #pragma once
 
 #include <reel/detail/visibility.h>
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include "cpu/simd/table.h"
 

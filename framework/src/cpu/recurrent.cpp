@@ -1,4 +1,6 @@
 // An LSTM or a GRU over a whole sequence. Each step is one product and one pass over its gates.
+#include <reel/internal/scratch.h>
+
 #include <algorithm>
 
 #include "core/array.h"
@@ -28,9 +30,8 @@ class HiddenWeights {
     const int64_t width =
         is_one_row_ ? row_panel_width(weights.dtype) : tile_panel_width(n, weights.dtype);
     if (is_one_row_ && (length < least_packed_rows || 2 * n <= width)) return;
-    panels_ = allocate("LSTM", {ceil_div(n, width), k, width}, weights.dtype, cpu.index);
-    pack_panels(weights, width, layout_of(panels_).data);
-    product_.use({layout_of(panels_).data, {width}});
+    pack_panels(weights, width, panels_.take(ceil_div(n, width) * k * width));
+    product_.use({panels_.data(), {width}});
   }
 
   void multiply_rows(int64_t rows, const T* a, T* c, const T* addend) const {
@@ -45,7 +46,7 @@ class HiddenWeights {
  private:
   bool is_one_row_;
   Product<T> product_;
-  Tensor panels_;
+  Scratch<T> panels_;
 };
 
 /// Calls body(first sample, count). Samples never meet, so a thread takes some through all steps.

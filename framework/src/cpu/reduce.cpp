@@ -1,6 +1,6 @@
 // The reduction engine: one pass, in pieces that depend on the shape and strides alone, so that
 // results are the same bits for any thread count.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // Sorting and selection. Elements become integer keys in the same order, so that one sort serves
 // every dtype and both directions.
-#include <reel/internal/blocks.h>
+#include <reel/internal/scratch.h>
 
 #include <algorithm>
 #include <bit>

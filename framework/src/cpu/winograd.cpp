@@ -4,6 +4,8 @@
 // is multiplying, so each point is one matrix product over the channels. Another transform leads
 // back. The first one would spread a NaN or an infinity over its tile, so tiles whose results are
 // not finite are computed again, directly.
+#include <reel/internal/scratch.h>
+
 #include "core/thread_pool.h"
 #include "cpu/conv.h"
 #include "cpu/products.h"
@@ -91,10 +93,8 @@ class DirectRows {
   void compute(int64_t image, int64_t top, int64_t height, float* y) {
     const ConvSizes& s = call_.sizes;
     const int64_t width = tile_panel_width(s.out, f32);
-    if (room_.empty()) {
-      room_.resize(static_cast<size_t>(padded_columns(s.out, width) * s.patch()));
-      pack_panels(call_.taps, width, room_.data());
-    }
+    if (!room_.data())
+      pack_panels(call_.taps, width, room_.take(padded_columns(s.out, width) * s.patch()));
     ConvSizes part{s.attrs, 1, s.in, s.out};
     part.attrs.rows.out = height;
     part.attrs.rows.padding -= top;
@@ -105,7 +105,7 @@ class DirectRows {
 
  private:
   const WinogradCall& call_;
-  PooledList<float> room_;
+  Scratch<float> room_;
 };
 
 /// Calls `multiply(q)` for each point. Threads share those where there are too few bands.

@@ -38,7 +38,7 @@ template <class V> REEL_FN V polygamma(V x, V order) { return V(special::polygam
 template <class V> REEL_FN V normal_gap(V x) { return V(special::normal_gap(x)); }
 template <class V> REEL_FN V pick(bool condition, V a, V b) { return condition ? a : b; }
 
-#define REEL_FORMULA(name, arity, signature, cost, ...) template <class V> REEL_FN V name(V x) { return __VA_ARGS__; }
+#define REEL_FORMULA(name, arity, signature, cost, ...) template <class V> REEL_FN V name(V x) { return V(__VA_ARGS__); }
 REEL_FORMULA_PRIMITIVES(REEL_FORMULA)
 #undef REEL_FORMULA
 

@@ -24,6 +24,8 @@ struct Launch {
   const Layout* inputs[7];
   const Layout* outputs[max_outputs];
   bool rounds_to_bf16 = false;  // the operands of its products, on the CPU
+  /// If there is one, a CPU's kernel that refuses its values sets this, and does not throw.
+  bool* has_failed = nullptr;
 
   template <class A>
   [[nodiscard]] const A& attrs() const {

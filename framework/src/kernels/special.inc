@@ -1,5 +1,6 @@
 // The special functions that the C library lacks, on plain numbers and in f64. Each device includes
-// this once, inside a namespace `special`, after defining REEL_FN.
+// this once, inside a namespace `special`, after defining REEL_FN. All but the first are
+// also C once `std::` is taken away, and `save_source` copies them from here.
 
 template <class T>
 REEL_FN T log_gamma(T x) {
@@ -13,7 +14,7 @@ REEL_FN T log_gamma(T x) {
 
 /// The gamma function's logarithmic derivative: Abramowitz and Stegun, 6.3.5, 6.3.7 and 6.3.18.
 REEL_FN double digamma(double x) {
-  constexpr double pi = 3.14159265358979323846;
+  const double pi = 3.14159265358979323846;
   if (x == 0) return -1 / x;
   double total = 0;
   if (x < 0) {
@@ -27,15 +28,16 @@ REEL_FN double digamma(double x) {
   return total + std::log(x) - 0.5 / x - z * (1. / 12 - z * (1. / 120 - z * (1. / 252 - z * late)));
 }
 
+REEL_FN double inverse_power(double base, int s) {
+  double power = 1 / base;
+  for (int k = 1; k < s; ++k) power *= 1 / base;
+  return power;
+}
+
 /// The sum of (a + k)^-s over k = 0, 1, ... for a >= 0 and s >= 2, by Euler and Maclaurin.
 REEL_FN double hurwitz_zeta(int s, double a) {
-  const auto term_at = [s](double base) {
-    double power = 1 / base;
-    for (int k = 1; k < s; ++k) power *= 1 / base;
-    return power;
-  };
   double total = 0;
-  for (; a < 10 + s; a += 1) total += term_at(a);
+  for (; a < 10 + s; a += 1) total += inverse_power(a, s);
   // Each is a Bernoulli number B(2k) over (2k)!.
   const double weights[] = {1. / 12,         -1. / 720,     1. / 30240,
                             -1. / 1209600,   1. / 47900160, -691. / 1307674368000,
@@ -73,20 +75,17 @@ REEL_FN double normal_gap(double x) {
   return rest;
 }
 
-template <class T>
-REEL_FN T log_normal_cdf(T given) {
-  const double x = given;
-  if (x < -20) return T(-0.5 * x * x - std::log(normal_gap(x) - x) - 0.91893853320467274178);
+REEL_FN double log_normal_cdf(double x) {
+  if (x < -20) return -0.5 * x * x - std::log(normal_gap(x) - x) - 0.91893853320467274178;
   const double tail = std::erfc(std::fabs(x) * 0.70710678118654752440) / 2;
-  return T(x < 0 ? std::log(tail) : std::log1p(-tail));
+  return x < 0 ? std::log(tail) : std::log1p(-tail);
 }
 
 /// Halley's steps from Winitzki's estimate, "A handy approximation for the error function and its
 /// inverse" (2008).
-template <class T>
-REEL_FN T inverse_erf(T given) {
+REEL_FN double inverse_erf(double given) {
   const double x = std::fabs(given);
-  if (!(x < 1)) return x == 1 ? given / T(0 * x) : (given - given) / T(0 * x);
+  if (!(x < 1)) return x == 1 ? given / (0 * x) : (given - given) / (0 * x);
   const double w = -std::log1p(-x) - std::log1p(x), middle = 4.3307467507998 - w / 2;
   double y = x < 0.1 ? 0.88622692545275801365 * x
                      : std::sqrt(std::sqrt(middle * middle + w / 0.147) - middle);
@@ -94,5 +93,5 @@ REEL_FN T inverse_erf(T given) {
     const double excess = x < 0.5 ? std::erf(y) - x : (1 - x) - std::erfc(y);
     y -= excess / (1.12837916709551257390 * std::exp(-y * y) + y * excess);
   }
-  return std::copysign(T(y), given);
+  return std::copysign(y, given);
 }

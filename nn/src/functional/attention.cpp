@@ -112,6 +112,7 @@ Tensor detail::attention(const char* op, const Tensor& query, const Tensor& key,
                          const Tensor& value, const nn::AttentionOptions& options) {
   const Tensor& mask = options.attn_mask;
   const bool is_plain = options.dropout_p == 0 && !query.device().is_gpu() &&
+                        !modes.writes_source &&
                         !(mask.defined() && (mask.requires_grad() || mask.device().is_gpu()));
   // The kernel has its queries along the lanes of a pack.
   const bool fills_packs = !query.empty() && !key.empty() && !value.empty() && query.size(-2) >= 12;

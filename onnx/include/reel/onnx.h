@@ -2,8 +2,7 @@
 // limits.
 #pragma once
 
-#include <reel/detail/fail.h>
-#include <reel/detail/flat_call.h>
+#include <reel/detail/call_with.h>
 #include <reel/detail/visibility.h>
 #include <reel/nn/module.h>
 
@@ -46,6 +45,11 @@ class Model : public nn::Module {
 
  private:
   friend struct detail::onnx::Network;
+  /// All outputs, from the inputs in their order, for those who export the model.
+  friend Tensors all_outputs_of(const char* op, const Model& model, const Tensors& list) {
+    return model.run_in_order(op, list);
+  }
+  [[nodiscard]] Tensors run_in_order(const char* op, const Tensors& list) const;
   explicit Model(detail::onnx::Network network);
 
   std::shared_ptr<const detail::onnx::Network> network_;
@@ -71,40 +75,9 @@ struct SaveOptions {
 
 namespace reel::detail::onnx {
 
-using ListFunction = std::function<Tensors(const Tensors&)>;
 void save(const std::filesystem::path& path, const ListFunction& f, const Tensors& examples,
           const reel::onnx::SaveOptions& options);
 
-template <class F, class... A>
-concept Takes = sizeof...(A) > 0 && std::invocable<const F&, const A&...>;
-
-/// Calls `f` with as many arguments as the list has, or else with the list.
-template <class F, class... Taken>
-Tensors call_with(const F& f, const Tensors& list, const Taken&... taken) {
-  constexpr size_t count = sizeof...(Taken), most = 8;
-  const auto flat = [](auto result) {
-    if constexpr (std::convertible_to<decltype(result), Tensor>) {
-      return Tensors{Tensor(result)};
-    } else {
-      FlatResults parts;
-      each_part(result, [&](const auto& part) { put(parts, part); });
-      return Tensors(parts.tensors.begin(), parts.tensors.end());
-    }
-  };
-  if constexpr (Takes<F, Taken...>) {
-    if (list.size() == count) return flat(f(taken...));
-  }
-  if constexpr (count == 0 && !std::invocable<const F&, const Tensor&>) {
-    if constexpr (std::invocable<const F&, const Tensors&>) return flat(f(list));
-  }
-  if constexpr (count < most) {
-    if (list.size() > count) return call_with(f, list, taken..., list[count]);
-  }
-  fail("onnx::save", "the function does not take ", list.size(), " tensors");
-}
-
-/// All of a model's outputs, from its inputs in their order.
-Tensors call_with(const reel::onnx::Model& model, const Tensors& list);
 /// Fills in what the options leave at its default from the file that the model came from.
 void keep_interface(const reel::onnx::Model& model, reel::onnx::SaveOptions& options);
 
@@ -117,7 +90,7 @@ namespace reel::onnx {
 /// their `state_dict` names. The inputs are called input0, input1, ..., and the outputs output0,
 /// output1, ...; but a `Model` keeps its names, its dynamic axes and its metadata.
 ///
-/// `f` takes up to 8 tensors or one `Tensors`, and returns what `compile` allows. It is called
+/// `f` takes up to 12 tensors or one `Tensors`, and returns what `compile` allows. It is called
 /// several times, at other sizes too. An op that ONNX cannot express is refused by name. So is a
 /// graph whose results differ from those of `f`.
 template <class F>
@@ -126,7 +99,7 @@ void save(const std::filesystem::path& path, const F& f, const Tensors& examples
   if constexpr (std::derived_from<F, nn::Module>) options.module = &f;
   if constexpr (std::same_as<F, Model>) detail::onnx::keep_interface(f, options);
   detail::onnx::save(
-      path, [&](const Tensors& list) { return detail::onnx::call_with(f, list); }, examples,
+      path, [&](const Tensors& list) { return detail::call_with("onnx::save", f, list); }, examples,
       options);
 }
 

@@ -139,7 +139,7 @@ class Comparison {
     const NoGrad no_grad;
     for (Tensor& x : arguments) x = x.detach().to(cpu);
     WorkMeter meter;
-    Tensors results = call_with(graph_, arguments);
+    Tensors results = call_with("onnx::save", graph_, arguments);
     work_ = meter.work;
     return results;
   }

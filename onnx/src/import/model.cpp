@@ -129,18 +129,17 @@ Model load(std::span<const std::byte> bytes) {
   });
 }
 
-}  // namespace onnx
-
-Tensors detail::onnx::call_with(const reel::onnx::Model& model, const Tensors& list) {
-  const Names& names = model.input_names();
+Tensors Model::run_in_order(const char* op, const Tensors& list) const {
+  const std::vector<std::string>& names = input_names();
   if (list.size() != names.size())
-    fail("onnx::save", "the model takes ", listed(names), ", got ", list.size(), " examples");
+    fail(op, "the model takes ", listed(names), ", got ", list.size(), " examples");
   StateDict inputs;
   for (size_t k = 0; k < list.size(); ++k) inputs[names[k]] = list[k];
-  const StateDict named = model.run(inputs);
+  const StateDict named = run(inputs);
   Tensors outputs;
-  for (const std::string& name : model.output_names()) outputs.push_back(named.at(name));
+  for (const std::string& name : output_names()) outputs.push_back(named.at(name));
   return outputs;
 }
 
+}  // namespace onnx
 }  // namespace reel

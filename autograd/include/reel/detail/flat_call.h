@@ -16,6 +16,8 @@ REEL_API_BEGIN
 
 namespace reel::detail {
 
+using ListFunction = std::function<Tensors(const Tensors&)>;
+
 /// The arguments of a call.
 struct FlatCall {
   const void* types;  // differs with the C++ types of the arguments

@@ -20,6 +20,7 @@ struct ThreadModes {
   bool taping = true;                  // false under NoGrad
   bool widening = false;               // in gradcheck: see `widens`
   bool skips_init = false;             // under nn::NoInit
+  bool writes_source = false;          // in save_source, which has no fused attention
   Observer* observer = nullptr;        // is told of each op and read
   Transaction* transaction = nullptr;  // keeps writes to cells provisional
   Timings* timings = nullptr;          // of a Profiler

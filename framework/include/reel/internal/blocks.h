@@ -76,24 +76,6 @@ inline void return_block(void* block, int size_class) noexcept {
   thread_cache.lists[size_class] = static_cast<FreeBlock*>(block);
 }
 
-/// Uninitialized elements for the length of a scope.
-template <class T>
-class Scratch {
- public:
-  explicit Scratch(int64_t count)
-      : count_(static_cast<size_t>(count)), data_(PooledAllocator<T>().allocate(count_)) {}
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { PooledAllocator<T>().deallocate(data_, count_); }
-
-  [[nodiscard]] T* data() const { return data_; }
-  T& operator[](int64_t i) const { return data_[i]; }
-
- private:
-  size_t count_;
-  T* data_;
-};
-
 }  // namespace reel::detail
 
 REEL_INTERNAL_END
