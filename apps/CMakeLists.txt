@@ -4,7 +4,7 @@ add_library(train_parts OBJECT train/arrays.cpp train/curves.cpp train/dataset.c
             train/scores.cpp train/start.cpp train/training.cpp)
 reel_configure(train_parts)
 reel_unity(train_parts train/main.cpp)  # which alone needs CLI11
-target_link_libraries(train_parts PUBLIC reel::reel CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(train_parts PUBLIC reel::reel CLI11::CLI11 reel_headers::json)
 # Its time is spent in the library, and its JSON code is slow to optimize.
 target_compile_options(train_parts PRIVATE -Og)
 

@@ -13,7 +13,7 @@ reel_program(reel-bench inference.cpp jobs.cpp main.cpp science.cpp solvers.cpp 
 reel_unity(reel-bench main.cpp)
 target_include_directories(reel-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(reel-bench SYSTEM PRIVATE native)
-target_link_libraries(reel-bench PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(reel-bench PRIVATE CLI11::CLI11 reel_headers::json)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only parses and prints
 
 reel_program(reel-bandwidth bandwidth.cpp)
@@ -21,9 +21,9 @@ reel_program(reel-growth growth.cpp)
 reel_program(reel-onnx-bench onnx.cpp)
 
 reel_program(reel-sweep ops/sweep.cpp)
-target_link_libraries(reel-sweep PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(reel-sweep PRIVATE reel_headers::json)
 target_compile_options(reel-sweep PRIVATE -O1)
 
 reel_program(reel-problems problems/formula.cpp problems/main.cpp)
-target_link_libraries(reel-problems PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(reel-problems PRIVATE CLI11::CLI11 reel_headers::json)
 target_compile_options(reel-problems PRIVATE -O0)

@@ -1,6 +1,6 @@
 # Looks for a CUDA toolkit with cuDNN, and sets reel_has_cuda.
 set(reel_has_cuda OFF)
-if(NOT REEL_CUDA)
+if(NOT REEL_CUDA OR NOT LINUX)
   return()
 endif()
 

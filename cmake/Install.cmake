@@ -18,7 +18,17 @@ install(FILES ${PROJECT_BINARY_DIR}/reel-config.cmake ${PROJECT_BINARY_DIR}/reel
 
 # A static library needs its dependencies on every link line, and a shared one does not.
 file(RELATIVE_PATH pc_includes ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(JOIN reel_runtime_flags " " pc_runtime_flags)
+set(pc_flags -pthread ${reel_runtime_flags})
+if(LINUX)
+  list(APPEND pc_flags -ldl)
+endif()
+if(NOT WIN32 AND NOT EMSCRIPTEN)
+  list(APPEND pc_flags "-Wl,-rpath,\${libdir}")
+endif()
+if(reel_links_iconv)
+  list(APPEND pc_flags -liconv)
+endif()
+list(JOIN pc_flags " " pc_flags)
 function(reel_pkg_config name component library requires dependencies)
   if(NOT BUILD_SHARED_LIBS)
     string(APPEND requires " ${dependencies}")
@@ -27,7 +37,7 @@ function(reel_pkg_config name component library requires dependencies)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
           COMPONENT ${component})
 endfunction()
-reel_pkg_config(reel core reel "" "${reel_modules} zlib")
+reel_pkg_config(reel core reel "" "${reel_modules}")
 
 if(TARGET reel_mpi)
   install(TARGETS reel_mpi EXPORT reel-mpi-targets COMPONENT mpi)

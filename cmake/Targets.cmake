@@ -51,7 +51,9 @@ endif()
 
 # reel is built with -O2, and with -O3 only where a benchmark gains. These two take the place of
 # CMake's -O3, and hold in a project that names no build type. Any other level is the user's choice.
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+if(MSVC)
+  set(reel_usual_level "")
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(reel_usual_level -O2 -DNDEBUG)
   set(reel_hot_level -O3)
 elseif(CMAKE_CXX_FLAGS_RELEASE MATCHES -O3)
@@ -76,6 +78,19 @@ function(reel_configure target)
   if(REEL_SANITIZE)
     list(APPEND flags -fsanitize=${REEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   endif()
+  if(MSVC)
+    set(flags /W3 /permissive- /Zc:preprocessor /utf-8 /bigobj /wd4068 /wd5030)  # GCC's pragmas and attributes
+  elseif(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # There GCC does not align the stack for AVX, and yet it spills with aligned moves (its bug 54412).
+    list(APPEND flags -Wa,-muse-unaligned-vector-move -Wa,-mbig-obj)
+  elseif(EMSCRIPTEN)
+    list(APPEND flags -fwasm-exceptions -msimd128)
+  endif()
+  if(WIN32)
+    target_compile_definitions(${target} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN _CRT_SECURE_NO_WARNINGS)
+  elseif(APPLE)
+    target_compile_definitions(${target} PRIVATE _REENTRANT)  # for lgamma_r
+  endif()
   target_link_options(${target} PRIVATE ${reel_runtime_flags})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20)
@@ -85,8 +100,11 @@ endfunction()
 # position-independent code, no `rep stos` to clear a shape, and no vector loads of two pointers
 # that have just been stored one by one. The last keeps two copies of a static reel apart, as in two
 # Python extensions, and lets a plug-in that holds one be unloaded.
-foreach(flag -mtls-dialect=gnu2 -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
-             -fno-tree-slp-vectorize -fno-gnu-unique)
+set(candidates -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign -fno-tree-slp-vectorize)
+if(LINUX)
+  list(APPEND candidates -fno-semantic-interposition -mtls-dialect=gnu2 -fno-gnu-unique)
+endif()
+foreach(flag ${candidates})
   string(MAKE_C_IDENTIFIER "REEL_HAS${flag}" is_known)
   check_cxx_compiler_flag(${flag} ${is_known})
   if(${is_known})
@@ -96,7 +114,9 @@ endforeach()
 
 # For code that holds kernels. None of these changes a result: integers wrap, nothing reads errno or
 # the exception flags, and kernels move floats as integers of the same size.
-set(reel_kernel_flags -fwrapv -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+if(NOT MSVC)
+  set(reel_kernel_flags -fwrapv -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+endif()
 
 function(reel_install)
   if(REEL_INSTALL)
@@ -122,7 +142,7 @@ function(reel_library name alias)
   reel_hide_symbols(${name})
   set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} LINKER_LANGUAGE CXX
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  if(BUILD_SHARED_LIBS)
+  if(BUILD_SHARED_LIBS AND LINUX)
     set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
     target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
     set_property(TARGET ${name} PROPERTY LINK_DEPENDS ${exports})
@@ -132,8 +152,8 @@ endfunction()
 # The libraries whose code ends up in libreel. Each gets a namespace of reel's own, since a program
 # may hold the same library in another version, or built with other flags. Eigen, for one, allocates
 # in another way under AVX, and the linker would mix the two.
-set(reel_private_namespaces asmjit=reel_asmjit Eigen=reel_eigen hwy=reel_hwy nlohmann=reel_nlohmann
-                            protozero=reel_protozero)
+set(reel_private_namespaces asmjit=reel_asmjit Eigen=reel_eigen fast_float=reel_fast_float hwy=reel_hwy
+                            nlohmann=reel_nlohmann protozero=reel_protozero)
 
 # Objects that end up in libreel, as the target reel_`name`. It sees the headers of the layers that
 # it USES and no others. Sources that are APART are compiled one by one.
@@ -144,7 +164,7 @@ function(reel_objects name)
   reel_configure(${target})
   reel_hide_symbols(${target})
   reel_unity(${target} ${part_APART})
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition ${reel_tuning_flags})
+  target_compile_options(${target} PRIVATE ${reel_tuning_flags})
   target_compile_definitions(${target} PRIVATE ${reel_private_namespaces})
   target_include_directories(${target} PUBLIC include PRIVATE src)
   target_link_libraries(${target} PUBLIC ${part_USES})

@@ -11,7 +11,7 @@ foreach(name ${reel_examples} char_transformer fine_tune_resnet gpt2_lora)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
 
-target_link_libraries(example_eigen_simulator PRIVATE Eigen3::Eigen)
+target_link_libraries(example_eigen_simulator PRIVATE reel_headers::eigen)
 if(REEL_DLPACK_INCLUDE)
   target_include_directories(example_dlpack_exchange SYSTEM PRIVATE ${REEL_DLPACK_INCLUDE})
 endif()

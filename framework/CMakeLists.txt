@@ -25,8 +25,25 @@ reel_layer(framework APART src/core/blocks.cpp SOURCES
   src/ops/random.cpp src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/vectors.cpp
   src/ops/views.cpp)
 reel_objects(io SOURCES
-  src/io/descriptor.cpp src/io/files.cpp src/io/npy.cpp src/io/npz.cpp src/io/replacement.cpp
+  src/io/files.cpp src/io/npy.cpp src/io/${reel_unless_NPZ}npz.cpp src/io/replacement.cpp
   src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp src/io/state_dict.cpp)
+
+set(posix_sources posix.cpp posix_descriptor.cpp posix_replacement.cpp)
+if(LINUX)
+  set(system_sources linux.cpp thread_end_key.cpp ${posix_sources})
+elseif(APPLE)
+  set(system_sources macos.cpp no_modules.cpp thread_end_object.cpp ${posix_sources})
+elseif(EMSCRIPTEN)
+  set(system_sources emscripten.cpp no_modules.cpp thread_end_key.cpp ${posix_sources})
+elseif(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(system_sources windows.cpp windows_files.cpp no_modules.cpp thread_end_key.cpp)
+elseif(WIN32)
+  set(system_sources windows.cpp windows_files.cpp no_modules.cpp thread_end_object.cpp)
+else()
+  message(FATAL_ERROR "reel has no file in framework/src/system for ${CMAKE_SYSTEM_NAME}")
+endif()
+list(TRANSFORM system_sources PREPEND src/system/)
+reel_objects(system SOURCES ${system_sources})
 
 foreach(part reel_simd reel_kernels reel_framework reel_io)
   target_compile_options(${part} PRIVATE ${reel_kernel_flags})
@@ -35,23 +52,30 @@ foreach(part reel_simd reel_kernels reel_framework)
   target_compile_options(${part} PRIVATE ${reel_hot_level})
 endforeach()
 # A short loop that happens to cross a cache line takes up to twice as long.
-target_compile_options(reel_simd PRIVATE -falign-loops=32)
+if(NOT MSVC AND NOT EMSCRIPTEN)
+  target_compile_options(reel_simd PRIVATE -falign-loops=32)
+endif()
 reel_guide_fuzzer(reel_kernels)  # but not the SIMD kernels, which are all loops
 reel_guide_fuzzer(reel_framework)
 reel_guide_fuzzer(reel_io PARSER)
 
 # Highway is used through its headers alone; cpu/simd/dispatch.cpp says why.
-target_include_directories(reel_simd SYSTEM PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+# The bit after HWY_NEON is that of NEON without AES, which early versions have no name for.
+target_link_libraries(reel_simd PRIVATE reel_headers::highway)
+set(wasm_target 0)
+if(EXISTS ${REEL_HIGHWAY_INCLUDE}/hwy/abort.h)  # from version 1.2 on, by when that target has f64
+  set(wasm_target HWY_WASM)
+endif()
 target_compile_definitions(reel_simd PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|(HWY_NEON*2)|${wasm_target}|HWY_EMU128|HWY_SCALAR))"
   $<$<BOOL:${REEL_BASELINE_KERNELS}>:HWY_COMPILE_ONLY_STATIC>)
 # Only a LAPACK that starts no threads will do, since reel promises the same bits for any count.
 find_library(REEL_LAPACK libopenblas.so.0 NO_DEFAULT_PATH
              PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-serial
              DOC "A shared LAPACK with 32-bit integers and no threads, for large decompositions; or OFF")
-target_compile_definitions(reel_kernels PRIVATE "REEL_LAPACK=\"$<$<BOOL:${REEL_LAPACK}>:${REEL_LAPACK}>\"")
-target_link_libraries(reel_framework PRIVATE Eigen3::Eigen)
-target_link_libraries(reel_io PRIVATE ZLIB::ZLIB PkgConfig::reel_libraries nlohmann_json::nlohmann_json)
+target_compile_definitions(reel_system PRIVATE "REEL_LAPACK=\"$<$<BOOL:${REEL_LAPACK}>:${REEL_LAPACK}>\"")
+target_link_libraries(reel_framework PRIVATE reel_headers::eigen)
+target_link_libraries(reel_io PRIVATE ${reel_format_libraries} reel_headers::json)
 
 if(reel_has_cuda)
   reel_cuda_objects(src/cuda/channel_norm.cu src/cuda/conv.cu src/cuda/elementwise.cu src/cuda/indexing.cu

@@ -11,4 +11,4 @@ reel_layer(onnx USES reel_nn SOURCES ${sources})
 # An export traces its function in the same way as compile does.
 target_include_directories(reel_onnx PRIVATE ../autograd/src)
 reel_guide_fuzzer(reel_onnx PARSER)
-target_include_directories(reel_onnx SYSTEM PRIVATE ${REEL_PROTOZERO_INCLUDE})
+target_link_libraries(reel_onnx PRIVATE reel_headers::protozero)

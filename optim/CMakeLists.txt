@@ -13,4 +13,4 @@ reel_layer(optim USES reel_autograd SOURCES
   src/minimize/objective.cpp src/minimize/rescaling.cpp)
 target_compile_options(reel_optim PRIVATE ${reel_hot_level})
 reel_guide_fuzzer(reel_optim)
-target_link_libraries(reel_optim PRIVATE Eigen3::Eigen)
+target_link_libraries(reel_optim PRIVATE reel_headers::eigen)

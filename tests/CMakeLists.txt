@@ -1,4 +1,12 @@
-reel_find(GTest libgtest-dev)
+set(REEL_GTEST_SOURCE "" CACHE PATH "A checkout of GoogleTest, to build in place of an installed one")
+if(REEL_GTEST_SOURCE)
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  enable_language(C)
+  add_subdirectory(${REEL_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+else()
+  reel_find(GTest libgtest-dev)
+endif()
 
 # Test code is not worth optimizing: it would take longer to compile than to run.
 list(APPEND reel_usual_level -O0)
@@ -30,13 +38,19 @@ endfunction()
 reel_program(reel-conformance conformance/case.cpp conformance/main.cpp conformance/modules.cpp
              conformance/ops.cpp conformance/optimizers.cpp)
 reel_unity(reel-conformance)
-target_link_libraries(reel-conformance PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(reel-conformance PRIVATE reel_headers::json)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      autograd/*.cpp data/*.cpp framework/*.cpp nn/*.cpp onnx/*.cpp ops/*.cpp optim/*.cpp)
-reel_internal_program(reel-tests ${unit_sources} stress/memory_test.cpp stress/threads_test.cpp)
+list(APPEND unit_sources stress/memory_test.cpp stress/threads_test.cpp)
+list(LENGTH reel_format_definitions format_count)
+if(NOT LINUX OR format_count LESS 5)  # these look at Linux's links, its /proc and its malloc
+  list(REMOVE_ITEM unit_sources framework/paths_test.cpp stress/memory_test.cpp)
+endif()
+reel_internal_program(reel-tests ${unit_sources})
 reel_unity(reel-tests)
 target_compile_definitions(reel-tests PRIVATE REEL_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+  ${reel_format_definitions}
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:REEL_EMULATED>
   $<$<BOOL:${reel_has_machine_code}>:REEL_HAS_MACHINE_CODE>
   $<$<BOOL:${REEL_BASELINE_KERNELS}>:REEL_BASELINE_KERNELS>)
@@ -44,7 +58,12 @@ if(REEL_SANITIZE)
   target_compile_definitions(reel-tests PRIVATE REEL_SANITIZED)
 endif()
 target_include_directories(reel-tests PRIVATE . ../framework/src ../compiler/src ../autograd/src ../onnx/src ../examples)
-target_link_libraries(reel-tests PRIVATE GTest::gtest_main Eigen3::Eigen)
+target_link_libraries(reel-tests PRIVATE GTest::gtest_main reel_headers::eigen)
+if(EMSCRIPTEN)  # with threads, and with the files of the machine that node runs on
+  target_compile_options(reel-tests PRIVATE -fexperimental-library)  # for std::jthread
+  target_link_options(reel-tests PRIVATE -sPROXY_TO_PTHREAD -sNODERAWFS -sEXIT_RUNTIME -sMAXIMUM_MEMORY=4GB
+                      -Wno-pthreads-mem-growth -O1)
+endif()
 add_custom_target(unit_tests DEPENDS reel-tests)  # what the tests labelled unit or fuzz need
 
 # A test runs the suites that `filter` names, with the environment that follows it.
@@ -61,6 +80,9 @@ reel_suite(library "-*/Ops.*:Gpu*:FlatMemory.*${serial_suites}")
 if(reel_has_machine_code AND NOT serial_suites)  # as on other CPUs, and where memory cannot be made executable
   reel_suite(interpreted "*Compiled*:Compile.*:Branches.*:*Checked.*:Scan.*:Random*:Fused*:Rewrites.*:Cpu/CpuRoutines.*:Cpu/CpuProducts.*-FlatMemory.*"
              REEL_MACHINE_CODE=0)
+endif()
+if(NOT LINUX OR format_count LESS 5)  # the other tests need Linux, and all formats
+  return()
 endif()
 add_test(NAME flat_memory COMMAND reel-tests --gtest_filter=FlatMemory.*)
 

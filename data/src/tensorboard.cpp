@@ -1,9 +1,9 @@
 // An event file is a TFRecord file of Event messages. The numbers of the fields are those of
 // TensorFlow's event.proto and summary.proto.
 #include <reel/internal/checks.h>
+#include <reel/internal/system.h>
 #include <reel/ops.h>
 #include <reel/tensorboard.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -54,9 +54,9 @@ Writer::Writer(const std::filesystem::path& folder, WriterOptions options)
   std::filesystem::create_directories(folder, ignored);
   // TensorBoard reads the files in the order of their names.
   path_ = folder / detail::join("events.out.tfevents.", std::to_string(seconds_now()), ".",
-                                getpid(), ".", count++);
-  file_.reset(std::fopen(path_.c_str(), "wbxe"));
-  if (!file_) fail(op, "cannot write ", path_.string(), ": ", std::strerror(errno));
+                                detail::system::process_id(), ".", count++);
+  file_.reset(detail::system::create_file(path_));
+  if (!file_) fail(op, "cannot write ", detail::utf8_of(path_), ": ", std::strerror(errno));
   write(0, file_version_field, "brain.Event:2");
   if (!options.purge_step) return;
   constexpr int start = 1;
@@ -78,7 +78,7 @@ void Writer::write(int64_t step, uint32_t field, const std::string& contents) co
   append_checked(record, event);
   if (std::fwrite(record.data(), record.size(), 1, file_.get()) != 1 ||
       std::fflush(file_.get()) != 0)
-    fail(op, "cannot write ", path_.string(), ": ", std::strerror(errno));
+    fail(op, "cannot write ", detail::utf8_of(path_), ": ", std::strerror(errno));
 }
 
 void Writer::add_scalar(const std::string& tag, double value, int64_t step) const {

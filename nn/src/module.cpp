@@ -1,4 +1,3 @@
-#include <cxxabi.h>
 #include <reel/detail/fail.h>
 #include <reel/internal/variable_state.h>
 #include <reel/nn/module.h>
@@ -11,6 +10,10 @@
 #include <typeinfo>
 #include <unordered_map>
 #include <unordered_set>
+
+#ifndef _MSC_VER
+#include <cxxabi.h>
+#endif
 
 namespace reel {
 
@@ -305,9 +308,14 @@ void Module::to(Device device) {
 std::ostream& operator<<(std::ostream& out, const Module& module) {
   // A module with a label may come from code that was built without RTTI.
   if (!ModuleNode::of(module).label.empty()) return print_module(out, module, {});
+#ifdef _MSC_VER  // whose names read "class name"
+  const std::string_view type = typeid(module).name();
+  return print_module(out, module, type.substr(type.find(' ') + 1));
+#else
   const std::unique_ptr<char, decltype(&std::free)> type(
       abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), &std::free);
   return print_module(out, module, type ? type.get() : "Module");
+#endif
 }
 
 Sequential::Layer::Layer(Function function, std::shared_ptr<Module> module)

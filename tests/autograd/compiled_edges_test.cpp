@@ -36,6 +36,7 @@ TEST(CpuCompiledEdges, ThePiecesOfASumDoNotOverflow) {
   for (int call = 0; call < 2; ++call) EXPECT_EQ(f(x).item(), 0);
 }
 
+#ifdef FE_INVALID  // WebAssembly has no such flags
 TEST(CpuCompiledEdges, SpareLanesRaiseNoException) {
   for (const DType dtype : {f32, f64}) {
     for (const int64_t size : {3, 17, 37}) {
@@ -48,6 +49,7 @@ TEST(CpuCompiledEdges, SpareLanesRaiseNoException) {
     }
   }
 }
+#endif
 
 // The gradient of this product keeps 570 kB of values that have no register.
 TEST(CpuCompiledEdges, ALongRoutineRunsOnASmallStack) {

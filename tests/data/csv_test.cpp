@@ -27,7 +27,7 @@ TEST(Csv, ReadsAFileAsPeopleSaveIt) {
     SCOPED_TRACE(text);
     const data::Table table = read(text);
     EXPECT_SAME(table.features, tensor({{1.5F, -2.0F}, {3.0F, 400.0F}}));
-    EXPECT_SAME(table.targets, tensor({1L, 0L}));
+    EXPECT_SAME(table.targets, tensor({int64_t{1}, int64_t{0}}));
     EXPECT_EQ(table.feature_names, (std::vector<std::string>{"a", "b"}));
     EXPECT_EQ(table.class_names, (std::vector<std::string>{"elm", "oak"}));
   }
@@ -52,6 +52,7 @@ TEST(Csv, ChoosesColumnsByName) {
 }
 
 TEST(Csv, NamesTheLineAndTheColumnOfWhatItCannotRead) {
+  REEL_NEEDS_UNICODE();
   EXPECT_ERROR("table.csv line 4, column \"a\": \"NA\" is a missing value",
                read("a,kind\n1,x\n\nNA,y\n"));
   EXPECT_ERROR("line 3, column \"kind\": \"\" is a missing value", read("a,kind\n1,x\n2\n3,y\n"));
@@ -96,7 +97,7 @@ TEST(Csv, FindsAHeaderThatHasFewNames) {
   EXPECT_SAME(features_of(",price\nann,1.5\nbob,2\n", {.ignore = {""}}), prices);
   EXPECT_SAME(features_of(",n\n0,1\n1,5\n"), tensor({{1.0F}, {5.0F}}));
   EXPECT_SAME(features_of(",a,,b\n0,1,,2\n1,3,,4\n"), tensor({{1.0F, 2.0F}, {3.0F, 4.0F}}));
-  EXPECT_SAME(read(",kind\n0,oak\n1,elm\n").targets, tensor({1L, 0L}));
+  EXPECT_SAME(read(",kind\n0,oak\n1,elm\n").targets, tensor({int64_t{1}, int64_t{0}}));
   EXPECT_ERROR("line 2, column \"price\": \"\" is a missing",
                features_of(",price\n0,\n1,2\n2,3\n"));
 }
@@ -180,6 +181,7 @@ TEST(Csv, SettlesTheDecimalMarkByAnyNumberOrByAnOption) {
 }
 
 TEST(Csv, TakesNoAmountsForClasses) {
+  REEL_NEEDS_UNICODE();
   EXPECT_ERROR("currency or percent sign", read("a,kind\n1,$990\n2,\"$1,010\"\n"));
   EXPECT_ERROR("currency or percent sign", read("a;kind\n1;2,5 %\n2;3 %\n"));
   EXPECT_ERROR("plain minus", read("a,kind\n1,−2\n2,−3\n3,4\n"));
@@ -209,6 +211,16 @@ TEST(CsvText, ControlCharactersOfAFileDoNotReachTheTerminal) {
   EXPECT_ERROR("a\\x1b]0;title\\x07", table.column("b"));
   EXPECT_TRUE(holds(printed(data::TableEncoder(table, {.target = "y"})), "a ]0;title "));
 }
+
+#ifndef REEL_HAS_UNICODE
+TEST(Csv, ABuildWithNoUnicodeTakesAsciiAlone) {
+  EXPECT_EQ(read("\xEF\xBB\xBF"
+                 "a,kind\n1,oak\n2,elm\n")
+                .targets.numel(),
+            2);
+  EXPECT_ERROR("built with REEL_UNICODE=ON", read("a,kind\n1,caf\xC3\xA9\n2,elm\n"));
+}
+#endif
 
 }  // namespace
 }  // namespace reel::test

@@ -23,6 +23,7 @@ TextTable saved_table(const std::string& bytes, const data::TextTableOptions& op
 }
 
 TEST(CpuSpellings, ASignMayStandInAnyUsualPlace) {
+  REEL_NEEDS_UNICODE();
   for (const char* cell : {"-$1,250.50", "$-1,250.50", "$(1,250.50)", "($1,250.50)", "(1250.5)",
                            "1,250.50-", "−1 250.5 $", "1250.50- $"})
     EXPECT_EQ(first_of(among({cell}, "$", ".25")), -1250.5) << cell;
@@ -32,11 +33,13 @@ TEST(CpuSpellings, ASignMayStandInAnyUsualPlace) {
 }
 
 TEST(CpuSpellings, DigitsOfOtherScriptsAreNoGaps) {
+  REEL_NEEDS_UNICODE();
   EXPECT_EQ(first_of(among({"－１２．５"})), -12.5);
   EXPECT_ERROR("is not a number", first_of(among({"١٢"})));
 }
 
 TEST(CpuSpellings, AColumnMayHaveOneUnit) {
+  REEL_NEEDS_UNICODE();
   for (const auto& [before, after] : {std::pair("US$", ".5"),
                                       {"R$ ", ",5"},
                                       {"CHF ", ".5"},
@@ -126,6 +129,7 @@ TEST(CpuSpellings, MonthsQuartersAndTimesAreDates) {
 }
 
 TEST(CpuSpellings, ACategoryIsFoundInAnotherSpelling) {
+  REEL_NEEDS_UNICODE();
   const TableEncoder encoder(column_of({"Évry", "02134", "Ä"}), {.min_count = 1});
   const Tensor first = encoder.values(column_of({"Évry", "Évry", "02134", "Ä"}));
   EXPECT_TRUE(all(first >= 0));
@@ -136,6 +140,7 @@ TEST(CpuSpellings, ACategoryIsFoundInAnotherSpelling) {
 }
 
 TEST(CpuSpellings, ClassesAreMergedOrRefusedWhereTheyMayBeOne) {
+  REEL_NEEDS_UNICODE();
   const auto classes = [](const Cells& cells, data::EncoderOptions options = {},
                           const data::TextTableOptions& form = {}) {
     std::vector<Cells> rows;
@@ -204,6 +209,7 @@ TEST(CpuSpellings, SpacesMaySeparateAndTheHeaderMayBeMissing) {
 }
 
 TEST(CpuSpellings, AnEncodingIsNamedAndNeverGuessed) {
+  REEL_NEEDS_UNICODE();
   using namespace std::string_literals;
   const std::string latin = "a\n1\nd\xE9j\xE0\n", wide =
                                                       "\xFF\xFE\xE9\0\n\0"

@@ -8,6 +8,7 @@ using data::TableEncoder;
 using data::TextTable;
 
 TEST(CpuTables, ReadAmountsAndAnswers) {
+  REEL_NEEDS_UNICODE();
   EXPECT_CLOSE(values_of({"$1,200.50", "−3", "NA", "#DIV/0!", "-"}),
                tensor({1200.5, -3.0, -9.0, -9.0, -9.0}));
   EXPECT_CLOSE(values_of({"1.200,5 €", "2.000"}), tensor({1200.5, 2000.0}));

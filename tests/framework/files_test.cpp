@@ -1,4 +1,6 @@
+#ifdef __linux__
 #include <sys/resource.h>
+#endif
 
 #include <cmath>
 #include <csignal>
@@ -9,6 +11,16 @@ namespace reel::test {
 namespace {
 
 using namespace std::string_literals;
+
+/// The names, but for those of .npz files in a build that has none.
+std::vector<std::string> readable(std::vector<std::string> names) {
+#ifndef REEL_HAS_NPZ
+  std::erase_if(names, [](const std::string& name) {
+    return name.ends_with(".npz") || name.ends_with(".NPZ");
+  });
+#endif
+  return names;
+}
 
 StateDict assorted() {
   return {{"rank 0", scalar(0.1)},
@@ -29,7 +41,7 @@ std::string safetensors(const std::string& header, const std::string& data) {
 
 TEST(Files, RoundTripEveryDtypeAndShape) {
   const Scratch folder;
-  for (const char* name : {"a.safetensors", "a.NPZ"}) {
+  for (const std::string& name : readable({"a.safetensors", "a.NPZ"})) {
     for (const StateDict& state : {assorted(), StateDict()}) {
       save(folder / name, state);
       EXPECT_SAME(load(folder / name), state);
@@ -66,7 +78,7 @@ TEST(Files, WidenWhatHasNoDtype) {
 
 TEST(Files, RefuseEveryTruncationByName) {
   const Scratch folder;
-  for (const std::string name : {"a.safetensors", "a.npz", "a.npy"}) {
+  for (const std::string& name : readable({"a.safetensors", "a.npz", "a.npy"})) {
     const bool is_npy = name == "a.npy";
     is_npy ? save_npy(folder / name, ones({3})) : save(folder / name, {{"x", ones({3})}});
     const std::string whole = folder.read(name);
@@ -79,8 +91,8 @@ TEST(Files, RefuseEveryTruncationByName) {
 
 TEST(Files, SurviveAnyDamagedByte) {
   const Scratch folder;
-  int refused = 0;
-  for (const char* name : {"a.safetensors", "a.npz"}) {
+  for (const std::string& name : readable({"a.safetensors", "a.npz"})) {
+    int refused = 0;
     save(folder / name, {{"x", ones({3})}, {"y", scalar(1)}});
     const std::string whole = folder.read(name);
     for (size_t at = 0; at < 2 * whole.size(); ++at) {
@@ -88,8 +100,8 @@ TEST(Files, SurviveAnyDamagedByte) {
       bytes[at / 2] = at % 2 == 0 ? '9' : '\xFF';
       refused += throws([&] { (void)load(folder.write(name, bytes)); }, name) ? 1 : 0;
     }
+    EXPECT_GT(refused, name == "a.npz" ? 300 : 200) << name;
   }
-  EXPECT_GT(refused, 500);
 }
 
 TEST(Files, CheckAHeaderBeforeTakingMemory) {
@@ -109,7 +121,11 @@ TEST(Files, CheckAHeaderBeforeTakingMemory) {
   EXPECT_EQ(stats().peak_bytes, peak);
   EXPECT_ERROR("LFS",
                load(folder.write("a.safetensors", "version https://git-lfs.github.com/spec/v1\n")));
+#ifdef REEL_HAS_NPZ
   EXPECT_ERROR("missing.npz cannot be opened", load(folder / "missing.npz"));
+#else
+  EXPECT_ERROR("a.npz needs a reel that is built with REEL_NPZ=ON", save(folder / "a.npz", {}));
+#endif
   EXPECT_ERROR("must end in .safetensors or .npz", load(folder / "a.pt"));
 }
 
@@ -142,10 +158,30 @@ TEST(Files, ReadIdx) {
   EXPECT_ERROR("more data", data::read_idx(folder.write("a", "\0\0\x08\0\1\2"s)));
 }
 
+TEST(Files, AreReplacedUnderAnyNameButNotIfReadOnly) {
+  namespace fs = std::filesystem;
+  const Scratch folder;
+  const fs::path path = (folder / "") / u8"\u91CD\u307F \u00E9.npy";
+  for (const int size : {9, 2}) {
+    save_npy(path, full({size}, 0x0D0A1A0A, i32));  // bytes that a text file would change
+    EXPECT_SAME(load_npy(path), full({size}, 0x0D0A1A0A, i32));
+  }
+  EXPECT_EQ(fs::directory_iterator(folder / "")->path().filename(), path.filename());
+  EXPECT_EQ(std::ranges::distance(fs::directory_iterator(folder / "")), 1);
+  EXPECT_ERROR("cannot write", save_npy(path / "inner.npy", ones({1})));
+  EXPECT_ERROR("not a file but a folder", load_npy(folder / ""));
+#ifndef _WIN32  // Wine lets root write to it
+  fs::permissions(path, fs::perms::owner_read);
+  EXPECT_ERROR("read-only", save_npy(path, ones({1})));
+#endif
+}
+
+#ifdef __linux__
 TEST(Files, AFailedSaveKeepsTheOldFile) {
   const Scratch folder;
   const StateDict old{{"x", ones({2})}};
-  for (const char* name : {"a.safetensors", "a.npz"}) {
+  const std::vector<std::string> names = readable({"a.safetensors", "a.npz"});
+  for (const std::string& name : names) {
     save(folder / name, old);
     EXPECT_ERROR("\"y\" is undefined", save(folder / name, {{"y", Tensor()}}));
     rlimit limit{};
@@ -158,8 +194,9 @@ TEST(Files, AFailedSaveKeepsTheOldFile) {
     EXPECT_TRUE(result);
     EXPECT_SAME(load(folder / name), old);
   }
-  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(folder / "")), 2);
+  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(folder / "")), names.size());
 }
+#endif
 
 }  // namespace
 }  // namespace reel::test

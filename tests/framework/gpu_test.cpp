@@ -245,7 +245,7 @@ TEST_F(GpuKernels, ReportBadLengthsAndParametersAtTheNextHostRead) {
 
 TEST_F(GpuDevice, FreesItsCacheBeforeItRunsOutOfMemory) {
   (void)zeros({1000}, f32, gpu());
-  EXPECT_ERROR("out of memory on gpu:0", zeros({1L << 42}, u8, gpu()));
+  EXPECT_ERROR("out of memory on gpu:0", zeros({int64_t{1} << 42}, u8, gpu()));
   const int64_t before = stats(gpu()).allocations;
   EXPECT_EQ(sum(ones({1000}, f32, gpu())).item(), 1000);
   EXPECT_GT(stats(gpu()).allocations, before);

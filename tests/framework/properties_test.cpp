@@ -98,7 +98,8 @@ TEST_F(Properties, SlicesReadAndWriteWhatLoopsDo) {
     Shape shape;
     for (const int64_t size : x.shape()) {
       const int64_t start = starts.emplace_back(below(std::max<int64_t>(size, 1)));
-      const int64_t step = steps.emplace_back((1 + below(2)) * (below(2) == 0 ? 1L : -1L));
+      const int64_t step =
+          steps.emplace_back((1 + below(2)) * (below(2) == 0 ? int64_t{1} : -int64_t{1}));
       subscripts.emplace_back(slice(below(2) == 0 ? start : start - size, {}, step));
       shape.push_back(size == 0 ? 0 : step > 0 ? (size - 1 - start) / step + 1 : start / -step + 1);
     }

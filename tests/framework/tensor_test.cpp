@@ -90,7 +90,7 @@ TEST(Tensor, UpdatesInPlaceOnlyWhenNobodyElseCanSee) {
 }
 
 TEST(Factories, CountAndFill) {
-  EXPECT_SAME(arange(7, 0, -3, i64, device()), tensor({7L, 4L, 1L}));
+  EXPECT_SAME(arange(7, 0, -3, i64, device()), tensor({int64_t{7}, int64_t{4}, int64_t{1}}));
   EXPECT_SAME(linspace(0, 1, 5, f64, device()), tensor({0.0, 0.25, 0.5, 0.75, 1.0}));
   EXPECT_SAME(eye(2, i32, device()), tensor({{1, 0}, {0, 1}}));
   EXPECT_SAME(full_like(ones({2}, u8, device()), 200), tensor({200, 200}, u8));
@@ -120,7 +120,7 @@ TEST(Random, DrawsIntegersPermutationsAndWeightedSamples) {
   const Tensor weights = tensor({1.0, 0.0, 3.0}).to(device());
   EXPECT_CLOSE(mean(one_hot(multinomial(weights, 20'000, true), 3), 0),
                tensor({0.25F, 0.0F, 0.75F}), 0.02);
-  EXPECT_SAME(sort(multinomial(weights, 2)).values, tensor({0L, 2L}));
+  EXPECT_SAME(sort(multinomial(weights, 2)).values, tensor({int64_t{0}, int64_t{2}}));
   EXPECT_ERROR("positive weights", multinomial(weights, 3));
 }
 

@@ -34,7 +34,7 @@ function(linking_program name kind)
 endfunction()
 
 linking_objects(own_libraries -march=native)
-target_link_libraries(linking_own_libraries PRIVATE Eigen3::Eigen)
+target_link_libraries(linking_own_libraries PRIVATE reel_headers::eigen)
 if(reel_has_machine_code)
   target_compile_definitions(linking_own_libraries PRIVATE ASMJIT_STATIC)
   target_include_directories(linking_own_libraries SYSTEM PRIVATE ${REEL_ASMJIT_INCLUDE})

@@ -95,7 +95,7 @@ TEST(Module, KeepsABatchNormsCountIfTheStateHasNone) {
   StateDict state = Tied().state_dict();
   state.erase("norm.num_batches_tracked");
   EXPECT_TRUE(net.load_state_dict(state).missing.empty());
-  EXPECT_SAME(*net.norm.num_batches_tracked, scalar(1L));
+  EXPECT_SAME(*net.norm.num_batches_tracked, scalar(int64_t{1}));
   EXPECT_SAME(*net.norm.running_mean, zeros({3}));
   state.erase("norm.running_mean");
   EXPECT_ERROR("missing: \"norm.running_mean\";", net.load_state_dict(state));
@@ -117,7 +117,7 @@ TEST(Module, ModesAndConversionsReachEveryPartAfterAMove) {
   EXPECT_CLOSE(*net.norm.running_mean, mean(net.table(x), 0) / 10);
   net.eval();
   EXPECT_SAME(net(x[slice(0, 1)])[0], net(x)[0]);
-  EXPECT_SAME(*net.norm.num_batches_tracked, scalar(1L));
+  EXPECT_SAME(*net.norm.num_batches_tracked, scalar(int64_t{1}));
   net.zero_grad();
   net.set_requires_grad(false);
   EXPECT_FALSE(net.scale.grad().defined() || net(x).requires_grad());

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "table.h"
 
@@ -81,7 +82,7 @@ std::vector<OpCase> elementwise_cases() {
     UNARY("silu", silu(a), a * logistic(a), -2, 2),
     UNARY("softplus", softplus(a, {.beta = 2}), std::log1p(std::exp(2 * a)) / 2, -2, 2),
     UNARY("gelu", gelu(a), a * std::erfc(-a / std::sqrt(2)) / 2, -3, 3),
-    UNARY("gelu_tanh", gelu(a, {Approximation::tanh}), a / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (a + 0.044715 * a * a * a))), -3, 3),
+    UNARY("gelu_tanh", gelu(a, {Approximation::tanh}), a / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (a + 0.044715 * a * a * a))), -3, 3),
     BINARY("add", a + b, a + b, -2, 2),
     BINARY("sub", a - b, a - b, -2, 2),
     BINARY("mul", a * b, a * b, -2, 2),

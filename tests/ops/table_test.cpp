@@ -296,7 +296,8 @@ TEST(OpErrors, NameTheOpAndTheCause) {
   EXPECT_ERROR("mean: axis 1 is named twice", mean(m, {1, -1}));
   EXPECT_ERROR("amax: has no result over an empty axis", amax(zeros({0})));
   EXPECT_ERROR("reshape: the 6 elements of shape [2, 3] do not fill shape [4]", reshape(m, {4}));
-  EXPECT_ERROR("zeros: shape [4294967296, 4294967296] has too many", zeros({1L << 32, 1L << 32}));
+  EXPECT_ERROR("zeros: shape [4294967296, 4294967296] has too many",
+               zeros({int64_t{1} << 32, int64_t{1} << 32}));
   EXPECT_ERROR("cat: shapes [2, 3] and [3, 2] differ", cat({m, transpose(m)}));
   EXPECT_ERROR("floor_divide: integer division by zero", floor_divide(index, 0));
   EXPECT_ERROR("where: the condition must be bool", where(m, 1, 2));

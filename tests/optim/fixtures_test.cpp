@@ -92,7 +92,7 @@ class Checkpoint : public testing::TestWithParam<const char*> {
 TEST_P(Checkpoint, LoadsWholeAndResumes) {
   StateDict saved = load(file);
   const Tensor later = saved.extract("later").mapped();
-  test::Run run(file.stem());
+  test::Run run(file.stem().string());
   run.resume(saved);
   if (file.parent_path().filename() == "v1" && !run.schedules.empty()) {  // what version 2 adds
     saved.emplace("schedule.rate", saved.at("optimizer.lr"));
@@ -109,7 +109,7 @@ TEST_P(Checkpoint, LoadsWholeAndResumes) {
 TEST_P(Checkpoint, DISABLED_IsWritten) {
   ASSERT_FALSE(std::filesystem::exists(file));
   manual_seed(0);
-  test::Run run(file.stem());
+  test::Run run(file.stem().string());
   run.take_three_steps();
   StateDict saved = run.state();
   run.take_three_steps();

@@ -151,7 +151,9 @@ class Planner {
 
   void plan_standalone(Transform transform) {
     maybe(30, dice_.of({by_arguments, by_weights, trained}));
-    maybe(30, has(trained) ? scanned : dice_.of({scanned, scanned, mapped}));
+    maybe(30, has(trained)      ? scanned
+              : has(by_weights) ? mapped
+                                : dice_.of({scanned, scanned, mapped}));
     c_.layers.push_back({transform, 0, dice_.below(4)});
     style_.specials = c_.layers.size() == 1 && dice_.chance(30);
     if (has(mapped)) return;

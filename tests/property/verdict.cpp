@@ -62,7 +62,8 @@ Outcome outcome_of(const Case& c, const Lists& f, Store& store, const Tensors& x
 bool is_documented(const std::string& error) {
   for (const char* words :
        {"ONNX cannot express", "at most 8", "runs on into the tape of an argument",
-        "with the size of a dynamic axis", "along a dynamic axis", "too many paths", "has no form in C", "needs new memory"}) {
+        "with the size of a dynamic axis", "along a dynamic axis", "too many paths",
+        "has no form in C", "needs new memory"}) {
     if (error.find(words) != std::string::npos) return true;
   }
   return false;

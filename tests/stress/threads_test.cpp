@@ -1,5 +1,7 @@
 // Many threads at once, and the ends of a thread's or a process's life.
+#ifdef __linux__
 #include <sys/wait.h>
+#endif
 
 #include <cfenv>
 #include <set>
@@ -119,6 +121,7 @@ TEST(Threads, FreeWhatOthersHaveMade) {
   EXPECT_EQ(stats().live_bytes, before);
 }
 
+#ifdef __linux__
 int exit_status_of(const std::function<bool()>& work) {
   std::fflush(nullptr);
   const pid_t child = fork();
@@ -196,6 +199,7 @@ TEST(ProcessLife, WorkersEndOnceTheyAreNotWanted) {
   }
   set_num_threads(usual);
 }
+#endif
 
 TEST(Threads, TheirCountMayChangeWhileKernelsRun) {
   const int usual = num_threads();
@@ -211,6 +215,7 @@ TEST(Threads, TheirCountMayChangeWhileKernelsRun) {
   set_num_threads(usual);
 }
 
+#ifdef FE_DOWNWARD  // WebAssembly always rounds to the nearest
 TEST(Threads, WorkersRoundAsTheirCallerDoes) {
   const int usual = num_threads();
   set_num_threads(4);
@@ -223,7 +228,9 @@ TEST(Threads, WorkersRoundAsTheirCallerDoes) {
   EXPECT_SAME(x / three, nearest);
   set_num_threads(usual);
 }
+#endif
 
+#if GTEST_HAS_DEATH_TEST
 /// Computes after the thread's own caches and counters have gone.
 struct Late {
   Variable w{ones({100'000})};
@@ -250,6 +257,7 @@ TEST(ProcessLife, StaticAndThreadLocalTensorsOutliveTheirThread) {
 #endif
   EXPECT_EXIT(program(), testing::ExitedWithCode(0), "");
 }
+#endif
 
 }  // namespace
 }  // namespace reel::test

@@ -134,3 +134,10 @@ class CheckedAndFixed : public testing::TestWithParam<bool> {
   EXPECT_TRUE(reel::test::throws([&] { (void)(__VA_ARGS__); }, words))
 #define EXPECT_CLOSE(...) EXPECT_TRUE(reel::test::close(__VA_ARGS__))
 #define EXPECT_SAME(...) EXPECT_TRUE(reel::test::same(__VA_ARGS__))
+
+// Starts a test of text that is not ASCII.
+#if defined(REEL_HAS_UNICODE) && defined(REEL_HAS_ENCODINGS)
+#define REEL_NEEDS_UNICODE()
+#else
+#define REEL_NEEDS_UNICODE() GTEST_SKIP() << "this build has no Unicode"
+#endif

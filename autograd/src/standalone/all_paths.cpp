@@ -15,8 +15,8 @@ bool have_same_form(const Layout& a, const Layout& b) {
   return a.dtype == b.dtype && same_sizes(a, b);
 }
 
-/// Goes through the paths depth first. `settle` and `explore_once` return false where all must start
-/// again, with another first value for a cell.
+/// Goes through the paths depth first. `settle` and `explore_once` return false where all must
+/// start again, with another first value for a cell.
 class PathExplorer {
  public:
   PathExplorer(const char* op, const ListFunction& f, const Tensors& examples) : op_(op), f_(f) {

@@ -9,7 +9,12 @@
 namespace reel::detail {
 namespace {
 
-constinit std::mutex families_mutex;
+/// It is never destroyed, since static modules may need it until the end.
+std::mutex& families_mutex() {
+  alignas(std::mutex) static char room[sizeof(std::mutex)];
+  static auto* const mutex = new (room) std::mutex;
+  return *mutex;
+}
 
 }  // namespace
 
@@ -20,7 +25,7 @@ std::shared_ptr<VariableFamily::Link> VariableFamily::root() const {
 }
 
 void VariableFamily::join(const VariableFamily& other) const {
-  const std::lock_guard lock(families_mutex);
+  const std::lock_guard lock(families_mutex());
   const std::shared_ptr<Link> own = root(), joined = other.root();
   if (own == joined) return;
   own->is_accounted_for |= joined->is_accounted_for;
@@ -28,12 +33,12 @@ void VariableFamily::join(const VariableFamily& other) const {
 }
 
 void VariableFamily::account_for() const {
-  const std::lock_guard lock(families_mutex);
+  const std::lock_guard lock(families_mutex());
   root()->is_accounted_for = true;
 }
 
 bool VariableFamily::is_accounted_for() const {
-  const std::lock_guard lock(families_mutex);
+  const std::lock_guard lock(families_mutex());
   return root()->is_accounted_for;
 }
 

@@ -1,5 +1,6 @@
 // Finds the entries that a pass has to run. backward.cpp and forward.cpp run them.
 #include <reel/detail/fail.h>
+#include <reel/internal/builtins.h>
 #include <reel/internal/subtape.h>
 
 #include <algorithm>
@@ -58,7 +59,7 @@ void Subtape::discover(std::span<const Tensor> outputs) {
   OpenEdge newest{};
   slots_.reserve(32);
   edges_.reserve(64);
-  const auto open_edge = [&](const Tensor& tensor) __attribute__((always_inline)) {
+  const auto open_edge = [&](const Tensor& tensor) REEL_INLINED {
     const auto edge = static_cast<uint32_t>(edges_.size());
     edges_.push_back(no_slot);
     Entry* entry = entry_of(tensor);

@@ -2,6 +2,7 @@
 
 #include <reel/detail/fail.h>
 #include <reel/detail/flat_call.h>
+#include <reel/internal/builtins.h>
 
 #include <algorithm>
 #include <cstring>
@@ -43,7 +44,7 @@ void Trace::restore_flags() const {
 
 bool refers_to_stack(std::span<const std::byte> captures, const void* frame) {
   constexpr uintptr_t largest_stack = uintptr_t{64} << 20;
-  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  const auto here = reinterpret_cast<uintptr_t>(REEL_FRAME_ADDRESS());
   const uintptr_t depth = frame ? reinterpret_cast<uintptr_t>(frame) - here : largest_stack;
   for (uintptr_t word = 0; captures.size() >= sizeof word;
        captures = captures.subspan(sizeof word)) {
@@ -54,7 +55,7 @@ bool refers_to_stack(std::span<const std::byte> captures, const void* frame) {
 }
 
 void FunctionTracer::run(const std::function<void()>& function) {
-  frame_ = __builtin_frame_address(0);
+  frame_ = REEL_FRAME_ADDRESS();
   if (!transaction_) transaction_.emplace();
   try {
     function();

@@ -2,6 +2,7 @@
 //
 // For `tanh(a * b + c)` on a million floats, each op takes 1,024 elements in turn. The values in
 // between stay in the first-level cache, and threads share the tiles.
+#include <reel/internal/builtins.h>
 #include <reel/internal/scratch.h>
 
 #include "codegen/fold.h"
@@ -29,7 +30,7 @@ void prefetch_ahead(const void* first, int64_t bytes) {
     const uintptr_t ahead = (at & -block) + block + at % block / pages;
     for (uintptr_t k = 0; k < pages; ++k) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside the tensor
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k * page), 0, 2);
+      REEL_PREFETCH(reinterpret_cast<const void*>(ahead + k * page), 0, 2);
     }
   }
 }

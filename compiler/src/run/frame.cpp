@@ -3,6 +3,7 @@
 // The frame knows each pointer that leads into each input, result and workspace. A call moves those
 // whose memory has moved since the last call, and then goes through the steps of a segment.
 #include <reel/detail/pooled_list.h>
+#include <reel/internal/builtins.h>
 #include <reel/internal/pending.h>
 
 #include <algorithm>
@@ -162,7 +163,7 @@ std::optional<size_t> Frame::follow_guards(const Tensor* const* inputs) {
     // A branch and not an index, so that the processor can guess it and run ahead.
     if (part.tests_a_byte ? *static_cast<const uint8_t*>(condition) != 0
                           : condition && outcome_of(segment)) {
-      asm volatile("");
+      REEL_KEEP_BRANCH();
       segment = part.next[1];
     } else {
       segment = part.next[0];

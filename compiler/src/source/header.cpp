@@ -16,6 +16,24 @@ namespace {
 /// The text takes over three times as much.
 constexpr int64_t most_constant_bytes = int64_t{256} << 20;
 
+constexpr const char* start_of_silence =
+    R"(/* GCC warns of whole vectors on paths that small sizes never take. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+#pragma GCC diagnostic ignored "-Wstringop-overread"
+#endif
+
+)";
+constexpr const char* end_of_silence = R"(
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
+)";
+
 /// Any bytes, as a literal that has no trigraph and can end no comment.
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
@@ -70,7 +88,8 @@ class HeaderWriter {
     for (size_t segment = 0; segment < plan_.segments.size(); ++segment)
       run += statements_of(segment);
     const std::string start = start_of_run(), reset = reset_function();
-    std::string text = join(declarations(), library_.definitions(), reset, start, run, "}\n");
+    std::string text = join(declarations(), start_of_silence, library_.definitions(), reset, start,
+                            run, "}\n", end_of_silence);
     for (const auto& [key, texts] : labels) {
       const std::string function = join(name_, "_", key);
       if (std::ranges::any_of(std::array{"(", " ", ";", "["}, [&](const char* next) {

@@ -131,8 +131,7 @@ std::string Library::constant(DType dtype, std::string_view bytes) {
   const auto size = static_cast<int64_t>(size_of(dtype)), count = std::ssize(bytes) / size;
   const std::string alignment = bytes.size() >= 64 ? resolved("reel_ALIGNED ", dtype) : "";
   definitions_ += join("static const ", plain_type_of(dtype), " ", found->second, "[",
-                     std::max<int64_t>(count, 1), "] ",
-                     alignment, "= {");
+                       std::max<int64_t>(count, 1), "] ", alignment, "= {");
   for (int64_t k = 0; k < count; ++k) {
     definitions_ += k % line_length == 0 ? "\n  " : " ";
     definitions_ += literal_of(dtype, bytes.data() + k * size) + ",";

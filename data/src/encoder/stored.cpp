@@ -1,5 +1,6 @@
 // A TableEncoder as JSON, and in a run of reel-train.
 #include <reel/files.h>
+#include <reel/internal/system.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -159,11 +160,11 @@ TableEncoder load_encoder(const std::filesystem::path& run) {
   Metadata texts = load_metadata(file);
   if (texts.contains("table")) return TableEncoder::from_json(texts["table"]);
   if (texts["format"] != "reel-train" || texts["feature_names"] == "[]")
-    fail("load_encoder", file.string(), " is no run of reel-train on a table");
+    fail("load_encoder", detail::utf8_of(file), " is no run of reel-train on a table");
   try {
     return Encoding::encoder_of(of_first_format(texts, load(file)));
   } catch (const std::exception& error) {
-    fail("load_encoder", file.string(), " is damaged: ", error.what());
+    fail("load_encoder", detail::utf8_of(file), " is damaged: ", error.what());
   }
 }
 

@@ -4,6 +4,7 @@
 #include <reel/detail/foreign.h>
 #include <reel/internal/checks.h>
 #include <reel/internal/read_file.h>
+#include <reel/internal/system.h>
 #include <reel/ops.h>
 #include <turbojpeg.h>
 
@@ -42,7 +43,7 @@ int orientation_of(std::string_view jpeg) {
 /// A file whose header has been read and checked.
 class ImageFile {
  public:
-  ImageFile(const char* op, const std::filesystem::path& path) : op_(op), name_(path.string()) {
+  ImageFile(const char* op, const std::filesystem::path& path) : op_(op), name_(utf8_of(path)) {
     std::error_code ignored;
     if (std::filesystem::is_regular_file(path, ignored) &&
         std::filesystem::file_size(path, ignored) > longest_image_file)

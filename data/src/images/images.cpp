@@ -1,6 +1,7 @@
 // Brings images to one form, and finds them in folders.
 #include <reel/data/images.h>
 #include <reel/internal/checks.h>
+#include <reel/internal/system.h>
 #include <reel/ops.h>
 
 #include <algorithm>
@@ -88,7 +89,7 @@ Tensor images_in(const char* op, const std::vector<fs::path>& files, const Image
 }
 
 bool has_extension(const fs::path& file, std::string_view list) {
-  return list.find(" " + lowercase(file.extension().string()) + " ") != std::string_view::npos;
+  return list.find(" " + lowercase(utf8_of(file.extension())) + " ") != std::string_view::npos;
 }
 
 std::vector<fs::path> files_below(const char* op, const fs::path& folder) {
@@ -98,18 +99,18 @@ std::vector<fs::path> files_below(const char* op, const fs::path& folder) {
                                         error);
   for (; !error && each != fs::end(each); each.increment(error)) {
     const fs::path& path = each->path();
-    const std::string name = path.filename().string();
+    const std::string name = utf8_of(path.filename());
     if (each.depth() > 16)
-      fail(op, path.string(), " lies over 16 folders deep; does a link lead in a circle?");
+      fail(op, utf8_of(path), " lies over 16 folders deep; does a link lead in a circle?");
     if (name.starts_with('.') || name == "__MACOSX") {
       each.disable_recursion_pending();
     } else if (has_extension(path, " .png .jpg .jpeg .jfif ")) {
       files.push_back(path);
     } else if (has_extension(path, " .avif .bmp .gif .heic .pgm .ppm .tif .tiff .webp ")) {
-      fail(op, path.string(), " is neither a PNG nor a JPEG; convert it, or move it away");
+      fail(op, utf8_of(path), " is neither a PNG nor a JPEG; convert it, or move it away");
     }
   }
-  if (error) fail(op, "cannot read ", folder.string(), ": ", error.message());
+  if (error) fail(op, "cannot read ", utf8_of(folder), ": ", error.message());
   std::ranges::sort(files);
   return files;
 }
@@ -131,13 +132,13 @@ std::vector<fs::path> image_files(const fs::path& folder) {
 ImageFolder read_image_folder(const fs::path& folder, const ImageOptions& options) {
   const char* op = "read_image_folder";
   ImageFolder set{.files = files_below(op, folder)};
-  if (set.files.empty()) fail(op, folder.string(), " holds no PNG or JPEG file");
+  if (set.files.empty()) fail(op, utf8_of(folder), " holds no PNG or JPEG file");
   std::vector<std::string> names;
   std::map<std::string, int64_t> places;
   for (const fs::path& file : set.files) {
     const fs::path inside = file.lexically_relative(folder);
     if (!inside.has_parent_path())
-      fail(op, file.string(),
+      fail(op, utf8_of(file),
            " has no class; put each image in a folder that is named for its class");
     places.emplace(names.emplace_back(composed(inside.begin()->string())), 0);
   }
@@ -151,7 +152,7 @@ ImageFolder read_image_folder(const fs::path& folder, const ImageOptions& option
     });
   };
   if (has_class(" train training ") && has_class(" test testing val valid validation "))
-    fail(op, folder.string(),
+    fail(op, utf8_of(folder),
          " holds the parts of a data set, and not its classes; read one of them");
   std::vector<int64_t> labels;
   labels.reserve(names.size());

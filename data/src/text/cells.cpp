@@ -1,9 +1,9 @@
 #include "text/cells.h"
 
+#include <fast_float/fast_float.h>
+
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <clocale>
 #include <cmath>
 #include <cstdlib>
 
@@ -20,12 +20,10 @@ std::string_view without_sign(std::string_view cell) {
 std::optional<double> rounded(std::string_view cell) {
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   double value = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
+  const auto [end, error] = fast_float::from_chars(cell.data(), cell.data() + cell.size(), value);
   if (error == std::errc::invalid_argument || end != cell.data() + cell.size()) return {};
-  if (error == std::errc()) return std::isfinite(value) ? std::optional(value) : std::nullopt;
-  // from_chars does not tell too small from too large.
-  static auto* const plain_locale = newlocale(LC_ALL_MASK, "C", nullptr);
-  return strtod_l(std::string(cell).c_str(), nullptr, plain_locale);
+  return std::isfinite(value) || cell.find_first_of("nN") == cell.npos ? std::optional(value)
+                                                                       : std::nullopt;
 }
 
 std::string comma_as_point(std::string_view cell) {

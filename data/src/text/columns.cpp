@@ -1,13 +1,12 @@
 #include "text/columns.h"
 
-#include <iconv.h>
 #include <reel/internal/read_file.h>
+#include <reel/internal/system.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <memory>
 
 #include "text/cells.h"
+#include "text/encodings.h"
 #include "text/unicode.h"
 
 namespace reel::detail::table {
@@ -16,27 +15,6 @@ namespace {
 constexpr const char* advice_on_encodings =
     "save it as CSV in UTF-8, or name its encoding (reel-train's --encoding), such as latin1, "
     "cp1252 or utf-16";
-
-std::string decoded(const char* op, const std::filesystem::path& path, std::string bytes,
-                    const std::string& encoding) {
-  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
-  if (reinterpret_cast<intptr_t>(opened) == -1)
-    fail(op, "there is no encoding \"", encoding, "\"; `iconv -l` lists them");
-  const std::unique_ptr<void, int (*)(iconv_t)> decoder(opened, iconv_close);
-  std::string text, piece(1 << 16, '\0');
-  text.reserve(bytes.size());
-  char* in = bytes.data();
-  for (size_t left = bytes.size(); left > 0;) {
-    char* out = piece.data();
-    size_t room = piece.size();
-    const bool is_bad = iconv(opened, &in, &left, &out, &room) == SIZE_MAX && errno != E2BIG;
-    text.append(piece.data(), out);
-    if (is_bad)
-      fail(op, path.string(), " line ", std::ranges::count(text, '\n') + 1, " is not valid ",
-           encoding, "; ", advice_on_encodings);
-  }
-  return text;
-}
 
 }  // namespace
 
@@ -49,10 +27,18 @@ void require_form(const char* op, char decimal_mark, int64_t header_line) {
 std::string text_in(const char* op, const std::filesystem::path& path,
                     const std::string& encoding) {
   std::string text = read_file(op, path);
-  if (encoding != "UTF-8" || !is_ascii(text)) text = decoded(op, path, std::move(text), encoding);
+  bool is_valid = encoding == "UTF-8" || recode_as_utf8(op, text, encoding);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (encoding == "UTF-8" && !is_ascii(text)) {
+    const size_t length = length_of_utf8(text);
+    is_valid = length == text.size();
+    text.resize(length);
+  }
+  if (!is_valid)
+    fail(op, utf8_of(path), " line ", std::ranges::count(text, '\n') + 1, " is not valid ",
+         encoding, "; ", advice_on_encodings);
   if (text.find('\0') != std::string::npos)
-    fail(op, path.string(), " is no text in ", encoding, " (UTF-16, or a spreadsheet?); ",
+    fail(op, utf8_of(path), " is no text in ", encoding, " (UTF-16, or a spreadsheet?); ",
          advice_on_encodings);
   return text;
 }

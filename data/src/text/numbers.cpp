@@ -1,6 +1,7 @@
 #include "text/numbers.h"
 
-#include <charconv>
+#include <fast_float/fast_float.h>
+
 #include <cmath>
 
 #include "text/amounts.h"
@@ -17,7 +18,7 @@ std::optional<double> plain_number(std::string_view cell, char mark) {
 /// The usual cell, with no call in between. Large tables spend most of their time here.
 bool read_plain(std::string_view cell, double& out) {
   double value = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
+  const auto [end, error] = fast_float::from_chars(cell.data(), cell.data() + cell.size(), value);
   if (error != std::errc() || end != cell.data() + cell.size() || !std::isfinite(value))
     return false;
   out = value;

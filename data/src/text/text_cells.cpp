@@ -1,6 +1,7 @@
 #include "text/text_cells.h"
 
 #include <reel/internal/read_file.h>
+#include <reel/internal/system.h>
 
 #include "text/cells.h"
 #include "text/census.h"
@@ -80,7 +81,7 @@ TextCells detail::table::read_cells(const char* op, const std::filesystem::path&
   require_form(op, options.decimal_mark, options.header_line);
   if (options.no_header && options.header_line > 0)
     fail(op, "no_header and header_line exclude each other");
-  const std::string name = file.string(), text = text_in(op, file, options.encoding);
+  const std::string name = utf8_of(file), text = text_in(op, file, options.encoding);
   const Dialect dialect = dialect_of(text);
   Records records(text, dialect.separator);
   known.header_line = options.header_line;

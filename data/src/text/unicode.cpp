@@ -39,10 +39,15 @@ std::vector<utf8proc_int32_t> code_points(std::string_view text) {
 
 }  // namespace
 
-bool is_ascii(std::string_view text) {
-  unsigned char bits = 0;
-  for (const char c : text) bits |= static_cast<unsigned char>(c);
-  return bits < 0x80;
+size_t length_of_utf8(std::string_view text) {
+  size_t done = 0;
+  for (utf8proc_int32_t point = 0; done < text.size();) {
+    const auto length =
+        utf8proc_iterate(code_units(text) + done, std::ssize(text.substr(done)), &point);
+    if (length < 0) break;
+    done += static_cast<size_t>(length);
+  }
+  return done;
 }
 
 std::string composed(std::string_view text) {

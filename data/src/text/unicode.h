@@ -6,7 +6,14 @@
 
 namespace reel::detail::table {
 
-bool is_ascii(std::string_view text);
+inline bool is_ascii(std::string_view text) {
+  unsigned char bits = 0;
+  for (const char c : text) bits |= static_cast<unsigned char>(c);
+  return bits < 0x80;
+}
+
+/// The number of bytes before the first that is not UTF-8.
+size_t length_of_utf8(std::string_view text);
 /// In Unicode's normal form C, so that an accent is the same however it was typed. Bytes that are
 /// not UTF-8 stay as they are.
 std::string composed(std::string_view text);

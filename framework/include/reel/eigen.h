@@ -65,12 +65,11 @@ class EigenMap
       if (x.numel > 0 && x.sizes[axis] > 1 && x.strides[axis] == 0)
         return mappable(detail::packed_copy(op, tensor));
     }
-    return {tensor.detach(),
-            x.rank > 0 ? x.sizes[0] : 1,
-            x.rank > 1 ? x.sizes[1] : 1,
-            x.rank > 0 ? x.strides[0] : 1,
-            x.rank > 1 ? x.strides[1] : 1,
-            x.as<const T>()};
+    const auto along = [&](const int64_t* values, int axis) {
+      return static_cast<Eigen::Index>(axis < x.rank ? values[axis] : 1);
+    };
+    return {tensor.detach(),     along(x.sizes, 0),   along(x.sizes, 1),
+            along(x.strides, 0), along(x.strides, 1), x.as<const T>()};
   }
 
   Tensor owner_;

@@ -35,7 +35,7 @@ void* allocate_on_gpu(int device, int64_t bytes);
 [[gnu::always_inline]] inline Array* new_array(int64_t numel, DType dtype, int device) {
   const int64_t bytes = numel * static_cast<int64_t>(size_of(dtype));
   const bool follows = device < 0 && bytes > inline_bytes;
-  const size_t block_bytes = header_bytes + (follows ? static_cast<size_t>(bytes) : 0);
+  const size_t block_bytes = header_bytes + (follows ? addressable(bytes) : 0);
   const int size_class = size_class_of(block_bytes);
   auto* array = new (take_block(size_class, block_bytes)) Array;
   array->size_class = static_cast<int16_t>(size_class);

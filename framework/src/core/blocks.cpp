@@ -1,6 +1,7 @@
 #include <reel/detail/fail.h>
 #include <reel/internal/blocks.h>
-#include <sys/mman.h>
+#include <reel/internal/builtins.h>
+#include <reel/internal/system.h>
 
 #include <algorithm>
 #include <atomic>
@@ -40,7 +41,7 @@ class SharedCache {
     void* block = pop(size_class);
     if (block) {
       lend(bytes_of_class(size_class));
-      __builtin_prefetch(lists_[size_class]);  // a long tape takes it next
+      REEL_PREFETCH(lists_[size_class]);  // a long tape takes it next
     }
     return block;
   }
@@ -94,7 +95,7 @@ class SharedCache {
       for (int each = 0; each < size_class_count; ++each) {
         if (lists_[each] && (stalest < 0 || last_use_[each] < last_use_[stalest])) stalest = each;
       }
-      while (bytes_ > limit && lists_[stalest]) std::free(pop(stalest));
+      while (bytes_ > limit && lists_[stalest]) system::free_block(pop(stalest));
     }
   }
 
@@ -107,11 +108,8 @@ class SharedCache {
 
 constinit SharedCache shared_cache;
 
-/// A large block asks for huge pages, which spare it most page faults and TLB misses.
 void* from_system(size_t bytes) {
-  constexpr size_t page = 4096, large = size_t{4} << 20;
-  void* block = std::aligned_alloc(bytes < large ? block_alignment : page, bytes);
-  if (block && bytes >= large) madvise(block, bytes, MADV_HUGEPAGE);
+  void* block = system::allocate_block(block_alignment, bytes);
   if (block) shared_cache.count_new(bytes);
   return block;
 }
@@ -165,6 +163,10 @@ void* take_shared_block(int size_class) {
   if (void* block = from_system(bytes)) return block;
   release_cached_memory(cpu);
   if (void* block = from_system(bytes)) return block;
+  refuse_block(static_cast<int64_t>(bytes));
+}
+
+void refuse_block(int64_t bytes) {
   fail<OutOfMemory>("allocate", "out of memory on cpu: needs ", bytes, " bytes");
 }
 

@@ -5,8 +5,8 @@
 // cell's lock, takes the ownership away, and waits for the owner's present section to end. From
 // then on each thread copies or replaces the tensor under the lock, so its elements never change. A
 // thread that turns out to be the only user becomes the owner, after a longer trial each time.
-#include <pthread.h>
 #include <reel/internal/cell.h>
+#include <reel/internal/system.h>
 #include <reel/internal/transaction.h>
 
 #include <thread>
@@ -49,7 +49,10 @@ void await_end_of_section(const CellUser& owner) {
 CellUser* enrol_cell_user() {
   static constinit thread_local bool has_asked = false;
   if (modes.cell_user || std::exchange(has_asked, true)) return modes.cell_user;
-  [[maybe_unused]] static const int status = pthread_atfork(nullptr, nullptr, forget_other_threads);
+  [[maybe_unused]] static const bool has_hook = [] {
+    system::at_fork(nullptr, nullptr, forget_other_threads);
+    return true;
+  }();
   for (CellUser& user : cell_users) {
     if (user.is_taken.exchange(true)) continue;
     at_thread_end([] { std::exchange(modes.cell_user, nullptr)->is_taken = false; });

@@ -13,9 +13,10 @@ int64_t count_of(const char* op, const Shape& shape) {
   int64_t count = 1, extent = 1;
   for (const int64_t size : shape) {
     if (size < 0) fail(op, "needs sizes of at least 0, got shape ", shape);
-    if (__builtin_mul_overflow(extent, std::max<int64_t>(size, 1), &extent) || extent > limit) {
+    const bool may_be_large = (extent | size) >> 28 != 0;  // which spares most calls a division
+    if (may_be_large && size > limit / extent)
       fail(op, "shape ", shape, " has too many elements; the limit is 2^56");
-    }
+    extent *= std::max<int64_t>(size, 1);
     count *= size;
   }
   return count;

@@ -1,6 +1,6 @@
 #include "core/lifetime.h"
 
-#include <pthread.h>
+#include <reel/internal/system.h>
 
 #include <array>
 #include <atomic>
@@ -33,27 +33,31 @@ class CleanUps {
 constinit thread_local CleanUps thread_clean_ups;
 constinit CleanUps library_clean_ups;
 
-// A key can be deleted, which withdraws its destructor from all threads. C++ has no such thing for
-// a thread-local object.
-pthread_key_t thread_end_key;
-constinit std::atomic<bool> has_thread_end_key = false;
-
-// The low priority puts this after the destructors of static objects.
-[[gnu::destructor(101)]] void unload_library() {
+void unload_library() {
   thread_clean_ups.run();
   library_clean_ups.run();
-  if (has_thread_end_key.exchange(false)) pthread_key_delete(thread_end_key);
+  system::forget_thread_ends();
 }
+
+// Each of these comes after the destructors of static objects.
+#if defined(__GNUC__) && !defined(__APPLE__)
+[[gnu::destructor(101)]] void unload_last() { unload_library(); }
+#else
+struct Unloader {
+  ~Unloader() { unload_library(); }
+};
+#ifdef __APPLE__
+[[gnu::init_priority(101)]]
+#else
+#pragma init_seg(lib)
+#endif
+const Unloader unloader;
+#endif
 
 }  // namespace
 
 bool at_thread_end(CleanUp clean_up) {
-  [[maybe_unused]] static const bool has_tried = [] {
-    const auto end_thread = [](void* clean_ups) { static_cast<CleanUps*>(clean_ups)->run(); };
-    has_thread_end_key = pthread_key_create(&thread_end_key, end_thread) == 0;
-    return true;
-  }();
-  return has_thread_end_key && pthread_setspecific(thread_end_key, &thread_clean_ups) == 0 &&
+  return system::call_at_thread_end([] { thread_clean_ups.run(); }) &&
          thread_clean_ups.add(clean_up);
 }
 

@@ -1,7 +1,7 @@
 // A lock for process-wide state.
 #pragma once
 
-#include <pthread.h>
+#include <reel/internal/system.h>
 
 #include <mutex>
 
@@ -14,8 +14,8 @@ template <class Owner>
 std::mutex& process_mutex() {
   static std::mutex& mutex = []() -> std::mutex& {
     static NeverDestroyed<std::mutex> storage;
-    pthread_atfork([] { storage.value.lock(); }, [] { storage.value.unlock(); },
-                   [] { storage.value.unlock(); });
+    system::at_fork([] { storage.value.lock(); }, [] { storage.value.unlock(); },
+                    [] { storage.value.unlock(); });
     return storage.value;
   }();
   return mutex;

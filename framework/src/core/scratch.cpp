@@ -20,7 +20,7 @@ constinit std::array<ReserveSlot, 1024> reserve_slots;
 /// An id is a number or an address on every system, and is never 0.
 size_t number_of_this_thread() {
   const std::thread::id id = std::this_thread::get_id();
-  static_assert(sizeof id <= sizeof(size_t));
+  static_assert(sizeof id <= sizeof(size_t) && std::is_trivially_copyable_v<std::thread::id>);
   size_t number = 0;
   std::memcpy(&number, &id, sizeof id);
   return number;

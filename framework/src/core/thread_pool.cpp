@@ -1,21 +1,26 @@
 #include "core/thread_pool.h"
 
-#include <pthread.h>
 #include <reel/detail/fail.h>
+#include <reel/internal/builtins.h>
 #include <reel/internal/scratch.h>
-#include <sched.h>
+#include <reel/internal/system.h>
 
 #include <atomic>
 #include <cfenv>
 #include <chrono>
+#include <condition_variable>
 #include <exception>
+#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "core/cpu_quota.h"
 #include "core/lifetime.h"
+
+#if defined(__x86_64__) || defined(_M_X64)
+#include <xmmintrin.h>
+#endif
 
 namespace reel {
 namespace detail {
@@ -25,20 +30,56 @@ constexpr int max_threads = 1024;
 
 std::atomic<int> chosen_threads = 0;
 
+/// A thread's rounding and flush-to-zero. MinGW's `fesetenv` leaves out those of the SIMD unit.
+struct FloatMode {
+#if defined(__x86_64__) || defined(_M_X64)
+  void read() { mode = _mm_getcsr(); }
+  void apply() const { _mm_setcsr(mode); }
+  unsigned mode = 0;
+#else
+  void read() { std::fegetenv(&mode); }
+  void apply() const { std::fesetenv(&mode); }
+  std::fenv_t mode{};
+#endif
+};
+
 /// Spins for a moment, since the next event is usually near. False when it is time to sleep.
 bool spin_until(const auto& happened) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(150);
   do {
     for (int i = 0; i < 64; ++i) {
       if (happened()) return true;
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      REEL_PAUSE();
     }
-    sched_yield();  // another process may need this core, or the thread that is waited for
+    std::this_thread::yield();  // another process may need this core, or the thread that is waited
+                                // for
   } while (std::chrono::steady_clock::now() < deadline);
   return false;
 }
+
+/// Where threads sleep until something has happened. `std::atomic::wait` would do, but GCC 12's
+/// loses wake-ups on systems with no futex.
+class Sleepers {
+ public:
+  void sleep_until(const auto& happened) {
+    std::unique_lock lock(mutex_);
+    ++count_;
+    woken_.wait(lock, happened);
+    --count_;
+  }
+  /// To be called once it has.
+  void wake() {
+    if (count_ == 0) return;
+    std::unique_lock{mutex_}.unlock();  // so that none is between its test and its sleep
+    woken_.notify_all();
+  }
+  [[nodiscard]] bool is_empty() const { return count_.load(std::memory_order_relaxed) == 0; }
+
+ private:
+  std::atomic<int> count_ = 0;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+};
 
 /// Runs one job at a time. The caller claims tasks too, so it never waits for a worker to start.
 class Pool {
@@ -49,13 +90,12 @@ class Pool {
     hire(num_threads() - 1);
     task_ = task;
     context_ = context;
-    fegetmode(&float_mode_);
+    float_mode_.read();
     unfinished_.store(count, std::memory_order_relaxed);
     offer(count);
     while (const std::optional<int> k = claim(true)) perform(*k);
-    if (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
-      for (int left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
-    }
+    const auto is_finished = [&] { return unfinished_ == 0; };
+    if (!spin_until(is_finished)) waiting_caller_.sleep_until(is_finished);
     const std::exception_ptr error = std::exchange(error_, nullptr);
     failed_.clear();
     busy_.store(false, std::memory_order_release);
@@ -82,16 +122,14 @@ class Pool {
     if (try_to_own()) dismiss_all();
   }
 
-  [[nodiscard]] bool is_awake() const {
-    return sleepers_.load(std::memory_order_relaxed) == 0 && hired_ > 0;
-  }
+  [[nodiscard]] bool is_awake() const { return idle_workers_.is_empty() && hired_ > 0; }
 
  private:
   bool try_to_own() { return !busy_.exchange(true, std::memory_order_acquire); }
 
   void offer(int count) {
     unclaimed_ = static_cast<uint32_t>(count);
-    unclaimed_.notify_all();
+    idle_workers_.wake();
   }
 
   /// The caller takes tasks from the front and workers from the back, so that from one kernel to
@@ -112,11 +150,12 @@ class Pool {
     } catch (...) {
       if (!failed_.test_and_set()) error_ = std::current_exception();
     }
-    if (--unfinished_ == 0) unfinished_.notify_one();
+    if (--unfinished_ == 0) waiting_caller_.wake();
   }
 
   void hire(int wanted) {
     if (hired_ > wanted) dismiss_all();
+    if (hired_ < wanted) system::prepare_for_workers();
     try {
       for (; hired_ < wanted; ++hired_) workers_.emplace_back(&Pool::serve, this);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -133,15 +172,14 @@ class Pool {
   }
 
   void serve() {
+    const auto has_work = [&] { return unclaimed_ != 0; };
     for (;;) {
       if (const std::optional<int> k = claim(false)) {
         if (!task_) return;
-        fesetmode(&float_mode_);
+        float_mode_.apply();
         perform(*k);
-      } else if (!spin_until([&] { return unclaimed_.load() != 0; })) {
-        ++sleepers_;
-        unclaimed_.wait(0);
-        --sleepers_;
+      } else if (!spin_until(has_work)) {
+        idle_workers_.sleep_until(has_work);
       }
     }
   }
@@ -150,20 +188,21 @@ class Pool {
   void (*task_)(const void*, int) = nullptr;
   const void* context_ = nullptr;
   // Rounding and flush-to-zero are a thread's own, and no result may depend on who ran a task.
-  femode_t float_mode_{};
+  FloatMode float_mode_;
   alignas(64) std::atomic<int> unfinished_ = 0;
   std::atomic<bool> busy_ = false, is_closed_ = false;
   std::atomic_flag failed_;
   std::exception_ptr error_;
   std::vector<std::thread> workers_;
-  alignas(64) std::atomic<int> hired_ = 0, sleepers_ = 0;
+  alignas(64) std::atomic<int> hired_ = 0;
+  Sleepers idle_workers_, waiting_caller_;
 };
 
 /// A forked child has none of its parent's workers, and starts anew.
 Pool& pool() {
   static Pool& instance = []() -> Pool& {
     static NeverDestroyed<Pool> storage;
-    pthread_atfork(nullptr, nullptr, [] { new (&storage.value) Pool; });
+    system::at_fork(nullptr, nullptr, [] { new (&storage.value) Pool; });
     at_unload([] { storage.value.close(); });
     return storage.value;
   }();
@@ -201,12 +240,7 @@ void set_num_threads(int count) {
 
 int num_threads() {
   if (const int chosen = detail::chosen_threads.load(std::memory_order_relaxed)) return chosen;
-  static const int available = [] {
-    cpu_set_t cpus;
-    const int allowed = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-    // Threads beyond a quota use it up early, and then all stand still until the next period.
-    return std::min(allowed, detail::cpu_quota("/").value_or(allowed));
-  }();
+  static const int available = detail::system::usable_cpus();
   return available;
 }
 

@@ -1,8 +1,7 @@
 #include "cpu/lapack.h"
 
-#include <dlfcn.h>
 #include <reel/internal/scratch.h>
-#include <sys/mman.h>
+#include <reel/internal/system.h>
 
 #include <cfloat>
 #include <cmath>
@@ -14,21 +13,6 @@
 
 namespace reel::detail::host {
 namespace {
-
-/// It is loaded when it is first needed, so other programs pay nothing for it. It gets a namespace
-/// of its own, or a later request of the program for a library of that name would be given this
-/// one.
-void* lapack_library() {
-  static void* const library = []() -> void* {
-    // OpenBLAS maps a large buffer, and hangs if it cannot.
-    constexpr size_t needed = size_t{256} << 20;
-    void* const probe =
-        mmap(nullptr, needed, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (probe == MAP_FAILED || munmap(probe, needed) != 0 || REEL_LAPACK[0] == 0) return nullptr;
-    return dlmopen(LM_ID_NEWLM, REEL_LAPACK, RTLD_LAZY | RTLD_LOCAL);
-  }();
-  return library;
-}
 
 struct Lapack;  // which owns a mutex
 
@@ -47,7 +31,7 @@ auto by_address(const A& argument) {
 template <class T>
 bool call_lapack(const char* name, const auto&... arguments) {
   const std::string symbol = (sizeof(T) == 4 ? "s" : "d") + std::string(name) + "_";
-  void* const address = lapack_library() ? dlsym(lapack_library(), symbol.c_str()) : nullptr;
+  void* const address = system::symbol_of_lapack(symbol.c_str());
   if (!address) return false;
   int status = 0;
   // A LAPACK that starts no threads of its own also has no locks around its buffers.
@@ -160,7 +144,7 @@ bool decompose_by_lapack(Prim prim, const T* a, int64_t m, int64_t n, T* result)
   // Below these sizes its calls cost more than they gain. It counts its work space in 32 bits.
   const int64_t k = std::min(m, n), least = prim == Prim::qr ? 24 : prim == Prim::eigh ? 16 : 8;
   if ((prim != Prim::eigh && prim != Prim::svd && prim != Prim::qr) || k < least ||
-      m * n > 1 << 27 || !lapack_library() ||
+      m * n > 1 << 27 || !system::symbol_of_lapack("dgesdd_") ||
       !std::isfinite(real_loops<T>(simd()).largest_size(a, m * n)))
     return false;
   if (prim == Prim::qr) return lapack_qr(a, m, n, result);

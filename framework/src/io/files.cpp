@@ -1,5 +1,6 @@
 #include <reel/files.h>
 #include <reel/internal/read_file.h>
+#include <reel/internal/system.h>
 
 #include <algorithm>
 #include <cctype>
@@ -13,11 +14,11 @@ namespace {
 using namespace detail;
 
 bool is_npz(const char* op, const std::filesystem::path& path) {
-  std::string extension = path.extension().string();
+  std::string extension = utf8_of(path.extension());
   std::ranges::transform(extension, extension.begin(),
                          [](unsigned char c) { return std::tolower(c); });
   if (extension != ".npz" && extension != ".safetensors") {
-    fail(op, path.string(), " must end in .safetensors or .npz",
+    fail(op, utf8_of(path), " must end in .safetensors or .npz",
          extension == ".npy" ? join("; use ", op, "_npy") : "");
   }
   return extension == ".npz";
@@ -30,7 +31,7 @@ void save(const std::filesystem::path& path, const StateDict& tensors, const Met
     if (!tensor.defined()) fail("save", "the tensor \"", name, "\" is undefined");
   }
   if (!is_npz("save", path)) return write_safetensors(path, tensors, metadata);
-  if (!metadata.empty()) fail("save", path.string(), " cannot hold metadata; use .safetensors");
+  if (!metadata.empty()) fail("save", utf8_of(path), " cannot hold metadata; use .safetensors");
   write_npz(path, tensors);
 }
 

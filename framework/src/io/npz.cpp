@@ -1,4 +1,6 @@
 // .npz: a ZIP archive of .npy files.
+#include <reel/internal/system.h>
+
 #include <zip.h>
 
 #include <deque>
@@ -15,7 +17,7 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 class MemberSource final : public Source {
  public:
   MemberSource(const std::filesystem::path& path, zip_t* archive, const zip_stat_t& member)
-      : Source("load", join(path.string(), ": \"", member.name, "\"")),
+      : Source("load", join(utf8_of(path), ": \"", member.name, "\"")),
         file_(zip_fopen_index(archive, member.index, 0), zip_fclose),
         remaining_(member.size) {
     if (!file_) refuse("cannot be read: ", zip_strerror(archive));
@@ -39,15 +41,15 @@ class MemberSource final : public Source {
 
 /// The archive's directory, once the sizes in it are known to be within bounds.
 std::vector<zip_stat_t> members_of(const FileSource& file, size_t file_bytes, zip_t* archive) {
-  constexpr size_t deflate_ratio = 1032;  // the most that it can compress
+  constexpr uint64_t deflate_ratio = 1032;  // the most that it can compress
   std::vector<zip_stat_t> members;
-  size_t credit = file_bytes * deflate_ratio, expanded = 0;
+  uint64_t credit = file_bytes * deflate_ratio, expanded = 0;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); ++i) {
     zip_stat_t& member = members.emplace_back();
     if (zip_stat_index(archive, static_cast<zip_uint64_t>(i), 0, &member) != 0)
       file.refuse("is damaged: ", zip_strerror(archive));
     const bool is_stored = member.comp_method == ZIP_CM_STORE;
-    if (member.size > (is_stored ? std::min(credit, file_bytes) : credit))
+    if (member.size > (is_stored ? std::min<uint64_t>(credit, file_bytes) : credit))
       file.refuse("is damaged: \"", member.name, "\" claims more than the file can hold");
     credit -= member.size;
     expanded += is_stored ? 0 : member.size;
@@ -92,7 +94,7 @@ void write_npz(const std::filesystem::path& path, const StateDict& tensors) {
                   zip_discard);
   const auto check = [&](bool succeeded) {
     if (succeeded) return;
-    fail("save", "cannot write ", path.string(), ": ",
+    fail("save", "cannot write ", utf8_of(path), ": ",
          archive ? zip_strerror(archive.get()) : "out of memory");
   };
   check(archive != nullptr);

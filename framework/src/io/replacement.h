@@ -27,8 +27,9 @@ class Replacement {
   enum class Method { stream, rename, copy };
 
   void check(bool succeeded) const;
+  // POSIX systems alone have these four.
   void open_stream(int descriptor);
-  bool open_temporary(const std::filesystem::path& folder, mode_t mode);
+  bool open_temporary(const std::filesystem::path& folder, unsigned mode);
   bool rename_into_place();
   void copy_into_place();
 

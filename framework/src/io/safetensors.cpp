@@ -1,4 +1,6 @@
 // safetensors: the header's length in 8 bytes, a JSON header, then all elements with no gaps.
+#include <reel/internal/system.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -60,12 +62,12 @@ void write_safetensors(const std::filesystem::path& path, const StateDict& tenso
   try {
     text = header.dump();
   } catch (const json::type_error&) {
-    fail("save", "names and metadata in ", path.string(), " must be valid UTF-8");
+    fail("save", "names and metadata in ", utf8_of(path), " must be valid UTF-8");
   }
   text.append(-text.size() % 8, ' ');
   const uint64_t length = text.size();
   if (length > longest_header)
-    fail("save", "the header of ", path.string(), " would be over ", longest_header, " bytes");
+    fail("save", "the header of ", utf8_of(path), " would be over ", longest_header, " bytes");
   Replacement file("save", path);
   file.write({reinterpret_cast<const char*>(&length), sizeof length});
   file.write(text);

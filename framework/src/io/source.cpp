@@ -1,4 +1,5 @@
 #include <reel/internal/source.h>
+#include <reel/internal/system.h>
 
 #include <reel/detail/foreign.h>
 #include <reel/internal/checks.h>
@@ -64,7 +65,9 @@ std::string Source::read_text(const std::string& what, size_t count) {
 }
 
 size_t Source::bytes_of(const Shape& shape, StoredType stored) const {
-  return static_cast<size_t>(count_of(join(op_, ": ", name_).c_str(), shape)) * stored.bytes;
+  const uint64_t bytes =
+      static_cast<uint64_t>(count_of(join(op_, ": ", name_).c_str(), shape)) * stored.bytes;
+  return static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX));
 }
 
 Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredType stored) {
@@ -90,15 +93,20 @@ Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredTy
 }
 
 FileSource::FileSource(const char* op, const std::filesystem::path& path)
-    : SizedSource(op, path.string()), file_(open_for_reading(op, path)) {
-  const off_t size = lseek(file_.get(), 0, SEEK_END);
-  if (size < 0 || lseek(file_.get(), 0, SEEK_SET) != 0)
-    refuse("cannot be read: ", std::strerror(errno));
+    : SizedSource(op, utf8_of(path)), file_(open_for_reading(op, path)) {
+  const int64_t size = seek(file_, 0, SEEK_END);
+  if (size < 0 || seek(file_, 0, SEEK_SET) != 0) refuse("cannot be read: ", std::strerror(errno));
+  if (std::cmp_greater(size, SIZE_MAX)) refuse("is too large for the addresses of this system");
   remaining_ = static_cast<size_t>(size);
-  constexpr std::string_view pointer = "version https://git-lfs";
-  std::string start(pointer.size(), '\0');
-  if (pread(file_.get(), start.data(), start.size(), 0) > 0 && start == pointer)
+  if (starts_with("version https://git-lfs"))
     refuse("is a Git LFS pointer and not the data; run git lfs pull");
+}
+
+bool FileSource::starts_with(std::string_view bytes) const {
+  std::string start(bytes.size(), '\0');
+  read_up_to(file_, start.data(), start.size());
+  seek(file_, 0, SEEK_SET);
+  return start == bytes;
 }
 
 size_t FileSource::read(char* out, size_t count) {
@@ -110,12 +118,12 @@ size_t FileSource::read(char* out, size_t count) {
 
 void FileSource::skip(const std::string& what, size_t count) {
   require(what, count);
-  lseek(file_.get(), static_cast<off_t>(count), SEEK_CUR);
+  seek(file_, static_cast<int64_t>(count), SEEK_CUR);
   remaining_ -= count;
 }
 
 Descriptor FileSource::hand_over() {
-  lseek(file_.get(), 0, SEEK_SET);
+  seek(file_, 0, SEEK_SET);
   return std::move(file_);
 }
 

@@ -4,7 +4,7 @@
 
 template <class T>
 REEL_FN T log_gamma(T x) {
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || defined(_WIN32)
   return std::lgamma(x);
 #else
   int sign = 0;  // which std::lgamma would write to a global

@@ -1,8 +1,8 @@
-#include <pthread.h>
 #include <reel/internal/building_blocks.h>
 #include <reel/internal/cell.h>
 #include <reel/internal/checks.h>
 #include <reel/internal/observer.h>
+#include <reel/internal/system.h>
 #include <reel/ops.h>
 
 #include <cmath>
@@ -32,12 +32,14 @@ uint64_t scrambled(uint64_t x) {
 }
 
 void make_generator() {
-  [[maybe_unused]] static const int status =
-      pthread_atfork([] { ++thread_generator.forks; }, nullptr,
-                     [] {
-                       Generator& own = thread_generator;
-                       own.lineage = scrambled(own.lineage + std::exchange(own.forks, 0)) | 1;
-                     });
+  [[maybe_unused]] static const bool has_hooks = [] {
+    system::at_fork([] { ++thread_generator.forks; }, nullptr,
+                    [] {
+                      Generator& own = thread_generator;
+                      own.lineage = scrambled(own.lineage + std::exchange(own.forks, 0)) | 1;
+                    });
+    return true;
+  }();
   std::random_device entropy;
   thread_generator = {
       new Cell(tensor({static_cast<int64_t>(uint64_t{entropy()} << 32 | entropy()), int64_t{0}}),

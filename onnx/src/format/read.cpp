@@ -1,6 +1,7 @@
 // From bytes to messages. The numbers of the fields are those of onnx.proto.
 #include <reel/internal/checks.h>
 #include <reel/internal/read_file.h>
+#include <reel/internal/system.h>
 
 #include <algorithm>
 #include <charconv>
@@ -310,9 +311,9 @@ class Parser {
         read_tensor_at("its data", file, count_in(elements.place, "offset", 0), shape, stored);
     // Otherwise many tensors that name the same bytes could take any amount of memory.
     std::error_code ignored;
-    taken_[file.string()] += needed;
-    if (taken_[file.string()] / 4 > std::filesystem::file_size(file, ignored))
-      refuse("the tensors in ", file.string(), " take over 4 times its size");
+    taken_[utf8_of(file)] += needed;
+    if (taken_[utf8_of(file)] / 4 > std::filesystem::file_size(file, ignored))
+      refuse("the tensors in ", utf8_of(file), " take over 4 times its size");
     return value;
   }
 
@@ -326,7 +327,7 @@ class Parser {
         std::ranges::mismatch(folder, file).in1 != folder.end())
       refuse("its data must lie in the model's folder or below it, got \"", location, "\"");
     if (!std::filesystem::is_regular_file(file, error))
-      refuse("its data should be in ", file.string(), ", which is no file");
+      refuse("its data should be in ", utf8_of(file), ", which is no file");
     return file;
   }
 

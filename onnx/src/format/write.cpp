@@ -1,5 +1,6 @@
 // From messages to bytes. The numbers of the fields are those of onnx.proto.
 #include <reel/detail/foreign.h>
+#include <reel/internal/system.h>
 #include <reel/shaping.h>
 
 #include <protozero/pbf_writer.hpp>
@@ -104,7 +105,7 @@ void write_model(const std::filesystem::path& path, const ModelProto& model) {
   size_t weights = 0;
   for (const TensorProto& each : model.graph.initializers) weights += bytes_of(each.value);
   Writer writer;
-  if (weights > largest_message / 2) writer.data_name = path.filename().string() + ".data";
+  if (weights > largest_message / 2) writer.data_name = utf8_of(path.filename()) + ".data";
   Message out;
   out.add(1, ir_version).add(2, model.producer).add(7, writer.graph_message(model.graph));
   out.add(8, Message().add(1, "").add(2, model.opset));

@@ -1,6 +1,7 @@
 #include <reel/detail/thread_state.h>
 #include <reel/internal/observer.h>
 #include <reel/internal/read_file.h>
+#include <reel/internal/system.h>
 
 #include <algorithm>
 
@@ -118,14 +119,15 @@ Tensor Model::operator()(const Tensor& input) const {
 
 Model load(const std::filesystem::path& path) {
   return detail::within_memory("onnx::load", path, [](const std::filesystem::path& file) {
-    return loaded(file.string(), detail::read_file("onnx::load", file),
+    return loaded(detail::utf8_of(file), detail::read_file("onnx::load", file),
                   file.has_parent_path() ? file.parent_path() : ".");
   });
 }
 
 Model load(std::span<const std::byte> bytes) {
   return detail::within_memory("onnx::load", "the buffer", [&](const std::filesystem::path& name) {
-    return loaded(name.string(), {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, {});
+    return loaded(detail::utf8_of(name),
+                  {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, {});
   });
 }
 

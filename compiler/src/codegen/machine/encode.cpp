@@ -8,10 +8,17 @@
 namespace reel::detail::compiler::machine {
 namespace {
 
+// The code follows System V's convention, and on Windows a few instructions translate its calls.
+#ifdef _WIN32
+constexpr bool is_for_windows = true;
+#else
+constexpr bool is_for_windows = false;
+#endif
+
 /// The stack starts with room for the result and the three inputs of a call.
 constexpr int slot_bytes = 64, call_bytes = 4 * slot_bytes;
 /// No more than a page, so that the code cannot step over the guard page of a small stack.
-constexpr int most_stack_bytes = 4096;
+constexpr int most_stack_bytes = is_for_windows ? 3584 : 4096;
 
 void run_loop(char* slots, host::Loop loop, int64_t count) {
   const void* const inputs[] = {slots + slot_bytes, slots + 2 * slot_bytes, slots + 3 * slot_bytes};
@@ -28,6 +35,7 @@ class Encoder : Emitter {
     write_caller();
     out_.align(asmjit::AlignMode::kCode, 16);
     const size_t entry = out_.offset();
+    if (is_for_windows) write_entry_for_windows();
     out_.push(x86::rbp);
     out_.mov(x86::rbp, x86::rsp);
     out_.and_(x86::rsp, -slot_bytes);
@@ -68,6 +76,26 @@ class Encoder : Emitter {
     Vec result;
     Label start, back;
   };
+
+  /// Saves the registers that Windows lets no function change, and calls what follows.
+  void write_entry_for_windows() {
+    constexpr int first_saved = 6, saved_count = 10;
+    const Label body = out_.newLabel();
+    out_.push(x86::rdi);
+    out_.push(x86::rsi);
+    out_.sub(x86::rsp, 16 * saved_count);
+    for (int k = 0; k < saved_count; ++k)
+      out_.vmovups(x86::ptr(x86::rsp, 16 * k), x86::xmm(first_saved + k));
+    out_.mov(x86::rdi, x86::rcx);
+    out_.call(body);
+    for (int k = 0; k < saved_count; ++k)
+      out_.vmovups(x86::xmm(first_saved + k), x86::ptr(x86::rsp, 16 * k));
+    out_.add(x86::rsp, 16 * saved_count);
+    out_.pop(x86::rsi);
+    out_.pop(x86::rdi);
+    out_.ret();
+    out_.bind(body);
+  }
 
   /// It has the same length in either form, so it can be written again once the size is known.
   void write_frame(int32_t stack_bytes, bool spills_to_stack) {
@@ -282,9 +310,16 @@ class Encoder : Emitter {
     for (int k = 0; k < register_count_; ++k)
       out_.vmovups(x86::ptr(x86::rsp, k * bytes_), vector_register(bytes_, k));
     if (!is_scalar_) out_.vzeroupper();
-    out_.mov(x86::rsi, x86::rax);
+    constexpr int home_bytes = 32;  // which a callee on Windows may use
+    if (is_for_windows) {
+      out_.mov(x86::rcx, x86::rdi);
+      out_.mov(x86::r8, x86::rdx);
+      out_.sub(x86::rsp, home_bytes);
+    }
+    out_.mov(is_for_windows ? x86::rdx : x86::rsi, x86::rax);
     out_.mov(x86::rax, reinterpret_cast<intptr_t>(run_loop));
     out_.call(x86::rax);
+    if (is_for_windows) out_.add(x86::rsp, home_bytes);
     for (int k = 0; k < register_count_; ++k)
       out_.vmovups(vector_register(bytes_, k), x86::ptr(x86::rsp, k * bytes_));
     out_.add(x86::rsp, room);

@@ -10,8 +10,10 @@
 #include "core/lifetime.h"
 #include "core/process_lock.h"
 
+#ifdef __linux__
 /// cmake/MachineCode.cmake says why.
 extern "C" [[gnu::visibility("hidden")]] FILE* const reel_asmjit_stderr = stderr;
+#endif
 
 namespace reel::detail::compiler {
 namespace {

@@ -27,7 +27,8 @@ constexpr size_t bytes_of_class(int size_class) {
   return index < 16 ? 64 * (index + 1) : (index % 8 + 9) << (index / 8 + 5);
 }
 
-inline constexpr int size_class_count = size_class_of(size_t{1} << 62) + 1;
+inline constexpr size_t largest_block = SIZE_MAX / (sizeof(size_t) == 8 ? 4 : 2) + 1;
+inline constexpr int size_class_count = size_class_of(largest_block) + 1;
 inline constexpr int small_class_count = size_class_of(size_t{64} << 10) + 1;
 
 struct FreeBlock {
@@ -41,6 +42,14 @@ struct ThreadCache {
 };
 
 extern constinit thread_local ThreadCache thread_cache;
+
+/// Throws for more bytes than a system with addresses of 32 bits can give.
+[[noreturn]] void refuse_block(int64_t bytes);
+inline size_t addressable(int64_t bytes) {
+  if (sizeof(size_t) < 8 && static_cast<uint64_t>(bytes) >= largest_block - 1024)
+    refuse_block(bytes);
+  return static_cast<size_t>(bytes);
+}
 
 void* take_shared_block(int size_class);
 void return_shared_block(void* block, int size_class) noexcept;

@@ -1,9 +1,8 @@
 // Open files of the system, for the readers and the writer alike.
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <string_view>
 #include <utility>
@@ -20,9 +19,7 @@ class Descriptor {
     std::swap(number_, other.number_);
     return *this;
   }
-  ~Descriptor() {
-    if (is_open()) close(number_);
-  }
+  ~Descriptor();
 
   [[nodiscard]] bool is_open() const { return number_ >= 0; }
   [[nodiscard]] int get() const { return number_; }
@@ -38,16 +35,11 @@ Descriptor open_for_reading(const char* op, const std::filesystem::path& path);
 
 // The rest report a failure as the system does, with the cause in errno.
 
-/// A file starts with this while a save copies over it. The finished bytes lie beside it meanwhile,
-/// if its folder can be written, and `open_for_reading` takes them in its place.
-inline constexpr std::string_view unfinished_mark = "a save of this file was cut short";
-std::filesystem::path finished_copy_of(const std::filesystem::path& path);
-
+/// As `lseek`.
+int64_t seek(const Descriptor& file, int64_t offset, int origin);
 /// Fewer than `count` bytes only at the end of the file, or -1.
 int64_t read_up_to(const Descriptor& file, char* out, size_t count);
 /// A pipe that has lost its reader gives EPIPE, and no signal.
 bool write_all(const Descriptor& file, std::string_view bytes);
-/// From each file's position until `from` ends. More than `most` bytes give EFBIG.
-bool copy_all(const Descriptor& from, const Descriptor& to, size_t most = SIZE_MAX);
 
 }  // namespace reel::detail

@@ -3,6 +3,7 @@
 
 #include <reel/detail/fail.h>
 #include <reel/detail/visibility.h>
+#include <reel/internal/system.h>
 #include <reel/tensor.h>
 
 #include <filesystem>
@@ -15,6 +16,12 @@ namespace reel::detail {
 
 /// All the bytes of a file or a pipe.
 std::string read_file(const char* op, const std::filesystem::path& path);
+
+/// For a file, or text, that needs a library which this build of reel has been made without.
+[[noreturn]] inline void refuse_absent(const char* op, const std::string& what,
+                                       const char* option) {
+  fail(op, what, " needs a reel that is built with ", option, "=ON");
+}
 
 /// How a file stores one element.
 struct StoredType {
@@ -37,7 +44,7 @@ auto within_memory(const char* op, const std::filesystem::path& path, const auto
   try {
     return read(path);
   } catch (const std::bad_alloc&) {
-    fail(op, path.string(), " cannot be read: out of memory");
+    fail(op, utf8_of(path), " cannot be read: out of memory");
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <reel/detail/pooled_list.h>
 #include <reel/detail/visibility.h>
+#include <reel/internal/blocks.h>
 
 #include <atomic>
 #include <cstdint>
@@ -63,7 +64,7 @@ class Scratch {
 
   /// For one that has no elements yet.
   T* take(int64_t count) {
-    bytes_ = static_cast<size_t>(count) * sizeof(T);
+    bytes_ = addressable(count * static_cast<int64_t>(sizeof(T)));
     reserve_ = ScratchReserve::in_use();
     return data_ = static_cast<T*>(reserve_ ? reserve_->take(bytes_) : take_pooled(bytes_));
   }

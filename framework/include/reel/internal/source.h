@@ -13,7 +13,7 @@ namespace reel::detail {
 
 /// What the compressed parts of one file may expand to, so that a small file cannot take all
 /// memory.
-inline constexpr size_t most_decompressed = size_t{16} << 30;
+inline constexpr uint64_t most_decompressed = uint64_t{16} << 30;
 
 class Source {
  public:
@@ -71,6 +71,8 @@ class FileSource final : public SizedSource {
   /// Refuses a Git LFS pointer too.
   FileSource(const char* op, const std::filesystem::path& path);
   size_t read(char* out, size_t count) override;
+  /// To be asked before any `read`.
+  [[nodiscard]] bool starts_with(std::string_view bytes) const;
   void skip(const std::string& what, size_t count);
   /// The open file, at its start, for a library that reads it by itself. No `read` may follow.
   Descriptor hand_over();

@@ -87,9 +87,10 @@ struct Pack {
 /// x itself, but the compiler cannot fuse the product that it is into a sum that follows.
 template <class T>
 HWY_INLINE Pack<T> rounded(Pack<T> x) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if HWY_COMPILER_MSVC  // which fuses nothing
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm("" : "+v"(x.raw.raw));
-#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+#elif HWY_ARCH_ARM_A64
   asm("" : "+w"(x.raw.raw));
 #endif
   return x;

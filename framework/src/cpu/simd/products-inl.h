@@ -20,7 +20,7 @@ constexpr bool may_be_paired = HWY_TARGET == HWY_AVX3 && sizeof(T) == 4;
 // The instructions for bf16 are in assembly, since Highway 1.0 has no target with them.
 template <bool Paired, class T>
 HWY_INLINE Pack<T> add_product(Pack<T> a, Pack<T> b, Pack<T> sum) {
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 && !HWY_COMPILER_MSVC
   if constexpr (Paired) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
     return sum;

@@ -3,6 +3,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/products.cpp"
 #include <hwy/foreach_target.h>
+#include <reel/internal/builtins.h>
 #include <reel/internal/scratch.h>
 
 #include <algorithm>
@@ -20,7 +21,7 @@ constexpr bool masks_loads = HWY_TARGET == HWY_AVX3;    // cheaply, so a ragged 
 constexpr int64_t block_rows = 144;                     // a block of A stays in L2
 constexpr int64_t block_columns = 1024;
 
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 && !HWY_COMPILER_MSVC
 void pair_up(float* to, const float* low, const float* high, int64_t n, int64_t high_count) {
   using V = Pack<float>;
   alignas(64) static constexpr int16_t interleaved[] = {0,  16, 1,  17, 2,  18, 3,  19, 4,  20, 5,
@@ -82,8 +83,7 @@ HWY_INLINE void tile(const Product<T>& p, int64_t row) {
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
       for (size_t at = 0; at < Vectors * sizeof(V); at += 64)
-        __builtin_prefetch(reinterpret_cast<char*>(p.c + std::min(row + r, p.m - 1) * p.c_row) + at,
-                           1);
+        REEL_PREFETCH(reinterpret_cast<char*>(p.c + std::min(row + r, p.m - 1) * p.c_row) + at, 1);
     }
   }
   const T* b = p.b;
@@ -143,7 +143,7 @@ HWY_FLATTEN HWY_NOINLINE void multiply_panel(const Product<T>& p) {
        left -= rows, row += rows) {
     for (int64_t line = 0; line < lines; ++line, next += 64) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const char*>(next), 0, 2);
+      REEL_PREFETCH(reinterpret_cast<const char*>(next), 0, 2);
     }
     tile<T, rows, Vectors, Ragged, Paired>(p, row);
   }
@@ -276,7 +276,7 @@ void add_products(SimdTable& table) {
   table.panel_vectors = most_vectors;
   add_loops(table.floats);
   add_loops(table.doubles);
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 && !HWY_COMPILER_MSVC
   if (has_bf16_products()) table.pair_up = pair_up;
 #endif
 }

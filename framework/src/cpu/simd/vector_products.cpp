@@ -1,6 +1,8 @@
 // Products with one row or one column, which are bound by reading their matrix.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/vector_products.cpp"
+#include <reel/internal/builtins.h>
+
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
@@ -164,7 +166,7 @@ HWY_FLATTEN void multiply_by_packed_row(const Product<T>& product) {
 #pragma GCC unroll 8
         for (size_t at = 0; at < sizeof sums; at += 64) {
           // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the panels
-          __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(b) + ahead + at));
+          REEL_PREFETCH(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(b) + ahead + at));
         }
 #pragma GCC unroll 8
         for (int v = 0; v < row_panel_vectors; ++v)

@@ -4,41 +4,21 @@
 #include <poll.h>
 #include <reel/detail/fail.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <string>
 
+#include "system/posix.h"
+
 namespace reel::detail {
 namespace {
 
-constexpr size_t most_piped = size_t{16} << 30;
+constexpr uint64_t most_piped = uint64_t{16} << 30;
 constexpr int writer_wait_milliseconds = 1000;  // for one that was started along with the reader
-
-/// Holds back this thread's SIGPIPE while it lives.
-class BlockedPipeSignal {
- public:
-  BlockedPipeSignal() {
-    sigemptyset(&pipe_signal_);
-    sigaddset(&pipe_signal_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal_, &before_);
-  }
-  BlockedPipeSignal(const BlockedPipeSignal&) = delete;
-  BlockedPipeSignal& operator=(const BlockedPipeSignal&) = delete;
-  ~BlockedPipeSignal() {
-    const int cause = errno;
-    const timespec no_wait{};
-    if (!sigismember(&before_, SIGPIPE)) sigtimedwait(&pipe_signal_, nullptr, &no_wait);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-    errno = cause;
-  }
-
- private:
-  sigset_t pipe_signal_{}, before_{};
-};
 
 /// False if the time ran out first.
 bool wait_for(const Descriptor& file, short event, int milliseconds = -1) {
@@ -74,6 +54,14 @@ Descriptor copy_of_pipe(const char* op, const std::string& name, const Descripto
 }
 
 }  // namespace
+
+Descriptor::~Descriptor() {
+  if (is_open()) close(number_);
+}
+
+int64_t seek(const Descriptor& file, int64_t offset, int origin) {
+  return lseek(file.get(), offset, origin);
+}
 
 Descriptor open_for_reading(const char* op, const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a pipe that has no writer never returns.
@@ -117,9 +105,8 @@ int64_t read_up_to(const Descriptor& file, char* out, size_t count) {
 }
 
 bool write_all(const Descriptor& file, std::string_view bytes) {
-  const BlockedPipeSignal blocked;
   while (!bytes.empty()) {
-    const ssize_t written = write(file.get(), bytes.data(), bytes.size());
+    const int64_t written = system::write_quietly(file, bytes);
     if (written >= 0) {
       bytes.remove_prefix(static_cast<size_t>(written));
     } else if (errno == EAGAIN) {
@@ -131,9 +118,9 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
   return true;
 }
 
-bool copy_all(const Descriptor& from, const Descriptor& to, size_t most) {
+bool copy_all(const Descriptor& from, const Descriptor& to, uint64_t most) {
   std::string chunk(size_t{1} << 20, '\0');
-  for (size_t done = 0; done <= most; done += chunk.size()) {
+  for (uint64_t done = 0; done <= most; done += chunk.size()) {
     const int64_t got = read_up_to(from, chunk.data(), chunk.size());
     if (got < 0 || !write_all(to, {chunk.data(), static_cast<size_t>(got)})) return false;
     if (got < std::ssize(chunk)) return true;
