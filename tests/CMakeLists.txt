@@ -4,12 +4,16 @@ if(REEL_GTEST_SOURCE)
   set(INSTALL_GTEST OFF)
   enable_language(C)
   add_subdirectory(${REEL_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  target_compile_options(gtest PUBLIC $<$<BOOL:${EMSCRIPTEN}>:-fwasm-exceptions>)
 else()
   reel_find(GTest libgtest-dev)
 endif()
 
 # Test code is not worth optimizing: it would take longer to compile than to run.
 list(APPEND reel_usual_level -O0)
+if(APPLE)
+  list(APPEND reel_usual_level -fno-sanitize=undefined)  # which Zig turns on at that level
+endif()
 set(optimized SHELL:-O2)  # for the exceptions; CMake would drop a plain -O2 as a repeat
 if(REEL_DLPACK_INCLUDE)
   include_directories(SYSTEM ${REEL_DLPACK_INCLUDE})
@@ -62,7 +66,7 @@ target_link_libraries(reel-tests PRIVATE GTest::gtest_main reel_headers::eigen)
 if(EMSCRIPTEN)  # with threads, and with the files of the machine that node runs on
   target_compile_options(reel-tests PRIVATE -fexperimental-library)  # for std::jthread
   target_link_options(reel-tests PRIVATE -sPROXY_TO_PTHREAD -sNODERAWFS -sEXIT_RUNTIME -sMAXIMUM_MEMORY=4GB
-                      -Wno-pthreads-mem-growth -O1)
+                      -Wno-pthreads-mem-growth)
 endif()
 add_custom_target(unit_tests DEPENDS reel-tests)  # what the tests labelled unit or fuzz need
 
@@ -200,6 +204,7 @@ if(TARGET reel::mpi)
   endif()
 endif()
 
+reel_program(reel-save-headers ports/save_headers.cpp)  # for scripts/check-port
 reel_program(reel-published published/outputs.cpp)  # for scripts/check-all
 target_include_directories(reel-published PRIVATE ../examples)
 

@@ -39,11 +39,11 @@ class GzipSource final : public Source {
   }
 
   /// The size is known only by reading, which is worth it for a large claim.
-  void require(const std::string& what, size_t count) override {
+  void require(const std::string& what, uint64_t count) override {
     if (count <= size_t{64} << 20) return;
     if (count > most_decompressed && !gzdirect(file_.get())) refuse_expansion();
     const z_off_t here = gztell(file_.get());
-    read_exactly(what, nullptr, count);
+    read_exactly(what, nullptr, static_cast<size_t>(std::min<uint64_t>(count, SIZE_MAX)));
     if (gzseek(file_.get(), here, SEEK_SET) != here) refuse("cannot be read a second time");
   }
 

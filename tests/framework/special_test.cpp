@@ -24,6 +24,11 @@ double worst_error(const Tensor& x, const Function& op,
 
 TEST_P(CpuSeries, AreWithinAFewRoundings) {
   using Long = long double;
+#ifdef __MINGW32__  // whose acoshl, erfcl and powl are less exact than the functions of doubles
+  using Exact = double;
+#else
+  using Exact = Long;
+#endif
   for (const DType dtype : {f32, f64}) {
     SCOPED_TRACE(dtype);
     const auto range = [&](double low, double high) {
@@ -32,24 +37,27 @@ TEST_P(CpuSeries, AreWithinAFewRoundings) {
     const Tensor positive = exp(range(-80, 80)), unit = range(-0.99999, 0.99999);
     EXPECT_LT(worst_error(positive, log2, [](Long x) { return std::log2(x); }), 2);
     EXPECT_LT(worst_error(positive, log10, [](Long x) { return std::log10(x); }), 2);
-    EXPECT_LT(worst_error(positive + 1, acosh, [](Long x) { return std::acosh(x); }), 4);
+    EXPECT_LT(worst_error(positive + 1, acosh, [](Exact x) { return std::acosh(x); }), 4);
     EXPECT_LT(worst_error(unit, atanh, [](Long x) { return std::atanh(x); }), 4);
     EXPECT_LT(worst_error(unit, asin, [](Long x) { return std::asin(x); }), 4);
     EXPECT_LT(worst_error(unit, acos, [](Long x) { return std::acos(x); }), 4);
     EXPECT_LT(
-        worst_error(range(-6, dtype == f32 ? 9 : 26), erfc, [](Long x) { return std::erfc(x); }),
+        worst_error(range(-6, dtype == f32 ? 9 : 26), erfc, [](Exact x) { return std::erfc(x); }),
         6);
     const auto inverse_erf = [](Long x) {
       Long y = 0;
       for (int step = 0; step < 40; ++step)
-        y -= (std::erf(y) - x) * std::exp(y * y) / (2 * std::numbers::inv_sqrtpi_v<Long>);
+        y -= (x > 0.5    ? (1 - x) - std::erfc(y)
+              : x < -0.5 ? std::erfc(-y) - (1 + x)
+                         : std::erf(y) - x) *
+             std::exp(y * y) / (2 * std::numbers::inv_sqrtpi_v<Long>);
       return y;
     };
     EXPECT_LT(worst_error(unit, erfinv, inverse_erf), 6);
     for (const float exponent : {-7.0F, -0.3F, 1.7F, 5.0F, 30.5F}) {
       const auto power = [&](const Tensor& x) { return pow(x, exponent); };
       EXPECT_LT(
-          worst_error(range(0.1, 12), power, [&](Long x) { return std::pow(x, Long{exponent}); }),
+          worst_error(range(0.1, 12), power, [&](Exact x) { return std::pow(x, Exact{exponent}); }),
           2)
           << exponent;
     }

@@ -215,7 +215,7 @@ TEST(Threads, TheirCountMayChangeWhileKernelsRun) {
   set_num_threads(usual);
 }
 
-#ifdef FE_DOWNWARD  // WebAssembly always rounds to the nearest
+#ifndef __wasm__  // WebAssembly always rounds to the nearest
 TEST(Threads, WorkersRoundAsTheirCallerDoes) {
   const int usual = num_threads();
   set_num_threads(4);

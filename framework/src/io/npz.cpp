@@ -26,17 +26,17 @@ class MemberSource final : public Source {
   size_t read(char* out, size_t count) override {
     const zip_int64_t got = zip_fread(file_.get(), out, count);
     if (got < 0) refuse("is damaged: ", zip_file_strerror(file_.get()));
-    remaining_ -= std::min(remaining_, static_cast<size_t>(got));
+    remaining_ -= std::min(remaining_, static_cast<uint64_t>(got));
     return static_cast<size_t>(got);
   }
 
-  void require(const std::string& what, size_t count) override {
+  void require(const std::string& what, uint64_t count) override {
     if (count > remaining_) refuse_short(what, count, remaining_);
   }
 
  private:
   std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file_;
-  size_t remaining_;
+  uint64_t remaining_;
 };
 
 /// The archive's directory, once the sizes in it are known to be within bounds.

@@ -27,7 +27,7 @@ StateDict read_safetensors_from(SizedSource& file) {
   std::vector<Item> items = read_items(file);
   std::ranges::sort(items, {}, &Item::offsets);
   StateDict tensors;
-  for (size_t next = 0; const auto& [name, stored, shape, offsets] : items) {
+  for (uint64_t next = 0; const auto& [name, stored, shape, offsets] : items) {
     if (offsets != std::pair(next, next + file.bytes_of(shape, stored))) {
       file.refuse("has a damaged header: the offsets of \"", name,
                   "\" do not fit its shape and its neighbours");

@@ -23,7 +23,7 @@ struct Item {
   std::string name;
   StoredType stored;
   Shape shape;
-  std::pair<size_t, size_t> offsets;
+  std::pair<uint64_t, uint64_t> offsets;
 };
 
 /// Each reads the header at the start of the file, and checks only the part that it returns.

@@ -64,16 +64,14 @@ std::string Source::read_text(const std::string& what, size_t count) {
   return text;
 }
 
-size_t Source::bytes_of(const Shape& shape, StoredType stored) const {
-  const uint64_t bytes =
-      static_cast<uint64_t>(count_of(join(op_, ": ", name_).c_str(), shape)) * stored.bytes;
-  return static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX));
+uint64_t Source::bytes_of(const Shape& shape, StoredType stored) const {
+  return static_cast<uint64_t>(count_of(join(op_, ": ", name_).c_str(), shape)) * stored.bytes;
 }
 
 Tensor Source::read_tensor(const std::string& what, const Shape& shape, StoredType stored) {
-  const size_t bytes = bytes_of(shape, stored);
-  require(what, bytes);
+  require(what, bytes_of(shape, stored));
   Tensor result = uninitialized(op_, shape, dtype_for(stored));
+  const size_t bytes = static_cast<size_t>(result.numel()) * stored.bytes;
   char* const elements = layout_of(result).as<char>();
   read_exactly(what, elements, bytes);
   const size_t width = size_of(result.dtype());
@@ -139,7 +137,7 @@ size_t MemorySource::read(char* out, size_t count) {
   return count;
 }
 
-void SizedSource::require(const std::string& what, size_t count) {
+void SizedSource::require(const std::string& what, uint64_t count) {
   if (count > remaining_) refuse_short(what, count, remaining_);
 }
 

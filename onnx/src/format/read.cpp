@@ -298,7 +298,7 @@ class Parser {
   }
 
   Tensor decode(Elements& elements, const Shape& shape, StoredType stored) {
-    const size_t needed = static_cast<size_t>(count_of("its shape", shape)) * stored.bytes;
+    const uint64_t needed = static_cast<uint64_t>(count_of("its shape", shape)) * stored.bytes;
     for (const int64_t& each : elements.integers)
       elements.floats.append(reinterpret_cast<const char*>(&each), stored.bytes);
     const std::string_view bytes = elements.floats.empty() ? elements.raw : elements.floats;

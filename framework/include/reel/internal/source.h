@@ -25,19 +25,19 @@ class Source {
   /// Reads up to `count` bytes, and returns how many came.
   virtual size_t read(char* out, size_t count) = 0;
   /// Throws unless `count` more bytes are there, so that no header can claim memory unchecked.
-  virtual void require(const std::string& what, size_t count) = 0;
+  virtual void require(const std::string& what, uint64_t count) = 0;
 
   void read_exactly(const std::string& what, char* out, size_t count);
   std::string read_text(const std::string& what, size_t count);
   Tensor read_tensor(const std::string& what, const Shape& shape, StoredType stored);
   /// The bytes of a tensor of that shape.
-  [[nodiscard]] size_t bytes_of(const Shape& shape, StoredType stored) const;
+  [[nodiscard]] uint64_t bytes_of(const Shape& shape, StoredType stored) const;
 
   [[noreturn]] void refuse(const auto&... cause) const { fail(op_, name_, " ", cause...); }
   [[noreturn]] void refuse_expansion() const {
     refuse("expands to more than ", most_decompressed >> 30, " GiB; store it uncompressed");
   }
-  [[noreturn]] void refuse_short(const std::string& what, size_t needed, size_t left) const {
+  [[noreturn]] void refuse_short(const std::string& what, uint64_t needed, uint64_t left) const {
     refuse("is truncated: ", what, " needs ", needed, " bytes, ", left, " remain");
   }
 
@@ -50,7 +50,7 @@ class Source {
 class SizedSource : public Source {
  public:
   using Source::Source;
-  void require(const std::string& what, size_t count) final;
+  void require(const std::string& what, uint64_t count) final;
   [[nodiscard]] size_t remaining() const { return remaining_; }
 
  protected:
