@@ -4,6 +4,7 @@
 #include <reel/nn/layers.h>
 #include <reel/ops.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "probability.h"
@@ -30,11 +31,13 @@ Shape kernel_shape(const char* op, int rank, int64_t first, int64_t second, cons
     fail(op, "needs positive channel counts that ", groups, " groups divide, got ", first, " and ",
          second);
   }
-  if ((kernel.size() != 1 && rank_of(kernel) != rank) || kernel[0] < 1 || kernel[-1] < 1) {
+  if ((kernel.size() != 1 && rank_of(kernel) != rank) || std::ranges::min(kernel) < 1) {
     fail(op, "the kernel needs one positive size, or one for each of ", rank, " axes, got ",
          kernel);
   }
-  return sub_shape({first, second / groups, kernel[0], kernel[-1]}, 0, 2 + rank);
+  Shape shape{first, second / groups};
+  for (int k = 0; k < rank; ++k) shape.push_back(kernel[kernel.size() == 1 ? 0 : k]);
+  return shape;
 }
 
 Tensor embedding_table(int64_t count, int64_t size, EmbeddingOptions options) {
@@ -74,11 +77,12 @@ Conv<Rank>::Conv(Count in, Count out, const Shape& kernel, Conv2dOptions options
 
 template <int Rank>
 Tensor Conv<Rank>::operator()(const Tensor& x) const {
-  return (Rank == 1 ? conv1d : conv2d)(x, weight, bias, options_);
+  return (Rank == 1 ? conv1d : Rank == 2 ? conv2d : conv3d)(x, weight, bias, options_);
 }
 
 template class Conv<1>;
 template class Conv<2>;
+template class Conv<3>;
 
 template <int Rank>
 ConvTranspose<Rank>::ConvTranspose(Count in, Count out, const Shape& kernel,

@@ -200,7 +200,10 @@ void Module::attach(const std::string& name, const Variable& parameter) {
 }
 
 Variable Module::add_buffer(const std::string& name, const Tensor& initial) {
-  const Variable buffer(initial, false);
+  return share_buffer(name, Variable(initial, false));
+}
+
+Variable Module::share_buffer(const std::string& name, const Variable& buffer) {
   node_->claim(name);
   node_->members.push_back({name, buffer, false});
   return buffer;

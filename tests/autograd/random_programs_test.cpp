@@ -111,6 +111,9 @@ TEST(FusedKernels, HaveEveryElementwisePrimitiveAndConversionInEveryDtype) {
         const auto& about = detail::about(prim);
         if (!is_elementwise(prim)) continue;
         if (about.signature == detail::Signature::real && !is_floating(x.dtype())) continue;
+        if (about.signature == detail::Signature::integer &&
+            (is_floating(x.dtype()) || x.dtype() == boolean))
+          continue;
         const Tensor z = about.arity == 1              ? detail::apply(prim, {}, x)
                          : about.arity == 2            ? detail::apply(prim, {}, x, y)
                          : prim == detail::Prim::where ? where(x < y, x, y)

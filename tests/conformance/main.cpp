@@ -32,6 +32,7 @@ bool leaves_its_gpu(const json& test, const Run& run) {
                                          "cholesky",
                                          "solve_triangular",
                                          "cholesky_solve",
+                                         "multivariate_normal_log_prob",
                                          "inv",
                                          "lstsq",
                                          "det",

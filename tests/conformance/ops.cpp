@@ -233,6 +233,28 @@ Table layer_ops() {
     OP(kl_div, kl_div(x(), r.t("target"), {reduction(r), r["log_target"]})),
   };
 }
+
+Table signal_ops() {
+  using namespace nn;
+  using namespace distributions;
+  return {
+    BINARY(bitwise_and), BINARY(bitwise_or), BINARY(bitwise_xor), UNARY(bitwise_not),
+    OP(conv3d, conv3d(x(), r.t("weight"), r.t("bias"), {sizes(r["stride"]), sizes(r["padding"]), sizes(r["dilation"]), r["groups"]})),
+    OP(max_pool3d, max_pool3d(x(), sizes(r["kernel_size"]), {sizes(r["stride"]), sizes(r["padding"]), sizes(r["dilation"]), r["ceil_mode"]})),
+    OP(grid_sample, grid_sample(x(), r.t("grid"),
+       {named<Interpolation>(r["mode"], {{"bilinear", Interpolation::bilinear}, {"nearest", Interpolation::nearest}}),
+        named<GridPadding>(r["padding_mode"], {{"zeros", GridPadding::zeros}, {"border", GridPadding::border}, {"reflection", GridPadding::reflection}}),
+        r["align_corners"]})),
+    OP(ctc_loss, ctc_loss(r.t("log_probs"), r.t("targets"), r.t("input_lengths"), r.t("target_lengths"), {r["blank"], reduction(r), r["zero_infinity"]})),
+    OP(uniform_log_prob, Uniform(r.t("low"), r.t("high")).log_prob(r.t("value"))),
+    OP(gamma_log_prob, Gamma(r.t("concentration"), r.t("rate")).log_prob(r.t("value"))),
+    OP(beta_log_prob, Beta(r.t("concentration1"), r.t("concentration0")).log_prob(r.t("value"))),
+    OP(student_t_log_prob, StudentT(r.t("df"), r.t("loc"), r.t("scale")).log_prob(r.t("value"))),
+    OP(poisson_log_prob, Poisson(r.t("rate")).log_prob(r.t("value"))),
+    OP(dirichlet_log_prob, Dirichlet(r.t("concentration")).log_prob(r.t("value"))),
+    OP(multivariate_normal_log_prob, MultivariateNormal(r.t("loc"), r.t("scale_tril")).log_prob(r.t("value"))),
+  };
+}
 // clang-format on
 
 }  // namespace
@@ -242,6 +264,7 @@ Tensors call_op(const std::string& op, const Run& run) {
     Table all = core_ops();
     all.merge(scientific_ops());
     all.merge(layer_ops());
+    all.merge(signal_ops());
     return all;
   }();
   if (!table.contains(op)) throw Mismatch("no such op");

@@ -57,5 +57,16 @@ static_assert(calls_that_take<int> == 6 && calls_that_take<size_t> == 6);
 static_assert(calls_that_take<double> == 0 && calls_that_take<bool> == 0);
 static_assert(std::is_invocable_v<decltype(softmax), Tensor, int>, "it can be passed by its name");
 
+TEST(BitOperations, KeepTheirDtype) {
+  for (const DType dtype : {u8, i32, i64}) {
+    const Tensor a = here(tensor({12, 255}).to(dtype)), b = here(tensor({10, 6}).to(dtype));
+    EXPECT_SAME(stack({a & b, a | b, a ^ b, ~a & 255}),
+                tensor({{8, 6}, {14, 255}, {6, 249}, {243, 0}}).to(dtype));
+  }
+  EXPECT_SAME(here(tensor({true, false})) ^ true, tensor({false, true}));
+  EXPECT_ERROR("bitwise_xor: needs integers or bools, got f32", ones({2}) ^ 1);
+  EXPECT_ERROR("256 does not fit into u8", ones({2}, u8) | 256);
+}
+
 }  // namespace
 }  // namespace reel::test

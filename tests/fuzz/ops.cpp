@@ -24,8 +24,10 @@ Tensor unary(Arguments& a, const Tensor& x) {
 
 Tensor binary(Arguments& a) {
   return one_of<Tensor (*)(Operand, Operand)>(
-      a, {add, sub, mul, div, pow, floor_divide, remainder, maximum, minimum, atan2, logaddexp,
-          logical_and, logical_or, eq, ne, lt, le, gt, ge})(a.operand(), a.operand());
+      a, {add,        sub,         mul,        div,         pow,       floor_divide,
+          remainder,  maximum,     minimum,    atan2,       logaddexp, logical_and,
+          logical_or, bitwise_and, bitwise_or, bitwise_xor, eq,        ne,
+          lt,         le,          gt,         ge})(a.operand(), a.operand());
 }
 
 Tensor reduction(Arguments& a, const Tensor& x) {

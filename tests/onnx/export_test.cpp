@@ -257,6 +257,7 @@ TEST(OnnxExport, IntegersAndBools) {
                     const Tensor odd = remainder(t, 2) != 0;
                     return Tensors{t * t - t,
                                    floor_divide(t, 4),
+                                   (t & 6) | (~t ^ 3),
                                    clamp(t, 1, 5),
                                    abs(t),
                                    pow(t, 2),

@@ -64,6 +64,27 @@ TEST_F(OnnxModel, KeepsItsStateInAFile) {
   EXPECT_CLOSE(other(x.to(cpu)), model(x), 1e-5);
 }
 
+TEST_F(OnnxModel, CutsOutAPartThatSharesItsState) {
+  const auto both = [&](const Tensor& images, const Tensor& shift) {
+    return Tensors{net(images), net(images) + shift * 2};
+  };
+  onnx::save(scratch / "two.onnx", both, {x, draw({6, 2}, f32)}, {.module = &net});
+  onnx::Model whole = onnx::load(scratch / "two.onnx");
+  whole.to(device());
+  whole.train();
+  onnx::Model part = whole.until("output0");
+  EXPECT_EQ(part.input_names(), std::vector<std::string>{"input0"});
+  net.train();
+  EXPECT_CLOSE(part(x), net(x), 1e-4);
+  EXPECT_CLOSE(whole.state_dict().at("1.running_mean"), net.state_dict().at("1.running_mean"),
+               1e-4);
+  optim::SGD(part.parameters(), {.lr = 0.1}).step([&] { return sum(part(x)); });
+  EXPECT_SAME(whole.state_dict().at("4.bias"), part.state_dict().at("4.bias"));
+  EXPECT_FALSE(equal(whole.state_dict().at("4.bias"), net.state_dict().at("4.bias")));
+  EXPECT_TRUE(whole.until("input1").parameters().empty());
+  EXPECT_ERROR("has no value \"output1\"", part.until("output1"));
+}
+
 TEST_F(OnnxModel, NamesAnInputThatIsWrong) {
   EXPECT_ERROR("\"input0\" needs shape [batch, 1, 4, 4], got [1, 4, 4]", model(x[0]));
   EXPECT_ERROR("\"input0\" is missing", model.run({}));

@@ -94,6 +94,8 @@ std::vector<OpCase> elementwise_cases() {
     BINARY("minimum", minimum(a, b), std::min(a, b), -2, 2),
     BINARY("atan2", atan2(a, b), std::atan2(a, b), -2, 2),
     BINARY("logaddexp", logaddexp(a, b), std::log(std::exp(a) + std::exp(b)), -2, 2),
+    BINARY("bitwise", ((a * 99).to(i32) & 45) | (~(a * 99).to(i32) ^ (b * 99).to(i32)),
+           (static_cast<int>(a * 99) & 45) | (~static_cast<int>(a * 99) ^ static_cast<int>(b * 99)), -2, 2),
     BINARY("logical_and", logical_and(a > 0, b > 0), a > 0 && b > 0, -2, 2),
     BINARY("logical_or", logical_or(a > 0, b > 0), a > 0 || b > 0, -2, 2),
     BINARY("eq", floor(a) == floor(b), std::floor(a) == std::floor(b), 0, 2),

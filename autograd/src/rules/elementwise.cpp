@@ -123,6 +123,9 @@ constexpr Rule div_rule = elementwise({in1, in1 | out0}, [](Pull& s) {
   return strong_div(s.input == 0 ? s.take() : -strong_mul(s.take(), s.out()), s.in(1)); });
 constexpr Rule pow_rule = elementwise({in0 | in1, in0 | in1 | out0}, power);
 constexpr Rule floor_divide_rule = elementwise({}, flat);
+constexpr Rule bitwise_and_rule = elementwise({}, flat);
+constexpr Rule bitwise_or_rule = elementwise({}, flat);
+constexpr Rule bitwise_xor_rule = elementwise({}, flat);
 constexpr Rule remainder_rule = elementwise({none, in0 | in1}, [](Pull& s) {
   return s.input == 0 ? s.take() : strong_mul(s.take(), -floor_divide(s.in(0).detach(), s.in(1).detach())); });
 constexpr Rule maximum_rule = elementwise({in0 | in1, in0 | in1}, [](Pull& s) { return extreme(s, s.input); });

@@ -52,6 +52,9 @@ const char* integer_formula_of(Prim prim) {
     case Prim::mul: return "(uint64_t)v0 * (uint64_t)v1";
     case Prim::maximum: return "v1 < v0 ? v0 : v1";
     case Prim::minimum: return "v0 < v1 ? v0 : v1";
+    case Prim::bitwise_and: return "(uint64_t)v0 & (uint64_t)v1";
+    case Prim::bitwise_or: return "(uint64_t)v0 | (uint64_t)v1";
+    case Prim::bitwise_xor: return "(uint64_t)v0 ^ (uint64_t)v1";
     case Prim::pow: return "reel_whole_power(v0, v1)";
     case Prim::floor_divide: return "reel_whole_quotient(v0, v1)";
     case Prim::remainder: return "reel_whole_remainder(v0, v1)";

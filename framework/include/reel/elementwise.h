@@ -119,6 +119,14 @@ namespace reel {
 [[nodiscard]] Tensor logical_and(Operand a, Operand b);
 /// True where either is not 0.
 [[nodiscard]] Tensor logical_or(Operand a, Operand b);
+/// The bits that both have, for integers and bools. `u8` stays `u8`.
+[[nodiscard]] Tensor bitwise_and(Operand a, Operand b);
+/// The bits that either has, likewise.
+[[nodiscard]] Tensor bitwise_or(Operand a, Operand b);
+/// The bits in which they differ, likewise.
+[[nodiscard]] Tensor bitwise_xor(Operand a, Operand b);
+/// Each bit flipped, likewise.
+[[nodiscard]] Tensor bitwise_not(const Tensor& x);
 /// a == b, as bools.
 [[nodiscard]] Tensor eq(Operand a, Operand b);
 /// a != b, as bools.
@@ -169,11 +177,13 @@ namespace reel {
 [[nodiscard]] Tensor operator>(Operand a, Operand b);
 /// As `ge`.
 [[nodiscard]] Tensor operator>=(Operand a, Operand b);
-/// As `logical_and`, for bool tensors only.
-[[nodiscard]] Tensor operator&(const Tensor& a, const Tensor& b);
-/// As `logical_or`, for bool tensors only.
-[[nodiscard]] Tensor operator|(const Tensor& a, const Tensor& b);
-/// As `logical_not`, for a bool tensor only.
+/// As `bitwise_and`.
+[[nodiscard]] Tensor operator&(Operand a, Operand b);
+/// As `bitwise_or`.
+[[nodiscard]] Tensor operator|(Operand a, Operand b);
+/// As `bitwise_xor`.
+[[nodiscard]] Tensor operator^(Operand a, Operand b);
+/// As `bitwise_not`.
 [[nodiscard]] Tensor operator~(const Tensor& x);
 
 /// x = x + y, reusing the buffer when nobody shares it.

@@ -52,6 +52,9 @@ template <class V> REEL_FN V huber(V x, V delta) { return pick(fabs(x) < delta, 
 template <class V> REEL_FN V add(V a, V b) { return V(wrapping(a) + wrapping(b)); }
 template <class V> REEL_FN V sub(V a, V b) { return V(wrapping(a) - wrapping(b)); }
 template <class V> REEL_FN V mul(V a, V b) { return V(wrapping(a) * wrapping(b)); }
+template <class V> REEL_FN V bitwise_and(V a, V b) { return V(a & b); }
+template <class V> REEL_FN V bitwise_or(V a, V b) { return V(a | b); }
+template <class V> REEL_FN V bitwise_xor(V a, V b) { return V(a ^ b); }
 template <class V> REEL_FN V multiply_add(V a, V b, V c) { return c + a * b; }
 template <class V> REEL_FN V div(V a, V b) { return a / b; }
 template <class V> REEL_FN V maximum(V a, V b) { return pick(b < a || a != a, a, b); }

@@ -25,7 +25,8 @@ inline constexpr T infinity = std::numeric_limits<T>::infinity();
 
 /// Whether the elementwise primitive has a kernel for elements of type T.
 template <Prim P, class T>
-inline constexpr bool takes_type = about(P).signature != Signature::real || !std::is_integral_v<T>;
+inline constexpr bool takes_type =
+    about(P).signature != (std::is_integral_v<T> ? Signature::real : Signature::integer);
 
 /// The types of a primitive's first input and of its result, when its last input has type T.
 template <Prim P, class T>

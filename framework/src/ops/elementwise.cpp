@@ -32,6 +32,13 @@ Tensor& update(const char* op, Prim prim, Tensor& x, const Operand& y) {
   return x = binary(op, prim, x, y, true);
 }
 
+Tensor on_bits(const char* op, Prim for_integers, Prim for_bools, const Operand& a,
+               const Operand& b) {
+  const DType dtype = result_type(op, {&a, &b});
+  if (is_floating(dtype)) fail(op, "needs integers or bools, got ", dtype);
+  return binary(op, dtype == boolean ? for_bools : for_integers, a, b);
+}
+
 }  // namespace
 
 #define REEL_OP(name, ...) \
@@ -93,6 +100,20 @@ Tensor floor_divide(Operand a, Operand b) {
   return divided("floor_divide", Prim::floor_divide, a, b);
 }
 
+Tensor bitwise_and(Operand a, Operand b) {
+  return on_bits("bitwise_and", Prim::bitwise_and, Prim::minimum, a, b);
+}
+Tensor bitwise_or(Operand a, Operand b) {
+  return on_bits("bitwise_or", Prim::bitwise_or, Prim::maximum, a, b);
+}
+Tensor bitwise_xor(Operand a, Operand b) {
+  return on_bits("bitwise_xor", Prim::bitwise_xor, Prim::ne, a, b);
+}
+Tensor bitwise_not(const Tensor& x) {
+  const DType dtype = layout_of("bitwise_not", x).dtype;
+  if (dtype == boolean) return logical_not(x);
+  return on_bits("bitwise_not", Prim::bitwise_xor, Prim::ne, x, dtype == u8 ? 255 : -1);
+}
 Tensor logical_and(Operand a, Operand b) {
   return binary("logical_and", Prim::minimum, truth_of("logical_and", a),
                 truth_of("logical_and", b));
@@ -206,19 +227,9 @@ Tensor& operator-=(Tensor& x, Operand y) { return update("sub", Prim::sub, x, y)
 Tensor& operator*=(Tensor& x, Operand y) { return update("mul", Prim::mul, x, y); }
 Tensor& operator/=(Tensor& x, Operand y) { return update("div", Prim::div, x, y); }
 
-Tensor operator&(const Tensor& a, const Tensor& b) {
-  for (const Tensor* each : {&a, &b}) require_bool("operator&", "each operand", *each);
-  return binary("operator&", Prim::minimum, a, b);
-}
-
-Tensor operator|(const Tensor& a, const Tensor& b) {
-  for (const Tensor* each : {&a, &b}) require_bool("operator|", "each operand", *each);
-  return binary("operator|", Prim::maximum, a, b);
-}
-
-Tensor operator~(const Tensor& x) {
-  require_bool("operator~", "the operand", x);
-  return logical_not(x);
-}
+Tensor operator&(Operand a, Operand b) { return bitwise_and(std::move(a), std::move(b)); }
+Tensor operator|(Operand a, Operand b) { return bitwise_or(std::move(a), std::move(b)); }
+Tensor operator^(Operand a, Operand b) { return bitwise_xor(std::move(a), std::move(b)); }
+Tensor operator~(const Tensor& x) { return bitwise_not(x); }
 
 }  // namespace reel

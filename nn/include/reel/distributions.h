@@ -70,6 +70,116 @@ struct Bernoulli {
 /// Likewise.
 [[nodiscard]] Tensor kl_divergence(const Bernoulli& p, const Bernoulli& q);
 
+// Those below give -inf for a value outside of their support. Plain numbers as parameters are held
+// in f64, and by themselves give draws in f32.
+
+/// Each number from `low` to `high` is as likely as any other.
+struct Uniform {
+  /// `low` must be below `high`.
+  Uniform(const Operand& low, const Operand& high);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the density.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor low;   ///< of the common shape
+  Tensor high;  ///< likewise
+
+ private:
+  DType dtype_;  // of draws
+};
+
+/// Positive numbers, with the mean concentration / rate.
+struct Gamma {
+  /// Both must be above 0.
+  Gamma(const Operand& concentration, const Operand& rate);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters. None is 0.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the density.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor concentration;  ///< of the common shape
+  Tensor rate;           ///< likewise
+
+ private:
+  DType dtype_;  // of draws
+};
+
+/// Numbers from 0 to 1, with the mean concentration1 / (concentration1 + concentration0).
+struct Beta {
+  /// Both must be above 0.
+  Beta(const Operand& concentration1, const Operand& concentration0);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters. None is 0
+  /// or 1.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the density.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor concentration1;  ///< of the common shape
+  Tensor concentration0;  ///< likewise
+
+ private:
+  DType dtype_;  // of draws
+};
+
+/// Student's t distribution, whose tails are the heavier the fewer degrees of freedom it has.
+struct StudentT {
+  /// `df` and `scale` must be above 0.
+  StudentT(const Operand& df, const Operand& loc = 0, const Operand& scale = 1);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the density.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor df;     ///< the degrees of freedom, of the common shape
+  Tensor loc;    ///< the centre
+  Tensor scale;  ///< the width
+
+ private:
+  DType dtype_;  // of draws
+};
+
+/// Counts of events, as floats.
+struct Poisson {
+  /// From their mean, which must be at least 0.
+  explicit Poisson(const Operand& rate);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the probability of each count, which takes no gradient.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor rate;  ///< as given
+
+ private:
+  DType dtype_;  // of draws
+};
+
+/// Shares along the last axis, which sum to 1.
+struct Dirichlet {
+  /// Each element must be above 0.
+  explicit Dirichlet(const Tensor& concentration);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters. No share is 0.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the density of each vector of shares.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor concentration;  ///< as given
+};
+
+/// Normal vectors along the last axis, whose elements depend on each other.
+struct MultivariateNormal {
+  /// From the mean [..., n] and `cholesky(covariance)` [..., n, n], which must be 0 above its
+  /// diagonal, and positive on it.
+  MultivariateNormal(const Tensor& loc, const Tensor& scale_tril);
+  /// Draws, off the tape, with the axes of `leading` before those of the parameters.
+  [[nodiscard]] Tensor sample(const Shape& leading = {}) const;
+  /// The logarithm of the density of each vector.
+  [[nodiscard]] Tensor log_prob(const Tensor& x) const;
+
+  Tensor loc;         ///< the mean, with the batch axes of both parameters
+  Tensor scale_tril;  ///< the Cholesky factor
+};
+
 }  // namespace reel::distributions
 
 REEL_API_END

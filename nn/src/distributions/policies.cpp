@@ -1,3 +1,4 @@
+// The distributions that have an entropy and a divergence too, as a policy needs.
 #include <reel/distributions.h>
 #include <reel/internal/building_blocks.h>
 #include <reel/internal/checks.h>

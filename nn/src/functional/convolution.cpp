@@ -1,4 +1,4 @@
-// Convolution and pooling. A sequence is an image of one row.
+// Convolution and pooling. A sequence is an image of one row, and a volume is a stack of images.
 #include <reel/internal/building_blocks.h>
 #include <reel/internal/checks.h>
 #include <reel/nn/functional.h>
@@ -11,6 +11,30 @@ namespace {
 
 using namespace detail;
 using Pair = std::array<int64_t, 2>;  // rows, columns
+
+void require_sizes(const char* op, const char* what, const Shape& given, int axes, int64_t least) {
+  if (given.size() != 1 && rank_of(given) != axes)
+    fail(op, what, " needs one size, or one for each of ", axes, " axes, got ", given);
+  for (const int64_t size : given) {
+    if (size < least || size > INT32_MAX)
+      fail(op, what, " must be from ", least, " to 2^31 - 1, got ", given);
+  }
+}
+
+/// The slide with its number of windows.
+Slide counted(Slide s, bool ceil_mode) {
+  const int64_t reach = (s.kernel - 1) * s.dilation + 1;
+  const int64_t room = s.in + 2 * s.padding - reach + (ceil_mode ? s.stride - 1 : 0);
+  s.out = room < 0 ? 0 : room / s.stride + 1;
+  if (ceil_mode && (s.out - 1) * s.stride >= s.in + s.padding) --s.out;
+  return s;
+}
+
+void require_window(const char* op, const Slide& s, int64_t samples) {
+  if (s.out > 0 && (s.in > 0 || samples == 0)) return;
+  fail(op, "a kernel of size ", s.kernel, " with dilation ", s.dilation, " does not fit into ",
+       s.in, " elements with padding ", s.padding);
+}
 
 /// An op's input as a batch of images, and the way back.
 class ImageBatch {
@@ -31,14 +55,7 @@ class ImageBatch {
 
   /// An option for both axes. `least` is also the value that does nothing along a missing one.
   [[nodiscard]] Pair pair(const char* what, const Shape& given, int64_t least) const {
-    if (given.size() != 1 && rank_of(given) != spatial_) {
-      fail(op_, what, " needs one size, or one for each of ", spatial_, " axes, got ", given);
-    }
-    for (const int64_t size : given) {
-      if (size < least || size > INT32_MAX) {
-        fail(op_, what, " must be from ", least, " to 2^31 - 1, got ", given);
-      }
-    }
+    require_sizes(op_, what, given, spatial_, least);
     return {spatial_ == 1 ? least : given[0], given[-1]};
   }
 
@@ -46,15 +63,10 @@ class ImageBatch {
                                             const Shape& dilation, bool ceil_mode = false) const {
     const Pair strides = pair("the stride", stride, 1), pads = pair("the padding", padding, 0);
     const Pair gaps = pair("the dilation", dilation, 1);
-    std::array<Slide, 2> both{};
-    for (int k = 0; k < 2; ++k) {
-      Slide& s = both[k] = {images.size(2 + k), 0, kernel[k], strides[k], pads[k], gaps[k]};
-      const int64_t reach = (s.kernel - 1) * s.dilation + 1;
-      const int64_t room = s.in + 2 * s.padding - reach + (ceil_mode ? s.stride - 1 : 0);
-      s.out = room < 0 ? 0 : room / s.stride + 1;
-      if (ceil_mode && (s.out - 1) * s.stride >= s.in + s.padding) --s.out;
-    }
-    return both;
+    const auto along = [&](int k) {
+      return counted({images.size(2 + k), 0, kernel[k], strides[k], pads[k], gaps[k]}, ceil_mode);
+    };
+    return {along(0), along(1)};
   }
 
   /// Gives the padding for both sides, and adds an odd zero at the end itself.
@@ -69,11 +81,7 @@ class ImageBatch {
   }
 
   void require_windows(const std::array<Slide, 2>& both) const {
-    for (const Slide& s : both) {
-      if (s.out > 0 && (s.in > 0 || images.size(0) == 0)) continue;
-      fail(op_, "a kernel of size ", s.kernel, " with dilation ", s.dilation, " does not fit into ",
-           s.in, " elements with padding ", s.padding);
-    }
+    for (const Slide& s : both) require_window(op_, s, images.size(0));
   }
 
   Tensor images;
@@ -84,33 +92,33 @@ class ImageBatch {
   bool batched_;
 };
 
-/// The weight with rank 4, once it and the bias suit the input.
-Tensor checked_weight(const char* op, const ImageBatch& batch, const Tensor& weight, int spatial,
-                      const OptionalTensor& bias, int64_t groups, bool transposed) {
+/// Throws unless the weight and the bias suit the batch.
+void require_weight(const char* op, const Tensor& batch, const Tensor& weight, int spatial,
+                    const OptionalTensor& bias, int64_t groups, bool transposed) {
   require_rank(op, "the weight", weight, spatial + 2, spatial + 2);
-  require_same_dtype(op, batch.images, weight);
-  require_same_device(op, batch.images, weight);
+  require_same_dtype(op, batch, weight);
+  require_same_device(op, batch, weight);
   if (groups < 1 || weight.size(0) % groups != 0 || weight.empty()) {
     fail(op, "a weight of shape ", weight.shape(), " does not divide into ", groups,
          " groups that are not empty");
   }
   const Pair channels{weight.size(0), weight.size(1) * groups};
-  if (batch.images.size(1) != channels[transposed ? 0 : 1]) {
+  if (batch.size(1) != channels[transposed ? 0 : 1]) {
     fail(op, "a weight of shape ", weight.shape(), " in ", groups, " groups takes ",
-         channels[transposed ? 0 : 1], " channels, got ", batch.images.size(1));
+         channels[transposed ? 0 : 1], " channels, got ", batch.size(1));
   }
   if (bias) {
     require_shape(op, "the bias", bias.value, {channels[transposed ? 1 : 0]});
     require_same_dtype(op, weight, bias.value);
     require_same_device(op, weight, bias.value);
   }
-  return batch.lifted(weight);
 }
 
 Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& weight,
                  const OptionalTensor& bias, const ConvOptions& options) {
   ImageBatch batch(op, x, spatial);
-  const Tensor w = checked_weight(op, batch, weight, spatial, bias, options.groups, false);
+  require_weight(op, batch.images, weight, spatial, bias, options.groups, false);
+  const Tensor w = batch.lifted(weight);
   const Pair kernel{w.size(2), w.size(3)};
   const Shape padding =
       options.padding.is_same() ? batch.pad_to_keep_size(kernel, options) : options.padding.sizes();
@@ -124,7 +132,8 @@ Tensor convolved(const char* op, int spatial, const Tensor& x, const Tensor& wei
 Tensor deconvolved(const char* op, int spatial, const Tensor& x, const Tensor& weight,
                    const OptionalTensor& bias, const ConvTransposeOptions& options) {
   const ImageBatch batch(op, x, spatial);
-  const Tensor w = checked_weight(op, batch, weight, spatial, bias, options.groups, true);
+  require_weight(op, batch.images, weight, spatial, bias, options.groups, true);
+  const Tensor w = batch.lifted(weight);
   auto both =
       batch.slides({w.size(2), w.size(3)}, options.stride, options.padding, options.dilation);
   const Pair extra = batch.pair("the output padding", options.output_padding, 0);
@@ -192,6 +201,18 @@ Tensor averaged(const char* op, int spatial, const Tensor& x, const Shape& kerne
                 {options.stride, options.padding, 1, options.ceil_mode}, options.count_include_pad);
 }
 
+/// An option of an op on volumes.
+struct VolumeSizes {
+  VolumeSizes(const char* op, const char* what, const Shape& given, int64_t least) {
+    require_sizes(op, what, given, 3, least);
+    depth = given[0];
+    plane = given.size() == 1 ? given : sub_shape(given, 1, 3);
+  }
+
+  int64_t depth;
+  Shape plane;
+};
+
 }  // namespace
 
 Padding Padding::named(std::string_view name) {
@@ -212,6 +233,37 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
   return convolved("conv2d", 2, x, weight, bias, options);
 }
 
+// The planes that the kernel meets become channels of one image for each plane of the result.
+Tensor conv3d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+              const ConvOptions& options) {
+  const char* op = "conv3d";
+  require_rank(op, "the input", x, 4, 5);
+  if (x.ndim() == 4) return squeeze(conv3d(unsqueeze(x, 0), weight, bias, options), 0);
+  require_weight(op, x, weight, 3, bias, options.groups, false);
+  const bool is_same = options.padding.is_same();
+  const VolumeSizes stride(op, "the stride", options.stride, 1);
+  const VolumeSizes dilation(op, "the dilation", options.dilation, 1);
+  const VolumeSizes padding(op, "the padding", is_same ? Shape(0) : options.padding.sizes(), 0);
+  if (is_same && stride.depth != 1)
+    fail(op, "\"same\" padding needs a stride of 1, got ", options.stride);
+  const int64_t total = is_same ? (weight.size(2) - 1) * dilation.depth : 2 * padding.depth;
+  const Slide depth = counted(
+      {x.size(2) + total % 2, 0, weight.size(2), stride.depth, total / 2, dilation.depth}, false);
+  require_window(op, depth, x.size(0));
+
+  const Tensor planes = transpose(reel::pad(x, {0, 0, 0, 0, total / 2, total - total / 2}), 1, 2);
+  Tensors taps;
+  for (int64_t k = 0; k < depth.kernel; ++k) {
+    const int64_t first = k * depth.dilation, last = first + (depth.out - 1) * depth.stride;
+    taps.push_back(planes(slice(), slice(first, last + 1, depth.stride)));
+  }
+  const Tensor images = flatten(flatten(stack(taps, 3), 2, 3), 0, 1);
+  const Tensor y = convolved(
+      op, 2, images, flatten(weight, 1, 2), bias,
+      {stride.plane, is_same ? options.padding : padding.plane, dilation.plane, options.groups});
+  return transpose(reshape(y, {x.size(0), depth.out, y.size(1), y.size(2), y.size(3)}), 1, 2);
+}
+
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                         const ConvTransposeOptions& options) {
   return deconvolved("conv_transpose1d", 1, x, weight, bias, options);
@@ -228,6 +280,26 @@ Tensor max_pool1d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& op
 
 Tensor max_pool2d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
   return maxima("max_pool2d", 2, x, kernel, options);
+}
+
+// Within each plane first, and then across the planes, so that the first of ties still wins.
+Tensor max_pool3d(const Tensor& x, const Shape& kernel, const MaxPoolOptions& options) {
+  const char* op = "max_pool3d";
+  require_rank(op, "the input", x, 4, 5);
+  const VolumeSizes window(op, "the kernel", kernel, 1);
+  const VolumeSizes stride(op, "the stride", options.stride.size() == 0 ? kernel : options.stride,
+                           1);
+  const VolumeSizes padding(op, "the padding", options.padding, 0);
+  const VolumeSizes dilation(op, "the dilation", options.dilation, 1);
+  if (count_of(op, sub_shape(x.shape(), x.ndim() - 4, x.ndim())) == 0)
+    fail(op, "needs volumes that are not empty, got shape ", x.shape());
+  const Tensor planes = maxima(op, 2, flatten(x, 0, -4), window.plane,
+                               {stride.plane, padding.plane, dilation.plane, options.ceil_mode});
+  const Tensor y =
+      maxima(op, 2, unsqueeze(flatten(planes, 2), 1), {window.depth, 1},
+             {{stride.depth, 1}, {padding.depth, 0}, {dilation.depth, 1}, options.ceil_mode});
+  return reshape(
+      y, sub_shape(x.shape(), 0, x.ndim() - 3, {y.size(2), planes.size(2), planes.size(3)}));
 }
 
 Tensor avg_pool1d(const Tensor& x, const Shape& kernel, const AvgPoolOptions& options) {

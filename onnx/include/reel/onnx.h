@@ -43,6 +43,10 @@ class Model : public nn::Module {
   /// The first output of a graph with one input.
   Tensor operator()(const Tensor& input) const;
 
+  /// The part that computes the value of that name in the graph, such as a backbone. It has only
+  /// the inputs and weights that it needs, and shares those weights with this model.
+  [[nodiscard]] Model until(const std::string& value) const;
+
  private:
   friend struct detail::onnx::Network;
   /// All outputs, from the inputs in their order, for those who export the model.

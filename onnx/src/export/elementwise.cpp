@@ -92,6 +92,12 @@ Symbol composed(Exporter& e, Symbol a, Symbol b, Symbol c) {
       return combine("Max", a, b);
     case Prim::minimum:
       return combine("Min", a, b);
+    case Prim::bitwise_and:
+      return combine("BitwiseAnd", a, b);
+    case Prim::bitwise_or:
+      return combine("BitwiseOr", a, b);
+    case Prim::bitwise_xor:
+      return combine("BitwiseXor", a, b);
     case Prim::floor_divide:
     case Prim::remainder:
       return divided_down(a, b, e.step().prim == Prim::remainder);

@@ -59,7 +59,8 @@ class Matcher {
 
   [[nodiscard]] bool is_stored_vector(size_t slot) const {
     const StoredValue* stored = network_.stored_in(slot);
-    return stored && stored->tensor.value.ndim() == 1;
+    return stored &&
+           (stored->variable ? stored->variable->value() : stored->tensor.value).ndim() == 1;
   }
   [[nodiscard]] bool has_one_reader(size_t slot) const { return readers_[slot] == 1; }
 
@@ -105,8 +106,9 @@ bool fuse_bias(const Matcher& match, Operation& sum, size_t product, size_t bias
          become(sum, "reel.MatMulAdd", {match.input(product, "MatMul"), weight, bias});
 }
 
-/// Drops the nodes that no output needs, and notes where each value is last read.
-void prune(Network& network) {
+/// Drops the nodes that no output needs, and notes where each value is last read. Gives the slots
+/// that are read.
+std::vector<bool> prune(Network& network) {
   std::vector<bool> is_read(network.slot_count);
   for (const size_t slot : network.main.outputs) is_read[slot] = true;
   std::vector<Operation> kept;
@@ -114,6 +116,7 @@ void prune(Network& network) {
     if (std::ranges::none_of(operation.outputs,
                              [&](size_t slot) { return slot != no_slot && is_read[slot]; }))
       continue;
+    operation.last_uses.clear();
     const auto read = [&](const Slots& slots) {
       for (const size_t slot : slots) {
         if (!is_read[slot]) operation.last_uses.push_back(slot);
@@ -130,11 +133,13 @@ void prune(Network& network) {
   }
   std::ranges::reverse(kept);
   network.main.operations = std::move(kept);
+  return is_read;
 }
 
 }  // namespace
 
 void fuse(Network& network) {
+  network.unfused = network.main;
   const Matcher match(network);
   each_operation(network.main, [&](Operation& operation) {
     if (operation.inputs.size() != 2 || operation.outputs.size() != 1) return;
@@ -145,6 +150,25 @@ void fuse(Network& network) {
       fuse_bias(match, operation, b, a);
   });
   prune(network);
+}
+
+Network cut_at(Network network, const std::string& value) {
+  network.main = std::move(network.unfused);
+  network.main.outputs = {network.named_slots.at(value)};
+  network.output_names = {value};
+  const std::vector<bool> is_read = prune(network);
+  std::erase_if(network.named_slots, [&](const auto& each) { return !is_read[each.second]; });
+  std::erase_if(network.stored, [&](const auto& each) { return !is_read[each.first]; });
+  std::erase_if(network.optional_inputs, [&](const auto& input) {
+    return std::ranges::none_of(network.stored,
+                                [&](const auto& each) { return each.second.input == input.first; });
+  });
+  const auto is_gone = [&](const std::string& name) { return !network.named_slots.contains(name); };
+  std::erase_if(network.main.inputs, [&](size_t slot) { return !is_read[slot]; });
+  std::erase_if(network.inputs, [&](const ValueInfoProto& each) { return is_gone(each.name); });
+  std::erase_if(network.input_names, is_gone);
+  fuse(network);
+  return network;
 }
 
 }  // namespace reel::detail::onnx

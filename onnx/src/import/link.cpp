@@ -98,6 +98,7 @@ class Linker {
       linked.outputs.push_back(scope.find(each.name));
       if (linked.outputs.back() == no_slot) refuse("an output has no name");
     }
+    if (inputs) network.named_slots = std::move(scope.slots);
     return linked;
   }
 

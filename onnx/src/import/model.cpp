@@ -68,11 +68,15 @@ Model::Model(Network network) : Module("onnx::Model") {
   std::set<std::string> taken;
   for (auto& [slot, stored] : network.stored) {
     if (stored.role == StoredValue::Role::constant) continue;
-    const std::string name = member_name(stored.tensor.name, taken);
-    const Tensor value = std::move(stored.tensor.value);
-    stored.dtype = value.dtype();
-    stored.variable = stored.role == StoredValue::Role::buffer ? add_buffer(name, value)
-                                                               : add(name, Variable(value));
+    const bool is_buffer = stored.role == StoredValue::Role::buffer;
+    if (!stored.variable) {
+      stored.member = member_name(stored.tensor.name, taken);
+      const Tensor value = std::move(stored.tensor.value);
+      stored.dtype = value.dtype();
+      stored.variable.emplace(value, !is_buffer);
+    }
+    is_buffer ? share_buffer(stored.member, *stored.variable)
+              : add(stored.member, *stored.variable);
   }
   network_ = std::make_shared<Network>(std::move(network));
   eval();
@@ -115,6 +119,15 @@ Tensor Model::operator()(const Tensor& input) const {
     fail(op, "a call needs a graph with one input, but the inputs are ", listed(input_names()),
          "; use run()");
   return detail::onnx::run(*network_, {input}, training())[0];
+}
+
+Model Model::until(const std::string& value) const {
+  if (!network_->named_slots.contains(value))
+    fail("onnx::Model::until", "the graph has no value \"", value, "\"");
+  const detail::Unobserved unobserved;
+  Model part(cut_at(*network_, value));
+  if (training()) part.train();
+  return part;
 }
 
 Model load(const std::filesystem::path& path) {

@@ -46,6 +46,7 @@ struct StoredValue {
   std::string input = {};  // of which it is the default, if of any
   Role role = Role::constant;
   std::optional<Variable> variable = {};  // unless it is a constant; it then takes the value over
+  std::string member = {};                // the variable's name in the module
   DType dtype = f32;                      // of the variable at first
 };
 
@@ -57,6 +58,8 @@ struct Network {
   static reel::onnx::Model model_of(const ModelProto& model);
 
   Subgraph main;
+  Subgraph unfused;                           // which still has each of the file's values
+  std::map<std::string, size_t> named_slots;  // of the values in `unfused`
   size_t slot_count = no_slot + 1;
   std::map<size_t, StoredValue> stored;  // by slot
   std::vector<ValueInfoProto> inputs;
@@ -72,6 +75,9 @@ Network link(const ModelProto& model);
 void assign_roles(Network& network, const ModelProto& model);
 /// Puts one operator in the place of each run of nodes that spells it out, and drops unused nodes.
 void fuse(Network& network);
+
+/// The part of a fused network that computes the value of that name.
+Network cut_at(Network network, const std::string& value);
 
 /// The outputs, from the inputs in their order. Of `named`, it takes the optional inputs.
 Tensors run(const Network& network, const Tensors& inputs, bool is_training,

@@ -42,6 +42,8 @@
   X(relu_grad, 2, real, simple) X(tanh_grad, 2, real, simple)                                 \
   X(sigmoid_grad, 2, real, simple) X(gelu_grad, 2, real, series)                              \
   X(hardswish, 1, real, simple) X(hardswish_grad, 2, real, simple)                            \
+  X(bitwise_and, 2, integer, simple) X(bitwise_or, 2, integer, simple)                        \
+  X(bitwise_xor, 2, integer, simple)                                                          \
   X(eq, 2, comparison, simple) X(ne, 2, comparison, simple)                                   \
   X(lt, 2, comparison, simple) X(le, 2, comparison, simple) X(where, 3, selection, simple)
 
@@ -136,6 +138,7 @@ enum class Signature : uint8_t {
   none,        // not elementwise
   any,         // every dtype, to the same
   real,        // f32 and f64, to the same
+  integer,     // u8, i32 and i64, to the same
   comparison,  // every dtype, to bool
   selection,   // a bool and two of any dtype, to the latter
 };

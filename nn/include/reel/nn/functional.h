@@ -165,6 +165,10 @@ struct ConvOptions {
 /// Cross-correlation with a weight of shape [out, in / groups, kH, kW].
 [[nodiscard]] Tensor conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
                             const ConvOptions& options = {});
+/// Cross-correlation of volumes [N, C, D, H, W] with a weight of shape [out, in / groups, kD, kH,
+/// kW].
+[[nodiscard]] Tensor conv3d(const Tensor& x, const Tensor& weight, const OptionalTensor& bias = {},
+                            const ConvOptions& options = {});
 
 /// The convolution that is transposed.
 struct ConvTransposeOptions {
@@ -196,6 +200,9 @@ struct MaxPoolOptions {
 /// The maximum of each window of an image of floats or integers. The first of ties takes the
 /// gradient.
 [[nodiscard]] Tensor max_pool2d(const Tensor& x, const Shape& kernel,
+                                const MaxPoolOptions& options = {});
+/// The same for a volume.
+[[nodiscard]] Tensor max_pool3d(const Tensor& x, const Shape& kernel,
                                 const MaxPoolOptions& options = {});
 
 /// How the window of an average slides.
@@ -241,6 +248,23 @@ struct InterpolateOptions {
 };
 /// Resizes all axes after the batch and the channels, with no smoothing beforehand.
 [[nodiscard]] Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
+/// What `grid_sample` finds outside of an image.
+enum class GridPadding {
+  zeros,       ///< 0
+  border,      ///< the nearest pixel
+  reflection,  ///< the image, mirrored at its edges
+};
+/// How `grid_sample` reads an image.
+struct GridSampleOptions {
+  Interpolation mode = Interpolation::bilinear;   ///< or `nearest`, where halves go to even
+  GridPadding padding_mode = GridPadding::zeros;  ///< outside of the image
+  bool align_corners = false;  ///< -1 and 1 are the centres of the outer pixels, not their edges
+};
+/// Images [N, C, H, W] read at the points of `grid` [N, h, w, 2], as [N, C, h, w]. A point has x
+/// before y, and each runs from -1 to 1.
+[[nodiscard]] Tensor grid_sample(const Tensor& x, const Tensor& grid,
+                                 const GridSampleOptions& options = {});
 
 /// Which statistics `batch_norm` uses.
 struct BatchStatisticsOptions {

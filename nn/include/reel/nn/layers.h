@@ -41,8 +41,10 @@ struct Conv2dOptions {
 };
 /// The same for a Conv1d.
 using Conv1dOptions = Conv2dOptions;
+/// The same for a Conv3d.
+using Conv3dOptions = Conv2dOptions;
 
-/// A convolution over one axis or two.
+/// A convolution over one, two or three axes.
 template <int Rank>
 class Conv : public Module {
  public:
@@ -55,11 +57,12 @@ class Conv : public Module {
   const std::optional<Variable> bias;  ///< [out]
 
  private:
-  static constexpr const char* name_ = Rank == 1 ? "Conv1d" : "Conv2d";
+  static constexpr const char* name_ = Rank == 1 ? "Conv1d" : Rank == 2 ? "Conv2d" : "Conv3d";
   ConvOptions options_;
 };
 using Conv1d = Conv<1>;  ///< over [N, C, L]
 using Conv2d = Conv<2>;  ///< over [N, C, H, W]
+using Conv3d = Conv<3>;  ///< over [N, C, D, H, W]
 
 /// The convolution that a ConvTranspose2d transposes, as in ConvTransposeOptions.
 struct ConvTranspose2dOptions {

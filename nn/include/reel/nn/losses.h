@@ -85,6 +85,18 @@ struct KlOptions {
 /// target * (log(target) - input), for an input of log-probabilities.
 [[nodiscard]] Tensor kl_div(const Tensor& input, const Tensor& target, KlOptions options = {});
 
+/// The form of `ctc_loss`.
+struct CtcOptions {
+  int64_t blank = 0;                      ///< the class that stands for no label
+  Reduction reduction = Reduction::mean;  ///< a mean first divides each loss by its target's length
+  bool zero_infinity = false;             ///< a target that its frames cannot spell has a loss of 0
+};
+/// Minus the log-probability that frames [T, N, C] spell the targets [N, S], once repeats and then
+/// blanks are dropped. What lies past a sample's lengths, which are [N], does not count.
+[[nodiscard]] Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets,
+                              const Tensor& input_lengths, const Tensor& target_lengths,
+                              CtcOptions options = {});
+
 }  // namespace reel::nn
 
 REEL_API_END

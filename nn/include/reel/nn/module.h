@@ -112,6 +112,8 @@ class Module {
   }
   /// Registers state that is saved and converted but not trained.
   Variable add_buffer(const std::string& name, const Tensor& initial);
+  /// Registers a buffer of another module, which both then use.
+  Variable share_buffer(const std::string& name, const Variable& buffer);
 
  private:
   friend struct detail::ModuleNode;

@@ -170,6 +170,9 @@ constexpr Operator elementwise_rows[] = {
     {"Or", folding_row<logical_or>, all_inputs},
     {"Xor", folding_row<ne>, all_inputs},
     {"Not", unary_row<logical_not>, all_inputs},
+    {"BitwiseAnd", folding_row<bitwise_and>, all_inputs},
+    {"BitwiseOr", folding_row<bitwise_or>, all_inputs},
+    {"BitwiseXor", folding_row<bitwise_xor>, all_inputs},
     {"IsNaN", REEL_OF_NODE(isnan(node[0])), all_inputs},
     {"IsInf detect_negative detect_positive", is_infinite, all_inputs},
 
