@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from conan import ConanFile
 from conan.tools.build import check_min_cppstd
@@ -30,7 +31,7 @@ class Reel(ConanFile):  # type: ignore[misc]
     name = "reel"
     description = "A fast C++20 autodiff and training mini-framework"
     package_type = "static-library"
-    settings = ("os", "arch", "compiler", "build_type")
+    settings: Any = ("os", "arch", "compiler", "build_type")  # Conan puts an object here
     options = dict.fromkeys(FORMATS, (True, False))
     default_options = dict.fromkeys(FORMATS, False)
 

@@ -58,6 +58,7 @@ Tensors replayed(const json& test, const Run& run) {
       {.strict = strict, .fixed = true});
   try {
     op(run.decoys());
+    synchronize(run.variant().device);  // where a GPU reports a failed check
   } catch (const Error&) {
     calls = 0;  // those values are out of the op's domain
   }

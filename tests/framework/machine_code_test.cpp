@@ -58,6 +58,7 @@ TEST_P(CpuRoutines, ComputeEveryPrimitiveOnEveryKindOfNumber) {
   for (size_t k = 0; k < detail::primitive_count; ++k) {
     const auto prim = static_cast<Prim>(k);
     if (!is_elementwise(prim) || prim == Prim::where) continue;
+    if (about(prim).signature == detail::Signature::integer) continue;  // it takes no floats
     const Program f = [&](const Tensors& x) {
       return Tensors{about(prim).arity == 1   ? detail::apply(prim, {}, x[0])
                      : about(prim).arity == 2 ? detail::apply(prim, {}, x[0], x[1])

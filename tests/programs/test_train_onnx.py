@@ -152,7 +152,8 @@ def test_a_header_predicts_and_keeps_names_as_text(tmp_path: Path) -> None:
             int best = 0;
             values[1] = strcmp(model2_net_column1_category(0), kind) != 0;
             if (model2_net_run(&state, values, logits)) return 1;
-            for (int k = 1; model2_net_class_name(k); ++k) best = logits[k] > logits[best] ? k : best;
+            for (int k = 1; model2_net_class_name(k); ++k)
+              best = logits[k] > logits[best] ? k : best;
             puts(model2_net_class_name(best));
           }
           return 0;

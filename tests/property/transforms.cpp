@@ -124,9 +124,12 @@ Lists gradient_in_arguments(const Lists& f) {
 Lists gradient_in_weights(const Lists& f, Store& store, bool keeps_tape) {
   return [=, &store](const Tensors& xs) {
     const Tensor loss = loss_of(f(xs));
-    Tensors slopes = loss.requires_grad()
-                         ? grad(loss, weights_of(store), {.create_graph = keeps_tape})
-                         : Tensors();
+    Tensors slopes = weights_of(store);
+    if (loss.requires_grad()) {
+      slopes = grad(loss, slopes, {.create_graph = keeps_tape});
+    } else {
+      for (Tensor& each : slopes) each = zeros_like(each);
+    }
     return slopes + Tensors{keeps_tape ? loss : loss.detach()};
   };
 }
