@@ -3,6 +3,7 @@ reel_layer(autograd USES reel_compiler SOURCES
   src/tape/dot.cpp src/tape/entry.cpp src/tape/forward.cpp src/tape/hidden_zeros.cpp
   src/tape/parameter_checks.cpp src/tape/subtape.cpp src/tape/variable.cpp
   src/rules/batching.cpp src/rules/decompositions.cpp src/rules/elementwise.cpp src/rules/layers.cpp
+  src/rules/fourier.cpp src/rules/image_sampling.cpp
   src/rules/linalg.cpp src/rules/sequences.cpp src/rules/structure.cpp
   src/trace/flat_call.cpp src/trace/function_tracer.cpp src/trace/routes.cpp src/trace/tracer.cpp
   src/compile/catalog.cpp src/compile/checked_call.cpp src/compile/fixed_cache.cpp

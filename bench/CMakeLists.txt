@@ -18,6 +18,7 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only 
 
 reel_program(reel-bandwidth bandwidth.cpp)
 reel_program(reel-growth growth.cpp)
+reel_program(reel-memory memory.cpp)
 reel_program(reel-onnx-bench onnx.cpp)
 
 reel_program(reel-sweep ops/sweep.cpp)

@@ -45,7 +45,7 @@ function(reel_cuda_objects)
   target_link_libraries(reel_cuda_objects PUBLIC ${REEL_CUDNN_LIBRARY} ${CUDA_nvrtc_LIBRARY})
 endfunction()
 
-# A module of those objects. It still needs a runtime and cuBLAS: the real ones, or the tests' stand-ins.
+# A module of those objects. It still needs a runtime, cuBLAS and cuFFT: the real ones, or the tests' stand-ins.
 function(reel_cuda_module name)
   add_library(${name} MODULE ${ARGN})
   reel_configure(${name})

@@ -8,6 +8,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
               ${CMAKE_CURRENT_LIST_DIR}/dependencies.txt TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/packaging/gdb/reel_gdb.py DESTINATION ${CMAKE_INSTALL_DATADIR}/reel)
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/reel-config.cmake.in reel-config.cmake
                               INSTALL_DESTINATION ${package_folder}

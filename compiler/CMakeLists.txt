@@ -32,7 +32,8 @@ endif()
 # Generated CUDA kernels include the one definition of the elementwise functions, as text. So does a
 # header from save_source, with the parts of the library in source/text that it needs.
 foreach(source ../framework/src/kernels/functions.inc ../framework/src/kernels/special.inc
-               src/source/text/basics.c.in src/source/text/images.c.in src/source/text/matrices.c.in
+               src/source/text/basics.c.in src/source/text/fourier.c.in src/source/text/images.c.in
+               src/source/text/matrices.c.in
                src/source/text/products.c.in src/source/text/rows.c.in src/source/text/sequences.c.in)
   get_filename_component(name ${source} NAME_WE)
   file(READ ${source} text)

@@ -1,9 +1,9 @@
 # These two parts come first, since they take the longest to compile. Highway includes each of its
 # sources once for each instruction set, so those cannot be joined.
 reel_objects(simd APART
-  src/cpu/simd/dispatch.cpp src/cpu/simd/elementwise.cpp src/cpu/simd/fused.cpp
+  src/cpu/simd/dispatch.cpp src/cpu/simd/elementwise.cpp src/cpu/simd/fourier.cpp src/cpu/simd/fused.cpp
   src/cpu/simd/images.cpp src/cpu/simd/products.cpp src/cpu/simd/reductions.cpp
-  src/cpu/simd/sequences.cpp src/cpu/simd/vector_products.cpp src/cpu/simd/winograd.cpp)
+  src/cpu/simd/sampling.cpp src/cpu/simd/sequences.cpp src/cpu/simd/vector_products.cpp src/cpu/simd/winograd.cpp)
 reel_objects(kernels SOURCES
   src/cpu/attention.cpp src/cpu/bf16.cpp src/cpu/channel_norm.cpp src/cpu/conditioning.cpp
   src/cpu/conv.cpp src/cpu/direct_conv.cpp src/cpu/elementwise.cpp
@@ -21,9 +21,9 @@ reel_layer(framework APART src/core/blocks.cpp SOURCES
   src/core/thread_pool.cpp src/core/transaction.cpp
   src/cpu/decompositions.cpp
   src/ops/copies.cpp src/ops/decompositions.cpp src/ops/einsum.cpp src/ops/elementwise.cpp
-  src/ops/factories.cpp src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp
-  src/ops/random.cpp src/ops/reductions.cpp src/ops/subscripts.cpp src/ops/vectors.cpp
-  src/ops/views.cpp)
+  src/ops/factories.cpp src/ops/fourier.cpp src/ops/indexing.cpp src/ops/linalg.cpp src/ops/promotion.cpp
+  src/ops/random.cpp src/ops/reductions.cpp src/ops/stft.cpp src/ops/subscripts.cpp
+  src/ops/vectors.cpp src/ops/views.cpp)
 reel_objects(io SOURCES
   src/io/files.cpp src/io/npy.cpp src/io/${reel_unless_NPZ}npz.cpp src/io/replacement.cpp
   src/io/safetensors.cpp src/io/safetensors_header.cpp src/io/source.cpp src/io/state_dict.cpp)
@@ -82,10 +82,10 @@ target_link_libraries(reel_framework PRIVATE reel_headers::eigen)
 target_link_libraries(reel_io PRIVATE ${reel_format_libraries} reel_headers::json)
 
 if(reel_has_cuda)
-  reel_cuda_objects(src/cuda/channel_norm.cu src/cuda/conv.cu src/cuda/elementwise.cu src/cuda/indexing.cu
-    src/cuda/matmul.cu src/cuda/pooling.cu src/cuda/reduce.cu src/cuda/rows.cu src/cuda/sorting.cu
+  reel_cuda_objects(src/cuda/channel_norm.cu src/cuda/conv.cu src/cuda/elementwise.cu src/cuda/fourier.cu
+    src/cuda/indexing.cu src/cuda/matmul.cu src/cuda/pooling.cu src/cuda/reduce.cu src/cuda/rows.cu src/cuda/sorting.cu
     src/cuda/context.cpp src/cuda/cublas.cpp src/cuda/cudnn.cpp src/cuda/module.cpp src/cuda/programs.cpp)
   reel_cuda_module(reel_cuda)
-  target_link_libraries(reel_cuda PRIVATE CUDA::cudart_static CUDA::cublas)
+  target_link_libraries(reel_cuda PRIVATE CUDA::cudart_static CUDA::cublas CUDA::cufft)
   reel_install(TARGETS reel_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 endif()

@@ -19,6 +19,7 @@
 #include <reel/nn/losses.h>
 #include <reel/nn/module.h>
 #include <reel/nn/recurrent.h>
+#include <reel/nn/summary.h>
 #include <reel/optim/gradient_optimizers.h>
 #include <reel/optim/least_squares.h>
 #include <reel/optim/minimize.h>

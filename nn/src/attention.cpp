@@ -58,6 +58,11 @@ Tensor MultiheadAttention::scores_mask(const AttendOptions& options, const Tenso
 
 Attended MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                         const AttendOptions& options) const {
+  return as_layer([&] { return attend(query, key, value, options); });
+}
+
+Attended MultiheadAttention::attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttendOptions& options) const {
   require_rank(op, "the query", query, 2, 3);
   const bool batched = query.ndim() == 3, swaps = batched && !options_.batch_first;
   const int64_t width = in_proj_weight.size(1);

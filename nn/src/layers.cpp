@@ -77,7 +77,9 @@ Conv<Rank>::Conv(Count in, Count out, const Shape& kernel, Conv2dOptions options
 
 template <int Rank>
 Tensor Conv<Rank>::operator()(const Tensor& x) const {
-  return (Rank == 1 ? conv1d : Rank == 2 ? conv2d : conv3d)(x, weight, bias, options_);
+  return as_layer([&] {
+    return (Rank == 1 ? conv1d : Rank == 2 ? conv2d : conv3d)(x, weight, bias, options_);
+  });
 }
 
 template class Conv<1>;
@@ -98,7 +100,8 @@ ConvTranspose<Rank>::ConvTranspose(Count in, Count out, const Shape& kernel,
 
 template <int Rank>
 Tensor ConvTranspose<Rank>::operator()(const Tensor& x) const {
-  return (Rank == 1 ? conv_transpose1d : conv_transpose2d)(x, weight, bias, options_);
+  return as_layer(
+      [&] { return (Rank == 1 ? conv_transpose1d : conv_transpose2d)(x, weight, bias, options_); });
 }
 
 template class ConvTranspose<1>;
@@ -120,12 +123,14 @@ BatchNorm<Rank>::BatchNorm(Count features, BatchNormOptions options)
 
 template <int Rank>
 Tensor BatchNorm<Rank>::operator()(const Tensor& x) const {
-  require_rank(name_, "the input", x, 2 * Rank, Rank + 2);
-  const bool measures = training() || !running_mean;
-  Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
-                        {measures, options_.momentum, options_.eps});
-  if (measures && num_batches_tracked) *num_batches_tracked += 1;
-  return y;
+  return as_layer([&] {
+    require_rank(name_, "the input", x, 2 * Rank, Rank + 2);
+    const bool measures = training() || !running_mean;
+    Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
+                          {measures, options_.momentum, options_.eps});
+    if (measures && num_batches_tracked) *num_batches_tracked += 1;
+    return y;
+  });
 }
 
 template class BatchNorm<1>;
@@ -160,9 +165,11 @@ InstanceNorm<Rank>::InstanceNorm(Count features, InstanceNormOptions options)
 
 template <int Rank>
 Tensor InstanceNorm<Rank>::operator()(const Tensor& x) const {
-  require_rank(name_, "the input", x, Rank + 1, Rank + 2);
-  if (x.ndim() == Rank + 2) return instance_norm(x, weight, bias, eps_);
-  return squeeze(instance_norm(unsqueeze(x, 0), weight, bias, eps_), 0);
+  return as_layer([&] {
+    require_rank(name_, "the input", x, Rank + 1, Rank + 2);
+    if (x.ndim() == Rank + 2) return instance_norm(x, weight, bias, eps_);
+    return squeeze(instance_norm(unsqueeze(x, 0), weight, bias, eps_), 0);
+  });
 }
 
 template class InstanceNorm<1>;
@@ -192,5 +199,37 @@ Dropout2d::Dropout2d(double p) : Module(join("Dropout2d(", p, ")")), p_(p) {
 PReLU::PReLU(Count count, double initial)
     : Module(join("PReLU(", count.checked("PReLU", "count"), ")")),
       weight(add("weight", Variable(full({count.value()}, initial, f32)))) {}
+
+Tensor Linear::operator()(const Tensor& x) const {
+  return as_layer([&] { return linear(x, weight, bias); });
+}
+
+Tensor LayerNorm::operator()(const Tensor& x) const {
+  return as_layer([&] { return layer_norm(x, features_, weight, bias, eps_); });
+}
+
+Tensor GroupNorm::operator()(const Tensor& x) const {
+  return as_layer([&] { return group_norm(x, groups_, weight, bias, eps_); });
+}
+
+Tensor RMSNorm::operator()(const Tensor& x) const {
+  return as_layer([&] { return rms_norm(x, features_, weight, eps_); });
+}
+
+Tensor Embedding::operator()(const Tensor& indices) const {
+  return as_layer([&] { return embedding(indices, weight, options_); });
+}
+
+Tensor Dropout::operator()(const Tensor& x) const {
+  return as_layer([&] { return dropout(x, p_, training()); });
+}
+
+Tensor Dropout2d::operator()(const Tensor& x) const {
+  return as_layer([&] { return dropout2d(x, p_, training()); });
+}
+
+Tensor PReLU::operator()(const Tensor& x) const {
+  return as_layer([&] { return prelu(x, weight); });
+}
 
 }  // namespace reel::nn

@@ -1,4 +1,5 @@
 #include <reel/detail/fail.h>
+#include <reel/internal/layer_watcher.h>
 #include <reel/internal/variable_state.h>
 #include <reel/nn/module.h>
 #include <reel/ops.h>
@@ -94,9 +95,22 @@ struct detail::ModuleNode {
     commit(changes);
   }
 
-  void print(std::ostream& out, const std::string& title, size_t depth) const {
+  [[nodiscard]] int64_t parameter_count() const {
     int64_t count = 0;
     for (const Member& parameter : distinct_parameters()) count += parameter.variable.numel();
+    return count;
+  }
+
+  /// Empty for a module that is in no other.
+  [[nodiscard]] std::string dotted_name() const {
+    const std::shared_ptr<ModuleNode> holder = parent.lock();
+    if (!holder) return "";
+    const std::string outer = holder->dotted_name();
+    return outer.empty() ? name_in_parent : join(outer, ".", name_in_parent);
+  }
+
+  void print(std::ostream& out, const std::string& title, size_t depth) const {
+    const int64_t count = parameter_count();
     out << without_controls(title)
         << (count == 0 ? "" : join(": ", count, count == 1 ? " parameter" : " parameters"));
     for (const auto& [name, child] : children) {
@@ -126,6 +140,8 @@ struct detail::ModuleNode {
   std::vector<Member> members;
   std::vector<std::pair<std::string, std::shared_ptr<ModuleNode>>> children;
   Flag training{true};
+  std::weak_ptr<ModuleNode> parent = {};  // the last one that it was added to
+  std::string name_in_parent = {};
 };
 
 namespace nn {
@@ -176,6 +192,10 @@ void Module::hand_place_to(Module& fresh, std::string_view type, bool is_own_typ
   node_->names = std::move(copy.names);
   node_->members = std::move(copy.members);
   node_->children = std::move(copy.children);
+  for (const auto& [name, child] : node_->children) {
+    child->parent = node_;
+    child->name_in_parent = name;
+  }
   node_->set_training(training());
   fresh.node_ = node_;
 }
@@ -188,6 +208,22 @@ void Module::attach(const std::string& name, const Module& child, std::string_vi
   child.node_->type = type;
   node_->family.join(child.node_->family);
   node_->children.emplace_back(name, child.node_);
+  child.node_->parent = node_;
+  child.node_->name_in_parent = name;
+}
+
+void Module::run_watched(const std::function<Tensors()>& forward) const {
+  const LayerScope layer(node_->dotted_name());
+  const Tensors outputs = forward();
+  if (layer.is_watched()) layer.report(describe_call(*this, node_->type, outputs));
+}
+
+void Module::put_name_before(Error& error) const {
+  const std::string name = without_controls(node_->dotted_name());
+  const std::string_view message = error.what();
+  // A module inside this one has put a longer name there.
+  if (name.empty() || message.starts_with(name + ".") || message.starts_with(name + ": ")) return;
+  prefix_error(error, node_->dotted_name());
 }
 
 void Module::attach(const std::string& name, const Variable& parameter) {
@@ -326,6 +362,16 @@ Sequential::Layer::Layer(Function function, std::shared_ptr<Module> module)
   if (module_) node_ = module_->node_;
 }
 
+Tensor Sequential::Layer::operator()(const Tensor& x) const {
+  return as_layer([&] { return function_(x); });
+}
+
+void Sequential::push_function(Function function) {
+  layers_.push_back({std::move(function), nullptr});
+  layers_.back().node_->parent = node_;
+  layers_.back().node_->name_in_parent = std::to_string(size() - 1);
+}
+
 void Sequential::Layer::refuse_type() const {
   fail("as", "the layer is of another type: it is ", node_->label);
 }
@@ -338,12 +384,20 @@ size_t Sequential::checked(int64_t i) const {
 }
 
 Tensor Sequential::operator()(const Tensor& x) const {
-  Tensor y = x;
-  for (const Layer& layer : layers_) y = layer(y);
-  return y;
+  return as_layer([&] {
+    Tensor y = x;
+    for (const Layer& layer : layers_) y = layer(y);
+    return y;
+  });
 }
 
 }  // namespace nn
+
+detail::LayerCall detail::describe_call(const nn::Module& module, std::string_view type,
+                                        const Tensors& outputs) {
+  const ModuleNode& node = ModuleNode::of(module);
+  return {nn::label_of(node, type), outputs, node.parameter_count()};
+}
 
 std::ostream& detail::print_module(std::ostream& out, const nn::Module& module,
                                    std::string_view type) {

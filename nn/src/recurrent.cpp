@@ -202,8 +202,10 @@ LSTM::LSTM(Count input_size, Count hidden_size, const RecurrentOptions& options)
 
 LSTMOutput LSTM::operator()(const Tensor& input, const LSTMState& state,
                             const Tensor& lengths) const {
-  const Tensors results = run(input, {state.h, state.c}, lengths);
-  return {results[0], {results[1], results[2]}};
+  return as_layer([&]() -> LSTMOutput {
+    const Tensors results = run(input, {state.h, state.c}, lengths);
+    return {results[0], {results[1], results[2]}};
+  });
 }
 
 GRU::GRU(Count input_size, Count hidden_size, const RecurrentOptions& options)
@@ -211,8 +213,10 @@ GRU::GRU(Count input_size, Count hidden_size, const RecurrentOptions& options)
                 hidden_size.checked("GRU", "hidden_size"), options) {}
 
 GRUOutput GRU::operator()(const Tensor& input, const Tensor& state, const Tensor& lengths) const {
-  const Tensors results = run(input, {state}, lengths);
-  return {results[0], results[1]};
+  return as_layer([&]() -> GRUOutput {
+    const Tensors results = run(input, {state}, lengths);
+    return {results[0], results[1]};
+  });
 }
 
 }  // namespace nn

@@ -71,4 +71,8 @@ template struct Pad<PadMode::replicate, 2>;
 template struct Pad<PadMode::circular, 1>;
 template struct Pad<PadMode::circular, 2>;
 
+Tensor Stateless::operator()(const Tensor& x) const {
+  return as_layer([&] { return function_(x); });
+}
+
 }  // namespace reel::nn

@@ -59,11 +59,13 @@ TransformerEncoderLayer::TransformerEncoderLayer(Count d_model, Count nhead, Opt
 }
 
 Tensor TransformerEncoderLayer::operator()(const Tensor& src, const EncodeOptions& options) const {
-  Stream stream{src, options_, training()};
-  stream.attend(self_attn, norm1, nullptr,
-                {options.src_key_padding_mask, false, options.src_mask, true, options.is_causal});
-  stream.feed(linear1, linear2, norm2);
-  return stream.x;
+  return as_layer([&] {
+    Stream stream{src, options_, training()};
+    stream.attend(self_attn, norm1, nullptr,
+                  {options.src_key_padding_mask, false, options.src_mask, true, options.is_causal});
+    stream.feed(linear1, linear2, norm2);
+    return stream.x;
+  });
 }
 
 TransformerDecoderLayer::TransformerDecoderLayer(Count d_model, Count nhead, Options options)
@@ -83,15 +85,17 @@ TransformerDecoderLayer::TransformerDecoderLayer(Count d_model, Count nhead, Opt
 
 Tensor TransformerDecoderLayer::operator()(const Tensor& tgt, const Tensor& memory,
                                            const DecodeOptions& options) const {
-  Stream stream{tgt, options_, training()};
-  stream.attend(
-      self_attn, norm1, nullptr,
-      {options.tgt_key_padding_mask, false, options.tgt_mask, true, options.tgt_is_causal});
-  stream.attend(multihead_attn, norm2, &memory,
-                {options.memory_key_padding_mask, false, options.memory_mask, true,
-                 options.memory_is_causal});
-  stream.feed(linear1, linear2, norm3);
-  return stream.x;
+  return as_layer([&] {
+    Stream stream{tgt, options_, training()};
+    stream.attend(
+        self_attn, norm1, nullptr,
+        {options.tgt_key_padding_mask, false, options.tgt_mask, true, options.tgt_is_causal});
+    stream.attend(multihead_attn, norm2, &memory,
+                  {options.memory_key_padding_mask, false, options.memory_mask, true,
+                   options.memory_is_causal});
+    stream.feed(linear1, linear2, norm3);
+    return stream.x;
+  });
 }
 
 }  // namespace reel::nn

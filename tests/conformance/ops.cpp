@@ -55,6 +55,12 @@ std::vector<Subscript> subscripts(R r) {
   return all;
 }
 
+Tensors parts(const Complex& x) { return {x.real, x.imag}; }
+
+StftOptions framing(R r) {
+  return {maybe<int64_t>(r["hop_length"]).value_or(0), r.t("window"), r["center"]};
+}
+
 Tensors set_item(R r) {
   Tensor copy = r.t("input");
   copy.set(subscripts(r), r.operand("value"));
@@ -238,6 +244,13 @@ Table signal_ops() {
   using namespace nn;
   using namespace distributions;
   return {
+    OP(fft, parts(fft({r.t("real"), r.t("imag")}, axes(r["dim"])))),
+    OP(ifft, parts(ifft({r.t("real"), r.t("imag")}, axes(r["dim"])))),
+    OP(rfft, parts(rfft(x(), axes(r["dim"])))),
+    OP(irfft, irfft({r.t("real"), r.t("imag")}, r["last_size"], axes(r["dim"]))),
+    OP(stft, parts(stft(x(), r["n_fft"], framing(r)))),
+    OP(istft, istft({r.t("real"), r.t("imag")}, r["n_fft"], framing(r))),
+    OP(hann_window, hann_window(r["window_length"], r["type"] == "f32" ? f32 : f64, r.variant().device)),
     BINARY(bitwise_and), BINARY(bitwise_or), BINARY(bitwise_xor), UNARY(bitwise_not),
     OP(conv3d, conv3d(x(), r.t("weight"), r.t("bias"), {sizes(r["stride"]), sizes(r["padding"]), sizes(r["dilation"]), r["groups"]})),
     OP(max_pool3d, max_pool3d(x(), sizes(r["kernel_size"]), {sizes(r["stride"]), sizes(r["padding"]), sizes(r["dilation"]), r["ceil_mode"]})),

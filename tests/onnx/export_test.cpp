@@ -280,6 +280,39 @@ TEST(OnnxExport, IntegersAndBools) {
   }
 }
 
+TEST(OnnxExport, SignalsAndImagesOfAnySize) {
+  const auto expect_open = [](const std::string& name, const Function& f, const Shape& shape,
+                              const std::vector<int>& axes) {
+    const onnx::Model model = round_trip(name, [&](const Tensors& x) { return Tensors{f(x[0])}; },
+                                         {drawn(shape)}, {.dynamic_axes = axes});
+    for (const int axis : axes) EXPECT_EQ((*model.input_shape("input0"))[axis], -1) << name;
+  };
+  const auto filtered = [](const Tensor& x) {
+    const Complex y = rfft(x);
+    return irfft({y.imag, y.real}, x.size(-1));
+  };
+  expect_open("filtered", filtered, {2, 6}, {0, 1});
+  const StftOptions frames{6, hann_window(16, f32, device())};
+  expect_open("spectrogram", [&](const Tensor& x) { return stft(x, 16, frames).imag; }, {2, 40},
+              {0, 1});
+  expect_open("resynthesis",
+              [&](const Tensor& x) { return istft(stft(x, 16, frames), 16, frames); }, {2, 40},
+              {0});
+  using enum nn::Interpolation;
+  const nn::InterpolateOptions resizes[] = {
+      {.scale_factor = {2}},
+      {.scale_factor = {1.5, 0.7}, .mode = nearest_exact},
+      {.size = {7, 5}},
+      {.scale_factor = {2}, .mode = bilinear},
+      {.size = {5, 9}, .mode = bilinear, .align_corners = true},
+      {.scale_factor = {3}, .mode = bicubic}};
+  for (int k = 0; const nn::InterpolateOptions& options : resizes) {
+    expect_open("resize" + std::to_string(k++),
+                [&](const Tensor& x) { return nn::interpolate(x, options); }, {2, 1, 4, 6},
+                {0, 2, 3});
+  }
+}
+
 TEST(OnnxExport, TransformsAndScans) {
   manual_seed(0);
   nn::Sequential net(nn::Linear(3, 4), nn::Tanh(), nn::Linear(4, 4), nn::GELU(), nn::Softmax(-1),

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include <algorithm>
 #include <cmath>
 
@@ -46,6 +48,11 @@ Tensor labels(const Tensor& like) { return tensor({2, 0, -100}).to(like.device()
 
 }  // namespace
 
+/// The angle of k / n of a circle.
+static double turn(int64_t k, double n) {
+  return 2 * std::numbers::pi * static_cast<double>(k) / n;
+}
+
 // clang-format off
 #define ALONG(...) [&](int64_t k) { return __VA_ARGS__; }
 
@@ -63,7 +70,13 @@ std::vector<OpCase> layer_cases() {
     {"max_pool3d", {{2, 1, 2, 1, 2}}, {2, 1, 1, 1, 1}, OP(max_pool3d(x[0], {2, 1, 2})),
      REF(std::max({x[0](i[0], 0, 0, 0, 0), x[0](i[0], 0, 0, 0, 1), x[0](i[0], 0, 1, 0, 0), x[0](i[0], 0, 1, 0, 1)})), 1},
     {"grid_sample", {{2, 2, 2, 2}, {2, 1, 2, 2}}, {2, 2, 1, 2}, OP(grid_sample(x[0], x[1] / 4, {.align_corners = true})),
-     REF(total(4, ALONG(x[0](i[0], i[1], k / 2, k % 2) * (4 + (k / 2 * 2 - 1) * x[1](i[0], 0, i[3], 1)) * (4 + (k % 2 * 2 - 1) * x[1](i[0], 0, i[3], 0)))) / 64), 2},
+     REF(total(4, ALONG(x[0](i[0], i[1], k / 2, k % 2) * (4 + (k < 2 ? -1 : 1) * x[1](i[0], 0, i[3], 1)) * (4 + (k % 2 * 2 - 1) * x[1](i[0], 0, i[3], 0)))) / 64), 2},
+    {"fft", {{2, 3}, {2, 3}}, {2, 3}, OP(fft({x[0], x[1]}).imag), REF(total(3, ALONG(x[1](i[0], k) * std::cos(turn(k * i[1], 3)) - x[0](i[0], k) * std::sin(turn(k * i[1], 3))))), 2},
+    {"ifft", {{2, 4}, {2, 4}}, {2, 4}, OP(ifft({x[0], x[1]}).real), REF(total(4, ALONG(x[0](i[0], k) * std::cos(turn(k * i[1], 4)) - x[1](i[0], k) * std::sin(turn(k * i[1], 4)))) / 4), 2},
+    {"rfft", {{2, 6, 2}}, {2, 4, 2}, OP(rfft(x[0], 1).real), REF(total(6, ALONG(x[0](i[0], k, i[2]) * std::cos(turn(k * i[1], 6))))), 1},
+    {"irfft", {{2, 3}, {2, 3}}, {2, 5}, OP(irfft({x[0], x[1]}, 5)),
+     REF(total(3, ALONG((k == 0 ? 0.2 : 0.4) * (x[0](i[0], k) * std::cos(turn(k * i[1], 5)) - x[1](i[0], k) * std::sin(turn(k * i[1], 5)))))), 2},
+    {"stft", {{2, 7}, {4}}, {2, 3, 2}, OP(stft(x[0], 4, {3, x[1], false}).real), REF(total(4, ALONG(x[0](i[0], 3 * i[2] + k) * x[1](k) * std::cos(turn(k * i[1], 4))))), 1},
     {"ctc_loss", {{2, 1, 2}}, {}, OP(ctc_loss(x[0], ones({1, 1}, i64), full({1}, 2, i64), ones({1}, i64))),
      REF(-std::log(total(3, ALONG(std::exp(x[0](0, 0, (k + 1) / 2) + x[0](1, 0, (k + 1) % 2))))))},
     {"max_pool2d", {{2, 2, 3, 3}}, {2, 2, 2, 2}, OP(max_pool2d(x[0], 2, {.stride = 1})), window_maximum, 1},

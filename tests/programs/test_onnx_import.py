@@ -112,8 +112,10 @@ def test_node_tests(tmp_path: Path) -> None:
     output("reel-run-onnx", *(folder for folder, _, _ in cases.values()))
     failed = {}
     for name, (folder, outputs, case) in cases.items():
+        # A transform's rounding is relative to its largest element, which is 450 in these.
+        atol = 2e-5 if name.startswith("test_dft") else 1e-6
         try:
-            compare(folder, outputs, case.rtol, max(case.atol, 1e-6))
+            compare(folder, outputs, case.rtol, max(case.atol, atol))
         except AssertionError as error:
             failed[name] = str(error)[:400]
     print(f"{len(cases) - len(failed)} of {len(cases)} node tests pass")
@@ -121,10 +123,12 @@ def test_node_tests(tmp_path: Path) -> None:
     random = {f"test_training_dropout{form}" for form in ("", "_mask", "_default", "_default_mask")}
     random |= {f"test_bernoulli{form}_expanded" for form in ("", "_double", "_seed")}
     assert "Scan before opset 9" in failed.pop("test_scan_sum")
+    for name in [name for name in cases if re.match("test_gridsample_(bicubic|volumetric)", name)]:
+        assert re.search("mode must be one of|must have rank 4", failed.pop(name))
     # This one counts what hangs over the end as padding, where ONNX Runtime and PyTorch do not.
     del failed["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
     assert {name: failed[name] for name in failed.keys() - random} == {}
-    assert len(cases) > 1100
+    assert len(cases) > 1450
     if "REEL_NODE_TESTS" in os.environ:
         assert set(Path(os.environ["REEL_NODE_TESTS"]).read_text().split()) <= cases.keys()
 

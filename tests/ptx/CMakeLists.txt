@@ -5,7 +5,7 @@ target_compile_options(reel_ptx_device PRIVATE ${optimized} -ftree-vectorize -fr
 target_include_directories(reel_ptx_device SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 
 # The CUDA module's own objects on that device. Tests load it through REEL_CUDA_MODULE.
-reel_cuda_module(reel_cuda_ptx cublas.cpp cudnn.cpp nvrtc.cpp)
+reel_cuda_module(reel_cuda_ptx cublas.cpp cudnn.cpp cufft.cpp nvrtc.cpp)
 target_compile_options(reel_cuda_ptx PRIVATE ${optimized})
 target_link_libraries(reel_cuda_ptx PRIVATE reel_ptx_device)
 target_link_options(reel_cuda_ptx PRIVATE LINKER:-Bsymbolic LINKER:--wrap=nvrtcCreateProgram

@@ -25,8 +25,9 @@ class [[nodiscard]] NoGrad {
 };
 
 /// While it lives, an op on this thread that makes a NaN out of inputs with none throws a
-/// NumericalError. In a backward pass the error names the forward op whose gradient it is, or says
-/// that the NaN was in the data.
+/// NumericalError. If an infinity led to that, it names the op that overflowed. In a backward pass
+/// the error names the forward op whose gradient it is, or where a NaN came in with the data or a
+/// Variable; a gradient that an overflow has made infinite throws too.
 /// Each op then reads its result on the host. It must end on its thread, in reverse order of
 /// making, as a local variable does.
 class [[nodiscard]] DetectAnomaly {

@@ -121,6 +121,8 @@ class Recorder final : public FunctionTracer {
             "runs on into the tape of an argument"});
   }
 
+  [[nodiscard]] bool runs_once() const override { return true; }
+
   void on_apply(const Call& call, std::span<const Tensor> outputs) override {
     if (!has_stopped_) Tracer::on_apply(call, outputs);
   }

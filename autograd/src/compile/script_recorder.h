@@ -35,6 +35,7 @@ class ScriptRecorder : public FunctionTracer {
     Tensors seeds;
   };
 
+  [[nodiscard]] bool runs_once() const override { return true; }
   void add_escapes();
   /// Decides which of the tensors from outside are inputs, and which are literals. Returns that
   /// by value.

@@ -46,17 +46,6 @@ struct Attention {
   Tensor queries, keys, values, weights;
 };
 
-/// For a rule that computes the gradients of three inputs at once. That of the last input is asked
-/// for first if at all, so only the others have to be kept.
-Tensor one_of_three(Pull& s, const auto& compute) {
-  if (!s.shared[0].defined()) {
-    Outputs all = compute();
-    std::move(all.begin(), all.begin() + 2, s.shared);
-    if (s.input == 2) return std::move(all[2]);
-  }
-  return s.input == 0 ? std::move(s.shared[0]) : std::move(s.shared[1]);
-}
-
 Tensor pull_attention(Pull& s) {
   return one_of_three(s, [&]() -> Outputs {
     const auto& attrs = s.attrs<AttentionAttrs>();

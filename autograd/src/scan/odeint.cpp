@@ -8,6 +8,8 @@
 #include <reel/odeint.h>
 #include <reel/ops.h>
 
+#include <cmath>
+
 #include "scan/loop.h"
 
 namespace reel {

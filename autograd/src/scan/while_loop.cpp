@@ -55,7 +55,8 @@ class Replay final : public FunctionProcedure {
     // Planning a program costs about as much as a few runs without one.
     constexpr int least_compiled_runs = 3;
     constexpr uint64_t least_capacity = 32;
-    if (is_dry_run || is_masked || (runs_ < least_compiled_runs && ++runs_ < least_compiled_runs))
+    if (!is_dry_run && !is_masked && runs_ < least_compiled_runs) ++runs_;
+    if (is_dry_run || is_masked || runs_ < least_compiled_runs)
       return outputs_of({count == 0 ? 0 : std::max<int64_t>(count, 2), scalar(count), is_masked},
                         operands);
     const uint64_t capacity = std::bit_ceil(std::max(static_cast<uint64_t>(count), least_capacity));

@@ -108,6 +108,7 @@ class PathExplorer {
 
   void note_results(const ForcedPath& path) {
     std::vector<Layout> outputs;
+    outputs.reserve(path.graph.results.size());
     for (size_t k = 0; k < path.graph.results.size() - path.written.size(); ++k)
       outputs.push_back(*path.graph.values[path.graph.results[k].use->value].layout);
     if (outputs_ && !std::ranges::equal(*outputs_, outputs, have_same_form))

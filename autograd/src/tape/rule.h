@@ -114,6 +114,17 @@ Tensor push_linear(Push& s) {
   return apply(s.entry.prim, s.attrs<Attrs>(), std::move(s.t[0]), s.in(1));
 }
 
+/// For a rule that computes the gradients of three inputs at once. That of the last input is asked
+/// for first if at all, so only the others have to be kept.
+Tensor one_of_three(Pull& s, const auto& compute) {
+  if (!s.shared[0].defined()) {
+    Outputs all = compute();
+    std::move(all.begin(), all.begin() + 2, s.shared);
+    if (s.input == 2) return std::move(all[2]);
+  }
+  return s.input == 0 ? std::move(s.shared[0]) : std::move(s.shared[1]);
+}
+
 /// The map of a view of a view.
 ViewAttrs composed(const ViewAttrs& first, const ViewAttrs& second);
 /// The pullback of a view with that map.

@@ -1,5 +1,7 @@
 #include "trace/tracer.h"
 
+#include <reel/internal/blocks.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -98,6 +100,8 @@ void Tracer::on_apply(const Call& call, std::span<const Tensor> outputs) {
     routes_.add(outputs[0], {std::ranges::any_of(op.inputs, &Graph::Use::is_taped)},
                 graph.ops.size());
   add_op(std::move(op), outputs);
+  // Such a run is not repeated, so the large blocks that it frees would only raise the peak.
+  if (runs_once() && layout_of(outputs[0]).bytes >= 1 << 20) trim_cached_blocks(size_t{16} << 20);
 }
 
 void Tracer::add_routes(const NestedCall& call, Route route, size_t op) {

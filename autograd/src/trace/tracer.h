@@ -66,6 +66,8 @@ class Tracer : public TapeObserver {
   void identify(const Tensor& x, size_t value);
   /// Frees the table of addresses, when tracing has ended.
   void forget_values() { values_ = decltype(values_)(); }
+  /// Whether a program will take the place of the ops that it sees.
+  [[nodiscard]] virtual bool runs_once() const { return false; }
   /// How many of the array's references are the tracer's own.
   [[nodiscard]] virtual int references_to(const Array& array) const {
     return values_.contains(&array) ? 1 : 0;

@@ -2,6 +2,7 @@
 // get loops of their own.
 #include <numeric>
 
+#include "kernels/fourier.h"
 #include "kernels/index_loops.h"
 #include "kernels/reducers.h"
 #include "source/steps.h"
@@ -110,6 +111,22 @@ void write_random(StepWriter& s) {
                   {s.out(), count, seed, draw, flag(attrs.kind == RandomAttrs::Kind::normal)});
   s.call("random_integers", {s.out(), count, seed, draw, literal_of(i64, &attrs.low),
                              join("UINT64_C(", attrs.span, ")")});
+}
+
+void write_fourier(StepWriter& s) {
+  const auto& attrs = s.step.attributes.as<FourierAttrs>();
+  const auto parts = static_cast<size_t>(attrs.input_parts());
+  const FourierLines lines(attrs, s.step.inputs[0], s.step.inputs[parts - 1], s.step.outputs[0]);
+  const auto line_of = [&](const std::string& first, int k) {
+    return join(first, " + ", offset_at(lines.loops, k, lines.loops.depth, "i"));
+  };
+  s.line("for (long i = 0; i < ", lines.loops.count(), "; ++i) {");
+  s.call("fourier",
+         {line_of(s.out(), 2), lines.strides[2], lines.part_stride, line_of(s.in(0), 0),
+          lines.strides[0], line_of(s.in(parts - 1), 1), lines.strides[1], s.in(parts),
+          s.scratch(s.dtype, 4 * attrs.size), attrs.size, static_cast<int>(attrs.kind),
+          literal_of(attrs.edge_scale, s.dtype), literal_of(attrs.middle_scale, s.dtype)});
+  s.line("}");
 }
 
 /// Returns false for a primitive that is not among these.
@@ -253,6 +270,8 @@ void write_kernel(StepWriter& s) {
       return write_indexed(s);
     case Prim::random:
       return write_random(s);
+    case Prim::fourier:
+      return write_fourier(s);
     case Prim::matmul:
       return write_matmul(s);
     case Prim::conv:

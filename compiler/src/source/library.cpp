@@ -26,6 +26,8 @@ constexpr std::string_view texts[] = {
     ,
 #include "rows_text.inc"
     ,
+#include "fourier_text.inc"
+    ,
 #include "sequences_text.inc"
 };
 constexpr std::string_view special_text =

@@ -3,6 +3,7 @@
 
 #include <reel/elementwise.h>
 #include <reel/factories.h>
+#include <reel/fourier.h>
 #include <reel/indexing.h>
 #include <reel/linalg.h>
 #include <reel/random.h>

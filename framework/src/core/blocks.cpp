@@ -60,6 +60,11 @@ class SharedCache {
     shrink_to(is_closed_ ? 0 : std::clamp(2 * most_lent_, size_t{32} << 20, size_t{1} << 30));
   }
 
+  void trim(size_t bytes) {
+    const std::lock_guard lock(process_mutex<SharedCache>());
+    shrink_to(bytes);
+  }
+
   void clear() {
     const std::lock_guard lock(process_mutex<SharedCache>());
     shrink_to(0);
@@ -165,6 +170,8 @@ void* take_shared_block(int size_class) {
   if (void* block = from_system(bytes)) return block;
   refuse_block(static_cast<int64_t>(bytes));
 }
+
+void trim_cached_blocks(size_t bytes) { shared_cache.trim(bytes); }
 
 void refuse_block(int64_t bytes) {
   fail<OutOfMemory>("allocate", "out of memory on cpu: needs ", bytes, " bytes");

@@ -101,6 +101,14 @@ Tensor ranked(const Call& call, int device, size_t /*k*/) {
   return allocate("sort", shape, i64, device);
 }
 
+Tensor spectrum(const Call& call, int device, size_t /*k*/) {
+  const auto& attrs = call.attributes.as<FourierAttrs>();
+  Shape shape = call.input(0).shape();
+  shape.set(attrs.axis, attrs.output_size());
+  const bool is_real = attrs.kind == FourierAttrs::Kind::to_real;
+  return fresh(call, device, is_real ? shape : sub_shape({2}, 0, 1, shape));
+}
+
 Tensor matrix_product(const Call& call, int device, size_t /*k*/) {
   const auto& attrs = call.attributes.as<MatmulAttrs>();
   Shape shape = call.input(0).shape();
@@ -199,6 +207,16 @@ Tensor like_heads(const Call& call, const Tensor& model, int64_t width) {
   }
   classify(own);
   return made;
+}
+
+Tensor sampled(const Call& call, int device, size_t /*k*/) {
+  return fresh(call, device, sub_shape(call.input(0).shape(), 0, 2, {call.input(1).size(1)}));
+}
+
+Tensor unsampled(const Call& call, int device, size_t k) {
+  Shape shape = call.input((k + 1) % 3).shape();
+  if (k == 2 && !call.attributes.as<SampleAttrs>().wants_images) shape.set(1, 0);
+  return fresh(call, device, shape);
 }
 
 Tensor attended(const Call& call, int /*device*/, size_t /*k*/) {

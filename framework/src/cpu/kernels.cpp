@@ -145,6 +145,15 @@ void searchsorted(const Launch& launch) { run_searchsorted(launch, EachIndex{30}
 void avg_pool(const Launch& launch) { simd().avg_pool(launch); }
 void avg_pool_grad(const Launch& launch) { simd().avg_pool_grad(launch); }
 
+void fourier(const Launch& launch) {
+  (launch.out().dtype == f32 ? simd().floats.fourier : simd().doubles.fourier)(launch);
+}
+
+void sample_image(const Launch& launch) {
+  (launch.out().dtype == f32 ? simd().floats.sample_image : simd().doubles.sample_image)(launch);
+}
+void sample_image_grad(const Launch& launch) { sample_image(launch); }
+
 void softmax(const Launch& launch) { simd().rows(launch); }
 void softmax_grad(const Launch& launch) { simd().rows(launch); }
 void layer_norm(const Launch& launch) { simd().rows(launch); }

@@ -48,7 +48,7 @@ class Context {
   int64_t system_allocations = 0;
   /// Set while a graph is captured: memory freed meanwhile goes here, as the graph will use it.
   std::vector<std::pair<void*, size_t>>* graph_memory = nullptr;
-  std::shared_ptr<void> cublas, cudnn, libraries;  // made on first use, by their own files
+  std::shared_ptr<void> cublas, cudnn, cufft, libraries;  // made on first use, by their own files
 
  private:
   void await_mail() const;

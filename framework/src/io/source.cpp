@@ -95,7 +95,7 @@ FileSource::FileSource(const char* op, const std::filesystem::path& path)
   const int64_t size = seek(file_, 0, SEEK_END);
   if (size < 0 || seek(file_, 0, SEEK_SET) != 0) refuse("cannot be read: ", std::strerror(errno));
   if (std::cmp_greater(size, SIZE_MAX)) refuse("is too large for the addresses of this system");
-  remaining_ = static_cast<size_t>(size);
+  size_ = remaining_ = static_cast<size_t>(size);
   if (starts_with("version https://git-lfs"))
     refuse("is a Git LFS pointer and not the data; run git lfs pull");
 }
@@ -118,6 +118,11 @@ void FileSource::skip(const std::string& what, size_t count) {
   require(what, count);
   seek(file_, static_cast<int64_t>(count), SEEK_CUR);
   remaining_ -= count;
+}
+
+void FileSource::rewind() {
+  seek(file_, 0, SEEK_SET);
+  remaining_ = size_;
 }
 
 Descriptor FileSource::hand_over() {

@@ -9,7 +9,7 @@
 namespace reel::detail {
 
 /// Changes with this table, Launch, Layout, the primitives or their attributes.
-inline constexpr uint32_t gpu_module_version = 7;
+inline constexpr uint32_t gpu_module_version = 8;
 
 /// Functions that return `const char*` give null on success, else a message that lasts until the
 /// thread's next call. Work on one device runs in the order of the calls.

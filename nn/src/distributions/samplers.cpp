@@ -1,5 +1,6 @@
 #include "samplers.h"
 
+#include <reel/detail/thread_state.h>
 #include <reel/ops.h>
 #include <reel/scan.h>
 
@@ -70,12 +71,15 @@ Tensor poisson_draws(const Tensor& rate) {
 }
 
 Tensor poisson_log_mass(const Tensor& count, const Tensor& rate) {
+  Tensor plain = xlogy(count, rate) - rate - lgamma(count + 1);
+  const Tensor is_large = count > 1e5;
+  if (!is_observed() && !count.device().is_gpu() && !any(is_large)) return plain;
   // Near a large rate the plain terms cancel, so Stirling's formula takes them off each other.
-  const Tensor gap = rate - count, is_near = (count > 1e5) & (abs(gap) < count / 2);
+  const Tensor gap = rate - count, is_near = is_large & (abs(gap) < count / 2);
   const Tensor n = where(is_near, count, 1), small_gap = where(is_near, gap, 0);
   const Tensor stirling =
       n * log1p(small_gap / n) - small_gap - (log(2 * std::numbers::pi * n) / 2 + 1 / (12 * n));
-  return where(is_near, stirling, xlogy(count, rate) - rate - lgamma(count + 1));
+  return where(is_near, stirling, plain);
 }
 
 }  // namespace reel::detail

@@ -29,22 +29,30 @@ Tensor shifted(const Tensor& rows, int64_t count, double filling) {
 /// The log-probability of all paths through the `states` [N, 2 S + 1] that end in each of them,
 /// after each sample's own number of `frames`.
 Tensor forward_variables(const Tensor& log_probs, const Tensor& states, const Tensor& frames) {
-  const int64_t steps = log_probs.size(0);
+  // The rows follow each other in one vector, so that a step is one pass with no copies. Two
+  // states that never change keep each row from the one before it.
+  const Tensor spaced = pad(states, {2, 0});
+  const int64_t steps = log_probs.size(0), count = spaced.numel();
   const Device device = states.device();
-  const Tensor index = broadcast_to("ctc_loss", states, {steps, states.size(0), states.size(1)});
-  const Tensor is_live = reshape(arange(steps, i64, device), {steps, 1, 1}) < frames;
+  const Tensor place = arange(spaced.size(1), i64, device);
+  const Tensor is_live =
+      (reshape(arange(steps, i64, device), {steps, 1, 1}) < frames) & (place >= 2);
+  const Tensor index = broadcast_to("ctc_loss", spaced, is_live.shape());
   const Tensor emitted =
       where(is_live, clamp(pick("ctc_loss", log_probs, 2, index), impossible), 0);
   // A path may leap over the blank between two labels that differ.
-  const Tensor may_leap = states != shifted(states, 2, 0);
-  const Tensor start = where(arange(states.size(1), i64, device) == 0,
-                             zeros(states.shape(), log_probs.dtype(), device), impossible);
+  const Tensor certain = zeros(spaced.shape(), log_probs.dtype(), device);
+  const Tensor leap = flatten(where(spaced != shifted(spaced, 2, 0), certain, impossible));
   const auto step = [&](const Tensor& last, const Tensors& frame) {
-    const Tensor leapt = where(may_leap, shifted(last, 2, impossible), impossible);
-    const Tensor arrived = logaddexp(logaddexp(last, shifted(last, 1, impossible)), leapt);
+    const Tensor before = pad(last, {2, 0}, impossible);
+    const Tensor moved = narrow(before, 0, 1, count), leapt = narrow(before, 0, 0, count) + leap;
+    const Tensor peak = maximum(maximum(last.detach(), moved.detach()), leapt.detach());
+    const Tensor arrived = log(exp(last - peak) + exp(moved - peak) + exp(leapt - peak)) + peak;
     return std::pair(where(frame[1], arrived + frame[0], last), Tensor());
   };
-  return steps == 0 ? start : scan(step, start, Tensors{emitted, is_live}).first;
+  Tensor ends = flatten(where(place == 2, certain, impossible));
+  if (steps > 0) ends = scan(step, ends, Tensors{flatten(emitted, 1), flatten(is_live, 1)}).first;
+  return narrow(reshape(ends, spaced.shape()), 1, 2, states.size(1));
 }
 
 }  // namespace

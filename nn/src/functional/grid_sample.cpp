@@ -1,5 +1,7 @@
 #include <reel/internal/building_blocks.h>
 #include <reel/internal/checks.h>
+#include <reel/internal/image_sampling.h>
+#include <reel/internal/observer.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -23,14 +25,6 @@ Tensor pixel_places(const Tensor& coordinates, int64_t size, const GridSampleOpt
   return clamp(places, 0, last);
 }
 
-/// Whole places along an axis.
-struct Pixels {
-  Pixels(const Tensor& places, int64_t size)
-      : is_inside((places >= 0) & (places < size)), index(where(is_inside, places, 0).to(i64)) {}
-
-  Tensor is_inside, index;
-};
-
 }  // namespace
 
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
@@ -47,30 +41,15 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
   if (std::min(height, width) < 1 || std::max(height, width) > 1 << 24)
     fail(op, "needs images with sides from 1 to 2^24, got shape ", x.shape());
 
-  const Tensor planes = flatten(x, 2), points = unsqueeze(flatten(grid, 1, 2), 1);
+  const Tensor points = flatten(grid, 1, 2);
   const Tensor across = pixel_places(select(points, -1, 0), width, options);
   const Tensor down = pixel_places(select(points, -1, 1), height, options);
-  const auto read = [&](const Pixels& rows, const Pixels& columns) {
-    const Tensor index = broadcast_to(op, rows.index * width + columns.index,
-                                      {x.size(0), x.size(1), points.size(2)});
-    return where(rows.is_inside & columns.is_inside, pick(op, planes, 2, index), 0);
-  };
-  const Shape shape{x.size(0), x.size(1), grid.size(1), grid.size(2)};
-  if (options.mode == Interpolation::nearest) {
-    // The rounded places have no gradient, but they hand on a NaN.
-    const Tensor row = round(down), column = round(across), both = row + column;
-    return reshape(where(isnan(both), both, read({row, height}, {column, width})), shape);
-  }
-
-  const Tensor top = floor(down.detach()), left = floor(across.detach());
-  const Pixels first(left, width), second(left + 1, width);
-  const auto blend = [](const Tensor& a, const Tensor& b, const Tensor& share) {
-    return (1 - share) * a + share * b;
-  };
-  const auto read_row = [&](const Pixels& rows) {
-    return blend(read(rows, first), read(rows, second), across - left);
-  };
-  return reshape(blend(read_row({top, height}), read_row({top + 1, height}), down - top), shape);
+  const SampleAttrs attrs{options.mode == Interpolation::nearest};
+  const bool suits_kernel = !x.device().is_gpu() && !grid.empty() && !modes.writes_source &&
+                            !is_exporting() && (x.dtype() == f64 || height * width <= 1 << 24);
+  return reshape(suits_kernel ? apply(Prim::sample_image, attrs, x, across, down)
+                              : sampled_by_gathers(attrs, x, across, down),
+                 {x.size(0), x.size(1), grid.size(1), grid.size(2)});
 }
 
 }  // namespace reel::nn

@@ -1,6 +1,7 @@
 // Ops that read a tensor at other places: beyond its edges, or between its elements.
 #include <reel/internal/building_blocks.h>
 #include <reel/internal/checks.h>
+#include <reel/internal/observer.h>
 #include <reel/nn/functional.h>
 #include <reel/ops.h>
 
@@ -132,11 +133,20 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   for (int axis = 2; axis < x.ndim(); ++axis) resizes.push_back(resize_of(x, axis, options));
   // Picking along the last axis is the slowest, so it meets the tensor where that is smallest.
   if (resizes[0].to > resizes[0].from) std::ranges::reverse(resizes);
+  const int taps = is_nearest ? 1 : options.mode == bicubic ? 4 : 2;
   Tensor y = x;
   for (const Resize& resize : resizes) {
     // As in PyTorch, the linear modes leave an axis alone whose size stays, whatever the factor.
     if (resize.from == resize.to && !is_nearest && options.mode != bicubic) continue;
-    y = resize(y, is_nearest ? 1 : options.mode == bicubic ? 4 : 2, options);
+    y = resize(y, taps, options);
+  }
+  // The runtimes have no Resize between elements of f64.
+  if (is_exporting() && (is_nearest || x.dtype() == f32) && Access::array(y) != Access::array(x)) {
+    std::vector<double> numbers{static_cast<double>(taps), options.mode == nearest_exact ? 0.5 : 0,
+                                options.align_corners ? 1.0 : 0};
+    for (int axis = 2; axis < x.ndim(); ++axis)
+      numbers.push_back(resize_of(x, axis, options).factor);
+    note_composite(Composite::resize, {x}, numbers, {y});
   }
   return y;
 }

@@ -41,6 +41,9 @@ std::vector<double> settings_of(const PureTrace::Step& step) {
       return {static_cast<double>(all.as<CrossEntropyAttrs>().ignore_index)};
     case Prim::random:
       return {static_cast<double>(all.as<RandomAttrs>().low)};
+    case Prim::fourier:
+      return {static_cast<double>(all.as<FourierAttrs>().kind),
+              static_cast<double>(all.as<FourierAttrs>().axis)};
     case Prim::reduce:
       return {static_cast<double>(all.as<ReduceAttrs>().axes)};
     default:

@@ -90,6 +90,9 @@ bool write_elementwise(Exporter& e);
 bool write_structure(Exporter& e);
 bool write_layer(Exporter& e);
 void write_composite(Exporter& e);
+void write_fourier(Exporter& e);
+void write_stft(Exporter& e);
+void write_resize(Exporter& e);
 
 /// Bools [rows, columns] that hold on the diagonal and below it.
 Symbol lower_triangle(Exporter& e, const Size& rows, const Size& columns);

@@ -269,6 +269,10 @@ void write_composite(Exporter& e) {
       return write_variance(e);
     case Composite::recurrence:
       return write_recurrence(e);
+    case Composite::resize:
+      return write_resize(e);
+    case Composite::stft:
+      return write_stft(e);
     case Composite::attention:
       const std::vector<double>& numbers = e.step().numbers;
       const Symbol scores = call("MatMul", {e[0] * numbers[0], transposed(e[1], e.input_rank(1))});
@@ -308,6 +312,9 @@ bool write_layer(Exporter& e) {
       break;
     case Prim::cross_entropy:
       write_cross_entropy(e);
+      break;
+    case Prim::fourier:
+      write_fourier(e);
       break;
     case Prim::determinant:
       write_determinant(e);

@@ -3,7 +3,7 @@
 
 #include <reel/detail/fail.h>
 #include <reel/files.h>
-#include <reel/internal/read_file.h>
+#include <reel/internal/source.h>
 
 #include <memory>
 #include <set>
@@ -61,6 +61,7 @@ struct AttributeProto {
   Integers integers;
   Names texts;
   Tensor tensor;
+  int64_t element_type = 0;  // of that tensor in a file
   std::shared_ptr<const GraphProto> graph;
 };
 using AttributeList = std::vector<AttributeProto>;
@@ -84,12 +85,14 @@ struct ValueInfoProto {
   int64_t type = 0;  // of the elements; 0 unless it is a tensor
   std::optional<std::vector<Dimension>> shape = {};
   Metadata notes = {};
+  bool holds_tensors = false;  // as a sequence
 };
 
 struct TensorProto {
   std::string name;
   Tensor value;  // undefined if reel has no such elements
   std::string doc = {};
+  int64_t element_type = 0;  // in a file
 };
 
 struct GraphProto {
@@ -119,8 +122,10 @@ inline constexpr size_t largest_message = (size_t{1} << 31) - 1;
 /// Of graphs and function calls inside each other.
 inline constexpr int deepest_nesting = 32;
 
-/// External data must lie in `folder` or below it, and is refused with no folder.
-ModelProto parse_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder);
+/// It refuses external data.
+ModelProto parse_model(std::string_view bytes);
+/// External data must lie in `folder` or below it.
+ModelProto parse_model(FileSource& file, const std::filesystem::path& folder);
 /// Weights that a message has no room for go to a second file, whose name ends in ".data".
 void write_model(const std::filesystem::path& path, const ModelProto& model);
 

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <protozero/pbf_reader.hpp>
 
-#include "format/messages.h"
+#include "format/structure.h"
 
 namespace reel::detail::onnx {
 namespace {
@@ -26,46 +26,18 @@ constexpr ElementType element_types[] = {
     {"UINT32", {'u', 4}},  {"UINT64", {'u', 8}}, {"COMPLEX64", {}},     {"COMPLEX128", {}},
     {"BFLOAT16", {'h', 2}}};
 
-enum class Part : uint8_t {
-  model,
-  graph,
-  function,
-  node,
-  attribute,
-  tensor,
-  info,
-  type,
-  array,
-  shape
-};
-
-/// The fields that hold a message with lists of its own.
-constexpr std::tuple<Part, uint32_t, Part> nested_parts[] = {
-    {Part::graph, 1, Part::node},         {Part::node, 5, Part::attribute},
-    {Part::attribute, 5, Part::tensor},   {Part::attribute, 6, Part::graph},
-    {Part::graph, 5, Part::tensor},       {Part::graph, 11, Part::info},
-    {Part::graph, 12, Part::info},        {Part::graph, 13, Part::info},
-    {Part::info, 2, Part::type},          {Part::type, 1, Part::array},
-    {Part::array, 2, Part::shape},        {Part::model, 7, Part::graph},
-    {Part::model, 25, Part::function},    {Part::function, 7, Part::node},
-    {Part::function, 11, Part::attribute}};
-
 /// Goes before the parser, so that a small file cannot fill the memory with empty messages.
 void count_entries(protozero::pbf_reader fields, Part part, int depth, size_t& count) {
-  constexpr size_t most_entries = size_t{1} << 23;
-  if (part == Part::graph && ++depth > deepest_nesting)
-    refuse("its graphs nest over ", deepest_nesting, " deep");
+  if (part == Part::graph && ++depth > deepest_nesting) refuse_nesting();
   while (fields.next()) {
     if (fields.wire_type() != Wire::length_delimited) {
       fields.skip();
       continue;
     }
-    if (++count > most_entries) refuse("it has over ", most_entries, " names and messages");
+    if (++count > most_entries) refuse_entries();
     const uint32_t tag = fields.tag();
     const protozero::pbf_reader message = fields.get_message();
-    for (const auto& [outer, field, inner] : nested_parts) {
-      if (outer == part && field == tag) count_entries(message, inner, depth, count);
-    }
+    if (const auto inner = nested_part(part, tag)) count_entries(message, *inner, depth, count);
   }
 }
 
@@ -160,6 +132,10 @@ void read_tensor_type(Fields fields, ValueInfoProto& info) {
   }
 }
 
+bool has_tensor_elements(Fields sequence) {
+  return sequence.next() == 1 && sequence.message().next() == 1;
+}
+
 ValueInfoProto read_info(Fields fields) {
   ValueInfoProto info;
   while (const uint32_t field = fields.next()) {
@@ -168,6 +144,7 @@ ValueInfoProto read_info(Fields fields) {
     if (field != 2) continue;
     for (Fields type = fields.message(); const uint32_t kind = type.next();) {
       if (kind == 1) read_tensor_type(type.message(), info);
+      if (kind == 4) info.holds_tensors = has_tensor_elements(type.message());
     }
   }
   return info;
@@ -180,13 +157,18 @@ struct Elements {
   Integers integers;  // which hold the bits of half-precision floats too
   Metadata place;
   bool is_external = false;
+  uint64_t skipped_from = 0, skipped_length = 0;  // see `skimmed_model`
 };
 
 class Parser {
  public:
-  explicit Parser(const std::optional<std::filesystem::path>& folder) : folder_(folder) {}
+  /// `file` has the elements that were skipped.
+  Parser(std::optional<std::filesystem::path> folder, FileSource* file)
+      : folder_(std::move(folder)), file_(file) {}
 
   ModelProto read_model(std::string_view bytes) {
+    size_t count = 0;
+    count_entries({bytes.data(), bytes.size()}, Part::model, 0, count);
     bool has_graph = false;
     for (Fields fields(bytes); const uint32_t field = fields.next();) {
       if (field == 2) model_.producer = fields.bytes();
@@ -254,7 +236,11 @@ class Parser {
       if (field == 2 || field == 7) fields.add_fixed(floats);
       if (field == 3 || field == 8) fields.add_integers(attribute.integers);
       if (field == 4 || field == 9) attribute.texts.push_back(fields.text());
-      if (field == 5) attribute.tensor = read_tensor(fields.message()).value;
+      if (field == 5) {
+        const TensorProto tensor = read_tensor(fields.message());
+        attribute.tensor = tensor.value;
+        attribute.element_type = tensor.element_type;
+      }
       if (field == 6) attribute.graph = std::make_shared<GraphProto>(read_graph(fields.message()));
       if (field == 20) type = fields.integer();
       if (field == 21) attribute.reference = fields.bytes();
@@ -284,11 +270,14 @@ class Parser {
       if (field == 12) tensor.doc = fields.bytes();
       if (field == 13) fields.add_note(elements.place);
       if (field == 14) elements.is_external = fields.integer() == 1;
+      if (field == skipped_from_field && file_) elements.skipped_from = fields.integer();
+      if (field == skipped_length_field && file_) elements.skipped_length += fields.integer();
     }
     if (!dtype_of_code(code)) {
       model_.unsupported.insert(name_of_code(code));
       return tensor;
     }
+    tensor.element_type = code;
     try {
       tensor.value = decode(elements, sizes, element_types[code].stored);
     } catch (const Error& error) {
@@ -302,9 +291,15 @@ class Parser {
     for (const int64_t& each : elements.integers)
       elements.floats.append(reinterpret_cast<const char*>(&each), stored.bytes);
     const std::string_view bytes = elements.floats.empty() ? elements.raw : elements.floats;
-    const size_t given =
-        elements.is_external ? count_in(elements.place, "length", needed) : bytes.size();
+    const uint64_t given = elements.is_external ? count_in(elements.place, "length", needed)
+                           : elements.skipped_length > 0 ? elements.skipped_length
+                                                         : bytes.size();
     if (given != needed) refuse("shape ", shape, " needs ", needed, " bytes, got ", given);
+    if (!elements.is_external && elements.skipped_length > 0) {
+      if (!bytes.empty()) refuse("its elements are given in several pieces");
+      file_->skip("the way to a tensor", file_->remaining() - elements.skipped_from);
+      return file_->read_tensor("a tensor", shape, stored);
+    }
     if (!elements.is_external) return decode_tensor("its data", bytes, shape, stored);
     const std::filesystem::path file = external_file(elements.place["location"]);
     Tensor value =
@@ -331,7 +326,8 @@ class Parser {
     return file;
   }
 
-  const std::optional<std::filesystem::path>& folder_;
+  std::optional<std::filesystem::path> folder_;
+  FileSource* file_;
   ModelProto model_;
   std::map<std::string, size_t> taken_;  // bytes, from each file of external data
 };
@@ -339,6 +335,17 @@ class Parser {
 bool is_listed(int64_t code) { return code >= 0 && code < std::ssize(element_types); }
 
 // NOLINTEND(bugprone-infinite-loop)
+
+ModelProto parsed(size_t bytes, const auto& parse) {
+  if (bytes > largest_message) refuse("it has over 2 GiB; store its weights as external data");
+  try {
+    return parse();
+  } catch (const protozero::end_of_buffer_exception&) {
+    refuse("it is truncated, or is no ONNX file: a field passes the end of its message");
+  } catch (const protozero::exception& error) {
+    refuse("it is damaged, or is no ONNX file: ", error.what());
+  }
+}
 
 }  // namespace
 
@@ -359,18 +366,16 @@ std::string name_of_code(int64_t code) {
                          : join("tensors of element type ", code);
 }
 
-ModelProto parse_model(std::string_view bytes, const std::optional<std::filesystem::path>& folder) {
-  if (bytes.size() > largest_message)
-    refuse("it has over 2 GiB; store its weights as external data");
-  try {
-    size_t count = 0;
-    count_entries({bytes.data(), bytes.size()}, Part::model, 0, count);
-    return Parser(folder).read_model(bytes);
-  } catch (const protozero::end_of_buffer_exception&) {
-    refuse("it is truncated, or is no ONNX file: a field passes the end of its message");
-  } catch (const protozero::exception& error) {
-    refuse("it is damaged, or is no ONNX file: ", error.what());
-  }
+ModelProto parse_model(std::string_view bytes) {
+  return parsed(bytes.size(), [&] { return Parser({}, nullptr).read_model(bytes); });
+}
+
+ModelProto parse_model(FileSource& file, const std::filesystem::path& folder) {
+  return parsed(file.remaining(), [&] {
+    const std::string bytes = skimmed_model(file);
+    file.rewind();
+    return Parser(folder, &file).read_model(bytes);
+  });
 }
 
 }  // namespace reel::detail::onnx

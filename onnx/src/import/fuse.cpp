@@ -1,5 +1,6 @@
 // Older opsets have no layer norm and no GELU, and none has a product with a bias for more than two
-// axes. Exporters spell these out, and each has a kernel that is several times as fast.
+// axes. Exporters spell these out, and attention too. Each has a kernel that is several times as
+// fast, and that of attention stores no weights.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -57,6 +58,14 @@ class Matcher {
     return fits ? x : no_slot;
   }
 
+  /// x, where `slot` is its softmax over the last axis.
+  [[nodiscard]] size_t row_softmax(size_t slot) const {
+    const size_t x = input(slot, "Softmax");
+    if (x == no_slot) return no_slot;
+    const AttributeProto* axis = find_attribute(producers_[slot]->attributes, "axis");
+    return (axis ? axis->integers == Integers{-1} : producers_[slot]->opset >= 13) ? x : no_slot;
+  }
+
   [[nodiscard]] bool is_stored_vector(size_t slot) const {
     const StoredValue* stored = network_.stored_in(slot);
     return stored &&
@@ -106,6 +115,33 @@ bool fuse_bias(const Matcher& match, Operation& sum, size_t product, size_t bias
          become(sum, "reel.MatMulAdd", {match.input(product, "MatMul"), weight, bias});
 }
 
+/// softmax(q k * scale + mask) v. PyTorch puts zeros in place of the NaN of a row that is all
+/// hidden.
+bool fuse_attention(const Matcher& match, Operation& product) {
+  const size_t weights = product.inputs[0];
+  const size_t uncleared = match.input(weights, "Where", 2);
+  const bool clears_nan = uncleared != no_slot &&
+                          match.input(match.input(weights, "Where"), "IsNaN") == uncleared &&
+                          match.number(match.input(weights, "Where", 1)) == 0.0;
+  if (!match.has_one_reader(weights)) return false;
+  size_t scores = match.row_softmax(clears_nan ? uncleared : weights);
+  const size_t mask = match.input(scores, "Add", 1);
+  if (mask != no_slot) scores = match.input(scores, "Add");
+  double scale = 1;
+  if (const auto factor = match.number(match.input(scores, "Mul", 1))) {
+    scale = *factor;
+    scores = match.input(scores, "Mul");
+  } else if (const auto divisor = match.number(match.input(scores, "Div", 1))) {
+    scale = 1 / *divisor;
+    scores = match.input(scores, "Div");
+  }
+  const size_t keys = match.input(scores, "MatMul", 1);
+  return keys != no_slot && scale > 0 && std::isfinite(scale) &&
+         become(product, "reel.Attention",
+                {match.input(scores, "MatMul"), keys, product.inputs[1], mask},
+                {{"scale", scale}, {"clears_nan", clears_nan ? 1 : 0}});
+}
+
 /// Drops the nodes that no output needs, and notes where each value is last read. Gives the slots
 /// that are read.
 std::vector<bool> prune(Network& network) {
@@ -141,6 +177,10 @@ std::vector<bool> prune(Network& network) {
 void fuse(Network& network) {
   network.unfused = network.main;
   const Matcher match(network);
+  // This goes first, or the sum with a mask or a bias would take one of its products away.
+  each_operation(network.main, [&](Operation& operation) {
+    if (operation.is("MatMul") && operation.inputs.size() == 2) fuse_attention(match, operation);
+  });
   each_operation(network.main, [&](Operation& operation) {
     if (operation.inputs.size() != 2 || operation.outputs.size() != 1) return;
     const size_t a = operation.inputs[0], b = operation.inputs[1];

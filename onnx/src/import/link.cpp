@@ -61,6 +61,9 @@ class Linker {
         unsupported_.insert(name_of_code(each.type));
       }
     }
+    const auto is_sequence = [](const ValueInfoProto& each) { return each.holds_tensors; };
+    if (std::ranges::any_of(model.graph.outputs, is_sequence))
+      unsupported_.insert("outputs that are sequences");
     std::string list;
     for (const std::string& each : unsupported_) list += join(list.empty() ? "" : ", ", each);
     if (!list.empty()) refuse("it needs what reel does not support: ", list);
@@ -78,7 +81,7 @@ class Linker {
     for (const TensorProto& each : graph.initializers) {
       spend((each.name.size() + each.doc.size()) / 32);
       if (each.name.empty()) refuse("an initializer has no name");
-      network.store(scope.define(each.name, network.add_slot()), each, true);
+      network.store(scope.define(each.name, typed_slot(each.element_type)), each, true);
     }
     for (const ValueInfoProto& each : graph.inputs) {
       if (each.name.empty()) refuse("an input has no name");
@@ -90,13 +93,22 @@ class Linker {
         }
         continue;
       }
-      linked.inputs.push_back(scope.define(each.name, network.add_slot()));
+      linked.inputs.push_back(scope.define(each.name, typed_slot(each.type)));
       if (inputs) inputs->push_back(each);
     }
     for (const NodeProto& node : graph.nodes) link_node(node, scope, linked);
     for (const ValueInfoProto& each : graph.outputs) {
       linked.outputs.push_back(scope.find(each.name));
       if (linked.outputs.back() == no_slot) refuse("an output has no name");
+    }
+    for (const ValueInfoProto& each : graph.outputs) {
+      spend(each.shape ? each.shape->size() : 0);
+      if (inputs) continue;
+      ValueInfoProto& declared =
+          linked.declared_outputs.emplace_back(ValueInfoProto{"", each.type});
+      if (!each.shape) continue;
+      declared.shape.emplace();
+      for (const Dimension& size : *each.shape) declared.shape->push_back({size.size});
     }
     if (inputs) network.named_slots = std::move(scope.slots);
     return linked;
@@ -124,10 +136,33 @@ class Linker {
     }
     if (node.outputs.size() == 1 && stands_for_stored(type, operation, node.outputs[0], scope))
       return;
-    for (const std::string& name : node.outputs)
-      operation.outputs.push_back(scope.define(name, network.add_slot()));
+    if (type == "ai.onnx.ml.LinearRegressor" || type == "ai.onnx.ml.LinearClassifier")
+      store_coefficients(operation);
+    for (size_t k = 0; k < node.outputs.size(); ++k) {
+      const int64_t code = operation.op ? element_type_of(operation, types_, k) : 0;
+      if (k == 0) operation.element_type = code;
+      operation.outputs.push_back(scope.define(node.outputs[k], typed_slot(code)));
+    }
     note_unsupported(type, operation);
     graph.operations.push_back(std::move(operation));
+  }
+
+  size_t typed_slot(int64_t element_type) {
+    types_.push_back(element_type);
+    return network.add_slot();
+  }
+
+  /// A linear model has its weights as attributes. As initializers they can be trained.
+  void store_coefficients(Operation& operation) {
+    operation.inputs.resize(1, no_slot);
+    for (const char* name : {"coefficients", "intercepts"}) {
+      const AttributeProto* given = find_attribute(operation.attributes, name);
+      const size_t slot = given && !given->reals.empty() ? typed_slot(0) : no_slot;
+      if (given)
+        network.store(slot, {join(operation.name, ".", name), tensor(given->reals, f32)}, true);
+      operation.inputs.push_back(slot);
+      std::erase_if(operation.attributes, [&](const auto& each) { return each.name == name; });
+    }
   }
 
   AttributeList resolved(const NodeProto& node, const Scope& scope) {
@@ -166,7 +201,7 @@ class Linker {
   bool stands_for_stored(const std::string& type, const Operation& operation,
                          const std::string& output, Scope& scope) {
     if (type == "Constant" && operation.attributes.size() == 1) {
-      network.store(scope.define(output, network.add_slot()),
+      network.store(scope.define(output, typed_slot(operation.attributes[0].element_type)),
                     {output, constant_of(operation.attributes[0])}, false);
       return true;
     }
@@ -177,8 +212,8 @@ class Linker {
     // PyTorch stores equal initializers once, and names the others so. Equal matrices are tied
     // weights, but equal vectors are only the biases and gains of an untrained network.
     if (source->is_initializer && source->tensor.value.ndim() <= 1) {
-      network.store(scope.define(output, network.add_slot()), {output, source->tensor.value}, true,
-                    source->input);
+      network.store(scope.define(output, typed_slot(types_[source->slot])),
+                    {output, source->tensor.value}, true, source->input);
     } else {
       scope.define(output, source->slot);
     }
@@ -210,7 +245,8 @@ class Linker {
     for (const AttributeProto& each : operation.attributes) {
       if (!place_among(operation.op->words, each.name))
         unsupported_.insert(join(type, " with ", each.name));
-      if (each.name == "to" && each.integers.size() == 1 && !dtype_of_code(each.integers[0]))
+      if ((each.name == "to" || each.name == "output_dtype") && each.integers.size() == 1 &&
+          each.integers[0] != 0 && !dtype_of_code(each.integers[0]))
         unsupported_.insert(name_of_code(each.integers[0]));
     }
   }
@@ -222,6 +258,7 @@ class Linker {
 
   std::map<std::string, const FunctionProto*> functions_;
   std::set<std::string> unsupported_;
+  std::vector<int64_t> types_{0};  // by slot, as the file has them
   size_t parts_ = 0;
 };
 

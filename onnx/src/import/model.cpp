@@ -42,11 +42,10 @@ const detail::onnx::ValueInfoProto& input_of(const Network& network, const std::
   fail(op, "there is no input \"", name, "\"; the inputs are ", listed(network.input_names));
 }
 
-onnx::Model loaded(const std::string& source, std::string_view bytes,
-                   const std::optional<std::filesystem::path>& folder) {
+onnx::Model loaded(const std::string& source, auto&&... input) {
   const detail::Unobserved unobserved;
   try {
-    return Network::model_of(detail::onnx::parse_model(bytes, folder));
+    return Network::model_of(detail::onnx::parse_model(input...));
   } catch (const Error& error) {
     fail("onnx::load", source, ": ", error.what());
   }
@@ -108,7 +107,8 @@ StateDict Model::run(const StateDict& inputs) const {
       fail(op, "input \"", name, "\" is missing; the inputs are ", listed(input_names()));
     ordered.push_back(found->second);
   }
-  const Tensors outputs = detail::onnx::run(*network_, ordered, training(), inputs);
+  const Tensors outputs =
+      as_layer([&] { return detail::onnx::run(*network_, ordered, training(), inputs); });
   StateDict named;
   for (size_t k = 0; k < outputs.size(); ++k) named[output_names()[k]] = outputs[k];
   return named;
@@ -118,7 +118,7 @@ Tensor Model::operator()(const Tensor& input) const {
   if (input_names().size() != 1)
     fail(op, "a call needs a graph with one input, but the inputs are ", listed(input_names()),
          "; use run()");
-  return detail::onnx::run(*network_, {input}, training())[0];
+  return as_layer([&] { return detail::onnx::run(*network_, {input}, training())[0]; });
 }
 
 Model Model::until(const std::string& value) const {
@@ -132,7 +132,7 @@ Model Model::until(const std::string& value) const {
 
 Model load(const std::filesystem::path& path) {
   return detail::within_memory("onnx::load", path, [](const std::filesystem::path& file) {
-    return loaded(detail::utf8_of(file), detail::read_file("onnx::load", file),
+    return loaded(detail::utf8_of(file), detail::FileSource("onnx::load", file),
                   file.has_parent_path() ? file.parent_path() : ".");
   });
 }
@@ -140,7 +140,7 @@ Model load(const std::filesystem::path& path) {
 Model load(std::span<const std::byte> bytes) {
   return detail::within_memory("onnx::load", "the buffer", [&](const std::filesystem::path& name) {
     return loaded(detail::utf8_of(name),
-                  {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, {});
+                  std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
   });
 }
 

@@ -24,6 +24,7 @@ struct Operation {
   AttributeList attributes;
   Slots inputs, outputs;
   std::vector<Subgraph> subgraphs;  // in the order of their attributes
+  int64_t element_type = 0;         // of its first output in the file, or 0 if that is unknown
   Slots last_uses;                  // which nothing reads afterwards
 };
 
@@ -31,6 +32,7 @@ struct Operation {
 struct Subgraph {
   Slots inputs, outputs;
   std::vector<Operation> operations;
+  std::vector<ValueInfoProto> declared_outputs;  // of a graph inside a node
 };
 
 /// Calls `f` with each operation, from the last to the first, and with those inside one after it.
@@ -68,6 +70,9 @@ struct Network {
   Names input_names, output_names;
   Metadata notes;
 };
+
+/// The type in the file of output k, from those of the slots so far. It is 0 where it is unknown.
+int64_t element_type_of(const Operation& operation, const std::vector<int64_t>& types, size_t k);
 
 /// Refuses all that reel lacks, in one message.
 Network link(const ModelProto& model);

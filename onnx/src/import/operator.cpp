@@ -5,7 +5,8 @@
 namespace reel::detail::onnx {
 
 Results::Results(Tensor only) { tensors.push_back(std::move(only)); }
-Results::Results(Tensors several) : tensors(std::move(several)) {}
+Results::Results(Tensors several, bool as_sequence)
+    : tensors(std::move(several)), are_one_sequence(as_sequence) {}
 Results::~Results() = default;
 
 const Value& Invocation::value(size_t k) const {
@@ -16,7 +17,7 @@ bool Invocation::has(size_t k) const { return value(k).tensor.defined(); }
 bool Invocation::is_known(size_t k) const { return value(k).is_known; }
 
 Tensor Invocation::operator[](size_t k) const {
-  if (!has(k)) refuse("input ", k, " is missing");
+  if (!has(k)) refuse("input ", k, value(k).sequence ? " is a sequence" : " is missing");
   const Unobserved unobserved(is_known(k) && !is_exporting());
   Tensor x = value(k).tensor;
   if (run.floats && is_floating(x.dtype())) x = x.to(*run.floats);
@@ -29,6 +30,11 @@ Tensors Invocation::all() const {
   Tensors inputs{(*this)[0]};
   for (size_t k = 1; k < size(); ++k) inputs.push_back((*this)[k]);
   return inputs;
+}
+
+const Tensors& Invocation::sequence(size_t k) const {
+  if (!value(k).sequence) refuse("input ", k, " is no sequence");
+  return *value(k).sequence;
 }
 
 std::optional<Variable> Invocation::variable(size_t k) const {
@@ -128,9 +134,11 @@ std::string_view name_of(const Operator& op) {
 bool Operation::is(std::string_view type) const { return name_of(*op) == type; }
 
 const Operator* find_operator(std::string_view name) {
-  for (const Operators family : {elementwise_operators(), shape_operators(), layer_operators(),
-                                 indexing_operators(), reduction_operators(), window_operators(),
-                                 resize_operators(), recurrent_operators(), control_operators()}) {
+  for (const Operators family :
+       {elementwise_operators(), shape_operators(), layer_operators(), indexing_operators(),
+        reduction_operators(), window_operators(), resize_operators(), recurrent_operators(),
+        control_operators(), quantized_operators(), sequence_operators(), signal_operators(),
+        tabular_operators()}) {
     for (const Operator& op : family) {
       if (name_of(op) == name) return &op;
     }

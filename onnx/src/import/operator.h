@@ -15,6 +15,7 @@ struct Value {
   /// It follows from constants and shapes alone. Such a value is computed and read on the CPU, out
   /// of sight of `compile`, whose recording holds for one set of shapes anyway.
   bool is_known = false;
+  std::shared_ptr<const Tensors> sequence = {};  // in place of the tensor
 };
 
 /// The state of one run.
@@ -41,6 +42,9 @@ class Invocation {
   /// The same, or undefined if it is left out.
   [[nodiscard]] Tensor optional(size_t k) const;
   [[nodiscard]] Tensors all() const;
+  [[nodiscard]] const Tensors& sequence(size_t k) const;
+  /// A tensor or a sequence, as its slot holds it.
+  [[nodiscard]] const Value& value(size_t k) const;
   [[nodiscard]] bool is_known(size_t k) const;
   /// The cell of an input that is a parameter or a buffer.
   [[nodiscard]] std::optional<Variable> variable(size_t k) const;
@@ -70,18 +74,17 @@ class Invocation {
   Run& run;
   const Operation& operation;
   Device device;  // of what it makes
-
- private:
-  [[nodiscard]] const Value& value(size_t k) const;
 };
 
 /// What an operator gives.
 struct Results {
   Results(Tensor only);
-  Results(Tensors several);
+  Results(Tensors several, bool as_sequence = false);
   ~Results();
+  static Results of_sequence(Tensors elements) { return {std::move(elements), true}; }
 
   Tensors tensors;
+  bool are_one_sequence = false;
 };
 
 struct Operator {
@@ -112,10 +115,14 @@ Operators control_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
 Operators layer_operators();
+Operators quantized_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
+Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
+Operators tabular_operators();
 Operators window_operators();
 
 /// Axes counted from the front.
@@ -126,8 +133,13 @@ Tensor along(const Tensor& vector, int axis, int rank);
 Tensor sliced(const Tensor& x, int axis, const Slice& range);
 /// x with a constant before and after it along one axis. A negative width crops.
 Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, Scalar value = 0.0);
+/// With the windows and the groups that the node's attributes give.
+Tensor convolution_of(const Invocation& node, const Tensor& x, const Tensor& weight,
+                      const Tensor& bias);
 
 }  // namespace reel::detail::onnx
 
+/// The attributes of a convolution or a pool.
+#define REEL_WINDOW " auto_pad dilations kernel_shape pads strides "
 /// The function of a row whose result is one expression in `node`.
 #define REEL_OF_NODE(...) [](const Invocation& node) -> Results { return __VA_ARGS__; }

@@ -18,7 +18,8 @@ struct Uses {
 
 constexpr const char* layers =
     "Conv ConvTranspose Gemm MatMul Einsum Gather PRelu LSTM GRU RNN BatchNormalization "
-    "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization";
+    "GroupNormalization InstanceNormalization LayerNormalization RMSNormalization "
+    "ai.onnx.ml.LinearRegressor ai.onnx.ml.LinearClassifier";
 
 bool is_statistic(const Operation& operation, size_t k) {
   return operation.is("BatchNormalization") && (k == 3 || k == 4);

@@ -1,4 +1,5 @@
 // Runs a network, node by node, through reel's ops.
+#include <reel/internal/layer_watcher.h>
 #include <reel/internal/observer.h>
 
 #include <algorithm>
@@ -7,6 +8,18 @@
 
 namespace reel::detail::onnx {
 namespace {
+
+LayerCall described(const Run& run, const Operation& operation, const Tensors& outputs) {
+  const std::string_view type = name_of(*operation.op);
+  LayerCall call{std::string(type.substr(type.rfind('.') + 1)), outputs};
+  for (const size_t slot : operation.inputs) {
+    const StoredValue* stored = run.network.stored_in(slot);
+    if (stored && stored->role == StoredValue::Role::parameter)
+      call.parameter_count += stored->variable->numel();
+  }
+  call.outputs.resize(std::min(outputs.size(), operation.outputs.size()));
+  return call;
+}
 
 void execute_one(Run& run, const Operation& operation) {
   using Kind = Operator::Kind;
@@ -19,8 +32,16 @@ void execute_one(Run& run, const Operation& operation) {
       (kind == Kind::plain && std::ranges::all_of(operation.inputs, has_known_input));
   // An exporter must see how known values follow from sizes, since it leaves those open.
   const Unobserved unobserved(is_known && !is_exporting());
+  const LayerScope layer(operation.name);
   Results results = operation.op->apply({run, operation, is_known ? cpu : run.device});
+  if (layer.is_watched() && !is_known) layer.report(described(run, operation, results.tensors));
   if (kind == Kind::control) return;
+  if (results.are_one_sequence) {
+    if (operation.outputs.size() != 1 || operation.outputs[0] == no_slot)
+      refuse("needs one output");
+    run.values[operation.outputs[0]] = {{}, is_known, std::make_shared<Tensors>(results.tensors)};
+    return;
+  }
   for (size_t k = 0; k < operation.outputs.size(); ++k) {
     if (operation.outputs[k] == no_slot) continue;
     if (k >= results.tensors.size() || !results.tensors[k].defined())
@@ -96,10 +117,12 @@ void Run::execute(const Subgraph& graph) {
       execute_one(*this, operation);
     } catch (const OutOfMemory&) {
       throw;
-    } catch (const Error& error) {
-      refuse(name_of(*operation.op), " \"", operation.name, "\": ", error.what());
+    } catch (Error& error) {
+      prefix_error(error, join(name_of(*operation.op), " \"", operation.name, "\""));
+      throw;
     }
-    for (const size_t slot : operation.last_uses) values[slot].tensor = {};
+    for (const size_t slot : operation.last_uses)
+      values[slot] = {.is_known = values[slot].is_known};
   }
 }
 
@@ -116,8 +139,9 @@ Tensors run(const Network& network, const Tensors& inputs, bool is_training,
     return outputs;
   } catch (const OutOfMemory&) {
     throw;
-  } catch (const Error& error) {
-    fail("onnx::Model", error.what());
+  } catch (Error& error) {
+    prefix_error(error, "onnx::Model");
+    throw;
   }
 }
 

@@ -63,7 +63,7 @@ Tensor inverse_products(const Tensor& slopes, const Tensor& free, double epsilon
   const Tensor units = 1 / sqrt(diag(products));
   products *= units;
   products *= unsqueeze(units, 1);
-  Tensor inverse = inv(std::move(products), {.check = false});
+  Tensor inverse = inv(products, {.check = false});
   if (amax(units) < 1e100 && amin(units) > 1e-100 && all(abs(diag(inverse)) < most_inflation))
     return std::move(inverse) * units * unsqueeze(units, 1);
   const Tensor lengths = vector_norm(slopes, 2, 0), factors = where(lengths > 0, 1 / lengths, 0);

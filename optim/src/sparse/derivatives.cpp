@@ -37,7 +37,7 @@ std::optional<SparseRows> SparseDerivatives::sparse_jacobian(const Tensor& y, co
 }
 
 SparseRows SparseDerivatives::jacobian(const char* op, const Tensor& y, const Tensor& x) {
-  if (std::optional<SparseRows> sparse = sparse_jacobian(y, x)) return std::move(*sparse);
+  if (std::optional<SparseRows> sparse = sparse_jacobian(y, x)) return *sparse;
   require_room_for_dense(op, y.numel(), x.numel());
   return from_columns(jacobian_columns(y, x));
 }
@@ -56,7 +56,7 @@ SparseRows SparseDerivatives::hessian(const char* op, const Tensors& ys, const T
   const auto read = [&](bool checks) {
     return pattern_->values_from(times(pattern_->seeds), row, checks);
   };
-  if (std::optional<SparseRows> sparse = by_pattern(find, read)) return std::move(*sparse);
+  if (std::optional<SparseRows> sparse = by_pattern(find, read)) return *sparse;
   require_room_for_dense(op, n, n);
   return from_columns(times(eye(n, x.dtype(), x.device())));
 }

@@ -35,8 +35,10 @@ void SymmetricFactor::choose_order(const SparseColumns& lower, Eigen::Index late
       if (entry.row() >= first_late) turns[entry.row()] = std::max(turns[entry.row()], turns[k]);
     }
   }
-  std::ranges::stable_sort(std::span(rows.indices().data(), turns.size()), {},
-                           [&](int row) { return std::pair(turns[row], row >= first_late); });
+
+  std::ranges::sort(std::span(rows.indices().data(), turns.size()), {}, [&](int row) {
+    return std::tuple(turns[row], row >= first_late, order_.indices()[row]);
+  });
   order_ = rows.inverse();
 }
 

@@ -11,6 +11,7 @@ REEL_API_BEGIN
 namespace reel::detail {
 
 struct CellUser;
+class LayerWatcher;
 class Observer;
 class Timings;
 class Transaction;
@@ -20,12 +21,13 @@ struct ThreadModes {
   bool taping = true;                  // false under NoGrad
   bool widening = false;               // in gradcheck: see `widens`
   bool skips_init = false;             // under nn::NoInit
-  bool writes_source = false;          // in save_source, which has no fused attention
+  bool writes_source = false;          // in save_source, which composes attention and grid_sample
   Observer* observer = nullptr;        // is told of each op and read
   Transaction* transaction = nullptr;  // keeps writes to cells provisional
   Timings* timings = nullptr;          // of a Profiler
-  CellUser* cell_user = nullptr;       // this thread, as the owner of cells
-  uint64_t sequence = 0;               // of the newest tape entry
+  LayerWatcher* layer_watcher = nullptr;  // is told of each layer of a network
+  CellUser* cell_user = nullptr;          // this thread, as the owner of cells
+  uint64_t sequence = 0;                  // of the newest tape entry
 };
 /// The library holds the one definition. An inline one would exist again in each shared object.
 extern constinit thread_local ThreadModes modes;

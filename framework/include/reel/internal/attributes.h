@@ -108,6 +108,27 @@ struct ReduceAttrs {
 // recurrence: a, [b] -> y with y[i] = a[i] y[i - 1] + b[i] along each row, where y[-1] is 0. With
 // no b, the running products of a; i64 or floats.
 
+/// fourier: real, [imag], [roots] -> the transform along one axis, with its two parts stacked on a
+/// new first axis unless it is real. The CPU takes exp(-2 pi i k / size) as roots [2, size].
+struct FourierAttrs {
+  /// Of a real line's spectrum there is only the first half. `to_real` gives the real part of the
+  /// inverse of that half alone, and so is the transpose of `from_real`.
+  enum class Kind : uint8_t { forward, inverse, from_real, to_real };
+  Kind kind;
+  int axis;      // counted from the end
+  int64_t size;  // of a whole line
+  /// The factor of a spectrum's elements 0 and size / 2, and that of the others. They differ only
+  /// for a half spectrum.
+  double edge_scale, middle_scale;
+
+  [[nodiscard]] constexpr bool is_real() const { return kind >= Kind::from_real; }
+  [[nodiscard]] constexpr int input_parts() const { return kind == Kind::from_real ? 1 : 2; }
+  [[nodiscard]] constexpr int64_t output_size() const {
+    return kind == Kind::from_real ? size / 2 + 1 : size;
+  }
+  bool operator==(const FourierAttrs&) const = default;
+};
+
 /// searchsorted: ascending rows, values -> for each value, how many of its row are less, as i64.
 struct SearchAttrs {
   bool counts_equal;
@@ -166,6 +187,15 @@ struct PoolAttrs {
   bool adaptive;        // windows divide the input evenly, whatever the rest of a Slide says
   bool counts_padding;  // in the divisor of an average
   bool operator==(const PoolAttrs&) const = default;
+};
+
+/// sample_image: images [N, C, H, W], and the places across and down [N, P], in pixels -> the
+/// values there [N, C, P]. Pixels outside of an image are 0, and the dtype holds H W exactly.
+/// sample_image_grad: those, dy -> dacross, ddown, dimages.
+struct SampleAttrs {
+  bool is_nearest;           // or else bilinear
+  bool wants_images = true;  // or else their gradient has no elements
+  bool operator==(const SampleAttrs&) const = default;
 };
 
 /// softmax: x -> y, over rows. softmax_grad: dy, y -> dx.

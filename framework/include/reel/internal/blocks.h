@@ -54,6 +54,9 @@ inline size_t addressable(int64_t bytes) {
 void* take_shared_block(int size_class);
 void return_shared_block(void* block, int size_class) noexcept;
 
+/// Frees cached blocks until at most `bytes` of them are left.
+void trim_cached_blocks(size_t bytes);
+
 /// Whether the library was built with AddressSanitizer. A program and the library hand blocks to
 /// each other and may differ in that, so the inline code here must not go by its own flags.
 extern const bool poisons_blocks;

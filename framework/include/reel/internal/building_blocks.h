@@ -65,6 +65,9 @@ Tensor inverse_hypotenuse(const Tensor& x, double eps);
 Tensor product(const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b,
                Tensor addend = {});
 
+/// The `fourier` primitive. `imag` is undefined for a transform from reals.
+Tensor fourier(const FourierAttrs& attrs, const Tensor& real, const Tensor& imag);
+
 /// The `gather` primitive.
 Tensor pick(const char* op, const Tensor& x, int axis, const Tensor& index, bool wraps = false);
 /// The i64 vector `index` laid along `axis`, and repeated to fit the other sizes of `shape`.

@@ -20,6 +20,8 @@ enum class Composite : uint8_t {
   batch_norm,  // x, weight, bias, running mean and variance; eps -> y
   attention,   // query, key, value, mask; scale, is_causal -> y
   variance,    // x; the mask of axes, keepdim, correction -> y
+  resize,      // x; taps, the shift of nearest_exact, align_corners, each scale factor or 0 -> y
+  stft,        // the padded signal, the window; n_fft, the hop length -> real, imag
   // One direction of one layer. x, the two weights, the two biases, lengths, the parts of the first
   // state; is_reversed -> the output, the parts of the last state
   recurrence,

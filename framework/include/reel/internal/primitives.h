@@ -62,6 +62,7 @@
   X(random,             RandomAttrs,       1, any,        0, memory,  drawn,           no_input)     \
   X(reduce,             ReduceAttrs,       1, row_major,  1, memory,  reduced,         sum_addend)   \
   X(cumsum,             NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
+  X(fourier,            FourierAttrs,      1, any,        0, library, spectrum,        no_input)     \
   X(argsort,            SortAttrs,         1, row_major,  0, memory,  ranked,          no_input)     \
   X(searchsorted,       SearchAttrs,       1, row_major,  0, memory,  indices,         no_input)     \
   X(gather,             IndexAttrs,        1, any,        0, values,  like_second,     no_input)     \
@@ -99,6 +100,8 @@
   X(matrix_exp,         NoAttrs,           1, row_major,  0, memory,  like_first,      no_input)     \
   X(put,                NoAttrs,           1, row_major,  0, never,   copy_of_first,   first_input)  \
   X(recurrence,         NoAttrs,           1, row_major,  0, never,   like_first,      no_input)     \
+  X(sample_image,       SampleAttrs,       1, row_major,  0, never,   sampled,         no_input)     \
+  X(sample_image_grad,  SampleAttrs,       3, row_major,  0, never,   unsampled,       no_input)     \
   X(attention,          AttentionAttrs,    1, any,        0, memory,  attended,        no_input)     \
   X(attention_grad,     AttentionAttrs,    3, any,        0, memory,  unattended,      no_input)     \
   X(recurrent,          RecurrentAttrs,    2, row_major,  0, memory,  unrolled,        no_input)     \

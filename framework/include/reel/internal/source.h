@@ -74,11 +74,14 @@ class FileSource final : public SizedSource {
   /// To be asked before any `read`.
   [[nodiscard]] bool starts_with(std::string_view bytes) const;
   void skip(const std::string& what, size_t count);
+  /// Goes back to the start.
+  void rewind();
   /// The open file, at its start, for a library that reads it by itself. No `read` may follow.
   Descriptor hand_over();
 
  private:
   Descriptor file_;
+  size_t size_ = 0;
 };
 
 uint64_t unsigned_from(const char* bytes, size_t count, bool big_endian);

@@ -19,6 +19,8 @@ void add_fused(SimdTable& table);
 void add_images(SimdTable& table);
 void add_sequences(SimdTable& table);
 void add_winograd(SimdTable& table);
+void add_fourier(SimdTable& table);
+void add_sampling(SimdTable& table);
 
 constexpr size_t vector_bytes = MaxLanes(hwy::HWY_NAMESPACE::ScalableTag<uint8_t>());
 
@@ -26,8 +28,9 @@ const SimdTable& table() {
   static const SimdTable filled = [] {
     SimdTable table = HWY_TARGET == HWY_STATIC_TARGET ? SimdTable() : baseline_table();
     table.vector_bytes = vector_bytes;
-    for (const auto add : {add_elementwise, add_products, add_vector_products, add_reductions,
-                           add_fused, add_images, add_sequences, add_winograd})
+    for (const auto add :
+         {add_elementwise, add_products, add_vector_products, add_reductions, add_fused, add_images,
+          add_sequences, add_winograd, add_fourier, add_sampling})
       add(table);
     return table;
   }();

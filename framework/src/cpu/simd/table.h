@@ -153,6 +153,7 @@ struct RealLoops {
   /// For a GRU and for an LSTM.
   void (*recurrent_step[2])(const RecurrentStep<T>& step);
   void (*recurrent_step_back[2])(const RecurrentStepBack<T>& step);
+  Kernel fourier, sample_image;
 };
 
 inline constexpr int row_panel_vectors = 8;

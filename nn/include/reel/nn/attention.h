@@ -42,6 +42,8 @@ class MultiheadAttention : public Module {
   Linear out_proj;                             ///< mixes the heads
 
  private:
+  [[nodiscard]] Attended attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                                const AttendOptions& options) const;
   [[nodiscard]] Tensor scores_mask(const AttendOptions& options, const Tensor& queries,
                                    const Tensor& keys, bool batched) const;
 

@@ -25,7 +25,7 @@ struct Linear : Module {
   /// On existing parameters, which ties them.
   explicit Linear(const Variable& tied_weight, const std::optional<Variable>& tied_bias = {});
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return linear(x, weight, bias); }
+  Tensor operator()(const Tensor& x) const;
 
   const Variable weight;               ///< [out, in]
   const std::optional<Variable> bias;  ///< [out]
@@ -141,7 +141,7 @@ class LayerNorm : public Module {
   template <Integer T>
   explicit LayerNorm(const T (&size)[1]) : LayerNorm(Shape(size[0])) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return layer_norm(x, features_, weight, bias, eps_); }
+  Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
   const std::optional<Variable> bias;    ///< zeros at first
@@ -162,7 +162,7 @@ class GroupNorm : public Module {
   /// `groups` must divide `channels`.
   GroupNorm(Count groups, Count channels, GroupNormOptions options = {});
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return group_norm(x, groups_, weight, bias, eps_); }
+  Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
   const std::optional<Variable> bias;    ///< zeros at first
@@ -210,7 +210,7 @@ class RMSNorm : public Module {
   template <Integer T>
   explicit RMSNorm(const T (&size)[1]) : RMSNorm(Shape(size[0])) {}
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return rms_norm(x, features_, weight, eps_); }
+  Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
 
@@ -225,7 +225,7 @@ class Embedding : public Module {
   /// `count` normal vectors of that size. The padding row starts as zeros.
   Embedding(Count count, Count size, EmbeddingOptions options = {});
   /// Looks up i32 or i64 indices.
-  Tensor operator()(const Tensor& indices) const { return embedding(indices, weight, options_); }
+  Tensor operator()(const Tensor& indices) const;
 
   const Variable weight;  ///< [count, size]
 
@@ -239,7 +239,7 @@ class Dropout : public Module {
   /// With the probability of a zero.
   explicit Dropout(double p = 0.5);
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return dropout(x, p_, training()); }
+  Tensor operator()(const Tensor& x) const;
 
  private:
   double p_;
@@ -251,7 +251,7 @@ class Dropout2d : public Module {
   /// With the probability that a plane is zeroed.
   explicit Dropout2d(double p = 0.5);
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return dropout2d(x, p_, training()); }
+  Tensor operator()(const Tensor& x) const;
 
  private:
   double p_;
@@ -262,7 +262,7 @@ struct PReLU : Module {
   /// With one slope, or one for each of `count` channels.
   explicit PReLU(Count count = 1, double initial = 0.25);
   /// Applies the layer.
-  Tensor operator()(const Tensor& x) const { return prelu(x, weight); }
+  Tensor operator()(const Tensor& x) const;
 
   const Variable weight;  ///< [count]
 };

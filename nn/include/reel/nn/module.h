@@ -2,15 +2,18 @@
 #pragma once
 
 #include <reel/count.h>
+#include <reel/detail/thread_state.h>
 #include <reel/detail/type_name.h>
 #include <reel/detail/visibility.h>
 #include <reel/functional.h>
 #include <reel/state_dict.h>
 #include <reel/variable.h>
 
+#include <functional>
 #include <iosfwd>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <typeinfo>
@@ -26,6 +29,24 @@ namespace reel::detail {
 struct ModuleNode;
 /// A module that has no label is printed under the name of that type.
 std::ostream& print_module(std::ostream& out, const nn::Module& module, std::string_view type);
+
+struct LayerCall;
+LayerCall describe_call(const nn::Module& module, std::string_view type, const Tensors& outputs);
+/// What a summary shows of a layer's result.
+template <class Result>
+Tensors layer_outputs(const Result& result) {
+  Tensors outputs;
+  if constexpr (std::convertible_to<Result, Tensor>) {
+    outputs.push_back(result);
+  } else if constexpr (std::same_as<Result, Tensors>) {
+    outputs = result;
+  } else if constexpr (std::same_as<Result, StateDict>) {
+    for (const auto& [name, output] : result) outputs.push_back(output);
+  } else if constexpr (requires { Tensor(result.output); }) {
+    outputs.push_back(result.output);
+  }
+  return outputs;
+}
 }  // namespace reel::detail
 
 namespace reel::nn {
@@ -115,6 +136,25 @@ class Module {
   /// Registers a buffer of another module, which both then use.
   Variable share_buffer(const std::string& name, const Variable& buffer);
 
+  /// Returns `forward()`. An error in it then begins with this module's dotted name, and a
+  /// `summary` has a line for it. The built-in layers do this, and a `Sequential` does it for its
+  /// layers.
+  ///
+  ///     Tensor operator()(const Tensor& x) const { return as_layer([&] { return x + inner(x); });
+  ///     }
+  template <std::invocable F>
+  std::invoke_result_t<F> as_layer(const F& forward) const {
+    try {
+      if (!detail::modes.layer_watcher) return forward();
+      std::optional<std::invoke_result_t<F>> result;
+      run_watched([&] { return detail::layer_outputs(result.emplace(forward())); });
+      return *std::move(result);
+    } catch (Error& error) {
+      put_name_before(error);
+      throw;
+    }
+  }
+
  private:
   friend struct detail::ModuleNode;
   template <int Rank>
@@ -132,6 +172,8 @@ class Module {
   Variable add_optional_buffer(const std::string& name, const Tensor& initial);
   void attach(const std::string& name, const Module& child, std::string_view type);
   void attach(const std::string& name, const Variable& parameter);
+  void run_watched(const std::function<Tensors()>& forward) const;
+  void put_name_before(Error& error) const;
 
   std::shared_ptr<detail::ModuleNode> node_;
 };
@@ -171,7 +213,7 @@ class Sequential : public Module {
   class Layer : public Module {
    public:
     /// Applies the layer.
-    Tensor operator()(const Tensor& x) const { return function_(x); }
+    Tensor operator()(const Tensor& x) const;
     /// The module itself, as in `net[0].as<Linear>().weight`. Throws if it is no T. In a
     /// program without RTTI, T must be the module's own type, and not a base.
     template <std::derived_from<Module> T>
@@ -212,7 +254,7 @@ class Sequential : public Module {
       auto held = std::make_shared<T>(add(std::to_string(size()), std::move(layer)));
       layers_.push_back({[held](const Tensor& x) { return (*held)(x); }, held});
     } else {
-      layers_.push_back({std::move(layer), nullptr});
+      push_function(std::move(layer));
     }
   }
   /// The number of layers.
@@ -225,6 +267,7 @@ class Sequential : public Module {
   Tensor operator()(const Tensor& x) const;
 
  private:
+  void push_function(Function function);
   [[nodiscard]] size_t checked(int64_t i) const;
 
   std::vector<Layer> layers_;

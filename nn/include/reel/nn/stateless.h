@@ -16,7 +16,7 @@ class Stateless : public Module {
   Stateless(std::string label, Function function)
       : Module(std::move(label)), function_(std::move(function)) {}
   /// Applies the function.
-  Tensor operator()(const Tensor& x) const { return function_(x); }
+  Tensor operator()(const Tensor& x) const;
 
  private:
   Function function_;

@@ -136,15 +136,18 @@ Tensor drawn(const Invocation& node, Tensor (*draw)(const Shape&, DType, Device)
   return draw(like.shape(), node.dtype(node.integer("dtype", code_of(like.dtype()))), node.device);
 }
 
-/// Its result is f32, but a timestamp must lose its offset before it is rounded to that.
-Results scaled(const Invocation& node) {
-  const DType dtype = node.dtype(code_of(f32)), wide = node[0].dtype() == f32 ? dtype : f64;
-  const auto vector = [&](const char* name) {
-    const AttributeProto* found = node.attribute(name);
-    if (!found) refuse("needs ", name);
-    return tensor(found->reals, wide).to(node.device);
-  };
-  return ((node[0].to(wide) - vector("offset")) * vector("scale")).to(dtype);
+/// An unsigned type that lies in a wider dtype has no bits above its own.
+Results flipped_bits(const Invocation& node) {
+  const Tensor x = node[0];
+  const int64_t code = node.operation.element_type;
+  if (!dtype_of_code(code) || stored_type_of(code).kind != 'u' || x.dtype() == u8) return ~x;
+  if (stored_type_of(code).bytes == 8) refuse("its result does not fit into i64");
+  return x ^ ((int64_t{1} << 8 * stored_type_of(code).bytes) - 1);
+}
+
+Results continuous_elu(const Invocation& node) {
+  const double alpha = node.real("alpha", 1);
+  return where(node[0] > 0, node[0], alpha * expm1(minimum(node[0], 0) / alpha));
 }
 
 constexpr Operator elementwise_rows[] = {
@@ -173,6 +176,7 @@ constexpr Operator elementwise_rows[] = {
     {"BitwiseAnd", folding_row<bitwise_and>, all_inputs},
     {"BitwiseOr", folding_row<bitwise_or>, all_inputs},
     {"BitwiseXor", folding_row<bitwise_xor>, all_inputs},
+    {"BitwiseNot", flipped_bits, all_inputs},
     {"IsNaN", REEL_OF_NODE(isnan(node[0])), all_inputs},
     {"IsInf detect_negative detect_positive", is_infinite, all_inputs},
 
@@ -214,13 +218,14 @@ constexpr Operator elementwise_rows[] = {
     {"LeakyRelu alpha", REEL_OF_NODE(nn::leaky_relu(node[0], node.real("alpha", 0.01)))},
     {"PRelu", REEL_OF_NODE(where(node[0] > 0, node[0], node[0] * node[1]))},
     {"Elu alpha", REEL_OF_NODE(nn::elu(node[0], node.real("alpha", 1)))},
+    {"Celu alpha", continuous_elu},
+    {"ThresholdedRelu alpha", REEL_OF_NODE(where(node[0] > node.real("alpha", 1), node[0], 0))},
     {"Selu alpha gamma", REEL_OF_NODE(node.real("gamma", 1.05070102214813232) *
                                       nn::elu(node[0], node.real("alpha", 1.67326319217681885)))},
 
     {"Cast to saturate round_mode", cast_to},
     {"CastLike saturate round_mode", REEL_OF_NODE(node[0].to(node[1].dtype())), after_first,
      Kind::of_first},
-    {"ai.onnx.ml.Scaler offset scale", scaled},
 
     {"Dropout ratio seed", dropout, after_first, Kind::varying},
     {"RandomNormalLike dtype mean scale seed",

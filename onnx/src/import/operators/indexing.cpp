@@ -1,4 +1,6 @@
 // The operators that pick and place elements. Their indices may count from the end.
+#include <cmath>
+
 #include "import/operator.h"
 
 namespace reel::detail::onnx {
@@ -90,7 +92,30 @@ Results features(const Invocation& node) {
   return picked_along(x, x.ndim() - 1, flatten(indices_of(node).to(x.device())));
 }
 
+/// An index that is out of range marks no place.
+Results marked(const Invocation& node) {
+  const Tensor index = node[0].to(i64), values = node[2];
+  require_shape("OneHot", "the values", values, {2});
+  const int64_t depth = count_of(
+      "the depth", {static_cast<int64_t>(std::fmin(std::fmax(node.number(1), -1), 0x1p62))});
+  const int axis = node.axis(index.ndim() + 1, -1);
+  const Tensor places = along(arange(depth, i64, node.device), axis, index.ndim() + 1);
+  return where(unsqueeze(from_front(index, depth), axis) == places, values[1], values[0]);
+}
+
+Results sampled(const Invocation& node) {
+  const size_t mode = node.choice("mode", "linear bilinear nearest");
+  constexpr nn::GridPadding paddings[] = {nn::GridPadding::zeros, nn::GridPadding::border,
+                                          nn::GridPadding::reflection};
+  return nn::grid_sample(node[0], node[1],
+                         {mode == 2 ? nn::Interpolation::nearest : nn::Interpolation::bilinear,
+                          paddings[node.choice("padding_mode", "zeros border reflection")],
+                          node.flag("align_corners")});
+}
+
 constexpr Operator indexing_rows[] = {
+    {"OneHot axis", marked, all_inputs},
+    {"GridSample align_corners mode padding_mode", sampled},
     {"Gather axis", gathered, after_first},
     {"GatherElements axis", gathered_elements, after_first},
     {"GatherND batch_dims",

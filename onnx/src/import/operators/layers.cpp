@@ -168,7 +168,63 @@ Results attention(const Invocation& node) {
   return results;
 }
 
+/// softmax(q k * scale + mask) v, which `fuse` has found spelled out. k is transposed already.
+Results spelled_attention(const Invocation& node) {
+  const Tensor q = node[0], k = node[1], v = node[2], mask = node.optional(3);
+  const double scale = node.real("scale", 1);
+  const auto is_like_q = [&](const Tensor& x) {
+    return x.ndim() == q.ndim() && x.dtype() == q.dtype() &&
+           sub_shape(x.shape(), 0, x.ndim() - 2) == sub_shape(q.shape(), 0, q.ndim() - 2);
+  };
+  if (q.ndim() >= 2 && is_floating(q.dtype()) && is_like_q(k) && is_like_q(v)) {
+    const Shape scores = sub_shape(q.shape(), 0, q.ndim() - 1, {k.size(-1)});
+    if (!mask.defined() ||
+        (mask.dtype() == q.dtype() && broadcast_shapes("Add", scores, mask.shape()) == scores))
+      return nn::scaled_dot_product_attention(q, transpose(k), v, {mask, 0, false, scale});
+  }
+  const Tensor scores = matmul(q, k) * scale;
+  const Tensor weights = softmax(mask.defined() ? scores + mask : scores, -1);
+  return matmul(node.flag("clears_nan") ? where(isnan(weights), 0, weights) : weights, v);
+}
+
+Results local_response_norm(const Invocation& node) {
+  const Tensor x = node[0];
+  require_rank("LRN", "the input", x, 2, max_rank);
+  const int64_t size = node.integer("size"), channels = x.size(1);
+  if (size < 1) refuse("has a size of ", size);
+  const int64_t before = std::min((size - 1) / 2, channels), after = std::min(size / 2, channels);
+  const Tensor squares = padded(square(x), 1, before, after);
+  Tensor sums = narrow(squares, 1, 0, channels);
+  for (int64_t k = 1; k <= before + after; ++k) sums = sums + narrow(squares, 1, k, channels);
+  const double alpha = node.real("alpha", 1e-4) / static_cast<double>(size);
+  return x * pow(node.real("bias", 1) + alpha * sums, -node.real("beta", 0.75));
+}
+
+/// Turns pairs of each head's first elements by the angles of their position.
+Results rotary_embedding(const Invocation& node) {
+  const Tensor x = by_head(node, 0, "num_heads");
+  const int64_t given = node.integer("rotary_embedding_dim", 0),
+                turned = given == 0 ? x.size(3) : given;
+  if (turned % 2 != 0) refuse("needs an even number of elements to turn, got ", turned);
+  const auto table = [&](size_t k) {
+    return unsqueeze(narrow(node.has(3) ? node[k][node[3]] : node[k], -1, 0, turned / 2), -3);
+  };
+  const Tensor cosines = table(1), sines = table(2), front = narrow(x, 3, 0, turned);
+  const int parts = node.flag("interleaved") ? 4 : 3;
+  const Shape split = parts == 4 ? Shape{turned / 2, 2} : Shape{2, turned / 2};
+  const Tensor pairs = reshape(front, sub_shape(x.shape(), 0, 3, split));
+  const Tensor a = select(pairs, parts, 0), b = select(pairs, parts, 1);
+  const Tensor y =
+      cat({flatten(stack({cosines * a - sines * b, sines * a + cosines * b}, parts), 3),
+           narrow(x, 3, turned, x.size(3) - turned)},
+          3);
+  return node[0].ndim() == 3 ? flatten(transpose(y, 1, 2), 2) : y;
+}
+
 constexpr Operator layer_rows[] = {
+    {"reel.Attention clears_nan scale", spelled_attention},
+    {"LRN alpha beta bias size", local_response_norm},
+    {"RotaryEmbedding interleaved num_heads rotary_embedding_dim", rotary_embedding, after_first},
     {"MatMul", REEL_OF_NODE(matmul(node[0], node[1]))},
     {"reel.MatMulAdd", REEL_OF_NODE(product_plus(node[0], node[1], node[2]))},
     {"Gemm alpha beta transA transB", general_product},

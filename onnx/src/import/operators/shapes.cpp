@@ -199,8 +199,19 @@ Results space_to_depth(const Invocation& node) {
   return reshape(y, {n, c * side * side, h, w});
 }
 
+Results diagonal_ones(const Invocation& node) {
+  const Tensor like = node[0];
+  require_rank("EyeLike", "the input", like, 2, 2);
+  const Tensor offsets =
+      arange(like.size(1), i64, node.device) - unsqueeze(arange(like.size(0), i64, node.device), 1);
+  return (offsets == node.integer("k", 0))
+      .to(node.dtype(node.integer("dtype", code_of(like.dtype()))));
+}
+
 constexpr Operator shape_rows[] = {
-    {"Identity", REEL_OF_NODE(node[0])},
+    {"Identity", REEL_OF_NODE(node.value(0).sequence ? Results::of_sequence(node.sequence(0))
+                                                     : Results(node[0]))},
+    {"EyeLike dtype k", diagonal_ones, all_inputs},
     {"Shape start end", sizes, all_inputs, Kind::of_shape},
     {"Size", REEL_OF_NODE(scalar(node[0].numel())), all_inputs, Kind::of_shape},
     {"ConstantOfShape value", constant_of_shape, all_inputs},

@@ -118,11 +118,6 @@ Tensor convolved(Tensor x, const Tensor& weight, const Tensor& bias, Windows win
       {each_of(windows, &Window::stride), both_sides, each_of(windows, &Window::dilation), groups});
 }
 
-Results convolution(const Invocation& node) {
-  const Tensor x = node[0], weight = node[1];
-  return convolved(x, weight, node.optional(2), windows_of(node, x, weight), groups_of(node));
-}
-
 /// The transposed convolution with nothing cropped.
 Tensor spread(const Tensor& x, const Tensor& weight, Windows windows, int groups) {
   if (windows.size() <= 2) {
@@ -254,16 +249,20 @@ Results average_pooling(const Invocation& node) {
   return y;
 }
 
-#define REEL_WINDOW " auto_pad dilations kernel_shape pads strides "
-
 constexpr Operator window_rows[] = {
-    {"Conv" REEL_WINDOW "group", convolution},
+    {"Conv" REEL_WINDOW "group",
+     REEL_OF_NODE(convolution_of(node, node[0], node[1], node.optional(2)))},
     {"ConvTranspose" REEL_WINDOW "group output_padding output_shape", transposed_convolution},
     {"MaxPool" REEL_WINDOW "ceil_mode storage_order", max_pooling},
     {"AveragePool" REEL_WINDOW "ceil_mode count_include_pad", average_pooling},
 };
 
 }  // namespace
+
+Tensor convolution_of(const Invocation& node, const Tensor& x, const Tensor& weight,
+                      const Tensor& bias) {
+  return convolved(x, weight, bias, windows_of(node, x, weight), groups_of(node));
+}
 
 Operators window_operators() { return window_rows; }
 
