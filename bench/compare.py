@@ -47,13 +47,15 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--native", type=Path, help="the folder of the native peers' programs")
     parser.add_argument("--peer", nargs="+", default=ALL_PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
-    workloads = [*WORKLOADS, *JOBS, *NATIVE_WORKLOADS, *SCIENCE_WORKLOADS]
-    parser.add_argument("--workload", nargs="+", default=workloads)
+    parser.add_argument("--workload", nargs="+", help="by default, all that have a peer")
     parser.add_argument("--threads", default="1")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", default="1")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
-    return parser.parse_args()
+    args = parser.parse_args()
+    others = [*JOBS, *NATIVE_WORKLOADS, *SCIENCE_WORKLOADS] if args.device == "cpu" else []
+    args.workload = args.workload or [*WORKLOADS, *others]
+    return args
 
 
 def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
@@ -85,19 +87,31 @@ def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
     ]
 
 
-def measure(peers: list[str], args: argparse.Namespace) -> Times:
-    """The lowest median of each workload and peer, in microseconds."""
+def run_into(best: Times, peer: str, command: list[str]) -> list[str]:
+    """Gives the workloads that fail or miss their check. Those after one of them still run."""
+    start = command.index("--workload") + 1
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode != 0 and len(command) > start + 1:
+        alone = ([*command[:start], name] for name in command[start:])
+        return [name for each in alone for name in run_into(best, peer, each)]
+    if run.returncode != 0:
+        print(f"{peer} failed, or a check disagrees:\n{run.stderr}", file=sys.stderr)
+        return [command[start]]
+    for line in map(json.loads, run.stdout.splitlines()):
+        key = line["workload"], peer
+        best[key] = min(line["median_us"], best.get(key, float("inf")))
+    return []
+
+
+def measure(peers: list[str], args: argparse.Namespace) -> tuple[Times, set[tuple[str, str]]]:
+    """The lowest median of each workload and peer, in microseconds, and those that have failed."""
     best: Times = {}
+    failed = set()
     for round_number, peer in itertools.product(range(args.rounds), peers):
         print(f"round {round_number + 1} of {args.rounds}: {peer}", file=sys.stderr)
         for command in commands_of(peer, args):
-            run = subprocess.run(command, capture_output=True, text=True)
-            if run.returncode != 0:
-                sys.exit(f"{peer} failed, or a check disagrees:\n{run.stderr}")
-            for line in map(json.loads, run.stdout.splitlines()):
-                key = line["workload"], peer
-                best[key] = min(line["median_us"], best.get(key, float("inf")))
-    return best
+            failed |= {(name, peer) for name in run_into(best, peer, command)}
+    return {key: time for key, time in best.items() if key not in failed}, failed
 
 
 def print_row(cells: list[str]) -> None:
@@ -118,7 +132,7 @@ def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
     for workload in dict.fromkeys(name for name, _ in best):
         times = {peer: time for (name, peer), time in best.items() if name == workload}
         rivals = [each for each in peers if each in times and each != BY_HAND]
-        if not rivals:
+        if not rivals or any(each not in times for each in OWN):
             continue
         fastest = min(rivals, key=times.__getitem__)
         eager = chart.Gain(times[first] / times["reel-eager"]) if first in times else None
@@ -145,7 +159,10 @@ def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
 def main() -> None:
     args = parse_args()
     standalone = STANDALONE if args.device == "cpu" else []
-    report(measure([*OWN, *standalone, *args.peer], args), args.peer, args.chart)
+    best, failed = measure([*OWN, *standalone, *args.peer], args)
+    report(best, args.peer, args.chart)
+    if failed:
+        sys.exit("\n".join(f"{name}: FAILED on {peer}" for name, peer in sorted(failed)))
 
 
 if __name__ == "__main__":

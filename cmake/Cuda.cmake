@@ -16,7 +16,7 @@ if(NOT CUDAToolkit_FOUND OR NOT REEL_CUDNN_INCLUDE OR NOT REEL_CUDNN_LIBRARY)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)  # Hopper's code, and PTX for other cards
+  set(CMAKE_CUDA_ARCHITECTURES 90-real 80-real 75-virtual)  # code for Hopper, Ampere and Ada, and PTX for the rest
 elseif(REEL_BUILD_TESTS AND NOT CMAKE_CUDA_ARCHITECTURES MATCHES "[0-9](-virtual)?(;|$)|^all|^native")
   list(APPEND CMAKE_CUDA_ARCHITECTURES 75-virtual)  # the tests' interpreter needs PTX
 endif()

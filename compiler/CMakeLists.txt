@@ -7,12 +7,14 @@ list(TRANSFORM machine_sources PREPEND src/codegen/machine/)
 reel_layer(compiler USES reel_framework SOURCES
   src/graph/graft.cpp src/graph/graph.cpp src/graph/interpret.cpp
   src/plan/bands.cpp src/plan/cuts.cpp
-  src/plan/fuse.cpp src/plan/lasting_weights.cpp src/plan/lower.cpp src/plan/memory.cpp
+  src/plan/fuse.cpp src/plan/lasting_weights.cpp src/plan/launches.cpp
+  src/plan/lower.cpp src/plan/memory.cpp
   src/plan/nest.cpp src/plan/outer_products.cpp src/plan/plan.cpp src/plan/preparation.cpp
   src/plan/segments.cpp
   src/plan/simplify.cpp src/plan/updates.cpp src/plan/verify.cpp
   src/codegen/block_routine.cpp src/codegen/chain_routine.cpp src/codegen/epilogues.cpp
-  src/codegen/fold.cpp src/codegen/gpu_source.cpp src/codegen/interpreter.cpp
+  src/codegen/fold.cpp src/codegen/gpu_bodies.cpp src/codegen/gpu_source.cpp
+  src/codegen/interpreter.cpp
   src/codegen/small_products.cpp src/codegen/tiled_chain.cpp
   src/run/band_runner.cpp
   src/run/evaluate_scan.cpp src/run/frame.cpp src/run/gpu_graph.cpp src/run/packed_weights.cpp

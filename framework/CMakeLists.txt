@@ -82,10 +82,11 @@ target_link_libraries(reel_framework PRIVATE reel_headers::eigen)
 target_link_libraries(reel_io PRIVATE ${reel_format_libraries} reel_headers::json)
 
 if(reel_has_cuda)
-  reel_cuda_objects(src/cuda/channel_norm.cu src/cuda/conv.cu src/cuda/elementwise.cu src/cuda/fourier.cu
+  reel_cuda_objects(src/cuda/attention.cu src/cuda/channel_norm.cu src/cuda/conv.cu src/cuda/copies.cu
+    src/cuda/recurrent.cu src/cuda/elementwise.cu src/cuda/fourier.cu
     src/cuda/indexing.cu src/cuda/matmul.cu src/cuda/pooling.cu src/cuda/reduce.cu src/cuda/rows.cu src/cuda/sorting.cu
     src/cuda/context.cpp src/cuda/cublas.cpp src/cuda/cudnn.cpp src/cuda/module.cpp src/cuda/programs.cpp)
   reel_cuda_module(reel_cuda)
-  target_link_libraries(reel_cuda PRIVATE CUDA::cudart_static CUDA::cublas CUDA::cufft)
+  target_link_libraries(reel_cuda PRIVATE CUDA::cudart_static CUDA::cublas CUDA::cublasLt CUDA::cufft)
   reel_install(TARGETS reel_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 endif()

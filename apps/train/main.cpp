@@ -182,7 +182,10 @@ int run_command(int argc, char** argv) {
   if (*predict) return run_prediction(settings);
   if (*evaluate) return run_evaluation(settings);
   if (*to_file) return run_export(settings);
-  const auto job = [&](const Team& team) { return run_training(settings, team); };
+  const auto job = [&](const Team& team) {
+    settings.local_rank = team.local_rank();
+    return run_training(settings, team);
+  };
   return settings.distributed ? run_on_ranks(argv, job) : job(Team());
 }
 

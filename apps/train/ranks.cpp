@@ -11,6 +11,7 @@ using namespace reel;
 class Ranks final : public Team {
  public:
   [[nodiscard]] int size() const override { return mpi::size(); }
+  [[nodiscard]] int local_rank() const override { return mpi::local_rank(); }
   [[nodiscard]] bool leads() const override { return mpi::rank() == 0; }
   [[nodiscard]] data::Batch shard(const data::Batch& all) const override { return mpi::shard(all); }
   [[nodiscard]] Closure shared(const Closure& loss, const std::vector<Variable>& parameters,

@@ -56,13 +56,16 @@ struct Settings {
   std::string date_order;
   int64_t header_line = 0;
   int first_year = 0;
+  int local_rank = 0;                   // the ranks of one machine take its GPUs in turn
   std::vector<std::string> files;       // that predict reads
   std::vector<std::string> keys;        // the columns that predict copies
   std::optional<fs::path> tensorboard;  // empty for the run's folder
   double checkpoint_seconds = 60;
   bool resume = false, overwrite = false, gradcheck = false, distributed = false;
 
-  [[nodiscard]] reel::Device where() const { return device == "cpu" ? reel::cpu : reel::gpu(); }
+  [[nodiscard]] reel::Device where() const {
+    return device == "cpu" ? reel::cpu : reel::gpu(local_rank % std::max(reel::gpu_count(), 1));
+  }
 };
 
 std::string text(const auto&... parts) {

@@ -14,6 +14,8 @@ class Team {
   virtual ~Team() = default;
 
   [[nodiscard]] virtual int size() const { return 1; }
+  /// Its number among those on this machine.
+  [[nodiscard]] virtual int local_rank() const { return 0; }
   /// Whether this process is the one that prints and writes.
   [[nodiscard]] virtual bool leads() const { return true; }
   [[nodiscard]] virtual reel::data::Batch shard(const reel::data::Batch& all) const { return all; }

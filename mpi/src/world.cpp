@@ -16,7 +16,7 @@ namespace {
 /// A copy of MPI_COMM_WORLD, apart from the program's own messages. An error on it ends the job.
 struct World {
   MPI_Comm comm;
-  int rank, size;
+  int rank, size, local_rank;
 };
 thread_local const World* current = nullptr;
 
@@ -73,7 +73,7 @@ class OneThread {
 }  // namespace
 
 void meet(const char* op, uint64_t signature, const std::exception_ptr& failure) {
-  const auto [comm, rank, size] = world(op);
+  const auto [comm, rank, size, local_rank] = world(op);
   note_host_state(op);
   const Failure own = failure ? describe(failure) : Failure();
   // The lowest rank's failure counts, and any other kind before one that a line search would
@@ -139,6 +139,10 @@ int run(const std::function<int()>& job) {
   MPI_Comm_set_errhandler(self.comm, MPI_ERRORS_ARE_FATAL);
   MPI_Comm_rank(self.comm, &self.rank);
   MPI_Comm_size(self.comm, &self.size);
+  MPI_Comm machine{};
+  MPI_Comm_split_type(self.comm, MPI_COMM_TYPE_SHARED, self.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_rank(machine, &self.local_rank);
+  MPI_Comm_free(&machine);
   const Scoped inside(current, &self);
   std::optional<OneThread> one_thread;
   if (provided < MPI_THREAD_FUNNELED && num_threads() > 1) {
@@ -167,6 +171,8 @@ int run(const std::function<int()>& job) {
 }
 
 int rank() { return world("mpi::rank").rank; }
+
+int local_rank() { return world("mpi::local_rank").local_rank; }
 
 int size() { return world("mpi::size").size; }
 

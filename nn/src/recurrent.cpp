@@ -68,7 +68,7 @@ Tensor fused(const Layer& layer, const Tensor& x, Tensors& state, const Tensor& 
   const auto turned = [&](const Tensor& steps) {
     if (!layer.backwards) return steps;
     if (!within.defined()) return flip(steps, 0);
-    const Tensor t = reshape(arange(length), {length, 1, 1});
+    const Tensor t = reshape(arange(length, i64, x.device()), {length, 1, 1});
     return pick("LSTM", steps, 0, expand(where(t <= last, last - t, t), steps.shape()));
   };
 
@@ -102,9 +102,9 @@ Tensor fused(const Layer& layer, const Tensor& x, Tensors& state, const Tensor& 
 /// Whether the primitive takes these operands, and there are steps enough to pay for its set-up.
 bool suits_fusing(const Layer& layer, const Tensor& x, const Tensors& state) {
   const auto is_alike = [&](const Tensor& other) {
-    return other.dtype() == x.dtype() && other.device() == cpu;
+    return other.dtype() == x.dtype() && other.device() == x.device();
   };
-  return x.size(0) >= 3 && !x.empty() && x.device() == cpu && is_alike(layer.hidden_weights) &&
+  return x.size(0) >= 3 && !x.empty() && is_alike(layer.hidden_weights) &&
          is_alike(layer.input_weights) && std::ranges::all_of(state, is_alike) && !is_exporting();
 }
 

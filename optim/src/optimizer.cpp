@@ -32,6 +32,18 @@ void follow(const Variable& slot, const VariableState& parameter, bool follows_d
                                                : slot.to(Device{model.device}).to(dtype));
 }
 
+/// A recorded step on a GPU counts there, so that its replays need nothing from the host. An eager
+/// one is faster with its count on the CPU. The move is no effect that a recording should repeat.
+void place_count(const Variable& count, const VariableState& parameter) {
+  const Device device{layout_of(parameter.value.read()).device};
+  const bool is_recorded = is_observed();
+  const Unobserved unobserved;
+  const Scoped lasting(modes.transaction, nullptr);
+  const Device present = held_by(count).device();
+  if (present != device && (is_recorded || present.is_gpu()))
+    VariableState::of(count).value.write(held_by(count).to(device));
+}
+
 /// Gives a variable the same value in memory that no snapshot shares.
 void unshare(const Variable& variable) {
   const Tensor& held = held_by(variable);
@@ -224,6 +236,7 @@ void GradientOptimizer::advance(Tensors gradients) {
     if (!gradients[k].defined()) continue;
     const auto& [group, step, slots, follows_dtype] = members_[k];
     const VariableState& state = VariableState::of(parameters_[k]);
+    if (updates_in_place()) place_count(step, state);
     if (group.lr_scale != 1) scaled_rates[k] = lr * group.lr_scale;
     for (size_t i = 0; i < slots.size(); ++i) follow(slots[i], state, follows_dtype[i]);
     if (!in_place) continue;

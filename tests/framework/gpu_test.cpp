@@ -158,6 +158,53 @@ TEST_F(GpuKernels, SmallProducts) {
 }
 
 // An error near 1e-3 would mean TF32.
+TEST_F(GpuKernels, AttentionAndRecurrentCells) {
+  const Tensor mask = where(rand({13, 19}) < 0.3, -HUGE_VAL, randn({13, 19}));
+  for (const bool is_causal : {false, true}) {
+    const auto attend = [&](const Tensors& x) {
+      return nn::scaled_dot_product_attention(
+          x[0], x[1], x[2],
+          {is_causal ? Tensor() : mask.to(x[0].dtype()).to(x[0].device()), 0, is_causal});
+    };
+    expect_as_on_cpu(
+        attend, {transpose(randn({2, 13, 3, 5}), 1, 2), randn({2, 1, 19, 5}), randn({3, 19, 7})},
+        1e-5);
+  }
+  for (const bool is_lstm : {false, true}) {
+    const int64_t rows = is_lstm ? 20 : 15;
+    const auto unroll = [&](const Tensors& x) {
+      return detail::apply_all(detail::Prim::recurrent, detail::RecurrentAttrs{is_lstm, true}, x[0],
+                               x[1], x[2])[0];
+    };
+    expect_as_on_cpu(unroll, {randn({6, 3, rows}), randn({rows, 5}) / 2, randn({2, 3, 5})}, 1e-5);
+  }
+}
+
+TEST_F(GpuKernels, LongChainsMoveBundles) {
+  const auto f = [](const Tensors& x) {
+    const Tensor y = tanh(x[0] * x[1] + x[2]);
+    return y * sum(square(y), -1, {.keepdim = true}) + amax(y - 2) + (x[0] > 0);
+  };
+  for (const Shape& shape : {Shape{9, 512}, Shape{3, 1367}, Shape{1030, 4}})
+    expect_as_on_cpu(compile(f), {randn(shape), randn({shape[1]}), randn({shape[0], 1})}, 2e-5);
+}
+
+TEST_F(GpuDevice, ACompiledStepIsOneGraphOnTheLibraries) {
+  nn::Sequential net(nn::Conv2d(2, 4, 3), nn::ReLU(), nn::Flatten(), nn::Linear(256, 260));
+  net.to(device());
+  const Tensor x = randn({128, 2, 10, 10}).to(device());
+  const auto slope = compile([&] { return grad(mean(square(net(x))), net.parameters()[0]); });
+  const Tensor first = slope() + 0;
+  for (int call = 0; call < 2; ++call) slope();
+  const Stats before = stats(device());
+  const Tensor last = slope();
+  EXPECT_EQ(stats(device()).graph_launches, before.graph_launches + 1) << slope.explain();
+  EXPECT_EQ(stats(device()).kernel_launches, before.kernel_launches + 1);
+  EXPECT_SAME(last, first);
+  EXPECT_CLOSE(1 + grad(mean(square(net(x))), net.parameters()[0]), 1 + last, 1e-5);
+  EXPECT_EQ(stats(device()).plain_convolutions, before.plain_convolutions);
+}
+
 TEST_F(GpuDevice, LargeProductsReachCublasInEveryLayout) {
   EXPECT_AS_ON_CPU(nn::linear(x[0], x[1], x[2]) + nn::linear(x[0], x[1]),
                    {randn({190, 220}), randn({210, 220}), randn({210})});

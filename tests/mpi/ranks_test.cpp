@@ -50,6 +50,8 @@ void expect_as_alone(const auto&... options) {
   expect_same_bits(ends[1]);
 }
 
+TEST(Ranks, OnOneMachineEachHasItsOwnLocalRank) { EXPECT_EQ(mpi::local_rank(), mpi::rank()); }
+
 TEST(Ranks, AdamMatchesOneProcess) { expect_as_alone<optim::Adam>(optim::AdamOptions{.lr = 0.1}); }
 TEST(Ranks, LbfgsMatchesOneProcess) { expect_as_alone<optim::Descent>(); }
 TEST(Ranks, SlsMatchesOneProcess) { expect_as_alone<optim::SLS>(); }

@@ -76,7 +76,7 @@ std::vector<OpCase> layer_cases() {
     {"rfft", {{2, 6, 2}}, {2, 4, 2}, OP(rfft(x[0], 1).real), REF(total(6, ALONG(x[0](i[0], k, i[2]) * std::cos(turn(k * i[1], 6))))), 1},
     {"irfft", {{2, 3}, {2, 3}}, {2, 5}, OP(irfft({x[0], x[1]}, 5)),
      REF(total(3, ALONG((k == 0 ? 0.2 : 0.4) * (x[0](i[0], k) * std::cos(turn(k * i[1], 5)) - x[1](i[0], k) * std::sin(turn(k * i[1], 5)))))), 2},
-    {"stft", {{2, 7}, {4}}, {2, 3, 2}, OP(stft(x[0], 4, {3, x[1], false}).real), REF(total(4, ALONG(x[0](i[0], 3 * i[2] + k) * x[1](k) * std::cos(turn(k * i[1], 4))))), 1},
+    {"stft", {{2, 7}, {4}}, {2, 3, 2}, OP(stft(x[0], 4, {3, x[1] + 0, false}).real), REF(total(4, ALONG(x[0](i[0], 3 * i[2] + k) * x[1](k) * std::cos(turn(k * i[1], 4))))), 1},
     {"ctc_loss", {{2, 1, 2}}, {}, OP(ctc_loss(x[0], ones({1, 1}, i64), full({1}, 2, i64), ones({1}, i64))),
      REF(-std::log(total(3, ALONG(std::exp(x[0](0, 0, (k + 1) / 2) + x[0](1, 0, (k + 1) % 2))))))},
     {"max_pool2d", {{2, 2, 3, 3}}, {2, 2, 2, 2}, OP(max_pool2d(x[0], 2, {.stride = 1})), window_maximum, 1},

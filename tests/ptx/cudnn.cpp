@@ -24,7 +24,6 @@ constexpr struct {
 } offers[3][3] = {{{false, true}, {true, false}, {true, true}},
                   {{false, true}, {true, false}, {true, true}},
                   {{true, false}, {true, false}, {true, true}}};
-constexpr size_t workspace_bytes = 64;
 
 struct Problem {
   std::array<int, 4> x{}, x_strides{}, w{}, y{}, y_strides{};
@@ -74,7 +73,7 @@ struct Problem {
   cudnnStatus_t solve(int made, int algorithm, const void* alpha, const void* first,
                       const void* second, void* workspace, size_t bytes, const void* beta,
                       void* out) const {
-    if (!is_valid || bytes < workspace_bytes || !accepts(made, algorithm))
+    if (!is_valid || bytes < workspace_bytes() || !accepts(made, algorithm))
       return CUDNN_STATUS_BAD_PARAM;
     if (!offers[made][algorithm].repeats) fault("a convolution that does not repeat");
     const auto run = [&]<class T>(T) {
@@ -106,17 +105,21 @@ struct Problem {
     return static_cast<size_t>(sizes[0]) * sizes[1] * sizes[2] * sizes[3];
   }
 
+  /// Like the real one, it grows with the tensors.
+  [[nodiscard]] size_t workspace_bytes() const { return 4 * (count_of(0) + count_of(2)); }
+
   [[nodiscard]] bool accepts(int made, int algorithm) const {
     return algorithm < 3 && (dilation[0] == 1 || offers[made][algorithm].dilates);
   }
 
   cudnnStatus_t ask_workspace(int made, int algorithm, size_t* bytes) const {
-    *bytes = workspace_bytes;
+    *bytes = workspace_bytes();
     return accepts(made, algorithm) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
   }
 
   template <class Ranked>
   cudnnStatus_t rank(int made, int wanted, int* count, Ranked* ranking) const {
+    if (machine().has_broken_cudnn) return CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
     *count = std::min(wanted, 3);
     for (int k = 0; k < *count; ++k) {
       ranking[k] = {

@@ -3,8 +3,8 @@
 #include <nvrtc.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -52,6 +52,8 @@ void write_ptx(const fs::path& file) {
 extern "C" {
 decltype(nvrtcCreateProgram) __real_nvrtcCreateProgram;
 decltype(nvrtcCompileProgram) __real_nvrtcCompileProgram;
+decltype(nvrtcGetPTXSize) __real_nvrtcGetPTXSize;
+decltype(nvrtcGetPTX) __real_nvrtcGetPTX;
 
 nvrtcResult __wrap_nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* name,
                                       int count, const char* const* headers,
@@ -62,18 +64,25 @@ nvrtcResult __wrap_nvrtcCreateProgram(nvrtcProgram* program, const char* source,
 
 nvrtcResult __wrap_nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* given) {
   std::vector<const char*> options(given, given + count);
+  // Newer targets have instructions that the interpreter lacks. An unknown one stays, and fails.
+  int known_count = 0;
+  nvrtcGetNumSupportedArchs(&known_count);
+  std::vector<int> known(static_cast<size_t>(known_count));
+  nvrtcGetSupportedArchs(known.data());
   for (const char*& option : options) {
-    if (std::strcmp(option, "--gpu-architecture=sm_90") == 0)
-      option = "--gpu-architecture=compute_90";
+    const auto is_named = [&](int each) {
+      return std::string_view(option).ends_with("_" + std::to_string(each));
+    };
+    if (std::ranges::any_of(known, is_named)) option = "--gpu-architecture=compute_90";
   }
   const fs::path file = cache_file(options);
   if (!file.empty() && read_ptx(file)) return NVRTC_SUCCESS;
 
   nvrtcResult status = __real_nvrtcCompileProgram(program, count, options.data());
   size_t bytes = 0;
-  if (status == NVRTC_SUCCESS) status = nvrtcGetPTXSize(program, &bytes);
+  if (status == NVRTC_SUCCESS) status = __real_nvrtcGetPTXSize(program, &bytes);
   last_ptx.resize(bytes);
-  if (status == NVRTC_SUCCESS) status = nvrtcGetPTX(program, last_ptx.data());
+  if (status == NVRTC_SUCCESS) status = __real_nvrtcGetPTX(program, last_ptx.data());
   if (status == NVRTC_SUCCESS && !file.empty()) write_ptx(file);
   return status;
 }
@@ -86,5 +95,13 @@ nvrtcResult __wrap_nvrtcGetCUBINSize(nvrtcProgram /*program*/, size_t* bytes) {
 nvrtcResult __wrap_nvrtcGetCUBIN(nvrtcProgram /*program*/, char* binary) {
   last_ptx.copy(binary, last_ptx.size());
   return NVRTC_SUCCESS;
+}
+
+nvrtcResult __wrap_nvrtcGetPTXSize(nvrtcProgram program, size_t* bytes) {
+  return __wrap_nvrtcGetCUBINSize(program, bytes);
+}
+
+nvrtcResult __wrap_nvrtcGetPTX(nvrtcProgram program, char* text) {
+  return __wrap_nvrtcGetCUBIN(program, text);
 }
 }

@@ -47,6 +47,11 @@ struct FatBinary {
 
 }  // namespace
 
+Machine& ptx::machine() {
+  static Machine settings;
+  return settings;
+}
+
 // What the code that nvcc writes for the host calls.
 // NOLINTBEGIN(readability-named-parameter)
 extern "C" {
@@ -127,6 +132,7 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
 }
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
+  counts().allocated_bytes += static_cast<int64_t>(size);
   *devPtr = memory().allocate(size);
   return *devPtr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
@@ -158,7 +164,8 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int /*device*/) {
-  *value = attr == cudaDevAttrComputeCapabilityMajor ? 9 : 0;
+  *value = attr == cudaDevAttrComputeCapabilityMajor ? machine().architecture / 10
+                                                     : machine().architecture % 10;
   return cudaSuccess;
 }
 
@@ -170,4 +177,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* /*symbol*/, void** func
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
-const char* cudaGetErrorString(cudaError_t /*error*/) { return "a call broke the runtime's rules"; }
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorStreamCaptureInvalidated ? "the capture was invalidated"
+                                                    : "a call broke the runtime's rules";
+}

@@ -5,7 +5,7 @@
 #include <list>
 #include <utility>
 
-#include "code.h"
+#include "execution.h"
 #include "memory.h"
 
 struct CUgraph_st {
@@ -36,6 +36,7 @@ std::list<CUstream_st>& streams() {
 
 cudaError_t ptx::enqueue(cudaStream_t stream, std::function<void()> work, bool signals) {
   if (!stream) return cudaErrorInvalidResourceHandle;
+  if (!stream->capture) ++counts().submissions;
   (stream->capture ? *stream->capture : stream->queued).nodes.push_back(std::move(work));
   return signals ? cudaStreamSynchronize(stream) : cudaSuccess;
 }
@@ -91,17 +92,34 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph) {
+  ++counts().captures;
+  if (machine().failing_captures > 0) {
+    --machine().failing_captures;
+    stream->capture.reset();
+    return cudaErrorStreamCaptureInvalidated;
+  }
   *pGraph = stream->capture.release();
   return cudaSuccess;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
+  ++counts().instantiations;
   *pGraphExec = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph)};
   return cudaSuccess;
 }
 
+// Launches that are under way keep their nodes.
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t hGraphExec, cudaGraph_t hGraph,
+                                cudaGraphExecUpdateResultInfo* /*resultInfo*/) {
+  if (hGraph->nodes.size() != hGraphExec->graph->nodes.size())
+    return cudaErrorGraphExecUpdateFailure;
+  hGraphExec->graph = std::make_shared<CUgraph_st>(*hGraph);
+  return cudaSuccess;
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+  counts().graph_nodes += std::ssize(graphExec->graph->nodes);
   return enqueue(stream, [graph = graphExec->graph] { graph->run(); });
 }
 

@@ -1,11 +1,10 @@
-// Writes the routine of a chain as CUDA source for NVRTC.
-//
-// Each instruction becomes one line, such as `const float v2 = f::sub(v0, v1);`, in a loop in which
-// each thread takes an element, or a piece of a reduction.
+// Puts the bodies of steps together into kernels, and has NVRTC compile those.
 #include "codegen/gpu_source.h"
+
+#include "codegen/gpu_bodies.h"
 #include "core/counters.h"
 #include "core/gpu.h"
-#include "kernels/reducers.h"
+#include "kernels/gpu_teams.h"
 
 namespace reel::detail::compiler {
 namespace {
@@ -24,15 +23,50 @@ template <class A, class B> constexpr bool is_same_v = false;
 template <class A> constexpr bool is_same_v<A, A> = true;
 template <class T> constexpr bool is_integral_v = !is_same_v<T, float> && !is_same_v<T, double>;
 template <class T> constexpr bool is_signed_v = !is_same_v<T, uint8_t>;
-template <int N> struct Addresses {
-  void* at[N];
-  __device__ void* operator[](int i) const { return at[i]; }
-};
+template <int N> struct Addresses { void* at[N]; };
 #define REEL_FN __device__ inline
-#define REEL_KERNEL(name, n) extern "C" __global__ void name(const Addresses<n> p, int64_t threads)
+#define REEL_KERNEL(name, n) extern "C" __global__ void __launch_bounds__(256) \
+  name(const __grid_constant__ Addresses<n> p, int64_t threads)
+#define REEL_BODY(name) __device__ __forceinline__ void \
+  name(void* const* p, int64_t threads, unsigned block, unsigned blocks)
 #define REEL_EACH(Index, t) \
-  for (Index t = Index(blockIdx.x) * blockDim.x + threadIdx.x; t < Index(threads); \
-       t += Index(gridDim.x) * blockDim.x)
+  for (Index t = Index(block) * 256 + threadIdx.x; t < Index(threads); t += Index(blocks) * 256)
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Bundle {
+  T items[N];
+  static __device__ bool is_whole(const T* at, int64_t left) {
+    return N == 1 || (left >= N && (unsigned long long)at % alignof(Bundle) == 0);
+  }
+  __device__ void load(const T* from, int64_t left) {
+    if (is_whole(from, left)) {
+      *this = *(const Bundle*)from;
+    } else {
+      #pragma unroll
+      for (int k = 0; k < N; ++k) items[k] = from[k < left ? k : 0];
+    }
+  }
+  __device__ void store(T* to, int64_t left) const {
+    if (is_whole(to, left)) {
+      *(Bundle*)to = *this;
+    } else {
+      #pragma unroll
+      for (int k = 0; k < N; ++k) if (k < left) to[k] = items[k];
+    }
+  }
+};
+template <int Size, class T> __device__ T team_total(T total) {
+  const unsigned lanes = Size >= 32 ? ~0U : ((1U << Size % 32) - 1) << threadIdx.x % 32 / Size * Size;
+  for (int distance = (Size < 32 ? Size : 32) / 2; distance > 0; distance /= 2)
+    total += __shfl_xor_sync(lanes, total, distance);
+  if constexpr (Size > 32) {
+    __shared__ T of_warps[Size / 32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = total;
+    __syncthreads();
+    total = of_warps[0];
+    for (int warp = 1; warp < Size / 32; ++warp) total += of_warps[warp];
+  }
+  return total;
+}
 #define REEL_ELEMENTWISE_PRIMITIVES(X)
 namespace special {
 )"
@@ -52,102 +86,7 @@ template <class T, class Bits> REEL_FN T from_bits(Bits bits) {
 }
 )";
 
-const char* type_of(DType dtype) {
-  constexpr const char* names[] = {"uint8_t", "uint8_t", "int32_t", "int64_t", "float", "double"};
-  return names[static_cast<size_t>(dtype)];
-}
-
-class Writer {
- public:
-  explicit Writer(const Routine& chain) : chain_(chain) {
-    for (size_t at = 0; at < chain.instructions.size(); ++at) write(chain.instructions[at], at);
-    // Offsets in 32 bits spare the kernel slow divisions.
-    const char* index = chain.count < INT32_MAX ? "unsigned" : "int64_t";
-    const auto [rows, columns, pieces] = chain.folding;
-    threads = rows == 0 ? chain.count : chain.count / rows * pieces;
-    body = join("  REEL_EACH(", index, ", t) {\n");
-    if (rows == 0) {
-      body += join("    {\n      const ", index, " i = t;\n");
-    } else {
-      // A piece takes every `pieces`-th row, so that neighbouring threads read neighbours.
-      body += join(before_, "    #pragma unroll 4\n    for (", index, " row = t / ", columns, " % ",
-                   pieces, "; row < ", rows, "; row += ", pieces, ") {\n      const ", index,
-                   " i = (t / ", columns * pieces, " * ", rows, " + row) * ", columns, " + t % ",
-                   columns, ";\n");
-    }
-    body += join(each_, "    }\n", after_, "  }\n");
-  }
-
-  std::string body;
-  int64_t threads;
-
- private:
-  [[nodiscard]] std::string element(int operand, std::string_view offset) const {
-    return join("((", type_of(chain_.operands[operand].view.dtype), "*)p[", operand, "])[", offset,
-                "]");
-  }
-
-  static std::string number(DType dtype, int64_t bits) {
-    return join("f::from_bits<", type_of(dtype), ">(", std::to_string(static_cast<uint64_t>(bits)),
-                "ULL)");
-  }
-
-  [[nodiscard]] std::string loaded(int operand) const {
-    const Loops<1>& access = chain_.operands[operand].access;
-    // The outermost level needs no remainder, so a flat chain is the same at every size.
-    std::string offset = "0";
-    for (int64_t level = access.depth - 1, inner = 1; level >= 0; inner *= access.sizes[level--]) {
-      offset += join(" + int64_t(i / ", inner, level > 0 ? join(" % ", access.sizes[level]) : "",
-                     ") * ", access.strides[0][level]);
-    }
-    return element(operand, offset);
-  }
-
-  static std::string applied(const Routine::Instruction& each) {
-    std::string call = join("f::", about(each.prim).name);
-    if (each.prim == Prim::convert)
-      call += join("<", each.dtype == boolean ? "bool" : type_of(each.dtype), ">");
-    for (const char* before = "(v"; const int input : each.used_inputs())
-      call += join(std::exchange(before, ", v"), input);
-    return call + ")";
-  }
-
-  void write(const Routine::Instruction& each, size_t value) {
-    using enum Routine::Kind;
-    if (each.kind == fold) return write_fold(each);
-    if (each.kind == store) {
-      each_ += join("      ", element(each.operand, "i"), " = v", each.inputs[0], ";\n");
-      return;
-    }
-    each_ += join("      const ", type_of(each.dtype), " v", value, " = ",
-                  each.kind == constant ? number(each.dtype, each.number)
-                  : each.kind == load   ? loaded(each.operand)
-                                        : applied(each),
-                  ";\n");
-  }
-
-  void write_fold(const Routine::Instruction& fold) {
-    const ReducerFacts facts = facts_of(fold.reducer);
-    const char* const type = type_of(total_dtype(fold.reducer, fold.dtype));
-    const std::string total = join("total", fold.operand),
-                      x = join(type, "(v", fold.inputs[0], ")");
-    std::string next = join("f::", about(facts.combiner).name, "(", total, ", ", x,
-                            facts.is_norm ? " * " + x : "", ")"),
-                result = total;
-    // An extreme starts from its first term, since the identity of integers depends on their dtype.
-    if (!facts.totals_in_f64) next = join("row < ", chain_.folding.pieces, " ? ", x, " : ", next);
-    if (facts.combiner == Prim::add && is_floating(fold.dtype))
-      result += " * " + number(f64, fold.number);
-    before_ +=
-        join("    ", type, " ", total, " = ", facts.totals_in_f64 ? facts.identity : 0, ";\n");
-    each_ += join("      ", total, " = ", next, ";\n");
-    after_ += join("    ", element(fold.operand, "t"), " = ",
-                   facts.is_norm ? join("std::sqrt(", result, ")") : result, ";\n");
-  }
-
-  const Routine& chain_;
-  std::string before_, each_, after_;
-};
+static_assert(block_size == 256, "the prelude spells it out");
 
 }  // namespace
 
@@ -155,19 +94,50 @@ GpuLibrary::~GpuLibrary() {
   if (handle_) loaded_gpu_module().free_library(device_, handle_);
 }
 
-GpuLibrary::Kernel GpuLibrary::add(const Routine& chain) {
-  const Writer writer(chain);
-  const auto [found, is_new] = numbers_.emplace(writer.body, numbers_.size());
-  if (is_new) {
-    source_ += join("REEL_KERNEL(k", found->second, ", ", chain.operands.size(), ") {\n",
-                    writer.body, "}\n");
+std::string GpuLibrary::function_of(const std::string& body) {
+  const auto [found, is_new] = bodies_.emplace(body, bodies_.size());
+  if (is_new) source_ += join("REEL_BODY(body", found->second, ") {\n", body, "}\n");
+  return join("body", found->second);
+}
+
+// Each track has a range of blocks. A lone step takes its size at run time, so that a flat chain is
+// the same kernel at every size.
+GpuLibrary::Kernel GpuLibrary::add(const Plan& plan, std::span<const PlanStep> steps,
+                                   std::vector<BufferView>& operands) {
+  constexpr int64_t most_blocks = 1 << 20;
+  std::string text;
+  int64_t threads = 0, first_block = 0, end_block = 0;
+  for (size_t k = 0; k < steps.size(); ++k) {
+    const GpuBody body = gpu_body_of(plan, steps[k]);
+    const std::string call = join(function_of(body.text), "(p.at + ", operands.size(), ", ");
+    operands.insert(operands.end(), body.operands.begin(), body.operands.end());
+    if (steps.size() == 1) {
+      text = join("  {\n    ", call, "threads, blockIdx.x, gridDim.x);\n");
+      threads = body.threads;
+      break;
+    }
+    if (k > 0 && steps[k].track == steps[k - 1].track) {
+      text += "    __syncthreads();\n";
+    } else {
+      first_block = end_block;
+      end_block += std::min(ceil_div(body.threads, block_size), most_blocks / std::ssize(steps));
+      text += join(k > 0 ? "  } else" : " ", " if (blockIdx.x < ", end_block, ") {\n");
+      threads = end_block * block_size;
+    }
+    text += join("    ", call, body.threads, ", blockIdx.x - ", first_block, ", ",
+                 end_block - first_block, ");\n");
   }
-  return {found->second, writer.threads};
+  const auto [found, is_new] = numbers_.emplace(text, numbers_.size());
+  if (is_new)
+    source_ +=
+        join("REEL_KERNEL(k", found->second, ", ", operands.size(), ") {\n", text, "  }\n}\n");
+  return {found->second, threads};
 }
 
 void GpuLibrary::compile(int device) {
   if (numbers_.empty()) return;
   device_ = device;
+  bodies_.clear();
   const std::string source = prelude + std::exchange(source_, {});
   const auto count = static_cast<int>(std::exchange(numbers_, {}).size());
   check_gpu("compile", loaded_gpu_module().compile(device, source.c_str(), count, &handle_));

@@ -1,4 +1,5 @@
-// On a GPU, each chain becomes a generated kernel. Those of one program are compiled together.
+// On a GPU, chains, small products and small sums are generated kernels. Those of one program are
+// compiled together.
 #pragma once
 
 #include <map>
@@ -22,14 +23,18 @@ class GpuLibrary {
   GpuLibrary& operator=(const GpuLibrary&) = delete;
   ~GpuLibrary();
 
-  /// Writes the source of a chain. Equal chains share a kernel.
-  Kernel add(const Routine& chain);
+  /// Writes the source of the steps that share a launch, and lists the operands that it takes.
+  /// Equal launches share a kernel.
+  Kernel add(const Plan& plan, std::span<const PlanStep> steps, std::vector<BufferView>& operands);
   /// Compiles all that have been added.
   void compile(int device);
   void launch(Kernel kernel, void* const* addresses) const;
 
  private:
-  std::map<std::string, int> numbers_;  // by body
+  /// The name of the function with that body.
+  std::string function_of(const std::string& body);
+
+  std::map<std::string, int> bodies_, numbers_;  // of the functions and the kernels, by their text
   std::string source_;
   int device_ = -1;
   void* handle_ = nullptr;

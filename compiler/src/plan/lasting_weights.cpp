@@ -5,9 +5,21 @@
 #include <set>
 
 #include "cpu/kernels.h"
+#include "kernels/gpu_teams.h"
 #include "plan/plan.h"
 
 namespace reel::detail::compiler {
+
+namespace {
+
+/// cuBLASLt rounds the factors of a single large product.
+bool gains_on_gpu(const PlanStep& step) {
+  if (step.prim != Prim::matmul || step.outputs[0].dtype != f32) return false;
+  const Matrices s(launch_of(step));
+  return s.batch.count() == 1 && !ProductTeams(s, step.outputs[0].numel).is_small;
+}
+
+}  // namespace
 
 void choose_packed_weights(Plan& plan) {
   if (plan.first_lasting_input == SIZE_MAX) return;
@@ -37,9 +49,10 @@ void choose_packed_weights(Plan& plan) {
 
 void choose_rounded_products(Plan& plan) {
   for (PlanStep& step : plan.steps) {
-    step.rounds_to_bf16 = plan.rounds_to_bf16 && step.kind == PlanStep::Kind::kernel &&
-                          step.prim != Prim::cat &&
-                          host::gains_from_bf16(launch_of(step), step.packs_weights);
+    step.rounds_to_bf16 =
+        plan.rounds_to_bf16 && step.kind == PlanStep::Kind::kernel && step.prim != Prim::cat &&
+        (step.device() < 0 ? host::gains_from_bf16(launch_of(step), step.packs_weights)
+                           : gains_on_gpu(step));
   }
 }
 

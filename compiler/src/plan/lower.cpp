@@ -7,6 +7,7 @@
 #include <reel/internal/checks.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "core/array.h"
@@ -16,6 +17,26 @@ namespace reel::detail::compiler {
 namespace {
 
 using Kind = Buffer::Kind;
+
+/// A longer graph would take more memory and time to build than it saves.
+constexpr double most_captured_ops = 1 << 17;
+
+/// How many ops a graph of all the callee's iterations would have. That is infinite unless it is a
+/// scan of a fixed length that needs nothing of the host.
+double captured_ops(const Callee& callee) {
+  const Scan* const scan = callee.as_scan();
+  if (!scan || scan->shape.end != ScanShape::End::length) return HUGE_VAL;
+  const auto is_on_host = [](const Graph::Value& value) {
+    return value.layout->device < 0 && !(value.constant.defined() && value.layout->rank == 0);
+  };
+  if (std::ranges::any_of(scan->body.values, is_on_host)) return HUGE_VAL;
+  double count = 1;
+  for (const Graph::Op& op : scan->body.ops) {
+    if (op.prim == Prim::update || op.prim == Prim::random) return HUGE_VAL;
+    count += op.callee ? captured_ops(*op.callee) : 1;
+  }
+  return count * static_cast<double>(std::max<int64_t>(scan->shape.length, 1));
+}
 
 class Lowering {
  public:
@@ -78,17 +99,19 @@ class Lowering {
         {.origin = origin, .parent = before, .repeats = plan.segments[before].repeats});
   }
 
-  // The host drives a callee, so it cannot be part of a GPU's graph.
+  // A callee that the host drives cannot be part of a GPU's graph.
   void lower_callee(const Graph::Op& op) {
     if (op.callee->is_identity()) {
       place(op.outputs[0], view_of(op.inputs[0].value));
       return;
     }
-    if (plan.gpu >= 0) start_next_part(op.segment);
+    const bool is_captured = captured_ops(*op.callee) <= most_captured_ops;
+    if (plan.gpu >= 0 && !is_captured) start_next_part(op.segment);
     const Scan* const scan = scan_of(op);
     PlanStep step{.kind = scan ? PlanStep::Kind::scan : PlanStep::Kind::call,
                   .prim = op.prim,
                   .segment = last_parts_[op.segment],
+                  .is_captured = is_captured,
                   .callee = op.callee};
     const size_t carry_count = scan ? scan->shape.carry_count : 0;
     for (const Graph::Use& input : op.inputs) step.inputs.push_back(view_of(input.value));
@@ -101,7 +124,7 @@ class Lowering {
     for (size_t k = 0; k < carry_count; ++k)
       step.outputs.push_back(plan.add(Kind::temporary, BufferView(step.outputs[k])));
     plan.steps.push_back(std::move(step));
-    if (plan.gpu >= 0) start_next_part(op.segment);
+    if (plan.gpu >= 0 && !is_captured) start_next_part(op.segment);
   }
 
   /// Equal numbers share one buffer, which lets steps on them be merged.
@@ -210,7 +233,7 @@ void stage_segment(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep
   for (PlanStep& step : device) {
     each_input(step, [&](BufferView& input) {
       const bool is_fixed = plan.buffers[input.buffer].kind == Kind::constant;
-      if (input.device >= 0 || (is_fixed && step.prim != Prim::update)) return;
+      if (input.device >= 0 || is_fixed) return;
       const auto same = [&](const BufferView& other) { return same_view(other, input); };
       const int64_t at = std::ranges::find_if(sent, same) - sent.begin();
       BufferView slot{input, packed, at * slot_bytes};
@@ -228,6 +251,7 @@ void stage_segment(Plan& plan, std::vector<PlanStep>& host, std::vector<PlanStep
     Layout& layout = plan.buffers[buffer].layout;
     layout = bytes_on(layout.device, std::ssize(sent) * slot_bytes);
   }
+  plan.buffers[packed].is_kept = plan.buffers[received].is_kept = true;
   host.push_back(copy_step(plan.whole(received), plan.whole(packed), device[0].segment));
   host.back().kind = PlanStep::Kind::kernel;
   host.back().prim = Prim::transfer;

@@ -127,6 +127,9 @@ class Planner {
         last_[owner_of(input)] = is_handed_on ? INT_MAX : at;
       });
     }
+    for (size_t buffer = 0; buffer < last_.size(); ++buffer) {
+      if (plan.buffers[buffer].is_kept) last_[buffer] = INT_MAX;
+    }
     for (const Plan::Segment& segment : plan.segments) {
       if (segment.condition) last_[owner_of(*segment.condition)] = INT_MAX;
     }
@@ -134,18 +137,22 @@ class Planner {
 
   void place_temporaries() {
     std::vector<bool> holds(plan_.buffers.size());  // memory that is still to be given back
+    for (Buffer& buffer : plan_.buffers) {
+      if (buffer.is_kept) buffer.offset = arena_of(buffer).take(room_for(buffer));
+    }
     for (int at = 0; at < std::ssize(plan_.steps); ++at) {
       const PlanStep& step = plan_.steps[at];
       each_output(step, [&](const BufferView& output) {
         const int owner = owner_of(output);
         Buffer& buffer = plan_.buffers[owner];
-        if (buffer.kind != Kind::temporary || first_[owner] != at || holds[owner]) return;
+        if (buffer.kind != Kind::temporary || first_[owner] != at || holds[owner] || buffer.is_kept)
+          return;
         int donor = -1;
         if (!step.is_block() && !has_parts_[owner]) {
           each_input(step, [&](const BufferView& input) {
             const int from = input.buffer;
             if (donor >= 0 || !holds[from] || has_parts_[from] || last_[from] != at) return;
-            if (may_share(plan_, step, output.buffer, from)) donor = from;
+            if (may_take_over(from, at, output.buffer)) donor = from;
           });
         }
         if (donor >= 0) holds[donor] = false;
@@ -153,15 +160,19 @@ class Planner {
             donor >= 0 ? plan_.buffers[donor].offset : arena_of(buffer).take(room_for(buffer));
         holds[owner] = true;
       });
+      // The steps of one launch run side by side, so what they free is free only after the last.
+      if (at + 1 < std::ssize(plan_.steps) && plan_.steps[at + 1].shares_launch) continue;
       const auto release = [&](const BufferView& view) {
         const int owner = owner_of(view);
-        if (!holds[owner] || last_[owner] != at) return;
+        if (!holds[owner] || last_[owner] > at) return;
         const Buffer& buffer = plan_.buffers[owner];
         arena_of(buffer).give_back(buffer.offset, room_for(buffer));
         holds[owner] = false;
       };
-      each_input(step, release);
-      each_output(step, release);
+      for (int member = launch_start(at); member <= at; ++member) {
+        each_input(plan_.steps[member], release);
+        each_output(plan_.steps[member], release);
+      }
     }
     for (const int k : {0, 1}) plan_.workspace_bytes[k] = arenas_[k].size;
   }
@@ -212,8 +223,29 @@ class Planner {
 
   /// Whether step `at` may write buffer `to` over buffer `from`.
   [[nodiscard]] bool is_done_with(int from, int at, int to) const {
-    return last_[from] < at ||
-           (last_[from] == at && !has_parts_[to] && may_share(plan_, plan_.steps[at], to, from));
+    return last_[from] < at ? !is_read_beside(from, at)
+                            : last_[from] == at && !has_parts_[to] && may_take_over(from, at, to);
+  }
+
+  /// The same for a step that is the last to read `from`.
+  [[nodiscard]] bool may_take_over(int from, int at, int to) const {
+    return !is_read_beside(from, at) && may_share(plan_, plan_.steps[at], to, from);
+  }
+
+  /// Whether an earlier step of the same launch may still be reading the buffer.
+  [[nodiscard]] bool is_read_beside(int buffer, int at) const {
+    bool is_read = false;
+    for (int member = launch_start(at); member < at; ++member) {
+      if (plan_.steps[member].track == plan_.steps[at].track) continue;
+      each_input(plan_.steps[member],
+                 [&](const BufferView& input) { is_read = is_read || owner_of(input) == buffer; });
+    }
+    return is_read;
+  }
+
+  [[nodiscard]] int launch_start(int at) const {
+    while (plan_.steps[at].shares_launch) --at;
+    return at;
   }
 
   Arena& arena_of(const Buffer& buffer) { return arenas_[buffer.layout.device < 0 ? 0 : 1]; }

@@ -31,10 +31,10 @@ Plan after_passes(Plan plan, std::initializer_list<void (*)(Plan&)> passes) {
 
 Plan simplified(Graph graph) {
   precompute_constants(graph);
-  return after_passes(
-      lower(std::move(graph)),
-      {simplify_products, merge_common_steps, contract_outer_products, drop_dead_steps,
-       absorb_addends, merge_thin_products, choose_packed_weights, choose_rounded_products});
+  return after_passes(lower(std::move(graph)),
+                      {simplify_products, merge_common_steps, contract_outer_products,
+                       drop_dead_steps, absorb_addends, split_off_biases, merge_thin_products,
+                       choose_packed_weights, choose_rounded_products});
 }
 
 Plan body_of(const Plan& plan, const PlanStep& scan) {

@@ -39,6 +39,7 @@ struct Buffer {
   int64_t offset = 0;  // of a temporary, in its device's workspace; of a part, in its host
   std::optional<int> host = {};  // of a part
   size_t segment = 0;            // of an input, the one that reads this copy of it
+  bool is_kept = false;          // a temporary that keeps its contents from one call to the next
 
   [[nodiscard]] int64_t bytes() const { return bytes_of(layout); }
 };
@@ -90,7 +91,12 @@ struct PlanStep {
   bool packs_weights = false;  // its second input, which may then have any strides
   bool hides_product = false;  // nothing but its epilogue reads that
   bool rounds_to_bf16 = false;
-  bool is_update = false;  // part of an optimizer's, which must stay after all that may fail
+  bool is_update = false;    // part of an optimizer's, which must stay after all that may fail
+  bool is_captured = false;  // a scan whose iterations are all part of a GPU's graph
+  /// On a GPU, it runs in one kernel with the step before it: after that if both have the same
+  /// track, and else beside it.
+  bool shares_launch = false;
+  int track = -1;
   /// A scan's outputs are followed by a spare one for each carry. It lacks the rows that nobody
   /// reads.
   std::shared_ptr<const Callee> callee = {};
@@ -130,7 +136,7 @@ struct Plan {
     std::optional<int> replaces;  // the position of an input
   };
 
-  /// One of the graph, or a part of one: on a GPU, each callee runs apart from the steps around it.
+  /// One of the graph, or a part of one: on a GPU, a callee that the host drives runs apart.
   struct Segment {
     size_t origin = 0;  // in the graph
     size_t parent = 0;
@@ -173,8 +179,18 @@ struct Bands {
 
 /// Whether it runs before its segment's GPU steps, and outside of their graph.
 inline bool is_for_the_host(const PlanStep& step) {
-  return step.device() < 0 || step.prim == Prim::transfer || step.callee;
+  return step.device() < 0 || step.prim == Prim::transfer || (step.callee && !step.is_captured);
 }
+
+/// The threads of a GPU's step that is generated from source.
+struct Teams {
+  int64_t count;
+  int size;
+};
+/// Nothing for a step that has a kernel of its own.
+std::optional<Teams> teams_of(const PlanStep& step);
+/// How many neighbouring elements a thread of a GPU's chain takes.
+int bundle_width(const PlanStep& chain);
 
 /// How a member of a chain reads one of its inputs, as the chain goes through its elements.
 inline Loops<1> access_of(const PlanStep& member, const BufferView& input) {
@@ -250,7 +266,9 @@ void choose_rounded_products(Plan& plan);
 /// Makes steps that treat each sample of a large batch on its own into a loop over bands of
 /// samples. Its body goes through the passes that follow.
 void cut_into_bands(Plan& plan);
-/// Replaces the CPU's updates of up to so many elements by elementwise steps.
+/// Makes the bias of a GPU's convolution a step of its own, which can join the chain that follows.
+void split_off_biases(Plan& plan);
+/// Replaces a GPU's updates, and the CPU's of up to so many elements, by elementwise steps.
 void spell_out_updates(Plan& plan, int64_t most_elements);
 /// Gives each result a buffer that its own segment writes.
 void settle_results(Plan& plan);
@@ -271,6 +289,8 @@ void separate_inputs(Plan& plan);
 void nest_buffers(Plan& plan);
 /// Has the `put`s that lead to a result all write into that, where nobody reads an earlier state.
 void join_puts(Plan& plan);
+/// Orders a GPU's generated steps so that several share a launch.
+void join_launches(Plan& plan);
 /// Lets buffers share memory where their lifetimes allow, and results take over their inputs.
 void plan_memory(Plan& plan);
 /// Replaces each `cat` and `overwrite` by those of its copies that are still needed.

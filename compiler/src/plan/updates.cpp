@@ -34,6 +34,8 @@ class Term {
       step.inputs.push_back(other.view);
       if (other.view.rank >= layout.rank) layout = other.view;
     }
+    for (const BufferView& input : step.inputs)
+      layout.device = std::max(layout.device, input.device);
     layout.dtype = dtype.value_or(layout.dtype);
     step.outputs = {plan_->add(Buffer::Kind::temporary, layout)};
     plan_->steps.push_back(std::move(step));
@@ -121,7 +123,7 @@ void spell_out(Plan& plan, const PlanStep& update) {
 
 void spell_out_updates(Plan& plan, int64_t most_elements) {
   const auto is_chosen = [&](const PlanStep& step) {
-    return step.prim == Prim::update && step.device() < 0 && step.count() <= most_elements;
+    return step.prim == Prim::update && (step.device() >= 0 || step.count() <= most_elements);
   };
   if (std::ranges::none_of(plan.steps, is_chosen)) return;
   for (PlanStep& step : std::exchange(plan.steps, {}))

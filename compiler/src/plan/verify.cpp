@@ -95,6 +95,8 @@ class PlanVerifier {
                (step.kind == bands) == (step.bands != nullptr) &&
                (step.is_fused() || (step.kind == copy) == (step.prim == Prim::convert)),
            "step ", at_, " is not what its kind says");
+    expect(!step.shares_launch || (at_ > 0 && teams_of(step) && teams_of(plan_.steps[at_ - 1])),
+           "step ", at_, " shares a launch that is not generated");
     for (const BufferView& input : step.inputs) read(input);
     for (const BufferView& output : step.outputs) {
       const std::optional<int> owner = owner_of(output);

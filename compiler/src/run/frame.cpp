@@ -126,7 +126,11 @@ void Frame::run_gpu_steps(size_t segment) {
 
 void Frame::run_as_bound() {
   if (deadline_) return run_tasks(0, runners_.size());
-  for (size_t segment = 0; segment < program_.segments.size(); ++segment) run_segment(segment);
+  // Its addresses move on each run, so a GPU's graph of its own would cost more than it saves.
+  for (const Program::Segment& part : program_.segments) {
+    thread_counts.kernel_launches.set(thread_counts.kernel_launches.get() + part.launches);
+    modes.timings ? run_steps(part.begin, part.end) : run_tasks(part.begin, part.end);
+  }
 }
 
 bool Frame::outcome_of(size_t segment) const {

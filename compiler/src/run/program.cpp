@@ -23,7 +23,7 @@ constexpr int64_t least_large_workspace = int64_t{16} << 20;
 
 /// They gain where the call of a kernel would take as long as its work.
 void spell_out_small_updates(Plan& plan) {
-  if (machine_vector_bytes() > 0) spell_out_updates(plan, 4096);
+  spell_out_updates(plan, machine_vector_bytes() > 0 ? 4096 : -1);
 }
 
 std::unique_ptr<FusedKernel> machine_code_for(const Routine& chain) {
@@ -49,13 +49,11 @@ void add_copy(Program::Code& code, const Plan& plan, const PlanStep& copy) {
   if (code.fused || code.prepared) code.operands = {copy.outputs[0], copy.inputs[0]};
 }
 
-void add_fused(Program::Code& code, const Plan& plan, const PlanStep& step, GpuLibrary& library) {
+void add_fused(Program::Code& code, const Plan& plan, const PlanStep& step) {
   const Routine routine = step.is_block() ? routine_of_block(plan, step)
                                           : routine_of_chain(plan, step.chain, step.folding);
   for (const Routine::Operand& operand : routine.operands) code.operands.push_back(operand.view);
-  if (step.device() >= 0) {
-    code.generated = library.add(routine);
-  } else if (step.is_block()) {
+  if (step.is_block()) {
     code.fused = as_machine_code(routine);
     if (!code.fused) code.fused = interpreted(routine);
   } else {
@@ -83,6 +81,13 @@ void add_product(Program::Code& code, const PlanStep& step) {
 
 Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& library) {
   Program::Code code{.name = name_of(step)};
+  if (step.shares_launch) return code;
+  if (teams_of(step)) {
+    const PlanStep *end = &step + 1, *const last = plan.steps.data() + plan.steps.size();
+    while (end != last && end->shares_launch) ++end;
+    code.generated = library.add(plan, {&step, end}, code.operands);
+    return code;
+  }
   if (step.packs_weights) code.weights = std::make_unique<PackedWeights>();
   if (add_small_product(code, plan, step)) return code;
   switch (step.kind) {
@@ -97,7 +102,7 @@ Program::Code code_for(const Plan& plan, const PlanStep& step, GpuLibrary& libra
     case PlanStep::Kind::chain:
     case PlanStep::Kind::block:
     case PlanStep::Kind::product_with_epilogue:
-      add_fused(code, plan, step, library);
+      add_fused(code, plan, step);
       break;
     case PlanStep::Kind::scan:
     case PlanStep::Kind::call:
@@ -170,6 +175,7 @@ std::string steps_of(const Program& program, const std::string& indent) {
                      made.device < 0 ? "" : join(" on ", Device{made.device}),
                      code.weights ? "  with packed weights" : "",
                      step.rounds_to_bf16 ? "  in bf16" : "",
+                     step.shares_launch ? "  in the same launch" : "",
                      code.fused && code.fused->machine_code ? "  as machine code" : "");
       }
     }
@@ -183,9 +189,10 @@ std::string steps_of(const Program& program, const std::string& indent) {
 }  // namespace
 
 Program::Program(Plan settled)
-    : plan(after_passes(std::move(settled),
-                        {lay_out_small_products, fuse_chains, attach_epilogues, stage_host_values,
-                         separate_inputs, join_puts, nest_buffers, plan_memory, expand_copies})),
+    : plan(after_passes(
+          std::move(settled),
+          {lay_out_small_products, fuse_chains, attach_epilogues, stage_host_values,
+           separate_inputs, join_puts, nest_buffers, join_launches, plan_memory, expand_copies})),
       holders(plan.buffers.size(), -1),
       segments(plan.segments.size()),
       starts(segments.size()) {
@@ -222,6 +229,11 @@ Program::Program(Plan settled)
   }
   plan.steps.shrink_to_fit();
   assert(segments.back().end == code.size() && "steps are in the order of their segments");
+}
+
+void Program::note_capture(const char* failure) const {
+  const std::lock_guard lock(mutex);
+  capture_failure = failure ? failure : "";
 }
 
 Program::~Program() { delete latest_frame.load(); }
@@ -274,10 +286,13 @@ std::string describe(const Program& program) {
   const auto overwrites = [](const Buffer& each) {
     return each.kind == Kind::result && each.input;
   };
+  const std::lock_guard lock(program.mutex);
+  const std::string& failure = program.capture_failure;
   return join("steps: ", program.code.size(),
               "; workspace: ", plan.workspace_bytes[0] + plan.workspace_bytes[1],
               " bytes; results: ", has_kind(Kind::result),
               ", in place: ", std::ranges::count_if(plan.buffers, overwrites),
+              failure.empty() ? "" : join("; its last CUDA graph was lost: ", failure),
               steps_of(program, "  "));
 }
 

@@ -25,14 +25,17 @@ struct Program {
   Program& operator=(const Program&) = delete;
   ~Program();
 
+  /// Keeps the outcome of the latest attempt at a CUDA graph, for `describe`.
+  void note_capture(const char* failure) const;
+
   /// What runs one step, beside the kernel of its primitive.
   struct Code {
     std::vector<BufferView> operands;                // of what follows
     std::unique_ptr<FusedKernel> fused;              // on the CPU
     std::unique_ptr<host::PreparedKernel> prepared;  // of a small product or copy
     std::unique_ptr<PackedWeights> weights;          // of a large product
-    GpuLibrary::Kernel generated;                    // on a GPU
-    std::unique_ptr<Program> body;                   // of a scan, or of bands
+    GpuLibrary::Kernel generated;   // on a GPU, with the steps that share its launch
+    std::unique_ptr<Program> body;  // of a scan, or of bands
     std::string name;
   };
   /// A result buffer is allocated as the result `holder`.
@@ -61,6 +64,7 @@ struct Program {
   mutable std::atomic<Frame*> latest_frame = nullptr;  // owned, and idle
   mutable std::mutex mutex;                            // of the other idle frames
   mutable std::vector<std::unique_ptr<Frame>> idle_frames;
+  mutable std::string capture_failure;  // under that mutex too
 };
 
 /// For the graph of a standalone function. It has no bands and no packed weights.

@@ -56,10 +56,16 @@ std::unique_ptr<Task> product_task(const PlanStep& step, const Program::Code& co
 std::unique_ptr<Task> kernel_task(const PlanStep& step, const Launch& launch, Frame& frame) {
   const Plan& plan = frame.program().plan;
   if (step.prim == Prim::transfer) {
-    return task_of([launch](void* const* /*addresses*/) {
+    // Numbers such as a learning rate mostly stay as they were, and are then not sent again.
+    const auto sent =
+        plan.buffers[step.outputs[0].buffer].is_kept ? std::make_shared<std::string>() : nullptr;
+    return task_of([launch, sent](void* const* /*addresses*/) {
       const Layout &from = launch.in(0), &to = launch.out();
       const size_t bytes = static_cast<size_t>(to.numel) * size_of(to.dtype);
+      const std::string_view numbers(from.as<char>(), bytes);
+      if (sent && *sent == numbers) return;
       check_gpu("to", loaded_gpu_module().upload(to.device, to.data, from.data, bytes));
+      if (sent) *sent = numbers;
     });
   }
   if (step.device() >= 0)
@@ -110,6 +116,12 @@ void copy_row_major(const Layout& layout, void* to, const void* from) {
 
 std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
                                const Launch& launch, Frame& frame) {
+  if (step.shares_launch) return task_of([](void* const* /*addresses*/) {});
+  if (code.generated.number >= 0) {
+    return task_of([&library = frame.program().library, &code](void* const* addresses) {
+      library.launch(code.generated, addresses);
+    });
+  }
   switch (step.kind) {
     case PlanStep::Kind::scan:
       return task_of([runner = std::make_unique<ScanRunner>(step, *code.body, frame.deadline())](
@@ -119,11 +131,6 @@ std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
     case PlanStep::Kind::bands:
       return task_of([runner = std::make_unique<BandRunner>(step, *code.body, frame)](
                          void* const* addresses) { runner->run(addresses); });
-    case PlanStep::Kind::chain:  // on a GPU, since any other has its own code
-    case PlanStep::Kind::block:
-      return task_of([&library = frame.program().library, &code](void* const* addresses) {
-        library.launch(code.generated, addresses);
-      });
     case PlanStep::Kind::copy:
       return task_of([launch](void* const* /*addresses*/) {
         // A result may have taken over the memory of its input.
@@ -132,6 +139,8 @@ std::unique_ptr<Task> task_for(const PlanStep& step, const Program::Code& code,
       });
     case PlanStep::Kind::product_with_epilogue:
       return product_task(step, code, launch, frame);
+    case PlanStep::Kind::chain:  // these two have code of their own
+    case PlanStep::Kind::block:
     case PlanStep::Kind::kernel:
       break;
   }

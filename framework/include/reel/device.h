@@ -42,6 +42,8 @@ struct Stats {
   int64_t allocations = 0;      ///< requests that reached the system, past reel's cache
   int64_t kernel_launches = 0;  ///< kernels run; a view runs none
   int64_t host_reads = 0;       ///< values read: `item`, `if (t)`, `to_vector`, a GPU's `to(cpu)`
+  int64_t graph_launches = 0;   ///< on a GPU, the launches that were a whole CUDA graph
+  int64_t plain_convolutions = 0;  ///< on a GPU, those that cuDNN had no way for, and were slow
 };
 
 /// The counters of `device`.

@@ -198,6 +198,7 @@ void release_cached_memory(Device device) {
   }
   empty_thread_cache();
   shared_cache.clear();
+  system::trim_heap();
 }
 
 }  // namespace reel

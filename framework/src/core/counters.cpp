@@ -50,7 +50,10 @@ Stats stats(Device device) {
   if (device.is_gpu()) {
     const GpuModule& module = gpu_module("stats", device);
     Stats result = read(gpu_counts[device.index]);
-    result.allocations = module.system_allocations(device.index);
+    const GpuCounts own = module.counts(device.index);
+    result.allocations = own.allocations;
+    result.graph_launches = own.graph_launches;
+    result.plain_convolutions = own.plain_convolutions;
     return result;
   }
   const std::lock_guard lock(process_mutex<ThreadCounts>());

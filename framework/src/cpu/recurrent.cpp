@@ -69,19 +69,10 @@ void unroll(const Launch& launch) {
   const HiddenWeights<T> weights(launch.in(1), false, length, samples);
   for_each_group(states, launch.in(1), [&](int64_t first, int64_t count) {
     const Scratch<T> from_hidden(count * cell.gates() * units);
-    const T* const start = launch.in(2).as<T>() + first * units;
-    RecurrentStep<T> step{
-        count, units, nullptr, from_hidden.data(), start, start + samples * units};
     for (int64_t t = 0; t < length; ++t) {
-      const int64_t at = (t * samples + first) * units;
-      step.from_input = launch.in(0).as<T>() + cell.gates() * at;
-      step.next_h = states.as<T>() + at;
-      if (cell.is_lstm) step.next_second = step.next_h + length * samples * units;
-      if (cell.keeps) step.kept = launch.out(1).as<T>() + cell.kept() * at;
+      const RecurrentStep<T> step = step_at(launch, t, first, count, from_hidden.data());
       weights.multiply_rows(count, step.h, from_hidden.data(), nullptr);
       real_loops<T>(simd()).recurrent_step[cell.is_lstm](step);
-      step.h = step.next_h;
-      if (cell.is_lstm) step.second = step.next_second;
     }
   });
 }
@@ -90,20 +81,14 @@ template <class T>
 void roll_back(const Launch& launch) {
   const auto& cell = launch.attrs<RecurrentAttrs>();
   const Layout& given = launch.in(0);
-  const int64_t length = given.sizes[1], samples = given.sizes[2], units = given.sizes[3];
+  const int64_t length = given.sizes[1], samples = given.sizes[2];
   const HiddenWeights<T> weights(launch.in(2), true, length, samples);
   std::fill_n(launch.out(1).as<T>(), launch.out(1).numel, T(0));
   for_each_group(given, launch.in(2), [&](int64_t first, int64_t count) {
-    T* const dh = launch.out(1).as<T>() + first * units;
     for (int64_t t = length - 1; t >= 0; --t) {
-      const int64_t at = (t * samples + first) * units;
-      const T* const given_h = given.as<T>() + at;
-      T* const dhidden = launch.out(cell.is_lstm ? 0 : 2).as<T>() + cell.gates() * at;
-      real_loops<T>(simd()).recurrent_step_back[cell.is_lstm](
-          {count, units, launch.in(1).as<T>() + cell.kept() * at, given_h,
-           cell.is_lstm ? given_h + length * samples * units : nullptr, dh, dh + samples * units,
-           launch.out().as<T>() + cell.gates() * at, dhidden});
-      weights.multiply_rows(count, dhidden, dh, dh);
+      const RecurrentStepBack<T> step = step_back_at<T>(launch, t, first, count);
+      real_loops<T>(simd()).recurrent_step_back[cell.is_lstm](step);
+      weights.multiply_rows(count, step.dhidden, step.dh, step.dh);
     }
   });
 }

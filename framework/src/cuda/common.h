@@ -1,8 +1,6 @@
 // Small parts that several kernels use.
 #pragma once
 
-#include <bit>
-
 #include "cuda/grid.h"
 #include "cuda/kernels.h"
 #include "cuda/offsets.h"
@@ -18,15 +16,23 @@ struct EachIndex {
   }
 };
 
-/// Threads that keep a large card busy. A constant, so that results depend on shapes alone.
-inline constexpr int64_t busy_threads = 1 << 18;
+/// One place along a row, as the formulas that all devices share want it.
+struct Position {
+  int64_t i;
 
-/// The largest size of a team that is at most `wanted`.
-inline int team_size(int64_t wanted) {
-  if (wanted >= block_size) return block_size;
-  return static_cast<int>(
-      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, 32))));
-}
+  template <class T>
+  [[nodiscard]] __device__ T load(const T* row) const {
+    return row[i];
+  }
+  template <class T>
+  __device__ void store(T* row, T value) const {
+    row[i] = value;
+  }
+  template <class T>
+  [[nodiscard]] __device__ T if_before(int64_t end, T value, T rest) const {
+    return i < end ? value : rest;
+  }
+};
 
 /// Neighbouring elements that move in instructions of up to 16 bytes.
 template <class T, int N>

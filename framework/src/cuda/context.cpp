@@ -31,6 +31,13 @@ void check(cudaError_t status) {
   throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
+int architecture_of(int device) {
+  int major = 0, minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  return 10 * major + minor;
+}
+
 Context::Context(int index) : device(index) {
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   void* pinned = nullptr;
@@ -44,13 +51,23 @@ void* Context::allocate(size_t bytes) {
   const int size_class = size_class_of(bytes);
   const size_t rounded = has_pool() ? bytes_of_class(size_class) : bytes;
   void* memory = nullptr;
+  if (graph_memory) {
+    const auto freed = std::ranges::find_if(*graph_memory, [&](const auto& block) {
+      return has_pool() ? size_class_of(block.second) == size_class : block.second == bytes;
+    });
+    if (freed != graph_memory->end()) {
+      memory = freed->first;
+      graph_memory->erase(freed);
+      return memory;
+    }
+  }
   if (std::vector<void*>& list = free_blocks_[size_class]; !list.empty()) {
     memory = list.back();
     list.pop_back();
     cached_bytes_ -= rounded;
   } else {
     if (cached_bytes_ > std::max(4 * peak_bytes_, size_t{256} << 20)) release_cache();
-    ++system_allocations;
+    ++counts.allocations;
     cudaError_t status = cudaMalloc(&memory, rounded);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();

@@ -8,12 +8,15 @@
 #include <mutex>
 #include <vector>
 
-#include "kernels/launch.h"
+#include "kernels/gpu_module.h"
 
 namespace reel::detail::cuda {
 
 /// Throws a std::runtime_error with CUDA's words.
 void check(cudaError_t status);
+
+/// As in sm_90.
+int architecture_of(int device);
 
 /// Pinned memory that kernels write and the host reads, with no copy in between.
 struct Mailbox {
@@ -45,8 +48,9 @@ class Context {
   std::recursive_mutex mutex;  // a capture holds it across its launches
   cudaStream_t stream = nullptr;
   Faults faults{};
-  int64_t system_allocations = 0;
+  GpuCounts counts;
   /// Set while a graph is captured: memory freed meanwhile goes here, as the graph will use it.
+  /// Its later nodes may use it again, since they run in order.
   std::vector<std::pair<void*, size_t>>* graph_memory = nullptr;
   std::shared_ptr<void> cublas, cudnn, cufft, libraries;  // made on first use, by their own files
 

@@ -83,6 +83,7 @@ struct PlainConv {
 template <Prim P>
 void convolve(const Launch& launch) {
   if (convolve_by_cudnn(launch)) return;
+  ++current->counts.plain_convolutions;
   const auto [x, weight, y] = conv_operands(launch);
   const auto images = [](const Layout& t) { return Images{t.sizes[1], t.sizes[2], t.sizes[3]}; };
   with_real(x.dtype, [&]<class T>(T) {

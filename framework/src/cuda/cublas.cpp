@@ -1,4 +1,5 @@
 // Matrix products on cuBLAS, whose default math has TF32 off.
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <optional>
@@ -16,17 +17,26 @@ void check(cublasStatus_t status) {
     throw std::runtime_error(std::string("cuBLAS: ") + cublasGetStatusString(status));
 }
 
-cublasHandle_t handle() {
-  if (!current->cublas) {
-    constexpr size_t workspace_bytes = size_t{32} << 20;
-    cublasHandle_t made = nullptr;
-    check(cublasCreate(&made));
-    check(cublasSetStream(made, current->stream));  // first, as it resets the workspace
-    check(cublasSetWorkspace(made, current->allocate(workspace_bytes), workspace_bytes));
-    current->cublas = std::make_shared<cublasHandle_t>(made);
+constexpr size_t workspace_bytes = size_t{32} << 20;
+
+struct Blas {
+  Blas() {
+    check(cublasCreate(&handle));
+    check(cublasSetStream(handle, current->stream));  // first, as it resets the workspace
+    check(cublasSetWorkspace(handle, workspace = current->allocate(workspace_bytes),
+                             workspace_bytes));
   }
-  return *static_cast<cublasHandle_t*>(current->cublas.get());
+
+  cublasHandle_t handle = nullptr;
+  void* workspace = nullptr;
+};
+
+const Blas& blas() {
+  if (!current->cublas) current->cublas = std::make_shared<Blas>();
+  return *static_cast<Blas*>(current->cublas.get());
 }
+
+cublasHandle_t handle() { return blas().handle; }
 
 /// A stack of matrices as cuBLAS takes it: a row-major matrix is its column-major transpose.
 class Factor {
@@ -66,6 +76,54 @@ class Factor {
   std::optional<Temporary<char>> packed_;
 };
 
+/// One product through cuBLASLt, which can add a bias in it and round its factors to bf16. Returns
+/// false if that has no way to do it.
+template <class T>
+bool multiply_fused(const Launch& launch, const Matrices& s, const Factor& a, const Factor& b,
+                    const void* bias, T beta) {
+  // With no algorithm given, it chooses one that may need this alignment.
+  for (const void* each :
+       {a.layout.data, b.layout.data, launch.out().data, const_cast<void*>(bias)}) {
+    if (reinterpret_cast<uintptr_t>(each) % 256 != 0) return false;
+  }
+  constexpr cudaDataType type = sizeof(T) == 4 ? CUDA_R_32F : CUDA_R_64F;
+  const auto layout = [](cublasOperation_t operation, int64_t rows, int64_t columns,
+                         int64_t leading) {
+    if (operation != CUBLAS_OP_N) std::swap(rows, columns);
+    cublasLtMatrixLayout_t made = nullptr;
+    check(cublasLtMatrixLayoutCreate(&made, type, rows, columns, leading));
+    return std::shared_ptr<cublasLtMatrixLayoutOpaque_t>(made, cublasLtMatrixLayoutDestroy);
+  };
+  cublasLtMatmulDesc_t product = nullptr;
+  check(cublasLtMatmulDescCreate(&product,
+                                 sizeof(T) == 8          ? CUBLAS_COMPUTE_64F
+                                 : launch.rounds_to_bf16 ? CUBLAS_COMPUTE_32F_FAST_16BF
+                                                         : CUBLAS_COMPUTE_32F,
+                                 type));
+  const std::shared_ptr<cublasLtMatmulDescOpaque_t> owner(product, cublasLtMatmulDescDestroy);
+  const auto set = [&]<class Value>(cublasLtMatmulDescAttributes_t name, const Value& value) {
+    check(cublasLtMatmulDescSetAttribute(product, name, static_cast<const void*>(&value),
+                                         sizeof(Value)));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, b.operation);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, a.operation);
+  if (bias) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
+  const auto left = layout(b.operation, s.n, s.k, b.leading),
+             right = layout(a.operation, s.k, s.m, a.leading),
+             out = layout(CUBLAS_OP_N, s.n, s.m, s.n);
+  const T alpha = 1;
+  // A handle of cuBLAS holds one of cuBLASLt, and may be used as that.
+  const cublasStatus_t status = cublasLtMatmul(
+      reinterpret_cast<cublasLtHandle_t>(handle()), product, &alpha, b.layout.data, left.get(),
+      a.layout.data, right.get(), &beta, launch.out().data, out.get(), launch.out().data, out.get(),
+      nullptr, blas().workspace, workspace_bytes, current->stream);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+  return status == CUBLAS_STATUS_SUCCESS;
+}
+
 template <class T>
 void multiply(const Launch& launch, const auto& single, const auto& spaced, const auto& listed) {
   const auto& attrs = launch.attrs<MatmulAttrs>();
@@ -73,12 +131,17 @@ void multiply(const Launch& launch, const auto& single, const auto& spaced, cons
   const Layout& out = launch.out();
   const Factor a(launch.in(0), attrs.transpose_a), b(launch.in(1), attrs.transpose_b);
   const bool adds = launch.input_count > 2;
+  const bool is_one = s.batch.count() == 1;
+  if (is_one && adds && attrs.row_addend &&
+      multiply_fused<T>(launch, s, a, b, launch.in(2).data, 0))
+    return;
   if (adds && attrs.row_addend) {
     copy_along(out, launch.in(2), out.rank - 1);
   } else if (adds && launch.in(2).data != out.data) {
     copy(out, launch.in(2));
   }
   const T alpha = 1, beta = adds ? 1 : 0;
+  if (is_one && launch.rounds_to_bf16 && multiply_fused(launch, s, a, b, nullptr, beta)) return;
   Loops<3> batch;  // C' = B' A'
   for (int axis = 0; axis + 2 < out.rank; ++axis)
     batch.nest(out.sizes[axis],

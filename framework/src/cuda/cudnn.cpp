@@ -23,12 +23,24 @@ void check(cudnnStatus_t status) {
   throw std::runtime_error(std::string("cuDNN: ") + cudnnGetErrorString(status) + " " + details);
 }
 
+/// Whether cuDNN lacks a way for this one problem. Some statuses of the same family say that its
+/// installation is broken, which the plain kernel must not hide.
+bool is_unsupported(cudnnStatus_t status) {
+  constexpr cudnnStatus_t broken[] = {CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER,
+                                      CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART,
+                                      CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE};
+  return status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000 &&
+         std::ranges::count(broken, status) == 0;
+}
+
 template <class T>
 auto descriptor(cudnnStatus_t (*create)(T**), cudnnStatus_t (*destroy)(T*)) {
   T* made = nullptr;
   check(create(&made));
   return std::shared_ptr<T>(made, destroy);
 }
+
+constexpr size_t modest_workspace = size_t{256} << 20;
 
 int narrow(int64_t value) { return static_cast<int>(value); }
 
@@ -89,15 +101,18 @@ class Plan {
   };
 
   /// Keeps the repeatable algorithms of cuDNN's own list, in its order. Those up to `last_product`
-  /// round like a matrix product, and go before the transforms of Fourier and Winograd.
+  /// round like a matrix product, and go before the transforms of Fourier and Winograd. Those that
+  /// want much memory go last.
   template <class Ranked>
   void list(const auto& rank, const auto& ask_workspace, auto* first, auto* second, auto* made,
             int last_product) {
     Ranked ranking[16];
     int count = 0;
-    if (rank(handle_, first, second, slide_.get(), made, static_cast<int>(std::size(ranking)),
-             &count, ranking) != CUDNN_STATUS_SUCCESS)
-      return;
+    const cudnnStatus_t status = rank(handle_, first, second, slide_.get(), made,
+                                      static_cast<int>(std::size(ranking)), &count, ranking);
+    if (is_unsupported(status) && status != CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH) return;
+    check(status);
+    std::vector<Algorithm> greedy;
     for (const bool takes_products : {true, false}) {
       for (const Ranked& each : std::span(ranking, static_cast<size_t>(count))) {
         size_t bytes = 0;
@@ -105,8 +120,14 @@ class Plan {
             each.determinism == CUDNN_DETERMINISTIC &&
             ask_workspace(handle_, first, second, slide_.get(), made, each.algo, &bytes) ==
                 CUDNN_STATUS_SUCCESS)
-          algorithms_.push_back({each.algo, bytes});
+          (bytes <= modest_workspace ? algorithms_ : greedy).push_back({each.algo, bytes});
       }
+    }
+    algorithms_.insert(algorithms_.end(), greedy.begin(), greedy.end());
+    for (const Ranked& each : std::span(ranking, static_cast<size_t>(count))) {
+      if (algorithms_.empty() && each.status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000 &&
+          !is_unsupported(each.status))
+        check(each.status);
     }
   }
 
@@ -141,7 +162,7 @@ class Plan {
           cudnnConvolutionBwdFilterAlgo_t(algorithm.number), workspace->data(), bytes, &beta,
           weight_.get(), out.data);
     });
-    if (status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000) return false;
+    if (is_unsupported(status)) return false;
     check(status);
     return true;
   }

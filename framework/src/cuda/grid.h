@@ -6,10 +6,9 @@
 #include <algorithm>
 
 #include "cuda/context.h"
+#include "kernels/gpu_teams.h"
 
 namespace reel::detail::cuda {
-
-inline constexpr int block_size = 256;
 
 /// Threads that share one piece of work: a power of 2 up to a warp, or a whole block.
 struct Team {

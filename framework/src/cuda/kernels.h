@@ -3,7 +3,7 @@
 
 #include <reel/internal/transaction.h>
 #include "cuda/context.h"
-#include "kernels/launch.h"
+#include "kernels/gpu_module.h"
 #include "kernels/matrices.h"
 
 namespace reel::detail::cuda {
@@ -38,6 +38,8 @@ inline void copy_along(const Layout& to, const Layout& vector, int axis) {
   copy(to, spread);
 }
 
+void copy_all(const GpuCopy* copies, size_t count);
+
 /// The stable, rising order of each row of `length` among `count` keys.
 void sort_keys(const int64_t* keys, int64_t* order, int64_t count, int64_t length);
 
@@ -60,7 +62,7 @@ void list_matrices(const Loops<3>& batch, const std::array<const Layout*, 3>& st
                    void** addresses);
 
 void multiply_by_cublas(const Launch& launch);
-/// False if cuDNN has no repeatable way to do it.
+/// False if cuDNN has no repeatable way to do it. It throws if cuDNN cannot work at all.
 bool convolve_by_cudnn(const Launch& launch);
 
 }  // namespace reel::detail::cuda

@@ -4,8 +4,6 @@
 namespace reel::detail::cuda {
 namespace {
 
-constexpr double most_multiplications = 1 << 23;
-
 /// A team for each piece of each element of the result. A piece takes every `pieces`-th stretch of
 /// the terms, so that a few long sums still fill the card.
 template <class T>
@@ -73,22 +71,16 @@ struct ListMatrices {
 void matmul(const Launch& launch) {
   const Matrices s(launch);
   const int64_t outputs = launch.out().numel;
-  if (static_cast<double>(outputs) * static_cast<double>(s.k) > most_multiplications) {
-    return multiply_by_cublas(launch);
-  }
-  // Neighbouring threads should read neighbours in B: along k, or else along its columns.
-  const int64_t wanted = s.b_step == 1 ? std::max<int64_t>(32, 32768 / outputs) : 32768 / outputs;
-  const int size = team_size(std::min(wanted, s.k / 4));
-  // A second launch pays only where a thread would have many terms.
-  const int64_t pieces =
-      s.k <= 64 * size ? 1 : std::min(s.k / (16 * size), ceil_div(busy_threads, outputs * size));
+  const ProductTeams teams(s, outputs);
+  if (!teams.is_small) return multiply_by_cublas(launch);
+  const int64_t pieces = teams.pieces;
   with_real(launch.out().dtype, [&]<class T>(T) {
     const T* addend = launch.input_count > 2 ? launch.in(2).as<T>() : nullptr;
     const Temporary<T> partial(pieces == 1 ? 0 : pieces * outputs);
     const SmallProduct<T> product{s,      launch.in(0).as<T>(), launch.in(1).as<T>(),
                                   addend, launch.out().as<T>(), outputs,
                                   pieces, partial.data()};
-    each_team(outputs * pieces, size, product);
+    each_team(outputs * pieces, teams.size, product);
     if (pieces > 1) each_team(outputs, team_size(pieces), JoinProduct<T>{product});
   });
 }

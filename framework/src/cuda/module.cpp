@@ -2,6 +2,8 @@
 #include <atomic>
 #include <cstdio>
 #include <stdexcept>
+#include <string>
+#include <utility>
 
 #include "cuda/kernels.h"
 #include "cuda/programs.h"
@@ -61,6 +63,18 @@ const char* on_device(int device, const auto& work) {
   return message;
 }
 
+void count_devices(int& count) {
+  constexpr int oldest = 75;
+  int present = 0;
+  check(cudaGetDeviceCount(&present));
+  for (count = 0; count < present; ++count) {
+    if (architecture_of(count) >= oldest) continue;
+    throw std::runtime_error("GPU " + std::to_string(count) + " is sm_" +
+                             std::to_string(architecture_of(count)) +
+                             ", and reel needs sm_75; hide it with CUDA_VISIBLE_DEVICES");
+  }
+}
+
 using Kernel = void (*)(const Launch&);
 using SharedLibrary = std::shared_ptr<const Library>;  // what the handle of a library points to
 
@@ -79,7 +93,7 @@ Kernel kernel_of(Prim prim) {
 constexpr GpuModule table{
     .version = gpu_module_version,
     .primitives = primitive_count,
-    .count_devices = [](int* count) { return guarded([&] { check(cudaGetDeviceCount(count)); }); },
+    .count_devices = [](int* count) { return guarded([&] { count_devices(*count); }); },
     .allocate =
         [](int device, size_t bytes, void** memory) {
           return on_device(device, [&](Context& context) { *memory = context.allocate(bytes); });
@@ -96,11 +110,11 @@ constexpr GpuModule table{
         [](int device) {
           return on_device(device, [](Context& context) { context.release_cache(); });
         },
-    .system_allocations =
+    .counts =
         [](int device) {
-          int64_t count = 0;
-          on_device(device, [&](const Context& context) { count = context.system_allocations; });
-          return count;
+          GpuCounts counts;
+          on_device(device, [&](const Context& context) { counts = context.counts; });
+          return counts;
         },
     .upload =
         [](int device, void* to, const void* from, size_t bytes) {
@@ -115,6 +129,10 @@ constexpr GpuModule table{
     .launch =
         [](int device, const Launch* launch) {
           return on_device(device, [&](Context& /*context*/) { kernel_of(launch->prim)(*launch); });
+        },
+    .copy_all =
+        [](int device, const GpuCopy* copies, size_t count) {
+          return on_device(device, [&](Context&) { copy_all(copies, count); });
         },
     .has_kernel = [](Prim prim) { return kernel_of(prim) != nullptr; },
     .compile =
@@ -134,9 +152,13 @@ constexpr GpuModule table{
           on_device(device, [&](Context&) { delete static_cast<SharedLibrary*>(library); });
         },
     .capture =
-        [](int device, bool (*work)(void*), void* context, void** graph) {
-          return on_device(device,
-                           [&](Context&) { *graph = Graph::capture(work, context).release(); });
+        [](int device, const char* (*work)(void*), void* context, void** graph) {
+          return on_device(device, [&](Context&) {
+            std::unique_ptr<Graph> held(static_cast<Graph*>(std::exchange(*graph, nullptr)));
+            if (!held) held = std::make_unique<Graph>();
+            held->capture(work, context);
+            *graph = held.release();
+          });
         },
     .launch_graph =
         [](int device, void* graph) {

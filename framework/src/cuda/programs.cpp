@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 namespace reel::detail::cuda {
 namespace {
@@ -15,11 +16,21 @@ void check(nvrtcResult status, const std::string& log = {}) {
   throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(status) + "\n" + log);
 }
 
-std::vector<char> cubin_of(const char* source) {
-  int major = 0, minor = 0;
-  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, current->device));
-  cuda::check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, current->device));
-  const std::string target = "--gpu-architecture=sm_" + std::to_string(10 * major + minor);
+/// The newest that NVRTC knows, up to that of the card.
+int nearest_architecture(int card) {
+  int count = 0, nearest = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(static_cast<size_t>(count));
+  check(nvrtcGetSupportedArchs(known.data()));
+  for (const int each : known) nearest = each <= card ? std::max(nearest, each) : nearest;
+  return nearest;
+}
+
+/// Machine code, or for a card that NVRTC does not know, PTX that the driver then assembles.
+std::vector<char> code_of(const char* source) {
+  const int card = architecture_of(current->device), nearest = nearest_architecture(card);
+  const std::string target = std::string("--gpu-architecture=") +
+                             (nearest == card ? "sm_" : "compute_") + std::to_string(nearest);
   // Without contraction, here and in nvcc's kernels, a chain rounds as its ops do one by one.
   const char* const options[] = {target.c_str(), "--std=c++20", "--fmad=false", "--minimal"};
   nvrtcProgram made = nullptr;
@@ -33,10 +44,10 @@ std::vector<char> cubin_of(const char* source) {
   std::string log(bytes, ' ');
   check(nvrtcGetProgramLog(made, log.data()));
   check(status, log);
-  check(nvrtcGetCUBINSize(made, &bytes));
-  std::vector<char> cubin(bytes);
-  check(nvrtcGetCUBIN(made, cubin.data()));
-  return cubin;
+  check((nearest == card ? nvrtcGetCUBINSize : nvrtcGetPTXSize)(made, &bytes));
+  std::vector<char> code(bytes);
+  check((nearest == card ? nvrtcGetCUBIN : nvrtcGetPTX)(made, code.data()));
+  return code;
 }
 
 /// The libraries that one device has used last, by their sources.
@@ -75,9 +86,9 @@ std::shared_ptr<const Library> Library::of(const char* source, int kernel_count)
       ->find_or_compile(source, kernel_count);
 }
 
-Library::Library(const char* source, int kernel_count) : cubin_(cubin_of(source)) {
+Library::Library(const char* source, int kernel_count) : code_(code_of(source)) {
   cudaLibrary_t loaded = nullptr;
-  check(cudaLibraryLoadData(&loaded, cubin_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  check(cudaLibraryLoadData(&loaded, code_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
   library_.reset(loaded, [](cudaLibrary_t each) {
     cudaStreamSynchronize(current->stream);  // its kernels may still be running
     cudaLibraryUnload(each);
@@ -98,26 +109,37 @@ void Library::launch(int kernel, int64_t threads, void* const* addresses) const 
 
 // The context's lock keeps other threads off the stream, so that it can be captured itself, with
 // cuBLAS and cuDNN still bound to it. The relaxed mode lets the pool grow meanwhile.
-std::unique_ptr<Graph> Graph::capture(bool (*work)(void*), void* context) {
-  auto graph = std::make_unique<Graph>();
+void Graph::capture(const char* (*work)(void*), void* context) {
+  free_memory();  // which its earlier launches are done with before any later work starts
   check(cudaStreamBeginCapture(current->stream, cudaStreamCaptureModeRelaxed));
-  current->graph_memory = &graph->memory_;
-  const bool has_worked = work(context);
+  current->graph_memory = &memory_;
+  const char* const failure = work(context);
   current->graph_memory = nullptr;
-  cudaGraph_t captured = nullptr;
-  const bool is_made = cudaStreamEndCapture(current->stream, &captured) == cudaSuccess &&
-                       has_worked &&
-                       cudaGraphInstantiate(&graph->executable_, captured, 0) == cudaSuccess;
-  if (captured) cudaGraphDestroy(captured);
-  cudaGetLastError();
-  return is_made ? std::move(graph) : nullptr;
+  cudaGraph_t made = nullptr;
+  check(cudaStreamEndCapture(current->stream, &made));
+  const std::shared_ptr<CUgraph_st> captured(made, cudaGraphDestroy);
+  if (failure) throw std::runtime_error(failure);
+  if (executable_) {
+    cudaGraphExecUpdateResultInfo outcome{};
+    if (cudaGraphExecUpdate(executable_, made, &outcome) == cudaSuccess) return;
+    cudaGetLastError();  // its nodes differ, as they may where addresses are aligned otherwise
+    cudaGraphExecDestroy(std::exchange(executable_, nullptr));
+  }
+  check(cudaGraphInstantiate(&executable_, made, 0));
+}
+
+void Graph::free_memory() {
+  for (const auto& [memory, bytes] : std::exchange(memory_, {})) current->deallocate(memory, bytes);
 }
 
 Graph::~Graph() {
   if (executable_) cudaGraphExecDestroy(executable_);
-  for (const auto& [memory, bytes] : memory_) current->deallocate(memory, bytes);
+  free_memory();
 }
 
-void Graph::launch() const { check(cudaGraphLaunch(executable_, current->stream)); }
+void Graph::launch() const {
+  ++current->counts.graph_launches;
+  check(cudaGraphLaunch(executable_, current->stream));
+}
 
 }  // namespace reel::detail::cuda

@@ -21,24 +21,26 @@ class Library {
   void launch(int kernel, int64_t threads, void* const* addresses) const;
 
  private:
-  std::vector<char> cubin_;
+  std::vector<char> code_;
   std::shared_ptr<CUlib_st> library_;
   std::vector<cudaKernel_t> kernels_;
 };
 
 class Graph {
  public:
-  /// Null if `work` returns false, or does something that cannot be captured.
-  static std::unique_ptr<Graph> capture(bool (*work)(void*), void* context);
-
   Graph() = default;
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph();
 
+  /// Takes the launches of `work` in place of those that it had. It throws if `work` gives a
+  /// message, or does something that cannot be captured.
+  void capture(const char* (*work)(void*), void* context);
   void launch() const;
 
  private:
+  void free_memory();
+
   cudaGraphExec_t executable_ = nullptr;
   std::vector<std::pair<void*, size_t>> memory_;  // its kernels' temporaries
 };

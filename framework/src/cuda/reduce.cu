@@ -134,9 +134,7 @@ bool suits_bundles(const T* x, const ReduceLoops& loops) {
 
 template <class R>
 void run_reduction(const R& reduction, const ReduceLoops& loops) {
-  // For a small tensor, one launch counts for more than the order of its reads.
-  const bool is_small =
-      loops.outputs * loops.terms <= busy_threads && loops.terms <= 32 * block_size;
+  const bool is_small = is_small_reduction(loops.outputs, loops.terms);
   const bool by_teams = loops.along_rows || is_small;
   const int size = by_teams ? team_size(loops.terms / (is_small ? 2 : 8)) : 1;
   const int64_t pieces = is_small

@@ -11,23 +11,6 @@ using namespace scalar_math;
 #include "kernels/rows.inc"
 #include "kernels/updates.inc"
 
-struct Position {
-  int64_t i;
-
-  template <class T>
-  [[nodiscard]] __device__ T load(const T* row) const {
-    return row[i];
-  }
-  template <class T>
-  __device__ void store(T* row, T value) const {
-    row[i] = value;
-  }
-  template <class T>
-  [[nodiscard]] __device__ T if_before(int64_t end, T value, T rest) const {
-    return i < end ? value : rest;
-  }
-};
-
 /// A Team, as rows.inc wants one. A position always falls to the same lane.
 template <class T>
 struct RowTeam {
@@ -80,18 +63,19 @@ struct EachElement {
   __device__ void operator()(int64_t i) const { step(Position{i}); }
 };
 
-/// For a graph, whose step count and learning rate lie in device memory. A thread takes several
-/// elements, to spread the cost of their powers.
+/// For a step count or a learning rate in device memory. A thread takes several elements, to spread
+/// the cost of their powers.
 template <class Step>
 struct ScheduledElements {
   Step unscheduled;
   UpdateAttrs attrs;
-  const double *number, *lr;
+  const double *number, *lr;  // null where the host has given the value
+  double given_number, given_lr;
   int64_t count, threads;
 
   __device__ void operator()(int64_t i) const {
     Step step = unscheduled;
-    step.schedule(attrs, *number, *lr);
+    step.schedule(attrs, number ? *number : given_number, lr ? *lr : given_lr);
     for (; i < count; i += threads) step(Position{i});
   }
 };
@@ -121,12 +105,15 @@ void update(const Launch& launch) {
       const auto& attrs = launch.attrs<UpdateAttrs>();
       const double *number = launch.in(2).as<double>(), *lr = launch.in(3).as<double>();
       const int64_t count = launch.out().numel;
-      if (launch.in(2).device < 0) {
+      const bool is_here[] = {launch.in(2).device < 0, launch.in(3).device < 0};
+      if (is_here[0] && is_here[1]) {
         step.schedule(attrs, *number, *lr);
         return each_index(count, EachElement<Step>{step});
       }
       const int64_t threads = std::min(count, busy_threads / 2);
-      each_index(threads, ScheduledElements<Step>{step, attrs, number, lr, count, threads});
+      each_index(threads, ScheduledElements<Step>{
+                              step, attrs, is_here[0] ? nullptr : number, is_here[1] ? nullptr : lr,
+                              is_here[0] ? *number : 0, is_here[1] ? *lr : 0, count, threads});
     });
   });
 }

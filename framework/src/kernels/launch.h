@@ -23,7 +23,7 @@ struct Launch {
   const void* attributes;
   const Layout* inputs[7];
   const Layout* outputs[max_outputs];
-  bool rounds_to_bf16 = false;  // the operands of its products, on the CPU
+  bool rounds_to_bf16 = false;  // the operands of its products
   /// If there is one, a CPU's kernel that refuses its values sets this, and does not throw.
   bool* has_failed = nullptr;
 

@@ -6,6 +6,10 @@
 
 #include <cstdlib>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace reel::detail::system {
 
 void* allocate_block(size_t alignment, size_t bytes) {
@@ -22,6 +26,12 @@ void* allocate_block(size_t alignment, size_t bytes) {
 }
 
 void free_block(void* block) { std::free(block); }
+
+void trim_heap() {
+#ifdef __GLIBC__  // the others do so by themselves
+  malloc_trim(0);
+#endif
+}
 
 int process_id() { return getpid(); }
 

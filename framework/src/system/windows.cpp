@@ -15,6 +15,8 @@ void* allocate_block(size_t alignment, size_t bytes) { return _aligned_malloc(by
 
 void free_block(void* block) { _aligned_free(block); }
 
+void trim_heap() {}  // the heap of Windows does so by itself
+
 int usable_cpus() {
   DWORD_PTR own = 0, all = 0;
   GetProcessAffinityMask(GetCurrentProcess(), &own, &all);

@@ -25,6 +25,8 @@ namespace reel::mpi {
 int run(const std::function<int()>& job);
 /// This process's number, from 0.
 [[nodiscard]] int rank();
+/// Its number among the ranks on this machine, as for `gpu(local_rank() % gpu_count())`.
+[[nodiscard]] int local_rank();
 /// The number of ranks.
 [[nodiscard]] int size();
 

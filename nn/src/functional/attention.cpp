@@ -111,12 +111,16 @@ Tensor detail::attended_values(const Tensor& weights, const Tensor& value,
 Tensor detail::attention(const char* op, const Tensor& query, const Tensor& key,
                          const Tensor& value, const nn::AttentionOptions& options) {
   const Tensor& mask = options.attn_mask;
-  const bool is_plain = options.dropout_p == 0 && !query.device().is_gpu() &&
-                        !modes.writes_source &&
-                        !(mask.defined() && (mask.requires_grad() || mask.device().is_gpu()));
-  // The kernel has its queries along the lanes of a pack.
-  const bool fills_packs = !query.empty() && !key.empty() && !value.empty() && query.size(-2) >= 12;
-  Tensor y = is_plain && fills_packs
+  const bool is_plain =
+      options.dropout_p == 0 && !modes.writes_source &&
+      !(mask.defined() && (mask.requires_grad() || mask.device() != query.device()));
+  // The CPU's kernel has its queries along the lanes of a pack. A GPU's has no tiles, so larger
+  // heads go to cuBLAS.
+  const bool suits_kernel =
+      !query.empty() && !key.empty() && !value.empty() &&
+      (query.device().is_gpu() ? key.size(-2) * (key.size(-1) + value.size(-1)) <= 8192
+                               : query.size(-2) >= 12);
+  Tensor y = is_plain && suits_kernel
                  ? fused_attention(op, query, key, value, options)
                  : attended_values(attention_weights(op, query, key, options), value, options);
   if (is_exporting() && options.dropout_p == 0) {

@@ -21,28 +21,22 @@ Tensor lengths_column(const Tensor& lengths, const char* what, const Tensor& lik
   return unsqueeze(as_indices("ctc_loss", lengths).to(like.device()), 1);
 }
 
-/// Each row moved right by `count` places.
-Tensor shifted(const Tensor& rows, int64_t count, double filling) {
-  return narrow(pad(rows, {count, 0}, filling), 1, 0, rows.size(1));
-}
-
-/// The log-probability of all paths through the `states` [N, 2 S + 1] that end in each of them,
+/// The log-probability of all paths through the `states` [N, 2 + 2 S + 1] that end in each of them,
 /// after each sample's own number of `frames`.
 Tensor forward_variables(const Tensor& log_probs, const Tensor& states, const Tensor& frames) {
-  // The rows follow each other in one vector, so that a step is one pass with no copies. Two
-  // states that never change keep each row from the one before it.
-  const Tensor spaced = pad(states, {2, 0});
-  const int64_t steps = log_probs.size(0), count = spaced.numel();
+  // The rows follow each other in one vector, so that a step is one pass with no copies. The first
+  // two states of a row never change, and keep it from the row before.
+  const int64_t steps = log_probs.size(0), count = states.numel();
   const Device device = states.device();
-  const Tensor place = arange(spaced.size(1), i64, device);
+  const Tensor place = arange(states.size(1), i64, device);
   const Tensor is_live =
       (reshape(arange(steps, i64, device), {steps, 1, 1}) < frames) & (place >= 2);
-  const Tensor index = broadcast_to("ctc_loss", spaced, is_live.shape());
+  const Tensor index = broadcast_to("ctc_loss", states, is_live.shape());
   const Tensor emitted =
       where(is_live, clamp(pick("ctc_loss", log_probs, 2, index), impossible), 0);
   // A path may leap over the blank between two labels that differ.
-  const Tensor certain = zeros(spaced.shape(), log_probs.dtype(), device);
-  const Tensor leap = flatten(where(spaced != shifted(spaced, 2, 0), certain, impossible));
+  const Tensor certain = zeros(states.shape(), log_probs.dtype(), device);
+  const Tensor leap = flatten(where(states != pad(states, {2, -2}), certain, impossible));
   const auto step = [&](const Tensor& last, const Tensors& frame) {
     const Tensor before = pad(last, {2, 0}, impossible);
     const Tensor moved = narrow(before, 0, 1, count), leapt = narrow(before, 0, 0, count) + leap;
@@ -52,7 +46,7 @@ Tensor forward_variables(const Tensor& log_probs, const Tensor& states, const Te
   };
   Tensor ends = flatten(where(place == 2, certain, impossible));
   if (steps > 0) ends = scan(step, ends, Tensors{flatten(emitted, 1), flatten(is_live, 1)}).first;
-  return narrow(reshape(ends, spaced.shape()), 1, 2, states.size(1));
+  return reshape(ends, states.shape());
 }
 
 }  // namespace
@@ -81,14 +75,15 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
   require_all_later({op, "a target is the blank, or none of the classes", false},
                     is_past | ((given >= 0) & (given < classes) & (given != options.blank)));
   const Tensor labels = where(is_past, options.blank, given);
-  const Tensor blanks = full({batch, longest + 1}, options.blank, i64, given.device());
-  const Tensor pairs = stack({blanks, pad(labels, {0, 1})}, 2);
-  const Tensor states = narrow(flatten(pairs, 1), 1, 0, 2 * longest + 1);
+  const auto blank = static_cast<double>(options.blank);
+  const Tensor states = pad(flatten(pad(unsqueeze(labels, 2), {0, 1}, blank), 1), {3, 0}, blank);
+  const int64_t length = 2 * longest + 1;
 
   // A path ends in the last label, or in the blank after it.
   const Tensor ends = forward_variables(log_probs, states, frames);
-  const Tensor total = logaddexp(pick(op, ends, 1, 2 * counts),
-                                 pick(op, shifted(ends, 1, impossible), 1, 2 * counts));
+  const Tensor last = 2 * counts;
+  const Tensor total = logaddexp(pick(op, narrow(ends, 1, 2, length), 1, last),
+                                 pick(op, narrow(ends, 1, 1, length), 1, last));
   const Tensor losses = where(total < impossible / 2, options.zero_infinity ? 0 : HUGE_VAL, -total);
   return options.reduction == Reduction::none  ? squeeze(losses, 1)
          : options.reduction == Reduction::sum ? sum(losses)

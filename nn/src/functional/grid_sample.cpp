@@ -16,7 +16,7 @@ using namespace detail;
 Tensor pixel_places(const Tensor& coordinates, int64_t size, const GridSampleOptions& options) {
   const auto last = static_cast<double>(size - 1);
   const double start = options.align_corners ? 0 : -0.5, span = last - 2 * start;
-  Tensor places = (coordinates + 1) * (span / 2) + start;
+  Tensor places = ternary("grid_sample", Prim::multiply_add, coordinates + 1, span / 2, start);
   if (options.padding_mode == GridPadding::zeros) return places;
   if (options.padding_mode == GridPadding::reflection && span > 0) {
     const Tensor offset = places - start;

@@ -1,5 +1,5 @@
 // The steps of an LSTM and of a GRU as compositions. They serve where the `recurrent` primitive
-// does not: on a GPU, for a few steps, and for its own higher derivatives.
+// does not: for a few steps, and for its own higher derivatives.
 #pragma once
 
 #include <reel/detail/visibility.h>

@@ -83,6 +83,10 @@
   X(channel_norm_grad,  ChannelNormAttrs,  2, row_major,  0, memory,  by_channels,     no_input)     \
   X(cross_entropy,      CrossEntropyAttrs, 3, row_major,  0, values,  class_losses,    no_input)     \
   X(cross_entropy_grad, CrossEntropyAttrs, 1, row_major,  1, memory,  like_second,     no_input)     \
+  X(attention,          AttentionAttrs,    1, any,        0, memory,  attended,        no_input)     \
+  X(attention_grad,     AttentionAttrs,    3, any,        0, memory,  unattended,      no_input)     \
+  X(recurrent,          RecurrentAttrs,    2, row_major,  0, library, unrolled,        no_input)     \
+  X(recurrent_grad,     RecurrentAttrs,    3, row_major,  0, library, rolled_back,     no_input)     \
   X(check,              CheckAttrs,        1, row_major,  0, values,  like_first,      no_input)     \
   X(update,             UpdateAttrs,       4, like_first, 0, never,   updated,         old_state)
 
@@ -101,11 +105,7 @@
   X(put,                NoAttrs,           1, row_major,  0, never,   copy_of_first,   first_input)  \
   X(recurrence,         NoAttrs,           1, row_major,  0, never,   like_first,      no_input)     \
   X(sample_image,       SampleAttrs,       1, row_major,  0, never,   sampled,         no_input)     \
-  X(sample_image_grad,  SampleAttrs,       3, row_major,  0, never,   unsampled,       no_input)     \
-  X(attention,          AttentionAttrs,    1, any,        0, memory,  attended,        no_input)     \
-  X(attention_grad,     AttentionAttrs,    3, any,        0, memory,  unattended,      no_input)     \
-  X(recurrent,          RecurrentAttrs,    2, row_major,  0, memory,  unrolled,        no_input)     \
-  X(recurrent_grad,     RecurrentAttrs,    3, row_major,  0, memory,  rolled_back,     no_input)
+  X(sample_image_grad,  SampleAttrs,       3, row_major,  0, never,   unsampled,       no_input)
 
 // These have no kernel: `output` shares the elements, or moves them with the kernel of `convert`.
 #define REEL_MOVING_PRIMITIVES(X)                                                                    \

@@ -16,6 +16,8 @@ namespace reel::detail::system {
 /// pages where there are such.
 void* allocate_block(size_t alignment, size_t bytes);
 void free_block(void* block);
+/// Asks the C library to hand the memory of freed blocks back to the system.
+void trim_heap();
 
 /// How many processors this process may use, by its affinity and its quota.
 int usable_cpus();

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "cpu/kernels.h"
+#include "kernels/cells.h"
 
 REEL_INTERNAL_BEGIN
 
@@ -87,26 +88,6 @@ struct Grid {
 struct WinogradLoops {
   using Transform = bool (*)(const Grid& to, const Grid& from, int64_t channels, const float* bias);
   Transform from_inputs, from_taps, from_outputs, to_outputs, to_taps;
-};
-
-/// One step of a recurrent layer for some samples. All rows follow each other.
-template <class T>
-struct RecurrentStep {
-  int64_t samples, units;
-  const T* from_input;   // the gates' sums from the inputs
-  const T* from_hidden;  // and from h
-  const T *h, *second;   // before the step: c, or a GRU's bias
-  T *next_h, *next_second;
-  T* kept;  // may be null
-};
-
-/// The same for its gradient. `dh` and `dsecond` come from the later steps, and go to the earlier
-/// ones. The caller then adds to `dh` what passes through the weights.
-template <class T>
-struct RecurrentStepBack {
-  int64_t samples, units;
-  const T *kept, *given_h, *given_second;
-  T *dh, *dsecond, *dinput, *dhidden;
 };
 
 /// The scores of attention with a row for each key, and whole packs of queries along it.
