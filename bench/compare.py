@@ -123,7 +123,7 @@ def written(microseconds: float) -> str:
 
 
 def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
-    """Prints the table and then all other times, and draws the table's ratios."""
+    """Prints the table and then all other times, and draws the table's last column."""
     first = peers[0]
     header = ["Workload", *OWN, first, "Fastest peer", f"{first} ÷ eager", "Fastest ÷ compiled"]
     print_row(header)
@@ -135,25 +135,24 @@ def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
         if not rivals or any(each not in times for each in OWN):
             continue
         fastest = min(rivals, key=times.__getitem__)
-        eager = chart.Gain(times[first] / times["reel-eager"]) if first in times else None
+        eager = times[first] / times["reel-eager"] if first in times else None
         compiled = chart.Gain(times[fastest] / times["reel-compiled"], fastest)
         print_row(
             [
                 f"`{workload}`",
                 *(written(times[each]) if each in times else "" for each in [*OWN, first]),
                 f"{written(times[fastest])} ({fastest})",
-                f"{eager.ratio:.2f}" if eager else "",
+                f"{eager:.2f}" if eager else "",
                 f"{compiled.ratio:.2f}",
             ]
         )
-        gains[workload] = eager, compiled
+        gains[workload] = compiled
         measured = (f"{each} {written(times[each])}" for each in peers if each in times)
         alone = (f"{each} {times[each]:.3f}" for each in STANDALONE if each in times)
         others.append(f"{workload}: {', '.join([*measured, *alone])}")
     print("", *others, sep="\n")
     if chart_file:
-        labels = f"eager, over {first}", "compiled as fixed, over the fastest peer"
-        chart_file.write_text(chart.bars(gains, labels), encoding="utf-8")
+        chart_file.write_text(chart.bars(gains), encoding="utf-8")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Graphs with loops, sequences, quantized tensors and scikit-learn's operators, beside ONNX Runtime."""
+"""Loops, sequences, quantized tensors and scikit-learn's operators, beside ONNX Runtime."""
 
 from pathlib import Path
 
@@ -73,7 +73,7 @@ def test_quantized_layers(tmp_path: Path, kind: type[np.integer]) -> None:
     }
     model = model_of(
         """main (float[2, 3, 5, 5] x) => (float[2, 3, 5, 5] same, float[2, 4, 5, 5] y,
-                                          float[2, 4, 5, 4] p, int32[2, 3, 5, 4] sums, float scale) {
+                float[2, 4, 5, 4] p, int32[2, 3, 5, 4] sums, float scale) {
             q = QuantizeLinear(x, s, z) same = DequantizeLinear(q, s, z)
             c = QLinearConv<pads = [1, 1, 1, 1]>(q, s, z, w, ws, wz, s, z, b)
             y = DequantizeLinear(c, s, z)
@@ -99,7 +99,8 @@ def test_a_pipeline_of_scikit_learn(tmp_path: Path, norm: str) -> None:
     model.opset_import.add(domain="ai.onnx.ml", version=1)
     linear = {"coefficients": floats(6).tolist(), "intercepts": floats(2).tolist()}
     model.graph.node.extend([
-        node("Imputer", "x", "i", imputed_value_floats=[1.0, 2.0, 3.0], replaced_value_float=np.nan),
+        node("Imputer", "x", "i", imputed_value_floats=[1.0, 2.0, 3.0],
+             replaced_value_float=np.nan),
         node("Normalizer", "i", "n", norm=norm),
         node("LinearRegressor", "n", "y", targets=2, **linear),
         node("LinearClassifier", "n", "label p", classlabels_ints=[7, 9], post_transform="SOFTMAX",
@@ -117,7 +118,8 @@ def test_spelled_out_attention_keeps_its_results(tmp_path: Path, mask: tuple[int
     sizes = ", ".join("?" * len(mask))
     model = model_of(
         f"""main (float[2, 2, 16, 4] x, float[{sizes}] mask) => (float[{sizes}] y) {{
-            k = Transpose<perm = [0, 1, 3, 2]>(x) s = MatMul(x, k) two = Constant<value_float = 2.0>()
+            k = Transpose<perm = [0, 1, 3, 2]>(x) s = MatMul(x, k)
+            two = Constant<value_float = 2.0>()
             d = Div(s, two) a = Add(d, mask) w = Softmax(a) nan = IsNaN(w)
             zero = Constant<value_float = 0.0>() c = Where(nan, zero, w) y = MatMul(c, x) }}"""
     )

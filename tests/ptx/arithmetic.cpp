@@ -269,6 +269,30 @@ Computation on_words(const Opcode& opcode) {
   return lanewise<W, W, W, W>([](U low, U high, U n) { return (high << 32 | low) >> n % 32; });
 }
 
+/// dp2a and dp4a: the parts of one word, which have type A, times as many bytes of another, from
+/// byte `first` on, and added to a third word.
+template <class A, class B, int first>
+Computation dot_product() {
+  using W = uint32_t;
+  return lanewise<W, W, W, W>([](W a, W b, W sum) {
+    for (size_t k = 0; k < sizeof(W) / sizeof(A); ++k)
+      sum += W(A(a >> 8 * sizeof(A) * k)) * W(B(b >> 8 * (first + k)));
+    return sum;
+  });
+}
+
+Computation dot_product(const Opcode& opcode) {
+  const bool is_a_signed = opcode.words[opcode.words.size() - 2] == "s32";
+  const auto with_bytes = [&]<class B>(B) {
+    if (opcode.words[0] == "dp4a")
+      return is_a_signed ? dot_product<int8_t, B, 0>() : dot_product<uint8_t, B, 0>();
+    if (opcode.has("lo"))
+      return is_a_signed ? dot_product<int16_t, B, 0>() : dot_product<uint16_t, B, 0>();
+    return is_a_signed ? dot_product<int16_t, B, 2>() : dot_product<uint16_t, B, 2>();
+  };
+  return opcode.words.back() == "s32" ? with_bytes(int8_t{}) : with_bytes(uint8_t{});
+}
+
 }  // namespace
 
 Computation computation_of(const Opcode& opcode, size_t outputs, size_t inputs) {
@@ -285,6 +309,7 @@ Computation computation_of(const Opcode& opcode, size_t outputs, size_t inputs) 
   if (name == "mov") return lanewise<U, U>(std::identity());
   if (name == "selp") return lanewise<U, U, U, U>([](U a, U b, U first) { return first ? a : b; });
   if (name == "prmt" || name == "shf") return on_words(opcode);
+  if (name == "dp2a" || name == "dp4a") return dot_product(opcode);
   if (opcode.has("cc") || name == "addc" || name == "subc" || name == "madc")
     return with_carry(opcode);
   if (name == "cvt") {

@@ -1,11 +1,15 @@
 // Open files of the system, for the readers and the writer alike.
 #pragma once
 
+#include <reel/detail/visibility.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <string_view>
 #include <utility>
+
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -43,3 +47,5 @@ int64_t read_up_to(const Descriptor& file, char* out, size_t count);
 bool write_all(const Descriptor& file, std::string_view bytes);
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

@@ -1,13 +1,14 @@
 // Reading: a stream of bytes that knows its name, and the elements of a tensor from it.
 #pragma once
 
+#include <reel/internal/descriptor.h>
 #include <reel/internal/read_file.h>
 #include <reel/tensor.h>
 
 #include <filesystem>
 #include <string>
 
-#include <reel/internal/descriptor.h>
+REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
 
@@ -87,3 +88,5 @@ class FileSource final : public SizedSource {
 uint64_t unsigned_from(const char* bytes, size_t count, bool big_endian);
 
 }  // namespace reel::detail
+
+REEL_INTERNAL_END

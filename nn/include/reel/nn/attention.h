@@ -72,7 +72,7 @@ class TransformerEncoderLayer : public Module {
  public:
   /// For `d_model` features in `nhead` heads.
   TransformerEncoderLayer(Count d_model, Count nhead, TransformerEncoderLayerOptions options = {});
-  /// Applies the layer.
+  /// Takes and gives [L, N, E], or [N, L, E] with `batch_first`, or [L, E] for one sequence.
   Tensor operator()(const Tensor& src, const EncodeOptions& options = {}) const;
 
   MultiheadAttention self_attn;  ///< the first branch
@@ -101,7 +101,7 @@ class TransformerDecoderLayer : public Module {
  public:
   /// For `d_model` features in `nhead` heads.
   TransformerDecoderLayer(Count d_model, Count nhead, TransformerDecoderLayerOptions options = {});
-  /// Applies the layer.
+  /// Gives a tensor like `tgt`, which attends to itself and to `memory`, the encoder's output.
   Tensor operator()(const Tensor& tgt, const Tensor& memory,
                     const DecodeOptions& options = {}) const;
 

@@ -24,7 +24,7 @@ struct Linear : Module {
   Linear(Count in, Count out, LinearOptions options = {});
   /// On existing parameters, which ties them.
   explicit Linear(const Variable& tied_weight, const std::optional<Variable>& tied_bias = {});
-  /// Applies the layer.
+  /// x times the transposed weight, plus the bias: [..., out] from [..., in].
   Tensor operator()(const Tensor& x) const;
 
   const Variable weight;               ///< [out, in]
@@ -50,7 +50,7 @@ class Conv : public Module {
  public:
   /// From `in` channels to `out`.
   Conv(Count in, Count out, const Shape& kernel, Conv2dOptions options = {});
-  /// Applies the layer.
+  /// Gives [N, out, sizes...] from [N, in, sizes...]. The batch axis may be absent.
   Tensor operator()(const Tensor& x) const;
 
   const Variable weight;               ///< [out, in / groups, kernel...]
@@ -82,7 +82,7 @@ class ConvTranspose : public Module {
  public:
   /// From `in` channels to `out`.
   ConvTranspose(Count in, Count out, const Shape& kernel, ConvTranspose2dOptions options = {});
-  /// Applies the layer.
+  /// Gives [N, out, sizes...] from [N, in, sizes...]. The batch axis may be absent.
   Tensor operator()(const Tensor& x) const;
 
   const Variable weight;               ///< [in, out / groups, kernel...]
@@ -110,7 +110,7 @@ class BatchNorm : public Module {
  public:
   /// For that many channels.
   explicit BatchNorm(Count features, BatchNormOptions options = {});
-  /// Applies the layer, and in training mode moves the running statistics.
+  /// Normalizes each channel of [N, C, ...]. In training mode, it moves the running statistics too.
   Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;               ///< ones at first
@@ -140,7 +140,7 @@ class LayerNorm : public Module {
   /// For `LayerNorm({size})`, which C++ could otherwise read as a move from `LayerNorm{size}`.
   template <Integer T>
   explicit LayerNorm(const T (&size)[1]) : LayerNorm(Shape(size[0])) {}
-  /// Applies the layer.
+  /// Normalizes x over its last axes, which must have the shape of the features.
   Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
@@ -161,7 +161,7 @@ class GroupNorm : public Module {
  public:
   /// `groups` must divide `channels`.
   GroupNorm(Count groups, Count channels, GroupNormOptions options = {});
-  /// Applies the layer.
+  /// Normalizes each group of channels of each sample of [N, C, ...].
   Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
@@ -183,7 +183,7 @@ class InstanceNorm : public Module {
  public:
   /// For that many channels.
   explicit InstanceNorm(Count features, InstanceNormOptions options = {});
-  /// Applies the layer.
+  /// Normalizes each channel of each sample of [N, C, sizes...]. The batch axis may be absent.
   Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
@@ -209,7 +209,7 @@ class RMSNorm : public Module {
   /// For `RMSNorm({size})`, which C++ could otherwise read as a move from `RMSNorm{size}`.
   template <Integer T>
   explicit RMSNorm(const T (&size)[1]) : RMSNorm(Shape(size[0])) {}
-  /// Applies the layer.
+  /// Divides x by its root mean square over the last axes, and scales it by the weight.
   Tensor operator()(const Tensor& x) const;
 
   const std::optional<Variable> weight;  ///< ones at first
@@ -238,7 +238,7 @@ class Dropout : public Module {
  public:
   /// With the probability of a zero.
   explicit Dropout(double p = 0.5);
-  /// Applies the layer.
+  /// In training mode, zeroes elements at random and scales the rest up. In eval mode it gives x.
   Tensor operator()(const Tensor& x) const;
 
  private:
@@ -250,7 +250,7 @@ class Dropout2d : public Module {
  public:
   /// With the probability that a plane is zeroed.
   explicit Dropout2d(double p = 0.5);
-  /// Applies the layer.
+  /// In training mode, zeroes whole channels at random and scales the rest up. Else it gives x.
   Tensor operator()(const Tensor& x) const;
 
  private:
@@ -261,7 +261,7 @@ class Dropout2d : public Module {
 struct PReLU : Module {
   /// With one slope, or one for each of `count` channels.
   explicit PReLU(Count count = 1, double initial = 0.25);
-  /// Applies the layer.
+  /// x where that is positive, and else x times the slope of its channel, which is axis 1.
   Tensor operator()(const Tensor& x) const;
 
   const Variable weight;  ///< [count]

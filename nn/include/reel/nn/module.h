@@ -140,8 +140,7 @@ class Module {
   /// `summary` has a line for it. The built-in layers do this, and a `Sequential` does it for its
   /// layers.
   ///
-  ///     Tensor operator()(const Tensor& x) const { return as_layer([&] { return x + inner(x); });
-  ///     }
+  ///     return as_layer([&] { return x + inner(x); });
   template <std::invocable F>
   std::invoke_result_t<F> as_layer(const F& forward) const {
     try {
@@ -212,7 +211,7 @@ class Sequential : public Module {
   /// One of its layers, whatever the type: a module that can be called, frozen or saved alone.
   class Layer : public Module {
    public:
-    /// Applies the layer.
+    /// Calls the module or the function. An error in it begins with its dotted name.
     Tensor operator()(const Tensor& x) const;
     /// The module itself, as in `net[0].as<Linear>().weight`. Throws if it is no T. In a
     /// program without RTTI, T must be the module's own type, and not a base.
@@ -290,7 +289,7 @@ class ModuleList : public Module {
   void push_back(T module) { modules_.push_back(add(std::to_string(size()), std::move(module))); }
   /// The number of modules.
   [[nodiscard]] size_t size() const { return modules_.size(); }
-  /// One of them.
+  /// The module at that position. It throws if there is none.
   [[nodiscard]] const T& operator[](size_t i) const { return modules_[checked(i)]; }
   /// One of them, to freeze or switch.
   [[nodiscard]] T& operator[](size_t i) { return modules_[checked(i)]; }

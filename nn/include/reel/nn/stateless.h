@@ -15,7 +15,7 @@ class Stateless : public Module {
   /// Prints as `label`.
   Stateless(std::string label, Function function)
       : Module(std::move(label)), function_(std::move(function)) {}
-  /// Applies the function.
+  /// Calls the function that this module stands for, with the options that it was built with.
   Tensor operator()(const Tensor& x) const;
 
  private:
