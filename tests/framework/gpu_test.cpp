@@ -271,6 +271,16 @@ TEST_F(GpuKernels, ReportABadIndexAtTheNextHostReadAndGoOn) {
   EXPECT_EQ(sum(x).item(), 10);
 }
 
+TEST_F(GpuKernels, ReportABadConstantInEachCompiledCall) {
+  const auto picked = compile(
+      [](const Tensor& x) {
+        return x + index_select(ones_like(x), 0, arange(4, 6, 1, i64, gpu()));
+      },
+      {.fixed = true});
+  const Tensor x = ones({2}, f32, gpu());
+  for (int call = 0; call < 3; ++call) EXPECT_ERROR("out of range", sum(picked(x)).item());
+}
+
 TEST_F(GpuKernels, ReportBadLengthsAndParametersAtTheNextHostRead) {
   const Tensor x = ones({3}, f32, gpu());
   const auto density = [&](const Tensor& spread) {

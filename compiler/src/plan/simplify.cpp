@@ -67,6 +67,8 @@ void precompute_constants(Graph& graph) {
     std::vector<const Tensor*> inputs;
     for (const Graph::Use& input : op.inputs) {
       if (!graph.values[input.value].constant.defined()) return false;
+      // A GPU would report a failure later and only once, and replays would go on without it.
+      if (graph.values[input.value].layout->device >= 0 && checks_values(op)) return false;
       inputs.push_back(&graph.values[input.value].constant);
     }
     const int64_t elements = op.prim == Prim::view ? 0 : graph.values[op.outputs[0]].layout->numel;
