@@ -7,6 +7,15 @@
 #include <algorithm>
 #include <cstring>
 
+// These are null unless the program has AddressSanitizer, whether or not reel was built with it.
+#ifdef __ELF__
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void* __asan_get_current_fake_stack();
+extern "C" [[gnu::weak, gnu::visibility("default")]] void* __asan_addr_is_in_fake_stack(
+    void* fake_stack, void* address, void** begin, void** end);
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+#endif
+
 namespace reel::detail {
 
 std::string Obstacle::text() const {
@@ -42,14 +51,31 @@ void Trace::restore_flags() const {
   for (const auto& [flag, before] : written_flags) flag->value = before;
 }
 
+namespace {
+
+/// AddressSanitizer keeps local variables off the stack. For one of those, this is the address of
+/// its function's frame.
+uintptr_t place_of(void* address) {
+#ifdef __ELF__
+  if (__asan_get_current_fake_stack) {
+    void* const frame =
+        __asan_addr_is_in_fake_stack(__asan_get_current_fake_stack(), address, nullptr, nullptr);
+    if (frame) return reinterpret_cast<uintptr_t>(frame);
+  }
+#endif
+  return reinterpret_cast<uintptr_t>(address);
+}
+
+}  // namespace
+
 bool refers_to_stack(std::span<const std::byte> captures, const void* frame) {
   constexpr uintptr_t largest_stack = uintptr_t{64} << 20;
   const auto here = reinterpret_cast<uintptr_t>(REEL_FRAME_ADDRESS());
   const uintptr_t depth = frame ? reinterpret_cast<uintptr_t>(frame) - here : largest_stack;
-  for (uintptr_t word = 0; captures.size() >= sizeof word;
+  for (void* word = nullptr; captures.size() >= sizeof word;
        captures = captures.subspan(sizeof word)) {
-    std::memcpy(&word, captures.data(), sizeof word);
-    if (word - here < depth) return true;
+    std::memcpy(static_cast<void*>(&word), captures.data(), sizeof word);
+    if (place_of(word) - here < depth) return true;
   }
   return false;
 }
