@@ -5,7 +5,7 @@ from html import escape
 from typing import NamedTuple
 
 WIN, LOSS = "#14508c", "#c8641e"
-LEFT, WIDTH, TOP, ROW = 275, 430, 56, 19
+LEFT, WIDTH, TOP, ROW = 275, 430, 74, 19
 
 JOBS = {
     "mlp_tiny": "Training a tiny network",
@@ -80,11 +80,13 @@ def bars(gains: dict[str, Gain]) -> str:
         return LEFT + WIDTH * math.log(ratio / low) / math.log(high / low)
 
     width, height = LEFT + WIDTH + 90, bottom + 24
-    title = "How many times faster compiled reel is than the fastest other library, on one thread"
-    parts = [box(0, 0, width, height, "white"), text(width / 2, 20, title, "middle")]
-    parts += [
-        text(x_of(1) - 6, 44, "← reel is slower", "end"),
-        text(x_of(1) + 6, 44, "reel is faster →"),
+    title = "How many times faster reel is than the fastest other library"
+    parts = [
+        box(0, 0, width, height, "white"),
+        text(width / 2, 20, title, "middle"),
+        text(width / 2, 36, "on one CPU thread, with compile and {.fixed = true}", "middle"),
+        text(x_of(1) - 6, TOP - 12, "← reel is slower", "end"),
+        text(x_of(1) + 6, TOP - 12, "reel is faster →"),
     ]
     for tick in (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50):
         if low <= tick <= high:

@@ -59,7 +59,7 @@ Tensor by_channel(const Invocation& node, size_t k, int axis, int rank) {
 
 /// Input k less its zero point, which may vary along that axis.
 Tensor centred(const Invocation& node, size_t k, size_t zero_point, int axis) {
-  const Tensor x = node[k].to(f64);
+  Tensor x = node[k].to(f64);
   if (!node.has(zero_point)) return x;
   return x - by_channel(node, zero_point, axis < 0 ? x.ndim() + axis : axis, x.ndim()).to(f64);
 }
