@@ -1,6 +1,7 @@
 // Spells out an optimizer's update as elementwise steps, by the formulas of kernels/updates.inc.
 //
 // They then fuse into one routine, with the numbers that follow from the step count in a block.
+#include <reel/factories.h>
 #include <reel/internal/building_blocks.h>
 
 #include <cmath>

@@ -253,12 +253,14 @@ using detail::Transform;
 
 Complex fft(const Complex& x, const Axes& axes) {
   const Complex parts = detail::checked_parts("fft", x);
-  return along_each(Transform::forward, parts, detail::transformed_axes("fft", axes, x.real));
+  return detail::along_each(Transform::forward, parts,
+                            detail::transformed_axes("fft", axes, x.real));
 }
 
 Complex ifft(const Complex& x, const Axes& axes) {
   const Complex parts = detail::checked_parts("ifft", x);
-  return along_each(Transform::inverse, parts, detail::transformed_axes("ifft", axes, x.real));
+  return detail::along_each(Transform::inverse, parts,
+                            detail::transformed_axes("ifft", axes, x.real));
 }
 
 Complex rfft(const Tensor& x, const Axes& axes) {
@@ -266,7 +268,7 @@ Complex rfft(const Tensor& x, const Axes& axes) {
   const std::vector<int> listed = detail::transformed_axes("rfft", axes, x);
   const Complex half =
       detail::transformed({Transform::from_real, listed[0], x.size(listed[0]), 1, 1}, {real, {}});
-  return along_each(Transform::forward, half, std::span(listed).subspan(1));
+  return detail::along_each(Transform::forward, half, std::span(listed).subspan(1));
 }
 
 Tensor irfft(const Complex& x, int64_t last_size, const Axes& axes) {
@@ -280,8 +282,9 @@ Tensor irfft(const Complex& x, int64_t last_size, const Axes& axes) {
                  x.real.shape());
   }
   const double scale = 1 / static_cast<double>(last_size);
-  return detail::transformed({Transform::to_real, listed[0], last_size, scale, 2 * scale},
-                             along_each(Transform::inverse, parts, std::span(listed).subspan(1)))
+  return detail::transformed(
+             {Transform::to_real, listed[0], last_size, scale, 2 * scale},
+             detail::along_each(Transform::inverse, parts, std::span(listed).subspan(1)))
       .real;
 }
 
