@@ -212,6 +212,11 @@ TEST(CsvText, ControlCharactersOfAFileDoNotReachTheTerminal) {
   EXPECT_TRUE(holds(printed(data::TableEncoder(table, {.target = "y"})), "a ]0;title "));
 }
 
+TEST(Csv, AClassInFullWidthLettersIsNoSilentNewClass) {
+  REEL_NEEDS_UNICODE();
+  EXPECT_ERROR("may be one class or two", read("a,kind\n1,oak\n2,ｏａｋ\n"));
+}
+
 #ifndef REEL_HAS_UNICODE
 TEST(Csv, ABuildWithNoUnicodeTakesAsciiAlone) {
   EXPECT_EQ(read("\xEF\xBB\xBF"

@@ -38,7 +38,8 @@ std::vector<size_t> Labels::sorted() const {
 std::optional<std::string> Labels::doubt(std::string_view column) const {
   std::map<std::string, const Label*> seen;
   for (const Label& label : all) {
-    const std::string plain = folded(label.cell.substr(0, label.cell.find_last_not_of('.') + 1));
+    const std::string plain =
+        folded(in_plain_forms(label.cell.substr(0, label.cell.find_last_not_of('.') + 1)));
     if (const auto [first, is_new] = seen.emplace(plain, &label); !is_new && plain.size() > 1) {
       return join(
           place_in_words(first->second->line, column, first->second->cell), " and ",
