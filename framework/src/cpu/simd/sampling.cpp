@@ -26,15 +26,14 @@ class Neighbours {
     const V zero(0), columns(static_cast<double>(width)), rows(static_cast<double>(height));
     for (int k = 0; k < Count; ++k) {
       const V column = left + V(k % 2), row = top + V(k < 2 ? 0 : 1);
-      is_inside_[k] = zero <= column && column < columns && zero <= row && row < rows;
+      is_inside_[k] = (zero <= column && column < columns && zero <= row && row < rows).raw;
       // The op has seen to it that T holds each position exactly.
-      index_[k] =
-          hn::ConvertTo(IndexTag(), pick(is_inside_[k], fma(row, columns, column), zero).raw);
+      index_[k] = hn::ConvertTo(IndexTag(), if_inside(k, fma(row, columns, column)).raw);
     }
   }
 
   [[nodiscard]] HWY_INLINE V read(const T* plane, int k) const {
-    return pick(is_inside_[k], V(hn::GatherIndex(Tag(), plane, index_[k])), V(0));
+    return if_inside(k, V(hn::GatherIndex(Tag(), plane, index_[k])));
   }
 
   /// Lane by lane, since several points may share a pixel.
@@ -42,14 +41,18 @@ class Neighbours {
     hn::TFromD<IndexTag> index[V::lanes];
     T values[V::lanes];
     hn::StoreU(index_[k], IndexTag(), index);
-    pick(is_inside_[k], terms, V(0)).store(values);
+    if_inside(k, terms).store(values);
     for (int64_t lane = 0; lane < V::lanes; ++lane) plane[index[lane]] += values[lane];
   }
 
   V across, down;  // within the square; for one pixel, the first is NaN if the point is
 
  private:
-  Choice<T> is_inside_[Count];
+  [[nodiscard]] HWY_INLINE V if_inside(int k, V x) const {
+    return pick(Choice<T>{is_inside_[k]}, x, V(0));
+  }
+
+  hn::Mask<Tag> is_inside_[Count];
   hn::Vec<IndexTag> index_[Count];
 };
 
