@@ -1,4 +1,5 @@
 // Each pass of a program, alone.
+#include "codegen/routine.h"
 #include "plan/plan.h"
 #include "support/helpers.h"
 #include "trace/tracer.h"
