@@ -8,7 +8,7 @@ using namespace reel;
 
 int main() {
   manual_seed(0);
-  const Tensor starts = 2 * rand({8, 2}, f64) - 1, times = linspace(0, 4, 9, f64);
+  const Tensor starts = 2 * rand({16, 2}, f64) - 1, times = linspace(0, 4, 9, f64);
   const auto swings = [&](const Function& friction) {
     const auto field = [&](const Tensor& /*t*/, const Tensor& y) {
       const Tensor angle = narrow(y, 1, 0, 1), speed = narrow(y, 1, 1, 1);
@@ -19,13 +19,17 @@ int main() {
   const Function truth = [](const Tensor& speed) { return 0.1 * speed + 0.4 * pow(speed, 3); };
   const Tensor measured = swings(truth);
 
-  nn::Sequential net(nn::Linear(1, 16), nn::Tanh(), nn::Linear(16, 1));
+  nn::Sequential net{nn::Linear(1, 16), nn::GELU(), nn::Linear(16, 1)};
   net.to(f64);
   optim::Adam adam(net.parameters(), {.lr = 0.03});
   const auto train = compile(
       [&] { return adam.step([&] { return nn::mse_loss(swings(std::ref(net)), measured); }); },
       {.fixed = true});
-  for (int step = 0; step < 1000; ++step) train();
+  optim::CosineAnnealingLR schedule(adam, 1000);
+  for (int step = 0; step < 1000; ++step) {
+    train();
+    schedule.step();
+  }
 
   const Tensor speeds = unsqueeze(linspace(-0.8, 0.8, 9, f64), 1);
   const double error = amax(abs(net(speeds) - truth(speeds))).item();
