@@ -21,7 +21,8 @@ int main() {
 
   nn::Sequential net{nn::Linear(1, 16), nn::GELU(), nn::Linear(16, 1)};
   net.to(f64);
-  optim::Adam adam(net.parameters(), {.lr = 0.03});
+  // With a short memory, Adam does not linger at the best linear friction.
+  optim::Adam adam(net.parameters(), {.lr = 0.03, .beta2 = 0.9});
   const auto train = compile(
       [&] { return adam.step([&] { return nn::mse_loss(swings(std::ref(net)), measured); }); },
       {.fixed = true});
