@@ -174,7 +174,7 @@ reel_pytest(images test_images.py)
 reel_pytest(reel_train test_train.py)
 reel_pytest(reel_train_predict test_predict.py)
 find_program(REEL_QEMU_X86 qemu-x86_64)
-if(REEL_QEMU_X86 AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT REEL_SANITIZE)
+if(REEL_QEMU_X86 AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT REEL_SANITIZE AND NOT REEL_BASELINE_KERNELS)
   reel_pytest(instruction_sets test_instruction_sets.py)
 endif()
 
