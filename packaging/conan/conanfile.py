@@ -43,8 +43,8 @@ class Reel(ConanFile):  # type: ignore[misc]
         self.version = ".".join(re.findall(r"#define REEL_VERSION_[A-Z]+ (\d+)\n", header))
 
     def export_sources(self) -> None:
-        folders = [f"{each}/*" for each in ["cmake", "docs", "include", *LAYERS]]
-        for pattern in ["CMakeLists.txt", "README.md", "CHANGELOG.md", *folders]:
+        folders = [f"{each}/*" for each in ["cmake", "docs", "include", "packaging/gdb", *LAYERS]]
+        for pattern in ["CMakeLists.txt", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", *folders]:
             copy(self, pattern, self.checkout(), self.export_sources_folder)
 
     def formats(self) -> list[str]:
