@@ -50,6 +50,7 @@ LIBRARIES = {
     "jax": "JAX",
     "liblbfgs": "libLBFGS",
     "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
     "optimistix": "Optimistix",
     "scipy": "SciPy",
     "torch": "PyTorch",

@@ -25,11 +25,10 @@ SCIENCE = {
     "ipopt": ["collocation"],
     "jax-ffi": ["custom_rollout"],
 }
-# Every form that runs on a CPU, so that the fastest peer is the fastest there is. Eager reel is
-# compared with the first.
+# Every form that runs on a CPU, so that the fastest peer is the fastest there is.
 ALL_PEERS = [
     *["libtorch", "torch-eager", "torch-compile", "jax-jit", "jax-while", "jax-native"],
-    "onnxruntime",
+    *["onnxruntime", "openvino"],
     *NATIVE,
     *(peer for peer in SCIENCE if peer != "jax-while"),
 ]
@@ -37,6 +36,7 @@ WORKLOADS = list(json.loads((PEERS / "checks.json").read_text()))
 NATIVE_WORKLOADS = list(json.loads((PEERS.with_name("native") / "checks.json").read_text()))
 JOBS = ["pinn_jacobian", "dp_sgd", "rollout", "trust_region", "resnet18", "decode"]
 SCIENCE_WORKLOADS = list(json.loads((PEERS / "science/checks.json").read_text()))
+WITHOUT_PEER = ["lstm", "lstm_sample"]
 Times = dict[tuple[str, str], float]
 
 
@@ -47,14 +47,14 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--native", type=Path, help="the folder of the native peers' programs")
     parser.add_argument("--peer", nargs="+", default=ALL_PEERS)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the best counts")
-    parser.add_argument("--workload", nargs="+", help="by default, all that have a peer")
+    parser.add_argument("--workload", nargs="+", help="by default, all")
     parser.add_argument("--threads", default="1")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seconds", default="1")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     args = parser.parse_args()
-    others = [*JOBS, *NATIVE_WORKLOADS, *SCIENCE_WORKLOADS] if args.device == "cpu" else []
-    args.workload = args.workload or [*WORKLOADS, *others]
+    cpu_only = [*JOBS, *NATIVE_WORKLOADS, *SCIENCE_WORKLOADS, *WITHOUT_PEER]
+    args.workload = args.workload or [*WORKLOADS, *(cpu_only if args.device == "cpu" else [])]
     return args
 
 
@@ -66,6 +66,9 @@ def commands_of(peer: str, args: argparse.Namespace) -> list[list[str]]:
         programs = [([args.reel, "--peer", peer, *options], args.workload)]
     elif peer == "libtorch":
         programs = [([args.libtorch, *options], WORKLOADS)]
+    elif peer == "openvino":
+        script = str(PEERS / "bf16_peer.py")
+        programs = [([sys.executable, script, "--peer", peer, *options], ["resnet18"])]
     elif peer in NATIVE:
         pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
         if args.device == "cpu":
@@ -119,37 +122,31 @@ def print_row(cells: list[str]) -> None:
 
 
 def written(microseconds: float) -> str:
-    return f"{microseconds:,.{2 if microseconds < 10 else 1 if microseconds < 100 else 0}f}"
+    decimals = sum(microseconds < bound for bound in (1, 10, 100))
+    return f"{microseconds:,.{decimals}f}"
 
 
 def report(best: Times, peers: list[str], chart_file: Path | None) -> None:
-    """Prints the table and then all other times, and draws the table's last column."""
-    first = peers[0]
-    header = ["Workload", *OWN, first, "Fastest peer", f"{first} ÷ eager", "Fastest ÷ compiled"]
+    """Prints the table and then the times that it has no column for, and draws its last column."""
+    header = ["Workload", *OWN, "Peers, the fastest first", "Fastest ÷ compiled"]
     print_row(header)
     print_row(["---"] * len(header))
     gains, others = {}, []
     for workload in dict.fromkeys(name for name, _ in best):
         times = {peer: time for (name, peer), time in best.items() if name == workload}
-        rivals = [each for each in peers if each in times and each != BY_HAND]
-        if not rivals or any(each not in times for each in OWN):
-            continue
-        fastest = min(rivals, key=times.__getitem__)
-        eager = times[first] / times["reel-eager"] if first in times else None
-        compiled = chart.Gain(times[fastest] / times["reel-compiled"], fastest)
+        rivals = sorted((times.keys() & peers) - {BY_HAND}, key=times.__getitem__)
+        if rivals and "reel-compiled" in times:
+            gains[workload] = chart.Gain(times[rivals[0]] / times["reel-compiled"], rivals[0])
         print_row(
             [
                 f"`{workload}`",
-                *(written(times[each]) if each in times else "" for each in [*OWN, first]),
-                f"{written(times[fastest])} ({fastest})",
-                f"{eager:.2f}" if eager else "",
-                f"{compiled.ratio:.2f}",
+                *(written(times[each]) if each in times else "" for each in OWN),
+                "; ".join(f"{each} {written(times[each])}" for each in rivals),
+                f"{gains[workload].ratio:.2f}" if workload in gains else "",
             ]
         )
-        gains[workload] = compiled
-        measured = (f"{each} {written(times[each])}" for each in peers if each in times)
-        alone = (f"{each} {times[each]:.3f}" for each in STANDALONE if each in times)
-        others.append(f"{workload}: {', '.join([*measured, *alone])}")
+        rest = [each for each in [*STANDALONE, BY_HAND] if each in times]
+        others += [f"{workload}: {each} {written(times[each])}" for each in rest]
     print("", *others, sep="\n")
     if chart_file:
         chart_file.write_text(chart.bars(gains), encoding="utf-8")
