@@ -1,5 +1,6 @@
 // A sequence of public ops. Each may refuse, with an Error. None may change a tensor that exists,
 // leave memory behind, or give other bits when the sequence runs again.
+#include <array>
 #include <random>
 #include <sstream>
 
@@ -74,9 +75,9 @@ Tensor convolution(Arguments& a, int spatial) {
   const int groups = a.flag() ? 1 : a.axis();
   Shape sizes{a.integer(), x.size(-1 - spatial) / std::max(groups, 1)};
   while (std::ssize(sizes) < 2 + spatial) sizes.push_back(a.integer());
-  return (spatial == 1 ? conv1d : conv2d)(x, a.shaped(sizes, x.dtype()),
-                                          a.maybe(sizes[0], x.dtype()),
-                                          {a.window(1), a.window(0), a.window(1), groups});
+  const auto convolve = std::array{conv1d, conv2d, conv3d}[spatial - 1];
+  return convolve(x, a.shaped(sizes, x.dtype()), a.maybe(sizes[0], x.dtype()),
+                  {a.window(1), a.window(0), a.window(1), groups});
 }
 
 Tensor transposed_convolution(Arguments& a) {
@@ -125,6 +126,37 @@ Tensor with_part_set(Arguments& a, const Tensor& x) {
   const Variable cell(x, false);
   cell.set(a.subscripts(), a.operand());
   return cell;
+}
+
+Tensors transformed(Arguments& a, const Tensor& x) {
+  const auto parts = [](const Complex& y) { return Tensors{y.real, y.imag}; };
+  const auto framing = [&](int64_t n) {
+    return StftOptions{a.integer(), a.maybe(n, x.dtype()), a.flag()};
+  };
+  const int64_t n = a.integer();
+  switch (a.byte() % 5) {
+    case 0:
+      return parts((a.flag() ? fft : ifft)({x, a.like(x)}, a.axes()));
+    case 1:
+      return parts(rfft(x, a.axes()));
+    case 2:
+      return {irfft({x, a.like(x)}, n, a.axes())};
+    case 3:
+      return parts(stft(x, n, framing(n)));
+    default:
+      return {istft({x, a.like(x)}, n, framing(n))};
+  }
+}
+
+Tensor resampled(Arguments& a, const Tensor& x) {
+  return grid_sample(x, a.shaped({x.size(0), a.integer(), a.integer(), 2}, x.dtype()),
+                     {a.flag() ? Interpolation::bilinear : Interpolation::nearest,
+                      static_cast<GridPadding>(a.byte() % 3), a.flag()});
+}
+
+Tensor spelling_loss(Arguments& a, const Tensor& x) {
+  return ctc_loss(x, a.shaped({x.size(1), a.integer()}, i64), a.shaped(x.size(1), i64),
+                  a.shaped(x.size(1), i64), {a.integer(), a.reduction(), a.flag()});
 }
 
 // `OP` draws a tensor `x` first, and `MAKE` does not. Clang evaluates arguments from left to right.
@@ -269,6 +301,13 @@ constexpr void (*table[])(Arguments&) = {
     MAKE(data::random_flip(data::random_crop(a.of_rank(4), a.window(1), {a.integer(), a.real()}),
                            {a.real(), a.axis()})),
     OP(with_part_set(a, x)),
+    OP(transformed(a, x)),
+    MAKE(convolution(a, 3)),
+    MAKE(max_pool3d(a.of_rank(4 + a.byte() % 2), a.window(1),
+                    {a.window(1), a.window(0), a.window(1), a.flag()})),
+    MAKE(resampled(a, a.of_rank(4))),
+    MAKE(spelling_loss(a, a.of_rank(3))),
+    OP(a.flag() ? polar(x) : matrix_function(square_matrix(a, x), [](auto v) { return exp(v); })),
 };
 constexpr size_t places = 128;  // those that no op has take the gradients of the last result
 static_assert(std::size(table) <= places);

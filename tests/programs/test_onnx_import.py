@@ -324,6 +324,21 @@ def test_limits_of_nesting_and_of_size(tmp_path: Path) -> None:
     assert "too large once its functions are inlined" in refusal(tmp_path, huge)
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = Squeeze(x, many)",
+        "y = Resize(x, , many)",
+        "s = SplitToSequence(many) n = SequenceLength(s) y = Expand(x, n)",
+    ],
+)
+def test_a_broadcast_number_makes_no_endless_list(tmp_path: Path, node: str) -> None:
+    text = f"main (float[2] x) => (float[2] y) {{ many = Expand(one, length) {node} }}"
+    one = np.ones(1, np.float32 if "Resize" in node else np.int64)
+    model = model_of(text, {"one": one, "length": np.array([2**50])})
+    assert "the limit is" in refusal(tmp_path, model, {"x": floats(2)})
+
+
 def external(location: str, **more: str) -> onnx.ModelProto:
     model = model_of("main (float[2] x) => (float[2] y) { y = Add(x, w) }")
     weight = model.graph.initializer.add(name="w", dims=[2], data_type=TensorProto.FLOAT16)

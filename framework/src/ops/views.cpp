@@ -183,6 +183,10 @@ Tensor diagonal(const Tensor& x, int64_t offset, Axis a, Axis b) {
 Tensors split(const Tensor& x, int64_t size, Axis axis) {
   const int64_t total = x.size(wrap_axis("split", axis, layout_of("split", x).rank));
   if (size < 0 || (size == 0 && total != 0)) fail("split", "needs a positive size, got ", size);
+  // An empty or broadcast tensor may have a long axis at no cost, but each view takes memory.
+  constexpr int64_t most_pieces = 1 << 24;
+  if (total > 0 && (total - 1) / size >= most_pieces)
+    fail("split", "would give ", (total - 1) / size + 1, " pieces, and the limit is ", most_pieces);
   std::vector<int64_t> sizes;
   for (int64_t left = total; left > 0 || sizes.empty(); left -= size)
     sizes.push_back(std::min(left, size));

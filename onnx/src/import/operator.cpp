@@ -46,15 +46,18 @@ bool Invocation::wants(size_t output) const {
   return output < operation.outputs.size() && operation.outputs[output] != no_slot;
 }
 
-Integers Invocation::integers(size_t k) const {
+template <class T>
+std::vector<T> Invocation::elements(size_t k) const {
+  if (!has(k)) return {};
   const Unobserved unobserved(is_known(k));
-  return has(k) ? value(k).tensor.to_vector<int64_t>() : Integers();
+  const Tensor& x = value(k).tensor;
+  if (x.numel() > longest_list)
+    refuse("input ", k, " is a list of ", x.numel(), " numbers, and the limit is ", longest_list);
+  return x.to_vector<T>();
 }
 
-std::vector<double> Invocation::reals(size_t k) const {
-  const Unobserved unobserved(is_known(k));
-  return has(k) ? value(k).tensor.to_vector<double>() : std::vector<double>();
-}
+Integers Invocation::integers(size_t k) const { return elements<int64_t>(k); }
+std::vector<double> Invocation::reals(size_t k) const { return elements<double>(k); }
 
 double Invocation::number(size_t k, std::optional<double> otherwise) const {
   const std::vector<double> all = reals(k);

@@ -18,6 +18,9 @@ struct Value {
   std::shared_ptr<const Tensors> sequence = {};  // in place of the tensor
 };
 
+/// A few bytes of a file can broadcast a number to any length, which a list would have to store.
+inline constexpr int64_t longest_list = 1 << 20;
+
 /// The state of one run.
 struct Run {
   void execute(const Subgraph& graph);
@@ -74,6 +77,10 @@ class Invocation {
   Run& run;
   const Operation& operation;
   Device device;  // of what it makes
+
+ private:
+  template <class T>
+  [[nodiscard]] std::vector<T> elements(size_t k) const;
 };
 
 /// What an operator gives.

@@ -62,21 +62,22 @@ Results loop_over_rows(const Invocation& node) {
       body.outputs.size() < carry_count)
     refuse("its inputs do not fit its body");
   Tensors carries = node.all();
-  std::vector<Tensors> rows, collected(body.outputs.size() - carry_count);
+  std::vector<Tensors> collected(body.outputs.size() - carry_count);
+  Tensors scanned;
+  std::vector<int> axes;
   for (size_t k = 0; k < row_count; ++k) {
     const Tensor& x = carries[carry_count + k];
     const ScanShape course(node, "scan_input_axes", "scan_input_directions", k, x.ndim());
-    const Tensor ordered = course.oriented(x);
-    Tensors& each = rows.emplace_back();
-    for (int64_t t = 0; t < x.size(course.axis); ++t)
-      each.push_back(select(ordered, course.axis, t));
-    if (each.empty() || each.size() != rows[0].size())
+    scanned.push_back(course.oriented(x));
+    axes.push_back(course.axis);
+    if (x.size(axes[k]) == 0 || x.size(axes[k]) != scanned[0].size(axes[0]))
       refuse("needs inputs of one length, of at least 1");
   }
   std::vector<Value>& values = node.run.values;
-  for (size_t t = 0; t < rows[0].size(); ++t) {
-    for (size_t k = 0; k < node.size(); ++k)
-      values[body.inputs[k]] = {k < carry_count ? carries[k] : rows[k - carry_count][t]};
+  for (int64_t t = 0; t < scanned[0].size(axes[0]); ++t) {
+    for (size_t k = 0; k < carry_count; ++k) values[body.inputs[k]] = {carries[k]};
+    for (size_t k = 0; k < row_count; ++k)
+      values[body.inputs[carry_count + k]] = {select(scanned[k], axes[k], t)};
     node.run.execute(body);
     for (size_t k = 0; k < body.outputs.size(); ++k)
       (k < carry_count ? carries[k] : collected[k - carry_count].emplace_back()) =
