@@ -111,5 +111,14 @@ TEST(CpuFourier, RefusesWhatHasNoTransform) {
   EXPECT_ERROR("hann_window: needs f32 or f64", hann_window(4, i32));
 }
 
+TEST(CpuFourier, KeepsNoConstantsPastARelease) {
+  release_cached_memory();
+  const int64_t before = stats().live_bytes;
+  static_cast<void>(rfft(ones({1009})));
+  EXPECT_GT(stats().live_bytes, before);
+  release_cached_memory();
+  EXPECT_EQ(stats().live_bytes, before);
+}
+
 }  // namespace
 }  // namespace reel::test

@@ -171,6 +171,8 @@ void* take_shared_block(int size_class) {
   refuse_block(static_cast<int64_t>(bytes));
 }
 
+std::atomic<CleanUp> release_constants = nullptr;
+
 void trim_cached_blocks(size_t bytes) { shared_cache.trim(bytes); }
 
 void refuse_block(int64_t bytes) {
@@ -196,6 +198,7 @@ void release_cached_memory(Device device) {
     const char* op = "release_cached_memory";
     return check_gpu(op, gpu_module(op, device).release_cache(device.index));
   }
+  if (const CleanUp release = release_constants) release();
   empty_thread_cache();
   shared_cache.clear();
   system::trim_heap();

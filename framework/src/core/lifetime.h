@@ -7,6 +7,8 @@
 
 #include <reel/detail/visibility.h>
 
+#include <atomic>
+
 REEL_INTERNAL_BEGIN
 
 namespace reel::detail {
@@ -20,6 +22,9 @@ bool at_thread_end(CleanUp clean_up);
 /// Calls `clean_up` when the library is unloaded or the process exits, after the destructors of
 /// static objects. At exit, other threads may still be using the library, and may go on doing so.
 void at_unload(CleanUp clean_up);
+
+/// What `release_cached_memory` calls, once a Fourier transform has kept its constants.
+extern std::atomic<CleanUp> release_constants;
 
 /// Holds a static object that is never destroyed, since static tensors may need it until the end.
 template <class T>

@@ -9,6 +9,7 @@
 #include <map>
 #include <numbers>
 
+#include "core/array.h"
 #include "core/process_lock.h"
 
 namespace reel {
@@ -28,7 +29,8 @@ enum class Constant : uint8_t { roots, twiddles, chirp, chirp_spectrum };
 
 /// exp(-2 pi i turns(k) / period) for each k below `count`, as f64 [2, count].
 Tensor points_on_circle(int64_t count, int64_t period, const auto& turns) {
-  std::vector<double> parts(2 * static_cast<size_t>(count));
+  Tensor points = allocate("fft", {2, count}, f64, cpu.index);
+  auto* const parts = static_cast<double*>(layout_of(points).data);
   for (int64_t k = 0; k < count; ++k) {
     // The angle from the nearest quarter turn is small and accurate, and 0 where it should be.
     const int64_t at = turns(k), quarter = (4 * at + period / 2) / period;
@@ -38,7 +40,7 @@ Tensor points_on_circle(int64_t count, int64_t period, const auto& turns) {
     parts[k] = cosines[quarter % 4];
     parts[count + k] = cosines[(quarter + 1) % 4];
   }
-  return reshape(tensor(parts, f64), {2, count});
+  return points;
 }
 
 /// The greatest factor of n up to its square root.
@@ -96,7 +98,8 @@ class Constants {
 
   static Constants& all() {
     static NeverDestroyed<Constants> storage;
-    [[maybe_unused]] static const bool is_registered = (at_unload(forget), true);
+    [[maybe_unused]] static const bool is_registered =
+        (at_unload(forget), release_constants = forget, true);
     return storage.value;
   }
   static void forget() {
