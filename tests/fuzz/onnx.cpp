@@ -10,7 +10,8 @@ namespace {
 
 void run_onnx(std::string_view input) {
   const auto model = unless_refused([&] { return reel::onnx::load(written("in.onnx", input)); });
-  if (!model) return;
+  // A Loop may rightly ask for 2^63 rounds, which the fuzzer could not tell from a hang.
+  if (!model || input.find("Loop") != std::string_view::npos) return;
   unless_refused([&] {
     StateDict inputs;
     for (const std::string& name : model->input_names()) {
