@@ -205,14 +205,10 @@ class Fuser {
     // Machine code cannot fold columns, and gains more on a short chain than that would.
     if (x.device < 0 && split.folding.columns >= 8 && x.numel <= 4096) return false;
     int index = joinable(step, x);
-    // Alone, it still gains from reading a large input in the order of its memory.
-    // A short one gains from machine code.
-    const bool is_large =
-        split.folding.rows >= 64 && plan_.buffers[x.buffer].bytes() >= least_streamed_bytes;
+    // Alone, a short one gains from machine code. A long one is faster in the library's kernel.
     const bool is_short = split.folding.rows == x.numel && x.numel <= 1024 &&
                           is_floating(x.dtype) && step.inputs.size() == 1;
-    if (index < 0 && x.device < 0 && x.dense && (is_short || (is_large && plan_.covers(x))) &&
-        split.folding.rows > 0)
+    if (index < 0 && x.device < 0 && x.dense && is_short && split.folding.rows > 0)
       index = open_chain(step.segment);
     if (index < 0 || split.folding.rows == 0) return false;
     Group& group = groups_[index];
