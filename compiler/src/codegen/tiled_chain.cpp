@@ -20,6 +20,9 @@ using host::MultiplyAnd;
 constexpr int64_t tile_bytes = 4096, scratch_bytes = 32768;
 constexpr size_t most_values = 4 * (most_members + 1);  // a result and three inputs each
 
+/// From this size on, a chain takes an input to come from beyond its own caches.
+constexpr int64_t least_streamed_bytes = int64_t{2} << 20;
+
 /// Asks for as many bytes of the next 32 KiB, from its eight pages in turn. One stream alone leaves
 /// the memory half idle, as the processor's own prefetcher stops at the end of each page.
 void prefetch_ahead(const void* first, int64_t bytes) {

@@ -50,9 +50,6 @@ struct BufferView : Layout {
   int64_t offset = 0;  // in bytes
 };
 
-/// From this size on, a CPU's chain takes an input to come from beyond its own caches.
-inline constexpr int64_t least_streamed_bytes = int64_t{2} << 20;
-
 /// Of a chain, so that its tiles fit the cache, or its addresses a GPU kernel's arguments.
 inline constexpr size_t most_members = 40;
 
